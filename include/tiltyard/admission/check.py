@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -42,13 +42,15 @@ def check_model(
     revision: str | None,
     *,
     context_tokens: int,
+    engine: Literal["transformers", "vllm"] = "transformers",
+    pin: bool = True,
     hub_token: str | None = None,
     folder_roots: Sequence[Path] | None = None,
     s3_client: Callable[[], Any] | None = None,
 ) -> Verdict:
     """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously."""
     found = _inspect(
-        partial(_open_repo, repo, revision, hub_token, folder_roots, s3_client),
+        partial(_open_repo, repo, revision, hub_token, folder_roots, s3_client, pin),
         lambda config: rules.causal_problems(config, context_tokens),
     )
     if isinstance(found, list):
@@ -72,12 +74,15 @@ def check_model(
 def check_reward(
     repo: str,
     *,
+    pin: bool = True,
     hub_token: str | None = None,
     folder_roots: Sequence[Path] | None = None,
     s3_client: Callable[[], Any] | None = None,
 ) -> RewardVerdict:
     """Accepts any sequence classifier with one or two logits."""
-    found = _inspect(partial(_open_repo, repo, None, hub_token, folder_roots, s3_client), rules.classifier_problems)
+    found = _inspect(
+        partial(_open_repo, repo, None, hub_token, folder_roots, s3_client, pin), rules.classifier_problems
+    )
     if isinstance(found, list):
         return RewardVerdict(problems=found)
     return RewardVerdict(problems=[], facts=RewardFacts(source=found.source, num_parameters=found.num_parameters))
@@ -135,6 +140,7 @@ def _open_repo(
     hub_token: str | None,
     roots: Sequence[Path] | None,
     s3_client: Callable[[], Any] | None,
+    pin: bool,
 ) -> Repo:
     if is_hub_repo(location):
         return HubRepo(location, revision, hub_token)
@@ -142,7 +148,7 @@ def _open_repo(
         from tiltyard.admission.bucket import BucketRepo  # boto3 is slow to import
 
         return BucketRepo(location, revision, s3_client() if s3_client else None)
-    return FolderRepo(location, revision, roots)
+    return FolderRepo(location, revision, roots, hashed=pin)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from tiltyard.errors import InputError
 class FolderRepo:
     kind: Literal["hub", "folder", "s3"] = "folder"
 
-    def __init__(self, location: str, revision: str | None, roots: Sequence[Path] | None) -> None:
-        self._revision = revision
+    def __init__(self, location: str, revision: str | None, roots: Sequence[Path] | None, hashed: bool = True) -> None:
+        self._revision, self._hashed = revision, hashed
         self._roots = None if roots is None else [_resolved(root) for root in roots]
         self._folder = _resolved(location)
         self.location = str(self._folder)
@@ -40,6 +40,8 @@ class FolderRepo:
     def pin(self, names: Sequence[str]) -> str:
         for name in names:
             self._refuse_stray_link(name)
+        if not self._hashed and self._revision is None:
+            return ""
         with self._reading():
             revision = content_hash(self._folder, names)
         if self._revision not in (None, revision):

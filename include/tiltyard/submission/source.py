@@ -10,7 +10,7 @@ class Source(BaseModel, frozen=True):
 
     kind: Literal["hub", "folder", "s3"]
     location: str
-    revision: str  # the commit on the hub, otherwise a hash of the content
+    revision: str  # the commit on the hub, otherwise a hash of the content; empty in a check that did not pin
     weight_files: list[str]
     other_files: list[str]  # config, tokenizer and whatever else an engine reads
     weight_bytes: int
@@ -25,6 +25,7 @@ class ModelFacts(BaseModel, frozen=True):
     attention_heads: int
     kv_heads: int
     head_size: int
+    quantized_with: str | None = None  # the `quant_method` of a source that is already quantized
 
     @property
     def kv_values_per_token(self) -> int:
