@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +20,7 @@ class Hub:
     folder: Path
     api_fault: tuple[int, str] | None = None  # status and X-Error-Code
     file_fault: tuple[int, str] | None = None
+    faults_left: float = math.inf
     honours_ranges: bool = True
     authorizations: set[str | None] = field(default_factory=set)
     bytes_sent: int = 0
@@ -29,7 +31,8 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         hub.authorizations.add(self.headers["Authorization"])
         is_api = self.path.startswith("/api/")
-        if fault := hub.api_fault if is_api else hub.file_fault:
+        if (fault := hub.api_fault if is_api else hub.file_fault) and hub.faults_left:
+            hub.faults_left -= 1
             return self.answer(fault[0], b"", {"X-Error-Code": fault[1]})
         if is_api:
             siblings = [{"rfilename": path.name} for path in hub.folder.iterdir()]

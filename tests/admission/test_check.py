@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
+from tests.admission import list_architectures
 from tests.support import tiny_models
-from tiltyard.admission import content_hash
+from tiltyard.admission import architectures, content_hash
 from tiltyard.admission.check import check_model, check_reward
 
 INDEX = "model.safetensors.index.json"
@@ -21,7 +22,7 @@ def check(folder, revision=None, context_tokens=1088, **options):
 
 
 def problem(verdict):
-    assert not verdict.ok and verdict.facts is None
+    assert not verdict.ok
     (only,) = verdict.problems
     return only
 
@@ -117,7 +118,7 @@ def test_all_problems_come_at_once(model):
     (model / "tokenizer.json").unlink()
     (model / "model.safetensors").unlink()
     problems = check(model, context_tokens=4096).problems
-    expected = ["holds 2048 tokens, and these settings need 4096", "remote code", "no weights", "no tokenizer"]
+    expected = ["remote code", "holds 2048 tokens, and these settings need 4096", "no weights", "no tokenizer"]
     assert all(words in text for words, text in zip(expected, problems, strict=True))
 
 
@@ -129,13 +130,54 @@ def test_all_problems_come_at_once(model):
         ({"architectures": "LlamaForCausalLM"}, "architectures"),
         ({"num_attention_heads": 0}, "num_attention_heads"),
         ({"num_attention_heads": None}, "attention shape"),
-        ({"quantization_config": {"quant_method": "awq"}}, "already quantized"),
+        ({"quantization_config": {"quant_method": "awq", "bits": 0}}, "quantization_config.bits"),
+        ({"architectures": ["OwnForCausalLM"]}, "OwnForCausalLM (`model_type` 'llama') is not implemented"),
+        ({"model_type": "own"}, "'own') is not implemented"),
+        ({"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}}, "remote code"),
+        ({"hidden_size": 32}, "`hidden_size` as 32, but 'model.layers.0.input_layernorm.weight' has 64"),
+        ({"intermediate_size": 256}, "`intermediate_size` as 256"),
+        ({"num_key_value_heads": 4}, "4 key-value heads"),
+        ({"num_hidden_layers": 10**15}, "the weights hold 2: there is no 'model.layers.2'"),
         ({"vocab_size": 300}, "300 tokens, but the embedding has 3"),
     ],
 )
 def test_a_bad_config(model, changes, words):
     edit(model / "config.json", **changes)
     assert words in problem(check(model))
+
+
+def test_the_architectures_are_those_of_the_installed_transformers():
+    assert json.loads(architectures.LIST.read_text()) == list_architectures.installed(), list_architectures.__doc__
+
+
+def test_a_model_with_problems_is_still_sized(model):
+    verdict = check(model, context_tokens=4096)
+    assert "context holds" in problem(verdict)
+    assert (verdict.facts.num_parameters, verdict.facts.source.revision) == (check(model).facts.num_parameters, "")
+    (model / "model.safetensors").unlink()
+    assert check(model).facts is None
+
+
+def test_a_folder_is_not_hashed_unless_it_is_pinned(model, monkeypatch):
+    revision = check(model).facts.source.revision
+    assert check(model, revision, pin=False).facts.source.revision == revision
+    assert "Leave the revision out" in problem(check(model, "other", pin=False))
+    monkeypatch.delattr("tiltyard.admission.folder.content_hash")
+    verdict = check(model, pin=False)
+    assert verdict.ok and verdict.facts.source.revision == ""
+
+
+def test_a_tokenizer_that_needs_remote_code(model):
+    edit(model / "tokenizer_config.json", auto_map={"AutoTokenizer": ["code.Tokenizer", None]})
+    assert check(model).ok
+    (model / "tokenizer.json").rename(model / "tokenizer.model")
+    assert "tokenizer needs remote code" in problem(check(model))
+
+
+def test_json_with_a_byte_order_mark(sharded):
+    for name in ("config.json", "tokenizer_config.json", INDEX):
+        (sharded / name).write_text((sharded / name).read_text(), encoding="utf-8-sig")
+    assert check(sharded).ok
 
 
 def test_a_leftover_auto_map_of_a_built_in_family_is_accepted(model):
@@ -202,7 +244,8 @@ def test_a_linked_file_must_stay_below_the_roots(model, tiny_model, name):
     (model / name).unlink()
     (model / name).symlink_to(tiny_model / name)
     assert check(model).ok
-    assert f"{name} is a link" in problem(check(model, folder_roots=[model.parent]))
+    for pin in (True, False):
+        assert f"{name} is a link" in problem(check(model, folder_roots=[model.parent], pin=pin))
 
 
 @pytest.mark.parametrize(("family", "labels"), [("gpt2", ["bad", "good"]), ("bert", ["score"])])

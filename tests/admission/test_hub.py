@@ -8,6 +8,12 @@ from tiltyard.admission.check import check_model
 from tiltyard.errors import TransientError
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("tiltyard.admission.hub.RETRY_PAUSES_SECONDS", (0.01, 0.01, 0.01))
+    monkeypatch.setattr("tiltyard.admission.hub.RETRY_WINDOW_SECONDS", 60)
+
+
 @pytest.fixture
 def hub(model, monkeypatch):
     with serving(model, monkeypatch) as hub:
@@ -68,6 +74,26 @@ def test_a_name_that_the_hub_does_not_allow(hub):
 def test_an_outage_is_not_the_repos_fault(hub, where, status):
     setattr(hub, where, (status, ""))
     with pytest.raises(TransientError, match=str(status)):
+        check()
+
+
+@pytest.mark.parametrize("where", ["api_fault", "file_fault"])
+def test_a_brief_outage_is_ridden_out(hub, where):
+    setattr(hub, where, (503, ""))
+    hub.faults_left = 3
+    assert check().ok and hub.faults_left == 0
+    hub.faults_left = 10
+    with pytest.raises(TransientError):
+        check()
+    assert hub.faults_left == 6
+
+
+def test_neither_a_refusal_nor_a_slow_failure_is_retried(hub, monkeypatch):
+    hub.api_fault, hub.faults_left = (404, ""), 1
+    assert not check().ok
+    monkeypatch.setattr("tiltyard.admission.hub.RETRY_WINDOW_SECONDS", 0)
+    hub.api_fault, hub.faults_left = (503, ""), 1
+    with pytest.raises(TransientError):
         check()
 
 

@@ -5,16 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
-from tiltyard.admission import rules
+from tiltyard.admission import quantized, rules
+from tiltyard.admission.completeness import absence, completeness_problems
 from tiltyard.admission.config import ModelConfig, read_config
 from tiltyard.admission.folder import FolderRepo
 from tiltyard.admission.hub import HubRepo
+from tiltyard.admission.quantized import Engine
 from tiltyard.admission.repo import Repo
-from tiltyard.admission.tensors import count_parameters
+from tiltyard.admission.tensors import Shapes, count_parameters
 from tiltyard.admission.weights import read_weights, refuse_other_formats
 from tiltyard.errors import InputError
 from tiltyard.submission.names import is_hub_repo
@@ -30,7 +32,7 @@ class _Findings(BaseModel, frozen=True):
 
 
 class Verdict(_Findings, frozen=True):
-    facts: ModelFacts | None = None  # None when there are problems
+    facts: ModelFacts | None = None  # given whenever the model could be sized, so only `ok` says that it passed
 
 
 class RewardVerdict(_Findings, frozen=True):
@@ -42,33 +44,39 @@ def check_model(
     revision: str | None,
     *,
     context_tokens: int,
-    engine: Literal["transformers", "vllm"] = "transformers",
+    engine: Engine = "transformers",
     pin: bool = True,
     hub_token: str | None = None,
     folder_roots: Sequence[Path] | None = None,
     s3_client: Callable[[], Any] | None = None,
 ) -> Verdict:
-    """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously."""
-    found = _inspect(
+    """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously.
+
+    Without `pin`, a folder is hashed only to compare it with a given revision.
+    """
+    problems, found = _inspect(
         partial(_open_repo, repo, revision, hub_token, folder_roots, s3_client, pin),
-        lambda config: rules.causal_problems(config, context_tokens),
+        lambda config: rules.causal_problems(config, context_tokens, engine),
     )
-    if isinstance(found, list):
-        return Verdict(problems=found)
+    if found is None:
+        return Verdict(problems=problems)
     config = found.config
-    assert config.architecture and config.num_hidden_layers and config.hidden_size  # the rules saw to these
-    assert config.num_attention_heads and config.kv_heads
+    if not (config.num_hidden_layers and config.hidden_size and config.num_attention_heads and config.kv_heads):
+        return Verdict(problems=problems)
+    quantization = config.quantization_config
+    passes_through = quantization and not any(quantized.engine_problems(quantization, engine))
     facts = ModelFacts(
         source=found.source,
-        architecture=config.architecture,
+        architecture=config.architecture or config.model_type,
         num_parameters=found.num_parameters,
         context_length=config.max_position_embeddings,
         num_layers=config.num_hidden_layers,
         attention_heads=config.num_attention_heads,
         kv_heads=config.kv_heads,
         head_size=config.head_dim or config.hidden_size // config.num_attention_heads,
+        quantized_with=quantization.method if quantization and passes_through else None,
     )
-    return Verdict(problems=[], facts=facts)
+    return Verdict(problems=problems, facts=facts)
 
 
 def check_reward(
@@ -80,16 +88,15 @@ def check_reward(
     s3_client: Callable[[], Any] | None = None,
 ) -> RewardVerdict:
     """Accepts any sequence classifier with one or two logits."""
-    found = _inspect(
+    problems, found = _inspect(
         partial(_open_repo, repo, None, hub_token, folder_roots, s3_client, pin), rules.classifier_problems
     )
-    if isinstance(found, list):
-        return RewardVerdict(problems=found)
-    return RewardVerdict(problems=[], facts=RewardFacts(source=found.source, num_parameters=found.num_parameters))
+    facts = RewardFacts(source=found.source, num_parameters=found.num_parameters) if found else None
+    return RewardVerdict(problems=problems, facts=facts)
 
 
 @dataclass(frozen=True)
-class _Admitted:
+class _Sized:
     source: Source
     config: ModelConfig
     num_parameters: int
@@ -97,32 +104,33 @@ class _Admitted:
 
 def _inspect(
     open_repo: Callable[[], Repo], role_problems: Callable[[ModelConfig], Iterable[str]]
-) -> _Admitted | list[str]:
+) -> tuple[list[str], _Sized | None]:
     try:
         repo = open_repo()
         refuse_other_formats(repo)
     except InputError as error:
-        return [str(error)]
+        return [str(error)], None
 
     problems: list[str] = []
     config = weights = None
     with _noting(problems):
         config = read_config(repo)
-        problems += [*role_problems(config), *rules.config_problems(config)]
+        problems += role_problems(config)
     with _noting(problems):
         weights = read_weights(repo)
     with _noting(problems):
         problems += rules.tokenizer_problems(repo)
-    if config and weights:
-        problems += rules.vocabulary_problems(config, weights.shapes)
-    if problems or config is None or weights is None:
-        return list(dict.fromkeys(problems))  # a gated repo refuses every file in the same words
+    if config is None or weights is None:
+        return list(dict.fromkeys(problems)), None  # a gated repo refuses every file in the same words
 
+    quantization = config.quantization_config
+    shapes = quantized.logical_shapes(weights.shapes, quantization) if quantization else weights.shapes
+    problems += _tensor_problems(config, weights.shapes, shapes)
     other_files = sorted(rules.ENGINE_FILES & repo.files)
-    try:
-        pinned = repo.pin(weights.files + other_files)
-    except InputError as error:
-        return [str(error)]
+    pinned = ""
+    if not problems:  # hashing a folder reads all of it
+        with _noting(problems):
+            pinned = repo.pin(weights.files + other_files)
     source = Source(
         kind=repo.kind,
         location=repo.location,
@@ -131,7 +139,19 @@ def _inspect(
         other_files=other_files,
         weight_bytes=weights.size,
     )
-    return _Admitted(source, config, count_parameters(weights.shapes, tied_head=config.tie_word_embeddings))
+    return problems, _Sized(source, config, count_parameters(shapes, tied_head=config.tie_word_embeddings))
+
+
+def _tensor_problems(config: ModelConfig, stored: Shapes, logical: Shapes) -> Iterator[str]:
+    yield from rules.vocabulary_problems(config, logical)
+    yield from rules.shape_problems(config, logical)
+    if quantization := config.quantization_config:
+        if not any(quantization.method in methods for methods in quantized.METHODS.values()):
+            return  # its tensors have names of its own
+        if scales := quantized.absent_scales(stored):
+            yield absence(scales)
+    if config.is_causal or config.is_classifier:
+        yield from completeness_problems(config, logical)
 
 
 def _open_repo(

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field, PositiveInt, StringConstraints, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, PositiveInt, StringConstraints, ValidationError, field_validator
 
+from tiltyard.admission.quantized import Quantization
 from tiltyard.admission.repo import Repo, read_json
 from tiltyard.errors import InputError
 
@@ -18,7 +19,7 @@ class ModelConfig(BaseModel, frozen=True):
     model_type: str
     architectures: list[ClassName] | None = None
     auto_map: dict[str, Any] | None = None
-    quantization_config: dict[str, Any] | None = None
+    quantization_config: Quantization | None = None
     is_encoder_decoder: bool = False
     tie_word_embeddings: bool = True  # transformers 4 left it out when true
     vocab_size: PositiveInt | None = None
@@ -29,14 +30,28 @@ class ModelConfig(BaseModel, frozen=True):
     hidden_size: PositiveInt | None = _named("hidden_size", "n_embd", "n_embed", "d_model")
     num_attention_heads: PositiveInt | None = _named("num_attention_heads", "n_head", "n_heads", "num_heads")
     num_key_value_heads: PositiveInt | None = _named("num_key_value_heads", "num_kv_heads")
+    intermediate_size: Any = None  # a list in some families
     head_dim: PositiveInt | None = None
     multi_query: bool = False
     new_decoder_architecture: bool = False  # Falcon's flag that overrides multi_query
     max_position_embeddings: PositiveInt | None = _named("max_position_embeddings", "n_positions", "max_seq_len")
 
+    @field_validator("quantization_config", mode="before")
+    @classmethod
+    def _empty_is_none(cls, value: Any) -> Any:
+        return value or None
+
     @property
     def architecture(self) -> str | None:
         return self.architectures[0] if self.architectures else None
+
+    @property
+    def is_causal(self) -> bool:
+        return not self.is_encoder_decoder and (self.architecture or "").endswith(("ForCausalLM", "LMHeadModel"))
+
+    @property
+    def is_classifier(self) -> bool:
+        return (self.architecture or "").endswith("ForSequenceClassification")
 
     @property
     def logits(self) -> int:
@@ -56,5 +71,7 @@ def read_config(repo: Repo) -> ModelConfig:
     try:
         return ModelConfig.model_validate(read_json(repo, "config.json"))
     except ValidationError as error:
-        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg'].lower()}" for fault in error.errors()[:5])
+        faults = "; ".join(
+            f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}" for fault in error.errors()[:5]
+        )
         raise InputError(f"config.json is not a transformers config ({faults}). Correct it.") from error

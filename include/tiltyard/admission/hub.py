@@ -1,9 +1,10 @@
 """A model on the Hugging Face hub, read by range requests at one commit."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, TypeVar
 
 from huggingface_hub import HfApi, get_session, hf_hub_url
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RevisionNotFoundError
@@ -13,6 +14,10 @@ from tiltyard.admission.remote_file import READ_AHEAD_BYTES, open_remote
 from tiltyard.errors import InputError, TransientError
 
 TIMEOUT_SECONDS = 30
+RETRY_PAUSES_SECONDS = (0.5, 1.0, 2.0)
+RETRY_WINDOW_SECONDS = 5  # so that a request that timed out is not waited for again
+
+T = TypeVar("T")
 
 
 class HubRepo:
@@ -23,8 +28,8 @@ class HubRepo:
         # To the hub client, None means "use this machine's login".
         credentials: str | Literal[False] = token or False
         self._headers = build_hf_headers(token=credentials) | {"accept-encoding": "identity"}
-        with plain_hub_errors(location, revision):
-            info = HfApi().model_info(location, revision=revision, token=credentials, timeout=TIMEOUT_SECONDS)
+        ask = partial(HfApi().model_info, location, revision=revision, token=credentials, timeout=TIMEOUT_SECONDS)
+        info = _retried(ask, location, revision)
         if info.sha is None:
             raise InputError(f"{location} has no commits. Upload the model to it.")
         self._commit = info.sha
@@ -38,12 +43,12 @@ class HubRepo:
 
     def read_range(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         """The bytes, and the size of the whole file."""
+        return _retried(partial(self._fetch_range, name, start, length), self.location, self._commit)
+
+    def _fetch_range(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         url = hf_hub_url(self.location, name, revision=self._commit)
         headers = self._headers | {"range": f"bytes={start}-{start + length - 1}"}
-        with (
-            plain_hub_errors(self.location, self._commit),
-            get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response,
-        ):
+        with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
             if response.status_code == 416:  # nothing at or after `start`
                 return b"", start
             hf_raise_for_status(response)
@@ -56,6 +61,18 @@ class HubRepo:
                 if len(content) > max(length, READ_AHEAD_BYTES):
                     raise TransientError(f"The hub did not honour a range request for {name} of {self.location}.")
             return content[start : start + length], len(content)
+
+
+def _retried(request: Callable[[], T], repo: str, revision: str | None) -> T:
+    deadline, pauses = time.monotonic() + RETRY_WINDOW_SECONDS, list(RETRY_PAUSES_SECONDS)
+    while True:
+        try:
+            with plain_hub_errors(repo, revision):
+                return request()
+        except TransientError:
+            if not pauses or time.monotonic() + pauses[0] > deadline:
+                raise
+        time.sleep(pauses.pop(0))
 
 
 @contextmanager

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from tiltyard.admission.architectures import architecture_problems
 from tiltyard.admission.config import ModelConfig
+from tiltyard.admission.families import FAMILIES
+from tiltyard.admission.quantized import Engine, engine_problems
 from tiltyard.admission.repo import Repo, read_json
 from tiltyard.admission.tensors import Shapes, token_embedding
 
@@ -30,12 +33,7 @@ ENGINE_FILES = frozenset(
     }
 ).union(*VOCABULARIES)
 
-# Repos of these families often still point at code of their own, though the engines now have it built in.
-BUILT_IN_ARCHITECTURES = frozenset(
-    f"{family}For{head}"
-    for family in ("Phi", "Phi3", "Falcon", "StableLm", "Llama", "Mistral", "Qwen2", "Qwen3", "DeepseekV3")
-    for head in ("CausalLM", "SequenceClassification")
-)
+_NO_ARCHITECTURE = "config.json names no architecture. Set `architectures`, or save the model with save_pretrained."
 
 
 def tokenizer_problems(repo: Repo) -> Iterator[str]:
@@ -47,18 +45,6 @@ def tokenizer_problems(repo: Repo) -> Iterator[str]:
             yield "The tokenizer needs remote code, which is never run. Add a tokenizer.json."
 
 
-def config_problems(config: ModelConfig) -> Iterator[str]:
-    if config.architecture is None:
-        yield "config.json names no architecture. Set `architectures`, or save the model again with save_pretrained."
-    if config.auto_map and config.architecture not in BUILT_IN_ARCHITECTURES:
-        yield (
-            "The model needs remote code (`auto_map` in config.json), which is never run. "
-            "Convert it to an architecture that transformers includes, or remove `auto_map` if it is one already."
-        )
-    if config.quantization_config:
-        yield "The model is already quantized (`quantization_config` in config.json). Submit its unquantized source."
-
-
 def vocabulary_problems(config: ModelConfig, shapes: Shapes) -> Iterator[str]:
     embedding = token_embedding(shapes)
     if embedding and config.vocab_size not in (None, rows := shapes[embedding][0]):
@@ -68,10 +54,41 @@ def vocabulary_problems(config: ModelConfig, shapes: Shapes) -> Iterator[str]:
         )
 
 
-def causal_problems(config: ModelConfig, context_tokens: int) -> Iterator[str]:
-    if config.architecture is None:
+def shape_problems(config: ModelConfig, shapes: Shapes) -> Iterator[str]:
+    """Only of sizes that the config states, since each family has its own defaults."""
+    if config.model_type not in FAMILIES:
         return
-    if config.is_encoder_decoder or not config.architecture.endswith(("ForCausalLM", "LMHeadModel")):
+
+    def rows(*endings: str) -> tuple[str, int]:
+        return next(((name, shape[0]) for name, shape in shapes.items() if name.endswith(endings) and shape), ("", 0))
+
+    sizes = {"hidden_size": rows(".input_layernorm.weight", ".ln_1.weight", "ln_f.weight", "attn_layer_norm.weight")}
+    if not config.quantization_config:  # packing changes the sides of a projection
+        sizes["intermediate_size"] = rows(".mlp.up_proj.weight")
+        (_, query_rows), (keys, key_rows) = rows(".q_proj.weight"), rows(".k_proj.weight")
+        heads = config.num_attention_heads
+        kv_heads = None if config.model_type == "opt" else config.num_key_value_heads  # OPT ignores the key
+        if query_rows and key_rows and heads and kv_heads and query_rows * kv_heads != key_rows * heads:
+            yield (
+                f"config.json says {heads} attention heads and {kv_heads} key-value heads, but {keys[:120]!r} has "
+                f"{key_rows} rows to the queries' {query_rows}. Use the config that was saved with these weights."
+            )
+    for key, (name, size) in sizes.items():
+        if name and isinstance(stated := getattr(config, key), int) and stated != size:
+            yield (
+                f"config.json gives `{key}` as {stated}, but {name[:120]!r} has {size}. "
+                "Use the config that was saved with these weights."
+            )
+
+
+def causal_problems(config: ModelConfig, context_tokens: int, engine: Engine) -> Iterator[str]:
+    if config.quantization_config:
+        yield from engine_problems(config.quantization_config, engine)
+    if config.architecture is None:
+        yield _NO_ARCHITECTURE
+    elif config.is_causal:
+        yield from architecture_problems(config, "causal")
+    else:
         yield (
             f"{config.architecture} is not a text-only causal language model. "
             "Submit one that was saved as such, for example a LlamaForCausalLM."
@@ -90,12 +107,17 @@ def causal_problems(config: ModelConfig, context_tokens: int) -> Iterator[str]:
 
 
 def classifier_problems(config: ModelConfig) -> Iterator[str]:
+    if config.quantization_config:
+        yield "The reward model is already quantized (`quantization_config`). Give its unquantized source."
     if config.architecture is None:
+        yield _NO_ARCHITECTURE
         return
-    if not config.architecture.endswith("ForSequenceClassification"):
+    if not config.is_classifier:
         yield (
             f"{config.architecture} is not a sequence classifier, so it cannot score replies. "
             "Give a reward model such as a GPT2ForSequenceClassification."
         )
-    elif config.logits > 2:
+        return
+    yield from architecture_problems(config, "classifier")
+    if config.logits > 2:
         yield f"The reward model has {config.logits} logits. Give a classifier with one or two."

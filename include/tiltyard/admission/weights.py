@@ -65,7 +65,7 @@ def read_weights(repo: Repo) -> Weights:
     if not shapes:
         raise InputError(f"{entry} holds no tensors. Save the model again with save_pretrained.")
     if absent := index.keys() - shapes.keys():
-        raise InputError(f"{entry} lists tensors that no shard holds: {_some(absent)}. Save the model again.")
+        raise InputError(f"{entry} lists tensors that no shard holds: {name_some(absent)}. Save the model again.")
     return Weights(files, sum(size for _, size in headers), shapes)
 
 
@@ -76,12 +76,12 @@ def _read_index(repo: Repo, name: str) -> dict[str, str]:
     shards = set(index.values())
     suffix = PurePath(name.removesuffix(".index.json")).suffix
     if odd := {shard for shard in shards if "/" in shard or not shard.isprintable() or not shard.endswith(suffix)}:
-        raise InputError(f"{name} may name only {suffix} files beside it, not {_some(odd)}. Save the model again.")
+        raise InputError(f"{name} may name only {suffix} files beside it, not {name_some(odd)}. Save the model again.")
     if absent := shards - repo.files:
-        raise InputError(f"{name} lists shards that are absent: {_some(absent)}. Upload them.")
+        raise InputError(f"{name} lists shards that are absent: {name_some(absent)}. Upload them.")
     return index
 
 
-def _some(names: Collection[str], shown: int = 5) -> str:
+def name_some(names: Collection[str], shown: int = 5) -> str:
     listed = ", ".join(repr(name[:120]) for name in sorted(names)[:shown])
     return listed if len(names) <= shown else f"{listed} and {len(names) - shown} more"

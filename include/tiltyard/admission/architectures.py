@@ -1,0 +1,39 @@
+"""The models that the pinned transformers implements, from a list, since a worker may not have the library."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from tiltyard.admission.config import ModelConfig
+
+LIST = Path(__file__).with_suffix(".json")  # written by tests/admission/list_architectures.py
+
+Role = Literal["causal", "classifier"]
+
+
+def architecture_problems(config: ModelConfig, role: Role) -> Iterator[str]:
+    """An `auto_map` alone is no problem: repos keep theirs long after transformers has gained the family."""
+    classes = _classes()[role]
+    # Early repos spell their classes LLaMAForCausalLM or MPTForCausalLM.
+    known_class = str(config.architecture).lower() in map(str.lower, classes.values())
+    if known_class and config.model_type in classes:
+        return
+    named = f"{config.architecture} (`model_type` {config.model_type[:100]!r})"
+    if config.auto_map:
+        yield (
+            f"{named} needs remote code (`auto_map` in config.json), which is never run. "
+            "Convert it to an architecture that transformers includes."
+        )
+    else:
+        yield (
+            f"{named} is not implemented by the platform's version of transformers. "
+            "Correct `architectures` and `model_type`, or convert the model to an architecture that it includes."
+        )
+
+
+@cache
+def _classes() -> dict[Role, dict[str, str]]:
+    classes: dict[Role, dict[str, str]] = json.loads(LIST.read_text())
+    return classes
