@@ -105,6 +105,8 @@ class Settings(BaseSettings):
     step_slots: PositiveInt = Field(2, description="Quantize and deploy steps that run at once.")
     scoring_slots: PositiveInt = Field(1, description="Scoring tasks that run at once. Each loads a judge.")
     quantize_timeout_seconds: PositiveInt = Field(7200, description="Time limit of the quantize step.")
+    fidelity_kl_limit: float = Field(0.5, ge=0, description="No artifact further than this from its source is served.")
+    auto_kl_limit: float = Field(0.02, ge=0, description="Past this, `auto` steps up to a safer scheme if one fits.")
     deploy_timeout_seconds: PositiveInt = Field(1200, description="Time for a server to give its first completion.")
     request_timeout_seconds: PositiveFloat = Field(180, description="Time limit of one request to a server.")
 

@@ -11,41 +11,16 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.admission.hub_server import COMMIT, REPO, serving
+from tests.quantizer.building import admit, build, spec
 from tests.support import tiny_models
-from tiltyard.admission.check import check_model, check_reward
+from tiltyard.admission.check import check_reward
 from tiltyard.artifacts import checkpoint, steps
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.quantizer.build import work
-from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, QuantizeSpec
+from tiltyard.quantizer.spec import QUANTIZER_VERSION
 
 # Of the logits, relative to their size. An unrelated model is at about 1.4.
-TOLERANCE = {"none": 0, "w8a16": 0.02, "w8a8": 0.04, "fp8": 0.1, "w4a16": 0.25}
-
-
-@pytest.fixture
-def store(tmp_path):
-    return FolderStore(tmp_path / "store")
-
-
-@pytest.fixture
-def model(tiny_model, tmp_path):
-    return shutil.copytree(tiny_model, tmp_path / "copy")
-
-
-def admit(repo):
-    return check_model(str(repo), None, context_tokens=64).facts.source
-
-
-def spec(source, scheme):
-    return QuantizeSpec(builds=[Build(source=source, scheme=scheme, artifact="art")])
-
-
-def build(store, source, scheme):
-    result = work(spec(source, scheme), store)
-    manifest = checkpoint.read_manifest(store, "art")
-    assert result.sizes == {"art": manifest.size}
-    return checkpoint.fetch(store, "art", store.root), manifest.details
+TOLERANCE = {"none": 0, "w8a16": 0.02, "w8a8": 0.04, "fp8": 0.1, "w4a16": 0.25, "w4a16_gptq": 0.25}
 
 
 def logits(folder, model_class):
@@ -75,12 +50,14 @@ def test_each_scheme_loads_and_stays_close(store, tiny_model, scheme):
     error = drift(tiny_model, artifact)
     assert error <= TOLERANCE[scheme]
     assert (error > 0) == (scheme != "none")
+    assert (details.pop("fidelity")["kl_divergence"] > 0) == (scheme != "none")
+    assert bool(details.pop("calibration_version")) == (scheme == "w4a16_gptq")
     assert details == {
         "source": source.location,
         "revision": source.revision,
         "requested_scheme": scheme,
         "scheme": scheme,
-        "group_size": 64 if scheme == "w4a16" else None,
+        "group_size": 64 if scheme.startswith("w4a16") else None,
         "quantized_layers": 0 if scheme == "none" else 14,
         "note": None,
         "quantizer_version": QUANTIZER_VERSION,
@@ -133,14 +110,23 @@ def test_the_group_divides_every_width(store, tmp_path, width, group_size):
     assert drift(folder, artifact) <= TOLERANCE["w4a16"]
 
 
-def test_gpt2_keeps_its_floats_and_says_so(store, tmp_path, caplog):
+@pytest.mark.parametrize(("scheme", "made"), [("w8a16", "w8a16"), ("w4a16", "w4a16"), ("fp8", "w8a16")])
+def test_gpt2_is_packed_as_vllm_reads_it(store, tmp_path, caplog, scheme, made):
     folder = tiny_models.causal(tmp_path / "gpt2", "gpt2")
     with caplog.at_level(logging.INFO, "tiltyard"):
-        artifact, details = build(store, admit(folder), "w8a16")
-    assert drift(folder, artifact) == 0
-    assert (details["requested_scheme"], details["scheme"]) == ("w8a16", "none")
-    assert "Conv1D" in details["note"] and "Conv1D" in caplog.text
-    assert "quantization_config" not in json.loads((artifact / "config.json").read_text())
+        artifact, details = build(store, admit(folder), scheme)
+    assert details["scheme"] == made
+    assert ("Conv1D" in caplog.text) == (scheme != made)
+    assert quantized_layers(artifact) == {"c_attn", "c_proj", "c_fc"}
+    assert weights(artifact)["transformer.h.0.attn.c_attn.weight_shape"].tolist() == [3 * 64, 64]
+
+
+def test_a_quantized_source_passes_through(store, tmp_path, tiny_model):
+    quantized, _ = build(FolderStore(tmp_path / "first"), admit(tiny_model), "w4a16")
+    artifact, details = build(store, admit(quantized), "none")
+    assert "already quantized" in details["note"]
+    assert details["fidelity"]["kl_divergence"] == 0
+    assert drift(quantized, artifact) == 0
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -157,9 +143,15 @@ def test_a_pickle_with_a_tied_head_becomes_safetensors(store, tmp_path, zipped):
 @pytest.mark.parametrize(("family", "scheme"), [("gpt2", "none"), ("bert", "w8a16"), ("qwen3", "w8a16")])
 def test_a_reward_model_keeps_its_head(store, tmp_path, family, scheme):
     folder = tiny_models.classifier(tmp_path / family, family)
-    artifact, _ = build(store, check_reward(str(folder)).facts.source, scheme)
+    artifact, _ = build(store, check_reward(str(folder)).facts.source, scheme, is_causal=False)
     assert drift(folder, artifact, AutoModelForSequenceClassification) <= TOLERANCE[scheme]
     assert not quantized_layers(artifact) & {"score", "classifier"}
+
+
+def test_files_saved_with_a_byte_order_mark_load(store, model, tiny_model):
+    for path in model.glob("*.json"):
+        path.write_text(path.read_text(), encoding="utf-8-sig")
+    assert drift(tiny_model, build(store, admit(model), "none")[0]) == 0
 
 
 def test_config_keys_that_fetch_code_are_dropped(store, model):
@@ -263,5 +255,6 @@ def test_the_program_prints_only_progress_and_imports_no_platform(store, tiny_mo
         [sys.executable, "-c", program, store.url, "step"], capture_output=True, text=True, timeout=300
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert [line.startswith(steps.LOG_MARK) for line in done.stdout.splitlines()] == [True] * 3
-    assert steps.read_outcome(store, "step").result == {"sizes": {"art": checkpoint.read_manifest(store, "art").size}}
+    assert [line.startswith(steps.LOG_MARK) for line in done.stdout.splitlines()] == [True] * 4
+    assert steps.read_outcome(store, "step").error is None
+    assert checkpoint.read_manifest(store, "art")

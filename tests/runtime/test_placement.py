@@ -2,8 +2,10 @@ import pytest
 
 from tiltyard.errors import InputError
 from tiltyard.runtime.placement import Demand, place
+from tiltyard.runtime.schemes import fit
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.request import parse_request
 from tiltyard.submission.source import ModelFacts, RewardFacts, Source
 
 POOLS = {
@@ -12,15 +14,19 @@ POOLS = {
 }
 
 
-def placed(billions, scheme="w8a16", pool=None, heads=32, reward_billions=0, **params):
+def facts(billions, heads=32, **more):
     count = int(billions * 1e9)
     shards = [f"{n}.safetensors" for n in range(1 + 2 * count // 5_000_000_000)]
     source = Source(
         kind="hub", location="o/m", revision="r", weight_files=shards, other_files=[], weight_bytes=2 * count
     )
     shape = {"num_layers": 40, "attention_heads": heads, "kv_heads": 8, "head_size": 128, "context_length": 8192}
-    model = ModelFacts(source=source, architecture="A", num_parameters=count, **shape)
-    reward = RewardFacts(source=source, num_parameters=int(reward_billions * 1e9)) if reward_billions else None
+    return ModelFacts(source=source, architecture="A", num_parameters=count, **shape, **more)
+
+
+def placed(billions, scheme="w8a16", pool=None, heads=32, reward_billions=0, **params):
+    model = facts(billions, heads)
+    reward = RewardFacts(source=model.source, num_parameters=int(reward_billions * 1e9)) if reward_billions else None
     return place(
         Settings(preset="cluster", gpu_pools=POOLS), Demand(model, scheme, GenerationParams(**params), reward), pool
     )
@@ -60,3 +66,29 @@ def test_what_fits_nowhere_is_refused(arguments, message):
 def test_scratch_disk_holds_the_model():
     placement = placed(70)
     assert min(placement.quantizer_disk_mb, placement.server_disk_mb) > 140_000
+
+
+def schemes(model, engine="vllm", **request):
+    settings = Settings(preset="cluster", gpu_pools=POOLS, engine=engine)
+    return fit(settings, parse_request({"model_repo": "o/m"} | request), model, None).schemes
+
+
+@pytest.mark.parametrize(
+    ("billions", "options", "expected"),
+    [
+        (3, {}, ["fp8", "w8a16", "none"]),
+        (12, {}, ["fp8", "w8a16"]),  # unquantized, it would outgrow its L4
+        (12, {"gpu_pool": "large"}, ["w8a16", "none"]),  # an A100 has no 8-bit floats
+        (3, {"engine": "transformers"}, ["w8a16", "none"]),
+        (22, {"gpu_pool": "small"}, ["w4a16_gptq"]),
+        (3, {"quantization": "q4"}, ["w4a16"]),
+    ],
+)
+def test_auto_picks_by_hardware(billions, options, expected):
+    assert schemes(facts(billions), **options) == expected
+
+
+def test_a_quantized_source_is_served_as_it_is():
+    assert schemes(facts(3, quantized_with="awq")) == ["none"]
+    with pytest.raises(InputError, match="already quantized with awq"):
+        schemes(facts(3, quantized_with="awq"), quantization="fp8")

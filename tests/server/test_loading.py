@@ -40,6 +40,12 @@ def test_quantized_weights_become_plain_linear_layers(tiny_model, tmp_path, name
     torch.testing.assert_close(model(ids).logits, plain(ids).logits)
 
 
+def test_a_quantized_model_keeps_its_end_tokens(tiny_model, tmp_path):
+    model_free_ptq(tiny_model, tmp_path, scheme=SCHEMES["w8a16"][0], ignore=["lm_head", "model.embed_tokens"])
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [1, 4]}')
+    assert load_model(AutoModelForCausalLM, tmp_path).generation_config.eos_token_id == [1, 4]
+
+
 def test_an_absent_tensor_is_not_filled_with_noise(tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
     tensors = load_file(tiny_model / "model.safetensors")

@@ -51,7 +51,8 @@ class Yard:
         return Job(self.platform, run, admit(self.platform, run))
 
     def quantize(self, job):
-        for artifact in job.record().books.plan.artifacts:
+        plan = job.record().books.plan
+        for artifact in filter(None, [plan.artifact, plan.reward_artifact]):
             seal(self.platform.store, artifact, [], {"scheme": "w8a16"})
         assert not Quantize(job).prepare()
 

@@ -111,6 +111,7 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         "Model": f"{record.language_model}{revision}",
         "Architecture": record.model_architecture and f"{record.model_architecture}, {record.model_size} parameters",
         "Quantization": record.quantization_scheme and f"{record.quantization_scheme}{stored}",
+        "Fidelity": record.fidelity and str(record.fidelity),
         "Best of": record.resolved_reward_model and f"{record.best_of}, chosen by {record.resolved_reward_model}",
         "Rating": _rating(record) and f"{_rating(record)} from {record.num_battles} {record.rated_by} votes",
         "Stress check": _stress(record),

@@ -29,8 +29,7 @@ def stress_check(job: Job) -> None:
                 built_in_conversations(),
                 slow_seconds=job.platform.settings.stress_slow_seconds,
             )
-        warnings = [report.warning] if report.warning else []
-        job.update(lambda record: record.but(stress_rounds=report.rounds, warnings=warnings))
+        job.update(lambda record: record.but(stress_rounds=report.rounds).with_warning(report.warning))
         if report.failure:
             raise TiltyardError(report.failure)
 

@@ -6,21 +6,21 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from tiltyard.artifacts.checkpoint import read_manifest
 from tiltyard.artifacts.steps import LOG_MARK, read_outcome, write_spec
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import give_up
+from tiltyard.quantizer.choice import choose, fidelity_of
 from tiltyard.quantizer.spec import Build, QuantizeSpec
-from tiltyard.records import history
+from tiltyard.records import claims, history, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.runtime.deploy import DeployResult, DeploySpec
 from tiltyard.runtime.kubernetes.target import Component
 from tiltyard.server.spec import ServerSpec
 from tiltyard.settings import Settings
 from tiltyard.submission.names import profiler_name, server_name
-from tiltyard.submission.plan import Plan
+from tiltyard.submission.plan import Option, Plan
 from tiltyard.submission.record import Record
 
 log = logging.getLogger(__name__)
@@ -113,26 +113,47 @@ class Quantize(Step):
         return s3 | {"HF_TOKEN": credentials.hub_token() or ""}
 
     def _spec(self, record: Record, plan: Plan) -> QuantizeSpec | None:
-        builds = [Build(source=plan.model.source, scheme=plan.scheme, artifact=plan.artifact)]
+        builds = [self._model_build(plan)]
         if plan.reward and plan.reward_artifact:
-            builds.append(Build(source=plan.reward.source, scheme="none", artifact=plan.reward_artifact))
-        missing = [build for build in builds if read_manifest(self.job.platform.store, build.artifact) is None]
+            builds.append(
+                Build(source=plan.reward.source, scheme="none", artifact=plan.reward_artifact, is_causal=False)
+            )
+        missing = [build for build in builds if choose(self.job.platform.store, build).manifest is None]
         if builds[0] not in missing:
-            log.info("Reusing the stored artifact %s", plan.artifact)
+            log.info("Reusing the stored artifact")
         return QuantizeSpec(builds=missing) if missing else None
 
+    def _model_build(self, plan: Plan) -> Build:
+        settings, (*earlier, last) = self.job.platform.settings, plan.options
+        build = Build(source=plan.model.source, max_kl=settings.fidelity_kl_limit, **dict(last))
+        limit = min(settings.auto_kl_limit, settings.fidelity_kl_limit)
+        for option in reversed(earlier):
+            build = Build(source=plan.model.source, max_kl=limit, fallback=build, **dict(option))
+        return build
+
     def _accept(self, result: dict[str, Any]) -> None:
-        artifact = planned(self.job.record()).artifact
-        if (manifest := read_manifest(self.job.platform.store, artifact)) is None:
-            raise TransientError(f"the quantizer finished, but {artifact} has no manifest")
-        # Where a model's layers cannot take the scheme that was asked for, the quantizer uses a safer one.
-        made = {
-            "artifact": artifact,
-            "artifact_bytes": manifest.size,
-            "quantization_scheme": manifest.details.get("scheme"),
-        }
-        self.job.update(lambda record: record.but(**made))
-        give_up(self.job, Kind.BUILD)
+        job, plan = self.job, planned(self.job.record())
+        choice = choose(job.platform.store, self._model_build(plan))
+        chosen = Option(scheme=choice.build.scheme, artifact=choice.build.artifact)
+        if (manifest := choice.manifest) is None:
+            raise TransientError(f"the quantizer finished, but {chosen.artifact} has no manifest")
+        # The schemes before the chosen one keep their claims, which keep their figures for a resubmission.
+        unused = {option.artifact for option in plan.options[plan.options.index(chosen) + 1 :]}
+        with job.platform.db.write() as db:
+            record = job.wanted(submissions.get(db, job.submission_id))
+            held = claims.find(db, submission_id=job.submission_id, kind=Kind.ARTIFACT)
+            claims.release(db, [claim for claim in held if claim.name in unused])
+            notes = [*record.quantization_notes, *choice.passed_over, manifest.details.get("note")]
+            record = record.with_books(plan=plan.model_copy(update=dict(chosen, fallbacks=[]))).but(
+                artifact=chosen.artifact,
+                artifact_bytes=manifest.size,
+                quantization_scheme=manifest.details.get("scheme"),
+                quantization_group_size=manifest.details.get("group_size"),
+                quantization_notes=list(dict.fromkeys(filter(None, notes))),
+                fidelity=fidelity_of(manifest),
+            )
+            submissions.save(db, record)
+        give_up(job, Kind.BUILD)
 
 
 class Deploy(Step):

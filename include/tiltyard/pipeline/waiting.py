@@ -91,8 +91,8 @@ def _tickets(db: Connection, job: Job, record: Record, purpose: Purpose) -> list
 
 def _is_built(db: Connection, artifact: str) -> bool:
     """Judged from the records, as the triggerer has no access to the store."""
-    holders = claims.find(db, kind=Kind.ARTIFACT, name=artifact)
-    return any(submissions.get(db, holder.submission_id).artifact for holder in holders)
+    holders = (submissions.get(db, claim.submission_id) for claim in claims.find(db, kind=Kind.ARTIFACT, name=artifact))
+    return any(each.artifact and each.books.plan and artifact in each.books.plan.artifacts for each in holders)
 
 
 def _turn_tickets(job: Job, urgency: Urgency) -> list[Ticket]:

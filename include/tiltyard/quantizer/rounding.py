@@ -1,17 +1,21 @@
-"""Round-to-nearest quantization by llmcompressor's model-free converter: no model class and no calibration."""
+"""Rounds and packs one matrix at a time with llmcompressor's model-free parts, which need no model class."""
 
 from typing import Any
 
 import compressed_tensors
 import torch
+from compressed_tensors.compressors import compress_module
+from compressed_tensors.compressors.format import infer_module_format
 from compressed_tensors.quantization import QuantizationArgs, preset_name_to_scheme
-from llmcompressor.entrypoints.model_free.converter import ModelFreePtqConverter
+from llmcompressor.entrypoints.model_free import converter
 from llmcompressor.entrypoints.model_free.validate import validate_config
+from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight
 
 from tiltyard.quantizer.plan import Plan
 from tiltyard.quantizer.shards import Tensors, require_finite
+from tiltyard.quantizer.streamed_model import DEVICE
 
-PRESETS = {"w8a16": "W8A16", "w8a8": "W8A8", "fp8": "FP8_DYNAMIC", "w4a16": "W4A16"}
+PRESETS = {"w8a16": "W8A16", "w8a8": "W8A8", "fp8": "FP8_DYNAMIC", "w4a16": "W4A16", "w4a16_gptq": "W4A16"}
 
 
 class Rounder:
@@ -22,18 +26,42 @@ class Rounder:
         scheme.weights = QuantizationArgs(
             num_bits=scheme.weights.num_bits, type=scheme.weights.type, strategy=strategy, group_size=plan.group_size
         )
+        scheme.format = infer_module_format(torch.nn.Linear, scheme)
         self._plan = plan
-        self._converter = ModelFreePtqConverter(validate_config(None, scheme, plan.ignore))
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._config = validate_config(None, scheme, plan.ignore)
+        (self._scheme,) = self._config.config_groups.values()
 
     @torch.no_grad()
-    def quantize(self, shard: Tensors) -> None:
-        """In place, and one matrix at a time, so that the device never holds a whole shard."""
-        for name in sorted(self._plan.tensors & shard.keys()):
-            packed = self._converter.process({name: shard.pop(name).to(self._device)})
-            require_finite(packed)
-            shard.update({key: tensor.cpu() for key, tensor in packed.items()})
+    def nearest(self, name: str, weight: torch.Tensor) -> Tensors:
+        return _packed(name, self._scaled(weight))
+
+    @torch.no_grad()
+    def calibrated(self, name: str, weight: torch.Tensor, hessian: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
+        """The packed tensors, and the matrix that they stand for."""
+        require_finite({name: weight})
+        layer = self._scaled(weight)
+        # The columns with the largest inputs are rounded first, which leaves no trace in the stored format.
+        ordered = self._scheme.weights.model_copy(update={"actorder": "weight"})
+        scale = layer.weight_scale.float()
+        batch = (layer.weight.to(torch.float32, copy=True), hessian, scale, torch.zeros_like(scale))
+        rounded = quantize_weight(*(tensor[None] for tensor in batch), None, ordered)[0][0]
+        layer.weight.data = rounded.to(weight.dtype)
+        return _packed(name, layer), rounded
 
     def quantization_config(self) -> dict[str, Any]:
-        config = self._converter.update_config(None).model_dump(mode="json")
+        config = converter.ModelFreePtqConverter(self._config).update_config(None).model_dump(mode="json")
         return config | {"version": compressed_tensors.__version__}
+
+    def _scaled(self, weight: torch.Tensor) -> torch.nn.Module:
+        layer = converter.initialize_quantized_linear(
+            weight.T if self._plan.transposed else weight, self._scheme, DEVICE
+        )
+        converter.calibrate_weight(layer)
+        return layer
+
+
+def _packed(name: str, layer: torch.nn.Module) -> Tensors:
+    compress_module(layer)
+    packed = {key: tensor.cpu() for key, tensor in layer.state_dict(prefix=name.removesuffix("weight")).items()}
+    require_finite(packed)
+    return packed

@@ -5,8 +5,7 @@ import zipfile
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from tiltyard.admission.tensors import is_buffer
 from tiltyard.errors import TiltyardError
@@ -14,17 +13,20 @@ from tiltyard.errors import TiltyardError
 Tensors = dict[str, torch.Tensor]
 
 
-def load_shard(path: Path) -> Tensors:
+def as_safetensors(path: Path, scratch: Path) -> Path:
+    """The file itself, or a copy of a pickle's tensors."""
+    if path.suffix == ".safetensors":
+        return path
     try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
         state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
         raise TiltyardError(
             f"{path.name} is damaged, or holds more than tensors. Save the weights again with save_pretrained."
         ) from error
     # Tied tensors share memory in a pickle, which safetensors does not allow.
-    return {name: tensor.detach().clone() for name, tensor in state.items()}
+    copy = scratch / f"{path.name}.safetensors"
+    save_shard({name: tensor.detach().clone() for name, tensor in state.items()}, copy)
+    return copy
 
 
 def save_shard(shard: Tensors, path: Path) -> None:

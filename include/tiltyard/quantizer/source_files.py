@@ -1,52 +1,102 @@
-"""The files of a source, at the revision that admission pinned."""
+"""The files of a source, at the revision that admission pinned. They download in the background, in order."""
 
+import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tiltyard.admission.content_hash import content_hash
-from tiltyard.admission.hub import plain_hub_errors
+from tiltyard.admission.hub import HubRepo, plain_hub_errors
+from tiltyard.admission.remote_file import open_remote
+from tiltyard.admission.tensors import Shapes, read_shapes
+from tiltyard.admission.weights import PARALLEL_HEADERS
 from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.quantizer.shards import as_safetensors
 from tiltyard.submission.source import Source
 
 log = logging.getLogger(__name__)
 
-Fetch = Callable[[str], Path]  # from a file's name to where it can be read
+# Config keys by which a repo could make an engine fetch code or read other weights.
+UNTRUSTED_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    source: Source
+    config: dict[str, Any]
+    shapes: Shapes
+    file_of: dict[str, str]  # by tensor
+    path: Callable[[str], Path]  # waits for the file. Weights come as safetensors, whatever they were.
+
+
+@dataclass(frozen=True)
+class _Origin:
+    download: Callable[[str], Path]
+    open: Callable[[str], BinaryIO]  # fetches only what is read
 
 
 @contextmanager
-def source_files(source: Source) -> Iterator[Fetch]:
+def source_files(source: Source, scratch: Path) -> Iterator[SourceFiles]:
     """Leaving without an error means that all that was read was of the pinned revision."""
+    with _origin(source, scratch) as origin:
+
+        def fetch(name: str) -> Path:
+            if name not in source.weight_files:
+                return origin.download(name)
+            if source.kind != "folder":
+                log.info("Fetching shard %d of %d", source.weight_files.index(name) + 1, len(source.weight_files))
+            return as_safetensors(origin.download(name), scratch)
+
+        def header(name: str) -> Shapes:
+            with origin.open(name) as stream:
+                return read_shapes(stream, name)
+
+        downloads = ThreadPoolExecutor(1, "download")
+        try:
+            arrivals = {name: downloads.submit(fetch, name) for name in source.other_files + source.weight_files}
+            with ThreadPoolExecutor(PARALLEL_HEADERS) as pool:
+                headers = dict(zip(source.weight_files, pool.map(header, source.weight_files), strict=True))
+            config = json.loads(arrivals["config.json"].result().read_bytes())
+            yield SourceFiles(
+                source,
+                config={key: value for key, value in config.items() if not any(part in key for part in UNTRUSTED_KEYS)},
+                shapes={tensor: shape for shapes in headers.values() for tensor, shape in shapes.items()},
+                file_of={tensor: name for name, shapes in headers.items() for tensor in shapes},
+                path=lambda name: arrivals[name].result(),
+            )
+        finally:
+            downloads.shutdown(cancel_futures=True)
+
+
+def _origin(source: Source, scratch: Path) -> AbstractContextManager[_Origin]:
     if source.kind == "hub":
-        yield cache(partial(_download, source))
-    elif source.kind == "folder":
-        with _unchanged_folder(source) as folder:
-            yield folder.joinpath
-    else:
-        with _unchanged_prefix(source) as fetch:
-            yield fetch
+        token = os.environ.get("HF_TOKEN")
+        return nullcontext(
+            _Origin(partial(_download, source, token), HubRepo(source.location, source.revision, token).open)
+        )
+    return _unchanged_folder(source) if source.kind == "folder" else _unchanged_prefix(source, scratch)
 
 
-def _download(source: Source, name: str) -> Path:
-    if name in source.weight_files:
-        log.info("Fetching %s", name)
-    token = os.environ.get("HF_TOKEN") or False  # None would mean this machine's login
+def _download(source: Source, token: str | None, name: str) -> Path:
     try:
         with plain_hub_errors(source.location, source.revision):
-            return Path(hf_hub_download(source.location, name, revision=source.revision, token=token))
+            # A token of None would mean this machine's login.
+            return Path(hf_hub_download(source.location, name, revision=source.revision, token=token or False))
     except LocalEntryNotFoundError as error:
         raise TransientError(f"The hub could not be reached for {name} of {source.location}.") from error
 
 
 @contextmanager
-def _unchanged_folder(source: Source) -> Iterator[Path]:
+def _unchanged_folder(source: Source) -> Iterator[_Origin]:
     folder, names = Path(source.location), source.weight_files + source.other_files
     changed = f"{folder} has changed since it was admitted. Submit it again once nothing writes to it."
 
@@ -59,13 +109,15 @@ def _unchanged_folder(source: Source) -> Iterator[Path]:
             raise TiltyardError(changed)
     except OSError as error:
         raise TiltyardError(f"{error.filename} cannot be read ({error.strerror}): {changed}") from error
-    yield folder
-    if not all((folder / name).exists() for name in names) or stamps() != before:
-        raise TiltyardError(changed)
+    try:
+        yield _Origin(folder.joinpath, lambda name: (folder / name).open("rb"))
+    finally:  # a change also explains whatever else went wrong
+        if not all((folder / name).exists() for name in names) or stamps() != before:
+            raise TiltyardError(changed)
 
 
 @contextmanager
-def _unchanged_prefix(source: Source) -> Iterator[Fetch]:
+def _unchanged_prefix(source: Source, scratch: Path) -> Iterator[_Origin]:
     from tiltyard.artifacts.s3 import client_from_environment  # boto3 is slow to import
     from tiltyard.artifacts.s3_source import S3Source
 
@@ -78,12 +130,10 @@ def _unchanged_prefix(source: Source) -> Iterator[Fetch]:
         return prefix
 
     prefix = checked_prefix()
-    with TemporaryDirectory(prefix="tiltyard-source-") as scratch:
 
-        @cache
-        def fetch(name: str) -> Path:
-            prefix.download(name, Path(scratch, name))
-            return Path(scratch, name)
+    def download(name: str) -> Path:
+        prefix.download(name, scratch / "source" / name)
+        return scratch / "source" / name
 
-        yield fetch
+    yield _Origin(download, lambda name: open_remote(partial(prefix.read_range, name)))
     checked_prefix()

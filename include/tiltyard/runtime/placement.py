@@ -18,7 +18,14 @@ _MB, _GIB = 1_000_000, 2**30
 _PROCESS_MB = 600  # Python, torch and transformers before any weights
 
 # Above the bits alone, for the scales and for the embeddings and head, which stay in 16 bits.
-_BYTES_PER_WEIGHT: dict[Scheme, float] = {"none": 2, "w8a16": 1.15, "w8a8": 1.15, "fp8": 1.15, "w4a16": 0.75}
+_BYTES_PER_WEIGHT: dict[Scheme, float] = {
+    "none": 2,
+    "w8a16": 1.15,
+    "w8a8": 1.15,
+    "fp8": 1.15,
+    "w4a16": 0.75,
+    "w4a16_gptq": 0.75,
+}
 _REQUESTS_IN_CACHE = 8
 _USABLE_SHARE = 0.9
 _GPU_OVERHEAD = 2 * _GIB  # CUDA's context, activations and captured graphs
@@ -43,6 +50,8 @@ class Demand:
 
     @property
     def artifact_bytes(self) -> float:
+        if self.model.quantized_with:
+            return self.model.source.weight_bytes
         return self.model.num_parameters * _BYTES_PER_WEIGHT[self.scheme]
 
 
@@ -66,6 +75,13 @@ def place(settings: Settings, demand: Demand, named_pool: str | None) -> Placeme
             "for servers; submit a smaller model or raise the memory_gb setting"
         )
     return Placement(pool=MEMORY_POOL, amount=needed)
+
+
+def fits(settings: Settings, demand: Demand, room: Placement) -> bool:
+    try:
+        return place(settings, demand, room.pool if room.gpus else None).amount <= room.amount
+    except InputError:
+        return False
 
 
 def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> Placement:
@@ -122,7 +138,8 @@ def _sized(demand: Demand, pool: str, gpus: int) -> Placement:
         amount=gpus,
         gpus=gpus,
         quantizer_memory_mb=math.ceil(3000 + max(3 * shard_mb, 2 * reward_mb)),
-        quantizer_disk_mb=math.ceil(1000 + source_mb + 2 * shard_mb),
+        # The source, its copy if it is a pickle, and the artifact, which the fidelity check reads back.
+        quantizer_disk_mb=math.ceil(2000 + (2 if source.weight_files[0].endswith(".safetensors") else 3) * source_mb),
         # Weights pass through the host's memory a shard at a time, in a process for each GPU.
         server_memory_mb=math.ceil(3000 + gpus * (4000 + shard_mb) + reward_mb),
         # Unquantized weights may be stored in 32 bits, and vLLM keeps its compiled kernels here.

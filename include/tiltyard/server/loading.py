@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer, PretrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from tiltyard.errors import TiltyardError
 from tiltyard.server.kernels import pack_linear_layers
+from tiltyard.server.weights import Weights
 
 LOCAL_ONLY = {"local_files_only": True, "trust_remote_code": False}
 # Families whose code only ever calls its linear layers. Others read some weights directly.
@@ -22,24 +23,36 @@ def load_tokenizer(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(folder, **LOCAL_ONLY)
 
 
-def load_model(auto_class: Any, folder: Path, attention: str | None = None, gpus: int = 1) -> PreTrainedModel:
+def plain_config(folder: Path, attention: str | None = None) -> PretrainedConfig:
+    """That of the model once its weights are expanded to floats."""
     config = load_config(folder)
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         attention = "eager"  # the fused kernels cannot soft-cap
     config._attn_implementation = attention  # a repo's own choice could name a kernel to download and run
-    on_cuda = torch.cuda.is_available()
-    model, report = auto_class.from_pretrained(
-        folder,
-        config=config,
-        dtype=_half_type(config) if on_cuda else torch.float32,
-        device_map=("auto" if gpus > 1 else "cuda") if on_cuda else None,
-        output_loading_info=True,
-        **LOCAL_ONLY,
-    )
+    if hasattr(config, "quantization_config"):
+        del config.quantization_config
+    return config
+
+
+def load_model(auto_class: Any, folder: Path, attention: str | None = None, gpus: int = 1) -> PreTrainedModel:
+    config, on_cuda = plain_config(folder, attention), torch.cuda.is_available()
+    options = {
+        "config": config,
+        "dtype": _half_type(config) if on_cuda else torch.float32,
+        "device_map": ("auto" if gpus > 1 else "cuda") if on_cuda else None,
+        "output_loading_info": True,
+    }
+    if (stored := load_config(folder).to_dict()).get("quantization_config"):
+        # Left to transformers, each weight would be quantized and expanded again in every forward pass.
+        weights = Weights.in_folder(stored, folder)
+        state = {name: weights.deferred(name) for name in weights.names}
+        model, report = auto_class._model_mapping[type(config)].from_pretrained(None, state_dict=state, **options)
+        if (folder / "generation_config.json").exists():
+            model.generation_config = GenerationConfig.from_pretrained(folder)
+    else:
+        model, report = auto_class.from_pretrained(folder, **options, **LOCAL_ONLY)
     if missing := sorted(report["missing_keys"]):
         raise TiltyardError(f"the checkpoint lacks {len(missing)} of its tensors, such as {missing[0]}")
-    if getattr(config, "quantization_config", None):
-        _expand_weights(model)
     model.eval().requires_grad_(False)
     if not on_cuda and config.model_type in _PACKABLE:
         pack_linear_layers(model)
@@ -50,12 +63,3 @@ def _half_type(config: PretrainedConfig) -> torch.dtype:
     if config.dtype in (torch.float16, torch.bfloat16):
         return config.dtype
     return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
-
-
-def _expand_weights(model: PreTrainedModel) -> None:
-    """Left alone, compressed-tensors would quantize and dequantize each weight again in every forward pass."""
-    from compressed_tensors.compressors.base import decompress_module  # slow, and an unquantized model needs none of it
-
-    for module in model.modules():
-        decompress_module(module, leave_decompressed=False)
-    model.hf_quantizer.compressor.remove_decompression_hook(model)

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from tiltyard.validation import Strict
 
 StopWord = Annotated[str, Field(min_length=1, max_length=200)]
+MIN_INPUT_TOKENS, DEFAULT_INPUT_TOKENS = 256, 1024
 
 
 class GenerationParams(Strict):
@@ -17,7 +18,9 @@ class GenerationParams(Strict):
     presence_penalty: float = Field(0.0, ge=-2, le=2, description="Penalty on tokens that the reply already has.")
     frequency_penalty: float = Field(0.0, ge=-2, le=2, description="The same, for each time that it has them.")
     stopping_words: list[StopWord] = Field(["\n"], max_length=64, description="The reply ends before any of these.")
-    max_input_tokens: int = Field(1024, ge=256, le=4096, description="The prompt is cut to this length.")
+    max_input_tokens: int = Field(
+        DEFAULT_INPUT_TOKENS, ge=MIN_INPUT_TOKENS, le=4096, description="The prompt is cut to this length."
+    )
     best_of: int = Field(8, ge=1, le=64, description="Candidates that the reward chooses from.")
     max_output_tokens: int = Field(64, ge=1, le=80, description="The longest reply.")
 
@@ -36,3 +39,14 @@ class GenerationParams(Strict):
     @property
     def context_tokens(self) -> int:
         return self.max_input_tokens + self.max_output_tokens
+
+    @property
+    def least_context_tokens(self) -> int:
+        """The default input length gives way to a short context. One that the submitter chose does not."""
+        gives_way = self.max_input_tokens == DEFAULT_INPUT_TOKENS
+        return MIN_INPUT_TOKENS + self.max_output_tokens if gives_way else self.context_tokens
+
+    def within(self, context_length: int | None) -> "GenerationParams":
+        if context_length is None or not self.least_context_tokens <= context_length < self.context_tokens:
+            return self
+        return self.model_copy(update={"max_input_tokens": context_length - self.max_output_tokens})

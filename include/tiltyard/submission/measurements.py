@@ -43,3 +43,20 @@ class JudgedReply(BaseModel, frozen=True):
     message: str  # the user's last turn
     reply: str
     score: float
+
+
+class Fidelity(BaseModel, frozen=True):
+    """An artifact against its source, on fixed chat text. Each figure is a mean over the tokens."""
+
+    kl_divergence: float  # in nats
+    top_token_agreement: float
+    perplexity: float
+    source_perplexity: float
+    tokens: int
+    text_version: str
+
+    def __str__(self) -> str:
+        return (
+            f"KL {self.kl_divergence:.3g}, same top token {self.top_token_agreement:.1%}, "
+            f"perplexity {self.perplexity:.4g} against the source's {self.source_perplexity:.4g}"
+        )

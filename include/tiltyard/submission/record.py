@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, computed_field
 
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.measurements import Hardware, JudgedReply, LatencyLevel, StressRound, Workload
+from tiltyard.submission.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType
@@ -63,6 +63,9 @@ class PublicRecord(Standing, frozen=True):
     resolved_reward_model: str | None = None
     resolved_gpu_pool: str | None = None
     quantization_scheme: str | None = None
+    quantization_group_size: int | None = None
+    quantization_notes: list[str] = []
+    fidelity: Fidelity | None = None
     artifact: str | None = None
     artifact_bytes: int | None = None
     endpoint: str | None = None
@@ -188,6 +191,9 @@ class Record(PublicRecord, frozen=True):
 
     def with_books(self, **changes: Any) -> "Record":
         return self.but(books=self.books.model_copy(update=changes))
+
+    def with_warning(self, warning: str | None) -> "Record":
+        return self.but(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self
 
     def with_score_status(self, score: Score, status: ScoreStatus, cause: str | None = None) -> "Record":
         return self.but(**{f"{score}_status": status, f"{score}_cause": cause})

@@ -12,8 +12,8 @@ from tiltyard.submission.templates import PRESETS, Formatter
 from tiltyard.validation import Strict, brief, parse, refuse_unknown_keys, unknown_name
 
 SubmissionType = Literal["basic", "blend", "reward_blend"]
-Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16"]
-QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16"}
+Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
+QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16", "gptq": "w4a16_gptq"}
 
 
 def _printable(text: str) -> str:

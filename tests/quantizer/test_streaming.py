@@ -1,0 +1,89 @@
+import threading
+
+import pytest
+from huggingface_hub import constants
+
+from tests.admission.hub_server import REPO, serving
+from tests.quantizer.building import admit, build
+from tests.support import tiny_models
+from tiltyard.artifacts import checkpoint
+from tiltyard.artifacts.folder import FolderStore
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.quantizer import source_files
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    return tiny_models.causal(tmp_path_factory.mktemp("sharded"), max_shard_size="150KB")
+
+
+def test_download_quantization_and_upload_overlap(store, sharded, tmp_path, monkeypatch):
+    """The last download and the first upload wait for each other, which stages in sequence could not do."""
+    first, *_, last = sorted(path.name for path in sharded.glob("model-*"))
+    meeting = threading.Barrier(2, timeout=60)
+    download, upload = source_files._download, store.upload
+
+    def slow_download(source, token, name):
+        if name == last:
+            meeting.wait()
+        return download(source, token, name)
+
+    def slow_upload(path, key):
+        if path.name == first:
+            meeting.wait()
+        upload(path, key)
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(source_files, "_download", slow_download)
+    monkeypatch.setattr(store, "upload", slow_upload)
+    with serving(sharded, monkeypatch):
+        assert build(store, admit(REPO), "w8a16")[1]["fidelity"]["kl_divergence"] < 1e-4
+
+
+def test_a_failed_upload_fails_the_step(store, sharded, monkeypatch):
+    upload = store.upload
+
+    def flaky(path, key):
+        if "00002" in path.name:
+            raise TransientError("the store is down")
+        upload(path, key)
+
+    monkeypatch.setattr(store, "upload", flaky)
+    with pytest.raises(TransientError, match="store is down"):
+        build(store, admit(sharded), "w8a16")
+    assert not list(store.files("art"))
+
+
+class Recording(FolderStore):
+    """Copies the store as it stands halfway through each write and after it: what a SIGKILL there would leave."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.moments = []
+
+    def write(self, key, content):
+        self._note({f"{key.rpartition('/')[0]}/.draft.part": content[: len(content) // 2]})
+        super().write(key, content)
+        self._note({})
+
+    def upload(self, path, key):
+        self.write(key, path.read_bytes())
+
+    def _note(self, half_written):
+        self.moments.append({file.key: self.read(file.key) for file in self.files("art")} | half_written)
+
+
+def test_no_moment_before_the_last_leaves_an_artifact(sharded, tmp_path):
+    source, recording = admit(sharded), Recording(tmp_path / "recording")
+    build(recording, source, "w8a16")
+    *interrupted, _ = recording.moments
+    assert len(interrupted) > 10
+    for number, moment in enumerate(interrupted):
+        store = FolderStore(tmp_path / str(number))
+        for key, content in moment.items():
+            store.write(key, content)
+        with pytest.raises(TiltyardError, match="no manifest"):
+            checkpoint.fetch(store, "art", tmp_path)
+    build(store, source, "w8a16")
+    assert checkpoint.read_manifest(store, "art") == checkpoint.read_manifest(recording, "art")
+    assert len(list(store.files("art"))) == len(list(recording.files("art")))
