@@ -16,6 +16,7 @@ from tiltyard.artifacts.checkpoint import ManifestFile
 from tiltyard.artifacts.store import Store
 from tiltyard.quantizer.shards import Tensors, require_finite, save_shard, shard_name
 from tiltyard.quantizer.source_files import SourceFiles
+from tiltyard.server.heap import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Draft:
             weight_map |= dict.fromkeys(shard, path.name)
             total_size += sum(tensor.nbytes for tensor in shard.values())
             del shard  # or two shards would be in memory while the next loads
+            release_freed_memory()
             self._add(path)
             log.info("%s shard %d of %d", "Quantized" if convert else "Copied", number, count)
         if count > 1:

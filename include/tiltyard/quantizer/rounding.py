@@ -6,7 +6,7 @@ import compressed_tensors
 import torch
 from compressed_tensors.compressors import compress_module
 from compressed_tensors.compressors.format import infer_module_format
-from compressed_tensors.quantization import QuantizationArgs, preset_name_to_scheme
+from compressed_tensors.quantization import QuantizationArgs, initialize_module_for_quantization, preset_name_to_scheme
 from llmcompressor.entrypoints.model_free import converter
 from llmcompressor.entrypoints.model_free.validate import validate_config
 from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight
@@ -53,9 +53,11 @@ class Rounder:
         return config | {"version": compressed_tensors.__version__}
 
     def _scaled(self, weight: torch.Tensor) -> torch.nn.Module:
-        layer = converter.initialize_quantized_linear(
-            weight.T if self._plan.transposed else weight, self._scheme, DEVICE
-        )
+        weight = (weight.T if self._plan.transposed else weight).to(DEVICE).contiguous()
+        # Made empty, as drawing random weights to overwrite would take half of the time.
+        layer = torch.nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+        layer.weight = torch.nn.Parameter(weight, requires_grad=False)
+        initialize_module_for_quantization(layer, self._scheme, force_zero_point=False)
         converter.calibrate_weight(layer)
         return layer
 

@@ -22,6 +22,7 @@ from transformers.modeling_utils import LoadStateDictConfig
 from transformers.pytorch_utils import Conv1D
 
 from tiltyard.errors import TiltyardError
+from tiltyard.server.heap import release_freed_memory
 from tiltyard.server.loading import plain_config
 from tiltyard.server.weights import Weights
 
@@ -104,3 +105,4 @@ def _unload(unit: nn.Module) -> None:
     for module in unit.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             setattr(module, name, nn.Parameter(parameter.to("meta"), requires_grad=False))
+    release_freed_memory()

@@ -57,8 +57,19 @@ class Weights:
             for part in ("weight", *_PACKED_PARTS)
             if f"{layer}.{part}" in self._files
         }
-        parts["weight_scale"] = parts["weight_scale"].float()
-        weight = BaseCompressor.get_value_from_registry(scheme.format).decompress(parts, scheme)["weight"]
+        scale = parts["weight_scale"] = parts["weight_scale"].float()
+        if (
+            "weight_packed" in parts
+            and scheme.weights.num_bits == 8
+            and scheme.weights.symmetric
+            and scale.shape[1:] == (1,)
+        ):
+            # Whole bytes, offset by 128. The library's unpacking of any width takes five times as long.
+            weight = (
+                parts["weight_packed"].view(torch.uint8)[:, : parts["weight_shape"][1]].float().sub_(128).mul_(scale)
+            )
+        else:
+            weight = BaseCompressor.get_value_from_registry(scheme.format).decompress(parts, scheme)["weight"]
         return weight.T.contiguous() if self._is_conv1d and "weight_packed" in parts else weight
 
 
