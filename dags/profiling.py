@@ -1,7 +1,9 @@
 """# Measure a live model's latency and throughput
 
 A second server, the profiler, takes the load, so that users' chats neither disturb the numbers nor suffer from them.
-The record gets `latencies`, `throughput_3p7s` and the hardware. The profiler is removed whatever happens.
+Without a list of batch sizes, the sweep searches for the one at which mean latency reaches the target.
+The record gets `latencies`, `throughput_3p7s` with its interval, the hardware, and `profile_regression` if the model
+has become slower since its last profile. The profiler is removed whatever happens.
 """
 
 from datetime import timedelta

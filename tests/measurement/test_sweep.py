@@ -1,89 +1,94 @@
 import threading
 import time
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
+from tests.measurement.simulation import WORKLOAD, QueueingServer, VirtualServer, profile
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.measurement.sweep import CLIMB, climb_and_fill, sweep
-from tiltyard.submission.measurements import Workload
-
-WORKLOAD = Workload(input_tokens=32, output_tokens=4, best_of=2)
+from tiltyard.measurement.clients import ThreadedClients
+from tiltyard.measurement.prompts import fresh_prompt
 
 
-def test_levels_are_reported_as_they_come_and_every_prompt_is_fresh(server, client):
+@pytest.fixture
+def clients(client):
+    return ThreadedClients(lambda: client.profile(fresh_prompt(WORKLOAD.input_tokens), WORKLOAD))
+
+
+def test_levels_are_reported_as_they_come_and_every_prompt_is_fresh(server, clients):
     server.fault = lambda number: time.sleep(0.02)
     seen = []
-    levels = sweep(client, WORKLOAD, batches=[4, 1, 4], samples=5, on_level=seen.append)
-    assert [(level.batch_size, level.samples) for level in levels] == [(1, 5), (4, 8)]
-    assert seen == [levels[:1], levels]
-    for level in levels:
-        assert 0.02 <= level.latency_p50 <= level.latency_p90
-        assert 0 < level.throughput * level.latency_mean <= level.batch_size
+    curve = profile(clients, batches=[4, 1, 4], samples=5, on_level=seen.append)
+    assert [(level.batch_size, level.samples) for level in curve.levels] == [(1, 5), (4, 5)]
+    assert seen == [curve.levels[:1], curve.levels]
+    for level in curve.levels:
+        assert 0.02 <= level.latency_p50 <= level.latency_p90 <= level.latency_p99
     texts = [body["text"] for body in server.bodies]
-    assert len({text[:12] for text in texts}) == len(texts) == 1 + 5 + 8
+    assert len({text[:12] for text in texts}) == len(texts) == curve.requests
     assert all(len(text.split()) > WORKLOAD.input_tokens for text in texts)
 
 
-def test_all_clients_reach_the_server_at_once(server, client):
+def test_all_clients_reach_the_server_at_once(server, clients):
     everyone = threading.Barrier(120, timeout=30)  # above httpx's default cap
 
     def wait_for_the_others(number):
-        if number > 1:
+        if 1 < number <= 121:
             everyone.wait()
 
     server.fault = wait_for_the_others
-    [level] = sweep(client, WORKLOAD, batches=[120], samples=1)
-    assert (level.samples, level.errors) == (240, 0)
+    [level] = profile(clients, batches=[120], samples=1).levels
+    assert (level.samples, level.errors) == (1, 0)
 
 
-def test_errors_are_counted_and_never_enter_latencies(server, client):
+def test_warm_up_and_drain_are_left_out():
+    server = QueueingServer(lambda size: 0.5, spread=0)  # its first wave takes 0.5, 1 and 1.5 s
+    curve = profile(server, batches=[1, 2, 3], samples=4)
+    figures = [(level.latency_mean, level.throughput, level.tokens_per_second) for level in curve.levels]
+    assert figures == [(0.5, 2, 16), (1, 2, 16), (1.5, 2, 16)]
+    assert curve.requests == server.requests == 21
+    assert not server.running
+
+
+def test_quick_requests_are_not_favoured():
+    means = [
+        profile(VirtualServer(lambda size: 1, seed, spread=0.2), batches=[50], samples=10).levels[0].latency_mean
+        for seed in range(50)
+    ]
+    assert sum(means) / len(means) == pytest.approx(1, abs=0.03)
+
+
+def test_the_standard_error_allows_for_requests_that_delay_each_other():
+    [level] = profile(QueueingServer(lambda size: 1), batches=[8], samples=800).levels
+    assert level.latency_standard_error == pytest.approx(8 * 0.09 / 800**0.5, rel=0.25)
+
+
+def test_errors_are_counted_and_never_enter_latencies(server, clients):
     server.fault = lambda number: (500, {}) if number == 2 else time.sleep(0.05)
-    [level] = sweep(client, WORKLOAD, batches=[1], samples=2)
-    assert (level.samples, level.errors) == (1, 1)
-    assert level.latency_mean == level.latency_p90 >= 0.05
+    [level] = profile(clients, batches=[1], samples=2).levels
+    assert (level.samples, level.errors) == (2, 1)
+    assert level.latency_mean >= 0.05
 
 
-def test_a_failing_level_stops_early_and_keeps_those_before(server, client):
+def test_a_failing_level_stops_early_and_keeps_those_before(server, clients):
     server.fault = lambda number: (500, {"detail": "out of memory"}) if number > 21 else None
     seen = []
     with pytest.raises(TiltyardError, match=r"failed at batch size 2: .*out of memory"):
-        sweep(client, WORKLOAD, batches=[1, 2], samples=20, on_level=seen.append)
+        profile(clients, batches=[1, 2], samples=20, on_level=seen.append)
     assert [level.batch_size for level in seen[-1]] == [1]
     assert len(server.bodies) <= 21 + 4
 
 
-def test_the_ceiling_follows_the_target(server, client):
-    server.fault = lambda number: time.sleep(0.02)
-    assert [level.batch_size for level in sweep(client, WORKLOAD, batches=None, samples=2, target_seconds=0.01)] == [1]
+def test_a_refusal_ends_a_list_without_failing_it(server, clients):
+    server.fault = lambda number: (429, {"detail": "full"}) if number > 3 else None
+    curve = profile(clients, batches=[1, 2, 3], samples=2)
+    assert ([level.batch_size for level in curve.levels], curve.refused_at) == ([1], 2)
+
+
+def test_a_bug_in_a_request_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        profile(ThreadedClients(lambda: 1 / 0))
 
 
 @pytest.mark.parametrize(("batches", "samples"), [([], 1), ([0], 1), ([1], 0)])
-def test_an_empty_sweep_is_refused(client, batches, samples):
+def test_an_empty_sweep_is_refused(clients, batches, samples):
     with pytest.raises(InputError):
-        sweep(client, WORKLOAD, batches=batches, samples=samples)
-
-
-def batch_sizes_tried(sizes, means):
-    tried = []
-
-    def measure(batch_size):
-        tried.append(batch_size)
-        return SimpleNamespace(latency_mean=np.interp(batch_size, sizes, means))
-
-    climb_and_fill(measure, 5)
-    return tried
-
-
-@pytest.mark.parametrize(
-    ("mean_at_five", "expected"), [(5.3, [1, 5, 2, 3, 4]), (4.0, [1, 5, 10, 3, 6, 8])], ids=["slow", "quick"]
-)
-def test_the_search_climbs_then_fills_in(mean_at_five, expected):
-    assert batch_sizes_tried([1, 5, 10], [2, mean_at_five, 8]) == expected
-
-
-def test_the_climb_has_a_cap():
-    tried = batch_sizes_tried([1], [0.1])
-    assert max(tried) == CLIMB[-1]
-    assert len(set(tried)) == len(tried)
+        profile(clients, batches=batches, samples=samples)

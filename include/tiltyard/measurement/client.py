@@ -18,6 +18,10 @@ class RequestFailed(TransientError):
     """The model server gave no usable answer."""
 
 
+class Overloaded(RequestFailed):
+    """The model server has no room for another request."""
+
+
 class _Info(BaseModel):
     hardware: Hardware
 
@@ -72,7 +76,8 @@ class ServerClient:
         except httpx.HTTPError as error:
             raise RequestFailed(f"the connection to the server broke: {error}") from error
         if response.status_code != httpx.codes.OK:
-            raise RequestFailed(f"the server answered {response.status_code}: {_detail(response)}")
+            failure = Overloaded if response.status_code == httpx.codes.TOO_MANY_REQUESTS else RequestFailed
+            raise failure(f"the server answered {response.status_code}: {_detail(response)}")
         try:
             return answer.model_validate_json(response.content)
         except ValidationError as error:

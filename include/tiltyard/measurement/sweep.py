@@ -1,97 +1,110 @@
-"""The profiling sweep: latency and throughput at rising numbers of concurrent clients."""
+"""The profiling sweep: latency and throughput at several numbers of concurrent clients."""
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import numpy as np
+from pydantic import BaseModel
 
-from tiltyard.errors import InputError, TiltyardError
-from tiltyard.measurement.client import ServerClient
-from tiltyard.measurement.load import run_load
-from tiltyard.measurement.prompts import fresh_prompt
-from tiltyard.measurement.throughput import TARGET_SECONDS
+from tiltyard.errors import InputError
+from tiltyard.measurement.clients import Clients
+from tiltyard.measurement.level import Level, Tolerance
+from tiltyard.measurement.search import search
+from tiltyard.measurement.throughput import TARGET_SECONDS, Throughput, throughput_at
 from tiltyard.submission.measurements import LatencyLevel, Workload
 
 log = logging.getLogger(__name__)
 
-CLIMB = (1, 5, 10, 15, 20, 30, 40, 60, 80, 100)
-CEILING_SECONDS = 5.0  # where the climb ends at the usual target; it moves in proportion to another
-FILL_STEPS = 5
-MAX_ERROR_SHARE = 0.1
+OnLevel = Callable[[list[LatencyLevel]], None]
+
+
+class Curve(BaseModel, frozen=True):
+    levels: list[LatencyLevel]  # sorted by batch size
+    requests: int  # all that were sent, measured or not
+    refused_at: int | None  # the least batch size at which the server answered 429
+
+    def throughput(self, target_seconds: float = TARGET_SECONDS) -> Throughput:
+        found = throughput_at(self.levels, target_seconds)
+        if self.refused_at and all(level.latency_mean < target_seconds for level in self.levels):
+            return replace(found, reason=f"{found.reason}; the server refuses requests at batch size {self.refused_at}")
+        return found
 
 
 def sweep(
-    client: ServerClient,
+    clients: Clients,
     workload: Workload,
     *,
     batches: Sequence[int] | None,
     samples: int,
+    precision: float,
     target_seconds: float = TARGET_SECONDS,
-    on_level: Callable[[list[LatencyLevel]], None] | None = None,
-) -> list[LatencyLevel]:
-    """Measure the given batch sizes, or find some that span the target. Levels come sorted by batch size.
+    on_level: OnLevel | None = None,
+) -> Curve:
+    """Measure the given batch sizes, or search for 3.7 s and the target. A level takes at most `samples`.
 
-    `on_level` gets all levels so far after each one, so that a later failure loses none.
+    `on_level` gets all levels so far after each one, and may raise to end the sweep.
     """
     if samples < 1 or (batches is not None and min(batches, default=0) < 1):
         raise InputError("a sweep needs at least one sample and one batch size, each 1 or more")
-    levels: list[LatencyLevel] = []
-
-    def measure(batch_size: int) -> LatencyLevel:
-        level = measure_level(client, workload, batch_size, samples)
-        levels.append(level)
-        levels.sort(key=lambda each: each.batch_size)
-        if on_level:
-            on_level(list(levels))
-        return level
-
-    client.profile(fresh_prompt(workload.input_tokens), workload)  # warm-up, not measured
+    warm_up = Level(clients, batch_size=1, most_samples=1)  # a new server's first answer is slow
+    warm_up.measure()
+    prober = _Prober(clients, workload, samples, on_level)
     if batches is None:
-        climb_and_fill(measure, CEILING_SECONDS * target_seconds / TARGET_SECONDS)
+        for seconds in sorted({TARGET_SECONDS, target_seconds}):
+            search(prober, seconds, precision)
     else:
         for batch_size in sorted(set(batches)):
-            measure(batch_size)
-    return levels
+            if prober.refused_at is None:
+                prober.measure(batch_size, None)
+    return Curve(levels=prober.levels, requests=warm_up.sent + prober.sent, refused_at=prober.refused_at)
 
 
-def climb_and_fill(measure: Callable[[int], LatencyLevel], ceiling_seconds: float) -> None:
-    """Climb until the mean latency passes the ceiling, then cover the range climbed in even steps."""
-    for top in CLIMB:
-        if measure(top).latency_mean > ceiling_seconds:
-            break
-    steps = {round(step) for step in np.linspace(1, top, FILL_STEPS + 1).tolist()}
-    for batch_size in sorted(steps - set(CLIMB)):
-        measure(batch_size)
+class _Prober:
+    """Keeps every level's samples, so that coming back to one adds to them."""
+
+    def __init__(self, clients: Clients, workload: Workload, samples: int, on_level: OnLevel | None) -> None:
+        self._clients, self._workload, self._samples, self._on_level = clients, workload, samples, on_level
+        self._levels: dict[int, Level] = {}
+        self._summaries: dict[int, LatencyLevel] = {}
+        self.refused_at: int | None = None
+
+    @property
+    def levels(self) -> list[LatencyLevel]:
+        sizes = sorted(self._summaries)
+        return [self._summaries[size] for size in sizes if self.refused_at is None or size < self.refused_at]
+
+    @property
+    def sent(self) -> int:
+        return sum(level.sent for level in self._levels.values())
+
+    def measure(self, batch_size: int, tolerance: Tolerance | None) -> bool:
+        level = self._levels.setdefault(batch_size, Level(self._clients, batch_size, self._samples))
+        if level.is_settled(tolerance):
+            return False
+        level.measure(tolerance)
+        if level.refused:
+            # Its answers came from a server that held fewer requests than the level says, so they are dropped.
+            self.refused_at = batch_size
+            log.info("Batch size %d: the server refuses requests, which counts as past the target", batch_size)
+        else:
+            self._summaries[batch_size] = level.summary(self._workload)
+            _log(self._summaries[batch_size])
+        if self._on_level:
+            self._on_level(self.levels)
+        return True
 
 
-def measure_level(client: ServerClient, workload: Workload, batch_size: int, samples: int) -> LatencyLevel:
-    # With fewer than two requests a client, the server would never be seen in its steady state.
-    count = max(samples, 2 * batch_size)
-    max_errors = max(1, int(count * MAX_ERROR_SHARE))
-    prompts = [fresh_prompt(workload.input_tokens) for _ in range(count)]
-    load = run_load(lambda text: client.profile(text, workload), prompts, concurrency=batch_size, max_errors=max_errors)
-    if len(load.errors) > max_errors:
-        sent = len(load.errors) + len(load.seconds)
-        raise TiltyardError(
-            f"{len(load.errors)} of {sent} requests failed at batch size {batch_size}: {load.errors[0]}"
-        )
-    level = LatencyLevel(
-        batch_size=batch_size,
-        throughput=len(load.seconds) / load.elapsed,
-        latency_mean=float(np.mean(load.seconds)),
-        latency_p50=float(np.percentile(load.seconds, 50)),
-        latency_p90=float(np.percentile(load.seconds, 90)),
-        samples=len(load.seconds),
-        errors=len(load.errors),
-    )
+def _log(level: LatencyLevel) -> None:
     log.info(
-        "Batch size %d: %.2f requests/s, mean %.2f s, p50 %.2f s, p90 %.2f s (%d answered, %d failed)",
-        batch_size,
+        "Batch size %d: %.2f requests/s, %.0f tokens/s, mean %.2f s, p50 %.2f s, p90 %.2f s, p99 %.2f s "
+        "(%d measured, %d failed)",
+        level.batch_size,
         level.throughput,
+        level.tokens_per_second,
         level.latency_mean,
         level.latency_p50,
         level.latency_p90,
+        level.latency_p99,
         level.samples,
         level.errors,
     )
-    return level

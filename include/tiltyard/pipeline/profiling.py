@@ -8,7 +8,9 @@ from pydantic import BaseModel
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.measurement import sweep as load
 from tiltyard.measurement.client import ServerClient
-from tiltyard.measurement.throughput import throughput_at
+from tiltyard.measurement.clients import ThreadedClients
+from tiltyard.measurement.prompts import fresh_prompt
+from tiltyard.measurement.regression import regression
 from tiltyard.pipeline import scoring
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
@@ -32,7 +34,8 @@ _PATIENCE = 10
 class Profile(BaseModel):
     workload: Workload
     hardware: Hardware
-    latencies: list[LatencyLevel]
+    curve: load.Curve
+    target_seconds: float
 
 
 def begin(platform: Platform, run: Run) -> bool:
@@ -40,7 +43,7 @@ def begin(platform: Platform, run: Run) -> bool:
     conf = parse(ProfilingConf, run.conf)
     settings = platform.settings
     require_modest(settings, run.user, "samples", conf.samples, settings.profile_samples)
-    # A level sends at least twice its batch size.
+    # Beside its samples, a level sends about twice its batch size to warm up and drain.
     usual_batches = sum(settings.profile_batches) or settings.profile_samples
     require_modest(settings, run.user, "in the sum of batches", sum(conf.batches or []), usual_batches)
     job = Job.of(platform, run)
@@ -69,14 +72,30 @@ def sweep(job: Job) -> dict[str, Any]:
         if profiler is None or profiler.failure:
             raise TiltyardError(f"the profiler is not running: {profiler.failure if profiler else 'it was removed'}")
         with ServerClient(profiler.endpoint, _PATIENCE * settings.request_timeout_seconds) as client:
-            samples = conf.samples or settings.profile_samples
-            latencies = load.sweep(client, workload, batches=batches, samples=samples, on_level=report)
-            return Profile(workload=workload, hardware=client.hardware(), latencies=latencies).model_dump(mode="json")
+            curve = load.sweep(
+                ThreadedClients(lambda: client.profile(fresh_prompt(workload.input_tokens), workload)),
+                workload,
+                batches=batches,
+                samples=conf.samples or settings.profile_samples,
+                precision=settings.profile_precision,
+                target_seconds=settings.profile_target_seconds,
+                on_level=report,
+            )
+            return Profile(
+                workload=workload,
+                hardware=client.hardware(),
+                curve=curve,
+                target_seconds=settings.profile_target_seconds,
+            ).model_dump(mode="json")
 
 
 def record_profile(job: Job, measured: dict[str, Any]) -> None:
     profile = Profile.model_validate(measured)
-    throughput = throughput_at(profile.latencies)
+    usual, chosen = profile.curve.throughput(), profile.curve.throughput(profile.target_seconds)
+    slower = _regression(job.record(), profile, job.platform.settings.profile_regression_share)
+    if slower:
+        with job.stage("record"):
+            log.warning("%s", slower)
     scoring.succeed(
         job,
         "profiling",
@@ -84,10 +103,27 @@ def record_profile(job: Job, measured: dict[str, Any]) -> None:
         profile_workload=profile.workload,
         hardware=profile.hardware,
         gpu_counts=profile.hardware.gpu_counts,
-        latencies=profile.latencies,
-        throughput_3p7s=throughput.value,
-        throughput_3p7s_reason=throughput.reason,
+        latencies=profile.curve.levels,
+        throughput_3p7s=usual.value,
+        throughput_3p7s_low=usual.low,
+        throughput_3p7s_high=usual.high,
+        throughput_3p7s_reason=usual.reason,
+        throughput_target_seconds=profile.target_seconds,
+        throughput_at_target=chosen.value,
+        throughput_at_target_low=chosen.low,
+        throughput_at_target_high=chosen.high,
+        throughput_at_target_reason=chosen.reason,
+        profile_requests=profile.curve.requests,
+        profile_regression=slower,
     )
+
+
+def _regression(record: Record, profile: Profile, share: float) -> str | None:
+    if not record.latencies or (record.hardware, record.profile_workload) != (profile.hardware, profile.workload):
+        return None
+    if record.latencies == profile.curve.levels:  # the task is being repeated, and has already stored this profile
+        return record.profile_regression
+    return regression(record.latencies, profile.curve.levels, share)
 
 
 def _why_not(platform: Platform, record: Record) -> str | None:
