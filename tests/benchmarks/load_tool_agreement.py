@@ -4,6 +4,7 @@ python -m tests.benchmarks.load_tool_agreement ENDPOINT MODEL_NAME GUIDELLM_PROG
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -28,7 +29,9 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK
 
 
 def text(words):
-    return " ".join(random.choices(WORDS.split(), k=words))
+    """The same words in a new order: as many tokens each time, and no shared prefix."""
+    chosen = list(itertools.islice(itertools.cycle(WORDS.split()), words))
+    return " ".join(random.sample(chosen, words))
 
 
 def post(endpoint, route, body):
@@ -38,7 +41,7 @@ def post(endpoint, route, body):
 def words_for_workload(endpoint, model):
     """/v1/completions does not cut a prompt, so ask the server how many words make the input length."""
     words = WORKLOAD.input_tokens // 4
-    for _ in range(2):
+    for _ in range(3):
         usage = post(endpoint, "/v1/completions", {"model": model, "prompt": text(words), "max_tokens": 1})["usage"]
         words = round(words * WORKLOAD.input_tokens / usage["prompt_tokens"])
     return words
