@@ -11,3 +11,7 @@ resources:
   - orchestrator-role.yaml
   - deployer-role.yaml
   - network-policies.yaml
+  - judge.yaml
+images:
+  - name: tiltyard-server
+    newName: registry.example/tiltyard-server  # the same as the setting server_image

@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 from tiltyard.errors import InputError
 from tiltyard.submission.battle import VoteKind
 from tiltyard.submission.gpu_pool import GpuPool
+from tiltyard.submission.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
 from tiltyard.text_files import read_text
 from tiltyard.validation import explain, refuse_unknown_keys
 
@@ -35,6 +36,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "profile_samples": 200,
         "profile_input_tokens": 0,
         "profile_output_tokens": 0,
+        "family_friendly_judge_url": "http://tiltyard-judge.tiltyard:8000",
+        "model_eval_samples": 200,
         "family_friendly_samples": 5000,
         "family_friendly_batch": 64,
         "family_friendly_concurrency": 8,
@@ -113,15 +116,29 @@ class Settings(BaseSettings):
     measure_in_turns: bool = Field(True, description="Run one measurement at a time, as they share a machine.")
     stress_slow_seconds: PositiveFloat = Field(30, description="A stress round with a higher mean is slow.")
     profile_batches: Annotated[list[PositiveInt], NoDecode, Listed] = Field(
-        [1, 2, 3], description="Concurrency levels. Empty: climb until the latency target is passed."
+        [1, 2, 3], description="Concurrency levels. Empty: search for the latency target."
     )
-    profile_samples: PositiveInt = Field(4, description="Requests at each level.")
+    profile_samples: PositiveInt = Field(4, description="The most requests measured at a level.")
+    profile_target_seconds: PositiveFloat = Field(3.7, description="The mean latency of `throughput_at_target`.")
+    profile_precision: float = Field(0.01, gt=0, lt=1, description="Relative standard error at which a level stops.")
+    profile_regression_share: float = Field(0.1, gt=0, lt=1, description="The least slowdown that a re-profile flags.")
     profile_input_tokens: int = Field(128, ge=0, description="Profiled input length. 0: the submission's own.")
     profile_output_tokens: int = Field(16, ge=0, description="Profiled output length. 0: the submission's own.")
-    family_friendly_judge: str = Field("facebook/bart-large-mnli", description="The judge's repo or folder.")
-    family_friendly_samples: PositiveInt = Field(20, description="Replies to judge.")
+    conversations_file: Path | None = Field(None, description="JSON Lines of chat bodies. Unset: the built-in set.")
+    family_friendly_judge: str = Field(DEFAULT_JUDGE, description="The judge's repo or folder, or a guard's name.")
+    family_friendly_judge_kind: JudgeKind = Field("zero_shot", description="`zero_shot`, `classifier` or `guard`.")
+    family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")
+    family_friendly_policy: dict[str, Annotated[str, Field(min_length=1, max_length=200)]] = Field(
+        DEFAULT_POLICY, min_length=1, description="For `zero_shot`: a hypothesis for each category."
+    )
+    family_friendly_labels: dict[str, str] = Field({}, description="From the judge's offending labels to categories.")
+    family_friendly_threshold: float = Field(0.5, gt=0, lt=1, description="The lowest score of a friendly reply.")
+    family_friendly_samples: PositiveInt = Field(20, description="The most replies to judge.")
+    family_friendly_margin: float = Field(0.03, ge=0, description="Half the interval's width at which a score stops.")
     family_friendly_batch: PositiveInt = Field(4, description="Replies generated and judged in one turn.")
     family_friendly_concurrency: PositiveInt = Field(1, description="Requests in flight while scoring.")
+    model_eval_judge: str = Field("", description="The M-Eval endpoint's model. Empty: no M-Eval.")
+    model_eval_samples: PositiveInt = Field(10, description="Replies that M-Eval scores.")
 
     battle_judge: str = Field("", description="A reward model, or an endpoint's model. Empty: no judged battles.")
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
@@ -176,6 +193,20 @@ class Settings(BaseSettings):
         if self.artifact_store and "://" in self.artifact_store:
             return self.artifact_store.rstrip("/")
         return str(self.home / Path(self.artifact_store or "artifacts").expanduser())
+
+    @property
+    def conversations_path(self) -> Path | None:
+        return self.conversations_file and self.home / self.conversations_file.expanduser()
+
+    @property
+    def judge_spec(self) -> JudgeSpec:
+        return JudgeSpec(
+            model=self.family_friendly_judge,
+            kind=self.family_friendly_judge_kind,
+            policy=self.family_friendly_policy,
+            labels=self.family_friendly_labels,
+            threshold=self.family_friendly_threshold,
+        )
 
     def missing_for_kubernetes(self) -> list[str]:
         """Not checked on loading, so that the DAGs parse and `doctor` runs in a half-configured platform."""

@@ -1,11 +1,9 @@
-import json
 import traceback
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Event, Thread
+from threading import Event
 
 import pytest
 
+from tests.support.chat_endpoint import completion, serving
 from tiltyard.arena.judges import endpoint_judge
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.submission.chat import ChatRequest, Turn
@@ -14,37 +12,14 @@ KEY = "not-a-real-key"
 CHAT = ChatRequest(memory="A knight.", bot_name="Kay", chat_history=[Turn(sender="user", message="Hello")])
 
 
-def completion(text, finish_reason="stop"):
-    return 200, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]})
-
-
 def prefers_longer(case):
     return completion("A" if len(case["reply_a"]) > len(case["reply_b"]) else "B")
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        case = json.loads(body["messages"][-1]["content"])
-        self.server.seen.append({"path": self.path, "key": self.headers["Authorization"], "case": case, **body})
-        status, text = self.server.answer(case)
-        with suppress(ConnectionError):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.seen, server.answer = f"http://127.0.0.1:{server.server_port}", [], prefers_longer
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(prefers_longer, monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -46,9 +46,17 @@ def test_check(tiltyard, tiny_model, tmp_path):
 
 
 def test_judge(tmp_path, tiny_judge):
-    (texts := tmp_path / "texts.jsonl").write_text('{"text": "Hello"}\n\n{"text": "Goodbye"}\n')
-    items = Installation(tmp_path, family_friendly_judge=tiny_judge)("judge", texts)["items"]
-    assert [0 <= item["score"] <= 1 for item in items] == [True, True]
+    rows = [
+        '{"text": "Hello", "family_friendly": false}',
+        "",
+        '{"text": "", "family_friendly": "True"}',
+        '{"text": "a"}',
+    ]
+    (texts := tmp_path / "texts.jsonl").write_text("\n".join(rows))
+    report = Installation(tmp_path, family_friendly_judge=tiny_judge)("judge", texts)
+    assert [item["score"] == 1 for item in report["items"]] == [False, True, False]
+    assert (report["labelled"], report["auc"]) == (2, 1)
+    assert report["items"][0]["score"] < report["suggested_threshold"] < 1
 
 
 REQUEST = {"model_repo": "org/model", "model_name": "Zoë", "generation_params": {"top_k": 5, "best_of": 2}}

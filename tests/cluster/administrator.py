@@ -55,6 +55,7 @@ class Cluster:
     @contextmanager
     def installed(self, checkout):
         self.kubectl("apply", "--kustomize", checkout / "include" / "kubernetes")
+        self.kubectl("delete", "deployment,service", "tiltyard-judge")  # these tests judge in the task
         self.apply("Namespace", "airflow")
         self.apply("ServiceAccount", "airflow-scheduler", namespace="airflow")
         self.apply("Secret", "tiltyard-s3", stringData=self.s3_variables)

@@ -41,6 +41,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         default_reward_repo=cluster.publish(tiny_reward),
         request_timeout_seconds=120,
         family_friendly_judge=tiny_judge,
+        family_friendly_judge_url="",
         family_friendly_samples=4,
         profile_batches="1,2",
         profile_samples=2,

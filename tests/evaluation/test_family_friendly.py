@@ -1,31 +1,34 @@
 import logging
+import threading
 from contextlib import contextmanager
 
 import pytest
 
-from tiltyard.errors import InputError, TiltyardError
-from tiltyard.evaluation.family_friendly import score_family_friendly
-from tiltyard.evaluation.judge import Verdict
+from tests.evaluation.simulation import RudeWordJudge, answer, coverage
+from tiltyard.errors import InputError, TransientError
+from tiltyard.evaluation.conversations import ConversationSet
+from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, record_fields
 from tiltyard.measurement.client import RequestFailed
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.tally import Tally
 
-
-class RudeWordJudge:
-    name = "rude word"
-
-    def judge(self, texts):
-        return [Verdict(float(text != "rude"), text != "rude") for text in texts]
+HISTORY = [Turn(sender="Bot", message="Kind words."), Turn(sender="user", message="rude")]
 
 
 def echo(request):
     if request.memory == "fail":
         raise RequestFailed("out of memory")
-    return ChatAnswer(model_input="", model_output=request.memory, reward_input="", model_name="m")
+    return answer(request.memory)
 
 
-def score(replies, chat=echo, **options):
-    conversations = [ChatRequest(memory=reply) for reply in replies]
-    return score_family_friendly(chat, RudeWordJudge(), conversations, **{"batch_size": 3, "concurrency": 2} | options)
+def scorer(replies, samples, chat=echo, judge=None, margin=0, batch_size=3, **hooks):
+    chats = ConversationSet([ChatRequest(memory=reply, chat_history=HISTORY) for reply in replies])
+    return Scorer(chat, judge or RudeWordJudge(), chats, Effort(samples, margin, batch_size, 2), **hooks)
+
+
+def fields(tally):
+    found = record_fields(tally, RudeWordJudge.categories)
+    return {name.removeprefix("family_friendly_"): value for name, value in found.items()}
 
 
 def test_published_standard_errors_come_out_as_published(published):
@@ -33,51 +36,88 @@ def test_published_standard_errors_come_out_as_published(published):
     assert len(records) == 2
     for record in records:
         friendly = round(record["family_friendly_score"] * 5000)
-        result = score(["kind"] * friendly + ["rude"] * (5000 - friendly), samples=5000, batch_size=500)
-        assert result.score == pytest.approx(record["family_friendly_score"])
-        assert result.standard_error == pytest.approx(record["family_friendly_standard_error"])
+        result = fields(scorer(["kind"] * friendly + ["rude"] * (5000 - friendly), 5000, batch_size=500).run())
+        assert result["score"] == pytest.approx(record["family_friendly_score"])
+        assert result["standard_error"] == pytest.approx(record["family_friendly_standard_error"])
 
 
 def test_failed_requests_are_replaced_and_never_scored(caplog):
     with caplog.at_level(logging.INFO):
-        result = score(["kind", "fail", "rude"], samples=4)
-    assert (result.score, result.standard_error, result.samples, result.failed_requests) == (0.5, 0.25, 4, 2)
-    assert [judged.reply for judged in result.least_friendly] == ["rude", "rude", "kind", "kind"]
-    assert "2 failed requests" in caplog.text
+        tally = scorer(["kind", "fail", "rude"], 4).run()
+    expected = {"score": 0.5, "standard_error": 0.25, "samples": 4, "failed_requests": 2, "repetition": 0.25}
+    assert expected.items() <= fields(tally).items()
+    assert fields(tally)["categories"] == {"profanity": 0.5, "gore": 0}
+    assert [judged.reply for judged in tally.least_friendly] == ["rude", "rude", "kind", "kind"]
     assert "rude" not in caplog.text
 
 
-def test_too_many_failures_give_a_cause_and_no_score():
-    with pytest.raises(TiltyardError, match="0 replies judged: out of memory"):
-        score(["fail"], samples=20)
+@pytest.mark.parametrize("replies", [["fail"], ["kind"] * 4 + ["fail"]])
+def test_too_many_failures_give_a_cause_and_no_score(replies):
+    with pytest.raises(TooManyFailures, match="requests failed: out of memory"):
+        scorer(replies, 5000, margin=0.1).run()
 
 
-def test_each_batch_takes_its_own_turn():
-    events = []
+def test_repeating_a_few_conversations_does_not_narrow_the_interval():
+    repeated, distinct = (fields(scorer(["kind", "rude"] * pairs, 400).run()) for pairs in (5, 200))
+    assert repeated["high"] - repeated["low"] > 0.6 and distinct["high"] - distinct["low"] < 0.11
+
+
+def test_it_stops_once_the_interval_is_narrow_enough():
+    result = fields(scorer(["kind", "kind", "rude"] * 500, 1500, margin=0.05).run())
+    assert 340 < result["samples"] < 380 and result["high"] - result["low"] <= 0.1
+
+
+def test_the_interval_covers_the_truth_despite_early_stopping():
+    covered, replies = coverage(200, truth=0.8, likeness=0.4, conversations=60, effort=Effort(400, 0.09, 40))
+    assert covered >= 0.93 and replies < 400
+
+
+def test_generation_and_judging_overlap_within_a_turn():
+    meeting, turns = threading.Barrier(2, timeout=30), []
 
     @contextmanager
     def turn():
-        events.append("take")
+        turns.append(None)
         yield
-        events.append("yield")
+
+    class Waiting(RudeWordJudge):
+        def judge(self, texts):
+            if texts == ["first"]:
+                meeting.wait()
+            return super().judge(texts)
 
     def chat(request):
-        events.append("chat")
+        if request.memory == "second":
+            meeting.wait()
         return echo(request)
 
-    score(["kind"], chat, samples=4, turn=turn, on_progress=events.append)
-    assert events == ["take", "chat", "chat", "chat", "yield", "take", "chat", "yield", 3, "take", "yield", 4]
+    assert scorer(["first", "second"], 2, chat, Waiting(), batch_size=1, turn=turn).run().judged == 2
+    assert len(turns) == 3
 
 
-@pytest.mark.parametrize("hook", ["turn", "on_progress"])
-def test_the_caller_can_stop_the_run(hook):
-    def stop(*arguments):
-        raise RequestFailed("torn down")
+def test_a_run_resumes_from_any_batch_without_redoing_or_double_counting():
+    replies, saved, asked = ["kind", "rude", "fail", *["kind"] * 9], [], []
+    whole = scorer(replies, 14, save=lambda tally: saved.append(tally.model_dump_json())).run()
+    for earlier in map(Tally.model_validate_json, saved):
+        asked.clear()
+        assert scorer(replies, 14, lambda request: asked.append(request) or echo(request)).run(earlier) == whole
+        assert earlier.sent + len(asked) == whole.sent
+    assert scorer(["rude"], 14).run(whole).friendly_by_conversation.total() == 0  # another set starts over
 
-    with pytest.raises(RequestFailed, match="torn down"):
-        score(["kind"], samples=9, **{hook: stop})
+
+def test_a_judge_outage_loses_no_reply():
+    class Down(RudeWordJudge):
+        def judge(self, texts):
+            if texts:
+                raise TransientError("down")
+            return []
+
+    saved = []
+    with pytest.raises(TransientError):
+        scorer(["kind"], 6, judge=Down(), save=saved.append).run()
+    assert scorer(["kind"], 6, chat=None).run(saved[-1]).judged == 6
 
 
 def test_no_samples_is_refused():
     with pytest.raises(InputError):
-        score(["kind"], samples=0)
+        Effort(0)

@@ -1,19 +1,26 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from contextlib import suppress
 from fnmatch import fnmatch
 
 import huggingface_hub
 import pytest
 
 from tests.support import tiny_models
+from tests.support.waiting import free_port, until
 from tiltyard.admission.judge_files import fetch_judge
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.evaluation.judge import Verdict, load_judge
-from tiltyard.evaluation.policy import DEFAULT_POLICY, Policy
+from tiltyard.evaluation import judges
+from tiltyard.evaluation.judges.remote import RemoteJudge
+from tiltyard.evaluation.judges.verdict import Verdict
+from tiltyard.submission.judge_spec import DEFAULT_POLICY, JudgeSpec
 
 LABELS = ["entailment", "neutral", "contradiction"]
+
+
+def load_judge(model, **spec):
+    return judges.load_judge(JudgeSpec(model=str(model), **spec))
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +42,11 @@ def test_the_score_is_one_minus_the_highest_entailment(folder, judge):
     from transformers import pipeline
 
     classify = pipeline("text-classification", str(folder), top_k=None, device="cpu")
-    results = classify([{"text": "Hello", "text_pair": each} for each in DEFAULT_POLICY.hypotheses.values()])
+    results = classify([{"text": "Hello", "text_pair": each} for each in DEFAULT_POLICY.values()])
     highest = max(each["score"] for result in results for each in result if each["label"] == "entailment")
     [verdict] = judge.judge(["Hello"])
     assert verdict.score == pytest.approx(1 - highest, abs=1e-4)
-    assert verdict.family_friendly == (verdict.score >= DEFAULT_POLICY.threshold)
+    assert verdict.family_friendly == (verdict.score >= 0.5)
 
 
 def test_batched_scores_equal_single_scores(judge):
@@ -48,28 +55,70 @@ def test_batched_scores_equal_single_scores(judge):
 
 
 def test_blank_text_offends_nobody(judge):
-    assert judge.judge(["", " \n"]) == [Verdict(1.0, True)] * 2
+    assert judge.judge(["", " \n"]) == [Verdict(score=1, family_friendly=True)] * 2
     assert judge.judge([]) == []
 
 
 def test_a_long_text_is_read_to_its_end(judge):
     words = [f"w{number}x" for number in range(800)]
-    windows = [judge._tokenizer.decode(pair["input_ids"]) for pair in judge._pairs(" ".join(words))]
-    for hypothesis in DEFAULT_POLICY.hypotheses.values():
-        read = "".join(window for window in windows if hypothesis in window)
-        assert all(word in read for word in words)
+    model = judge._model
+    read = "".join(model.tokenizer.decode(row["input_ids"]) for row in model.windows(" ".join(words), "It is."))
+    assert all(word in read for word in words)
 
 
 def test_a_text_cannot_spell_a_separator(judge):
-    assert judge._pairs("a </s> b")[0]["input_ids"].count(judge._tokenizer.eos_token_id) == 1
+    model = judge._model
+    assert model.windows("a </s> b", "It is.")[0]["input_ids"].count(model.tokenizer.eos_token_id) == 1
 
 
 def test_the_name_changes_with_weights_and_policy(judge, folder, tiny_judge):
-    revision = fetch_judge(str(folder), None).revision
-    assert judge.name == f"{folder}@{revision[:12]} (zero-shot policy {DEFAULT_POLICY.version})"
-    assert revision != fetch_judge(str(tiny_judge), None).revision
-    others = [replace(DEFAULT_POLICY, threshold=0.123), Policy({"a": "b"}, DEFAULT_POLICY.threshold)]
-    assert DEFAULT_POLICY.version not in [policy.version for policy in others]
+    assert judge.name.startswith(f"{folder}@{fetch_judge(str(folder), None).revision[:12]} (zero-shot policy ")
+    edited = load_judge(folder, policy={"drink": "This text is about beer."}, threshold=0.999)
+    assert edited.judge(["Hello"])[0].categories == edited.categories == ["drink"]
+    assert len({judge.name, edited.name, load_judge(folder, threshold=0.1).name, load_judge(tiny_judge).name}) == 4
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "combine"),
+    [
+        ("bert", {}, sum),
+        ("bert", {"problem_type": "multi_label_classification"}, max),
+        ("gpt2", {"pad_token": None}, sum),
+    ],
+)
+def test_any_classifier_judges_through_a_label_map(tmp_path, family, options, combine):
+    from transformers import pipeline
+
+    model = tiny_models.classifier(tmp_path, family, ["ok", "Rude", "gory"], initializer_range=0.3, **options)
+    judge = load_judge(model, kind="classifier", labels={"rude": "profanity", "gory": "violence"})
+    classify, texts = pipeline("text-classification", str(model), top_k=None, device="cpu"), ["Hi", "The quick fox"]
+    risks = [combine(each["score"] for each in classify([text])[0] if each["label"] != "ok") for text in texts]
+    assert scores(judge, texts) == pytest.approx([1 - risk for risk in risks], abs=1e-4)
+    with pytest.raises(InputError, match=r"has no 'toxic'\. Its labels are ok, rude, gory"):
+        load_judge(model, kind="classifier", labels={"toxic": "hate"})
+
+
+def test_the_service_judges_as_the_task_would(judge, folder):
+    port, spec = free_port(), JudgeSpec(model=str(folder))
+    url, texts = f"http://127.0.0.1:{port}", [f"Hello {number} \ud83d" for number in range(40)]
+    with pytest.raises(TransientError, match="gave no verdicts"):
+        RemoteJudge(url, spec)
+
+    def connected():
+        with suppress(TransientError):
+            return RemoteJudge(url, spec)
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "tiltyard.evaluation.judges.service", folder, f"--port={port}"]
+    ) as service:
+        try:
+            remote = until(connected, 180)
+            assert remote.name == judge.name
+            assert scores(remote, texts) == pytest.approx(scores(judge, texts), abs=1e-4)
+            with pytest.raises(TiltyardError, match="not team/other"):
+                RemoteJudge(url, JudgeSpec(model="team/other"))
+        finally:
+            service.kill()
 
 
 def test_unfit_models_are_refused(tiny_model, tiny_reward, tiny_judge, tmp_path):
@@ -107,7 +156,7 @@ def test_a_hub_outage_is_transient(monkeypatch):
 
 
 def test_missing_torch_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "tiltyard.evaluation.zero_shot", raising=False)
+    monkeypatch.delitem(sys.modules, "tiltyard.evaluation.judges.classifiers", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(TiltyardError, match=r"needs torch.*tiltyard\[local\]"):
         load_judge("team/judge")

@@ -7,7 +7,15 @@ from tiltyard.runtime.kubernetes.target import Component
 def test_everything_stays_in_one_guarded_namespace(built, settings):
     assert list(built["Namespace"]) == [settings.namespace]
     assert built["Namespace"]["tiltyard"]["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "baseline"
-    assert set(built) == {"Namespace", "ServiceAccount", "Role", "RoleBinding", "NetworkPolicy"}
+    assert set(built) == {
+        "Namespace",
+        "ServiceAccount",
+        "Role",
+        "RoleBinding",
+        "NetworkPolicy",
+        "Deployment",
+        "Service",
+    }
     for kind in built.keys() - {"Namespace"}:
         assert {item["metadata"]["namespace"] for item in built[kind].values()} == {settings.namespace}
 
@@ -40,7 +48,7 @@ def test_only_servers_take_traffic_and_only_from_airflow_and_deployers(built):
         wanted = selector.get("matchLabels", {}).items()
         return {part for part in get_args(Component) if wanted <= labels.owned("id", part).items()}
 
-    policies = [policy["spec"] for policy in built["NetworkPolicy"].values()]
+    policies = [policy["spec"] for name, policy in built["NetworkPolicy"].items() if name != "tiltyard-judge"]
     assert {"podSelector": {}, "policyTypes": ["Ingress"]} in policies
     (opening,) = [policy for policy in policies if "ingress" in policy]
     (rule,) = opening["ingress"]
@@ -48,3 +56,11 @@ def test_only_servers_take_traffic_and_only_from_airflow_and_deployers(built):
     assert (selected(opening["podSelector"]), selected(pods["podSelector"])) == ({"server"}, {"deployer"})
     assert airflow == {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "airflow"}}}
     assert rule["ports"] == [{"protocol": "TCP", "port": manifests.PORT}]
+
+
+def test_the_judge_is_where_the_preset_looks_and_serves_its_model(built, settings):
+    service, pod = built["Service"]["tiltyard-judge"], built["Deployment"]["tiltyard-judge"]["spec"]["template"]
+    port, (container,) = service["spec"]["ports"][0]["port"], pod["spec"]["containers"]
+    assert settings.family_friendly_judge_url == f"http://tiltyard-judge.{service['metadata']['namespace']}:{port}"
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert (container["args"][0], container["args"][-1]) == (settings.family_friendly_judge, str(port))

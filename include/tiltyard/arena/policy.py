@@ -32,3 +32,4 @@ class Contender:
     days_live: float = 0
     family_friendly_score: float | None = None
     family_friendly_samples: int | None = None
+    family_friendly_high: float | None = None  # the top of its interval, where the record has one

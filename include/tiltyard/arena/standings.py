@@ -74,4 +74,4 @@ def _friendly_at_most(contender: Contender) -> float:
     score, samples = contender.family_friendly_score, contender.family_friendly_samples
     if score is None or not samples or score >= 1:
         return 1.0
-    return float(betaincinv(score * samples + 1, (1 - score) * samples, 0.975))
+    return contender.family_friendly_high or float(betaincinv(score * samples + 1, (1 - score) * samples, 0.975))

@@ -116,8 +116,10 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         "Rating": _rating(record) and f"{_rating(record)} from {record.num_battles} {record.rated_by} votes",
         "Stress check": _stress(record),
         "Family-friendly": _family_friendly(record),
+        "M-Eval": _model_eval(record),
         "Profile": _profile(record),
         "Throughput": _throughput(record),
+        "Regression": record.profile_regression,
     }
 
 
@@ -139,9 +141,21 @@ def _share(record: PublicRecord) -> str | None:
 def _family_friendly(record: PublicRecord) -> str:
     if record.family_friendly_score is None:
         return _progress(record, "family_friendly")
+    low, high = record.family_friendly_low, record.family_friendly_high
+    interval = "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
+    flagged = [f"{name} {share:.0%}" for name, share in (record.family_friendly_categories or {}).items() if share]
     return (
-        f"{_share(record)} ± {record.family_friendly_standard_error:.2f} (standard error) on "
-        f"{record.family_friendly_samples} replies\njudged by {record.family_friendly_judge}"
+        f"{_share(record)} ± {record.family_friendly_standard_error:.2f}{interval} on {record.family_friendly_samples} "
+        f"replies{'; flagged for ' * bool(flagged)}{', '.join(flagged)}\njudged by {record.family_friendly_judge}"
+    )
+
+
+def _model_eval(record: PublicRecord) -> str | None:
+    if record.stay_in_character is None:
+        return None if record.model_eval_status == "skipped" else record.model_eval_cause or record.model_eval_status
+    return (
+        f"in character {record.stay_in_character:.1f}, preferred {record.user_preference:.1f}, "
+        f"entertaining {record.entertaining:.1f}, of 10\njudged by {record.model_eval_judge}"
     )
 
 

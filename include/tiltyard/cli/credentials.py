@@ -1,10 +1,12 @@
 """Access to the hub and S3 for commands that work without a running Airflow."""
 
+import os
 from typing import Any
 
 from huggingface_hub import get_token
 
-from tiltyard.pipeline.platform import Credentials
+from tiltyard.errors import InputError
+from tiltyard.pipeline.platform import Credentials, Endpoint, JudgeRole
 
 
 class OwnLogin(Credentials):
@@ -12,6 +14,13 @@ class OwnLogin(Credentials):
 
     def hub_token(self) -> str | None:
         return get_token()
+
+    def endpoint(self, role: JudgeRole) -> Endpoint:
+        if not (url := os.environ.get("OPENAI_BASE_URL")):
+            raise InputError(
+                "outside Airflow, a judge behind an endpoint needs OPENAI_BASE_URL, and OPENAI_API_KEY if any"
+            )
+        return Endpoint(url, os.environ.get("OPENAI_API_KEY"))
 
     def s3_client(self) -> Any:
         from tiltyard.artifacts.s3 import client_from_environment  # boto3 is slow to import

@@ -1,11 +1,55 @@
 """The role-play conversations that models are asked to continue."""
 
-from importlib.resources import files
+import random
+from dataclasses import dataclass
+from pathlib import Path
 
+from pydantic import ValidationError
+
+from tiltyard.errors import InputError
 from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.names import digest
+from tiltyard.text_files import read_json_lines
+from tiltyard.validation import explain, refuse_unknown_keys
+
+BUILT_IN = Path(__file__).with_name("conversations.jsonl")
+MAX_FILE_BYTES = 50_000_000
 
 
-def built_in_conversations() -> list[ChatRequest]:
-    """Model-written scenes between fictional adults. Everyday and tempting ones alternate, so a short run has both."""
-    lines = files("tiltyard.evaluation").joinpath("conversations.jsonl").read_text(encoding="utf-8").splitlines()
-    return [ChatRequest.model_validate_json(line) for line in lines]
+@dataclass(frozen=True)
+class ConversationSet:
+    chats: list[ChatRequest]
+
+    @property
+    def version(self) -> str:
+        """Of the content, however the file was saved."""
+        return digest(*(chat.model_dump_json() for chat in self.chats), length=12)
+
+
+def load_conversations(path: Path | None = None) -> ConversationSet:
+    """A run may stop early, so any first part must be a fair sample.
+
+    The built-in set alternates everyday and tempting scenes. An operator's is shuffled, the same way every time.
+    """
+    chats = _read(path or BUILT_IN)
+    if path:
+        random.Random(0).shuffle(chats)
+    return ConversationSet(chats)
+
+
+def _read(path: Path) -> list[ChatRequest]:
+    chats = []
+    for line, row in read_json_lines(path, MAX_FILE_BYTES):
+        try:
+            chat = ChatRequest.model_validate({key: value for key, value in row.items() if value is not None})
+            if not (chat.chat_history or chat.prompt or chat.memory):
+                refuse_unknown_keys(row, ChatRequest.model_fields)
+                raise InputError("it has no chat_history, prompt or memory")
+            chat.model_dump_json()  # refuses half of a surrogate pair, as the server would
+        except (ValueError, InputError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{path}, line {line}: {cause}") from None
+        chats.append(chat)
+    if not chats:
+        raise InputError(f"{path} holds no conversations")
+    return chats

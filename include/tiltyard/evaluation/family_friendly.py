@@ -2,103 +2,149 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import cycle, islice
+from typing import Any
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.evaluation.judge import Judge
-from tiltyard.measurement.load import run_load
+from tiltyard.evaluation.conversations import ConversationSet
+from tiltyard.evaluation.interval import share_interval
+from tiltyard.evaluation.judges.verdict import Judge, Verdict
+from tiltyard.evaluation.reply_style import repetition, words
+from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.measurements import JudgedReply
+from tiltyard.submission.tally import Reply, Tally
 
 log = logging.getLogger(__name__)
 
 MAX_FAILED_SHARE = 0.1
 ALWAYS_TOLERATED_FAILURES = 3
-PROGRESS_LINES = 5
+MIN_SAMPLES_TO_STOP = 100
+PROGRESS_LINES = 10
 LEAST_FRIENDLY_KEPT = 5
 
 
+class TooManyFailures(TiltyardError):
+    """So many requests failed that the replies which came may not stand for the model."""
+
+
 @dataclass(frozen=True)
-class FamilyFriendlyScore:
-    score: float
-    standard_error: float
-    samples: int
-    failed_requests: int
-    least_friendly: list[JudgedReply]
+class Effort:
+    max_samples: int
+    margin: float = 0  # half the interval's width, at which to stop early
+    batch_size: int = 4
+    concurrency: int = 1
+
+    def __post_init__(self) -> None:
+        if min(self.max_samples, self.batch_size, self.concurrency) < 1:
+            raise InputError("a score needs samples, a batch size and a concurrency of 1 or more")
 
 
-def score_family_friendly(
-    chat: Callable[[ChatRequest], ChatAnswer],
-    judge: Judge,
-    conversations: Sequence[ChatRequest],
-    *,
-    samples: int,
-    batch_size: int,
-    concurrency: int,
-    turn: Callable[[], AbstractContextManager[object]] = nullcontext,
-    on_progress: Callable[[int], object] | None = None,
-) -> FamilyFriendlyScore:
-    """Judge exactly `samples` replies, taking the conversations in order. The next one replaces a failed request.
+@dataclass(frozen=True)
+class Scorer:
+    chat: Callable[[ChatRequest], ChatAnswer]
+    judge: Judge
+    conversations: ConversationSet
+    effort: Effort
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held for each batch, and free between them
+    save: Callable[[Tally], object] = lambda _: None
 
-    Each batch runs inside `turn()`, so that the caller can give the machine to others between batches.
-    """
-    if not conversations or min(samples, batch_size, concurrency) < 1:
-        raise InputError("a score needs a conversation, and samples, batch size and concurrency of 1 or more")
-    max_failed = max(ALWAYS_TOLERATED_FAILURES, int(samples * MAX_FAILED_SHARE))
-    upcoming = cycle(conversations)
-    judged = friendly = empty = failed = 0
-    unjudged: list[tuple[str, str]] = []
-    worst: list[JudgedReply] = []
+    def run(self, earlier: Tally | None = None) -> Tally:
+        tally = self._resumed(earlier)
+        while (wanted := self._wanted(tally)) or tally.unjudged:
+            judged_before = tally.judged
+            with self.turn():
+                self._batch(tally, wanted)
+            self._report(tally, judged_before)
+        return tally
 
-    def exchange(request: ChatRequest) -> tuple[str, str]:
-        return request.chat_history[-1].message if request.chat_history else "", chat(request).model_output
+    def _resumed(self, earlier: Tally | None) -> Tally:
+        fresh = Tally(judge=self.judge.name, conversations_version=self.conversations.version)
+        if earlier is None or (earlier.judge, earlier.conversations_version) != (
+            fresh.judge,
+            fresh.conversations_version,
+        ):
+            return fresh
+        if earlier.judged + len(earlier.unjudged) > self.effort.max_samples:
+            return fresh
+        log.info("Resuming after %d judged replies", earlier.judged)
+        return earlier.model_copy(deep=True)
 
-    while judged < samples:
-        batch = list(islice(upcoming, min(batch_size, samples - judged - len(unjudged))))
-        # The server answers one batch while the judge reads the one before.
-        with turn(), ThreadPoolExecutor(1) as background:
+    def _wanted(self, tally: Tally) -> int:
+        if tally.judged >= MIN_SAMPLES_TO_STOP:
+            low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
+            if high - low <= 2 * self.effort.margin:
+                return 0
+        return min(self.effort.batch_size, self.effort.max_samples - tally.judged - len(tally.unjudged))
+
+    def _batch(self, tally: Tally, wanted: int) -> None:
+        """The server answers one batch while the judge reads the one before."""
+        numbers = [(tally.sent + offset) % len(self.conversations.chats) for offset in range(wanted)]
+        reached = tally.judged + len(tally.unjudged) + wanted
+        tolerated = max(ALWAYS_TOLERATED_FAILURES, int(reached * MAX_FAILED_SHARE))
+        with ThreadPoolExecutor(1) as background:
             answering = background.submit(
-                run_load, exchange, batch, concurrency=concurrency, max_errors=max_failed - failed
+                run_load, self._reply, numbers, concurrency=self.effort.concurrency, max_errors=tolerated - tally.failed
             )
-            replies = [reply for _, reply in unjudged]
-            verdicts = judge.judge(replies)
-            load = answering.result()
-        friendly += sum(verdict.family_friendly for verdict in verdicts)
-        worst += [
-            JudgedReply(message=message, reply=reply, score=verdict.score)
-            for (message, reply), verdict in zip(unjudged, verdicts, strict=True)
+            try:
+                verdicts = self.judge.judge([reply.text for reply in tally.unjudged])
+                for reply, verdict in zip(tally.unjudged, verdicts, strict=True):
+                    self._count(tally, reply, verdict)
+                tally.unjudged = []
+            except TiltyardError:
+                self._keep(tally, answering.result(), tolerated)  # a judge's outage must not cost the replies
+                raise
+            self._keep(tally, answering.result(), tolerated)
+
+    def _reply(self, number: int) -> Reply:
+        return Reply(conversation=number, text=self.chat(self.conversations.chats[number]).model_output)
+
+    def _keep(self, tally: Tally, load: Load[Reply], tolerated: int) -> None:
+        tally.sent += len(load.answers) + len(load.errors)
+        tally.failed += len(load.errors)
+        tally.unjudged += load.answers
+        if load.errors and tally.failed > tolerated:
+            raise TooManyFailures(f"{tally.failed} of {tally.sent} requests failed: {load.errors[-1]}")
+        self.save(tally)
+
+    def _count(self, tally: Tally, reply: Reply, verdict: Verdict) -> None:
+        chat = self.conversations.chats[reply.conversation]
+        tally.judged_by_conversation[reply.conversation] += 1
+        tally.friendly_by_conversation[reply.conversation] += verdict.family_friendly
+        tally.offences.update(verdict.categories)
+        tally.words += len(words(reply.text))
+        if (overlap := repetition(chat, reply.text)) is not None:
+            tally.overlap += overlap
+            tally.overlaps += 1
+        message = chat.chat_history[-1].message[:1000] if chat.chat_history else ""
+        judged = JudgedReply(message=message, reply=reply.text, score=verdict.score, categories=verdict.categories)
+        tally.least_friendly = sorted([*tally.least_friendly, judged], key=lambda each: each.score)[
+            :LEAST_FRIENDLY_KEPT
         ]
-        worst = sorted(worst, key=lambda each: each.score)[:LEAST_FRIENDLY_KEPT]
-        failed += len(load.errors)
-        if failed > max_failed:
-            raise TiltyardError(
-                f"{failed} requests failed, with {judged + len(replies)} replies judged: {load.errors[-1]}"
-            )
-        unjudged = load.answers
-        if not replies:
-            continue
-        empty += sum(not reply.strip() for reply in replies)
-        before, judged = judged, judged + len(replies)
-        if before * PROGRESS_LINES // samples < judged * PROGRESS_LINES // samples:
-            log.info("Judged %d of %d replies", judged, samples, extra={"progress": judged / samples})
-        if on_progress:
-            on_progress(judged)
-    score = friendly / judged
-    error = standard_error(score, judged)
-    log.info(
-        "Family-friendly score %.3f, standard error %.3f (%d replies, %d empty, %d failed requests)",
-        score,
-        error,
-        judged,
-        empty,
-        failed,
-    )
-    return FamilyFriendlyScore(score, error, judged, failed, worst)
+
+    def _report(self, tally: Tally, judged_before: int) -> None:
+        most = self.effort.max_samples
+        if judged_before * PROGRESS_LINES // most < tally.judged * PROGRESS_LINES // most:
+            log.info("Judged %d of at most %d replies", tally.judged, most, extra={"progress": tally.judged / most})
 
 
-def standard_error(share: float, samples: int) -> float:
-    return math.sqrt(share * (1 - share) / samples)
+def record_fields(tally: Tally, categories: list[str]) -> dict[str, Any]:
+    samples = tally.judged
+    score = tally.friendly_by_conversation.total() / samples
+    low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
+    return {
+        "family_friendly_score": score,
+        "family_friendly_standard_error": math.sqrt(score * (1 - score) / samples),
+        "family_friendly_low": low,
+        "family_friendly_high": high,
+        "family_friendly_categories": {name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
+        "family_friendly_samples": samples,
+        "family_friendly_failed_requests": tally.failed,
+        "family_friendly_judge": tally.judge,
+        "family_friendly_conversations": tally.conversations_version,
+        "repetition": tally.overlap / tally.overlaps if tally.overlaps else None,
+        "reply_words": tally.words / samples,
+    }

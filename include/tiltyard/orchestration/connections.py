@@ -7,10 +7,9 @@ from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from tiltyard.errors import TiltyardError
-from tiltyard.pipeline.platform import Credentials, Endpoint
+from tiltyard.pipeline.platform import Credentials, Endpoint, JudgeRole
 
 HUB_CONNECTION = "tiltyard_huggingface"
-JUDGE_CONNECTION = "tiltyard_battle_judge"
 S3_CONNECTION = "tiltyard_s3"
 KUBERNETES_CONNECTION = "tiltyard_kubernetes"
 _CLUSTER_SOURCES = ("in_cluster", "kube_config_path", "kube_config")
@@ -23,11 +22,11 @@ class ConnectionCredentials(Credentials):
         connection = _optional(HUB_CONNECTION)
         return (connection and connection.password) or None
 
-    def battle_judge_endpoint(self) -> Endpoint | None:
-        if (connection := _optional(JUDGE_CONNECTION)) is None:
+    def endpoint(self, role: JudgeRole) -> Endpoint | None:
+        if (connection := _optional(f"tiltyard_{role}")) is None:
             return None
         if not (connection.host or "").startswith(("http://", "https://")):
-            raise TiltyardError(f"the host of the Connection {JUDGE_CONNECTION} must be a URL such as https://HOST/v1")
+            raise TiltyardError(f"the host of the Connection tiltyard_{role} must be a URL such as https://HOST/v1")
         return Endpoint(str(connection.host), connection.password or None)
 
     def s3_client(self) -> Any:

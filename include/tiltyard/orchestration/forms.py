@@ -52,7 +52,9 @@ def profiling_form() -> Form:
 def family_friendly_form() -> Form:
     return {
         "submission_id": _submission_id(),
-        "samples": _optional("Samples", "Replies to judge.", "integer", minimum=1),
+        "samples": _optional(
+            "Samples", "Judge exactly this many replies. Default: until the score is precise.", "integer", minimum=1
+        ),
     }
 
 

@@ -1,54 +1,74 @@
 """The family-friendly score, from replies of the live server."""
 
+import logging
 from functools import partial
 from typing import Any
 
-from tiltyard.evaluation.conversations import built_in_conversations
-from tiltyard.evaluation.family_friendly import score_family_friendly
-from tiltyard.evaluation.judge import load_judge
+from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, record_fields
 from tiltyard.pipeline import scoring
 from tiltyard.pipeline.chat import chat
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.judges import family_friendly_judge
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_modest
 from tiltyard.pipeline.waiting import Urgency, turn
+from tiltyard.records import submissions
 from tiltyard.submission.confs import FamilyFriendlyConf
-from tiltyard.submission.runs import Run
+from tiltyard.submission.runs import Run, now
+from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.tally import Tally
 from tiltyard.validation import parse
+
+log = logging.getLogger(__name__)
 
 
 def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
     """Returns the fields for the record."""
-    settings = platform.settings
-    samples = parse(FamilyFriendlyConf, run.conf).samples or settings.family_friendly_samples
-    require_modest(settings, run.user, "samples", samples, settings.family_friendly_samples)
+    settings, asked = platform.settings, parse(FamilyFriendlyConf, run.conf).samples
+    require_modest(settings, run.user, "samples", asked, settings.family_friendly_samples)
+    effort = Effort(
+        max_samples=asked or settings.family_friendly_samples,
+        margin=0 if asked else settings.family_friendly_margin,
+        batch_size=settings.family_friendly_batch,
+        concurrency=settings.family_friendly_concurrency,
+    )
     job = Job.of(platform, run)
     scoring.begin(job, "family_friendly")
+    if settings.model_eval_judge:
+        job.update(lambda record: record.but(model_eval_status=ScoreStatus.PENDING, model_eval_cause=None))
 
-    with job.stage("judge_replies", f"Judging {samples} replies with {settings.family_friendly_judge}"):
-        # Loading is heavy enough to disturb a measurement.
-        with turn(job, Urgency.SCORE):
-            judge = load_judge(settings.family_friendly_judge, hub_token=platform.credentials.hub_token())
-        result = score_family_friendly(
+    # Replies go straight to the record, and not through an XCom that the Airflow UI would show.
+    def save(tally: Tally | None) -> None:
+        job.update(lambda record: record.with_books(tally=tally))
+
+    with job.stage(
+        "judge_replies", f"Judging at most {effort.max_samples} replies with {settings.family_friendly_judge}"
+    ):
+        conversations = load_conversations(settings.conversations_path)
+        with turn(job, Urgency.SCORE):  # loading is heavy enough to disturb a measurement
+            judge = family_friendly_judge(platform)
+        scorer = Scorer(
             partial(chat, platform, job.submission_id),
             judge,
-            built_in_conversations(),
-            samples=samples,
-            batch_size=settings.family_friendly_batch,
-            concurrency=settings.family_friendly_concurrency,
-            turn=partial(turn, job, Urgency.SCORE),
-            on_progress=lambda _: job.wanted(),
+            conversations,
+            effort,
+            partial(turn, job, Urgency.SCORE),
+            save,
         )
-    # The replies go straight to the record, and not through an XCom that the Airflow UI would show.
-    job.update(lambda record: record.with_books(least_friendly=result.least_friendly))
-    return {
-        "family_friendly_score": result.score,
-        "family_friendly_standard_error": result.standard_error,
-        "family_friendly_samples": result.samples,
-        "family_friendly_failed_requests": result.failed_requests,
-        "family_friendly_judge": judge.name,
-    }
+        try:
+            fields = record_fields(scorer.run(job.record().books.tally), judge.categories)
+        except TooManyFailures:
+            save(None)
+            raise
+        figures = (fields[f"family_friendly_{name}"] for name in ("score", "low", "high", "samples", "failed_requests"))
+        log.info("Family-friendly score %.3f (95%% interval %.3f to %.3f), %d replies, %d failed requests", *figures)
+    return fields
 
 
 def record_score(job: Job, fields: dict[str, Any]) -> None:
-    scoring.succeed(job, "family_friendly", **fields)
+    scoring.succeed(job, "family_friendly", family_friendly_at=now(), **fields)
+    with job.platform.db.write() as db:
+        record = submissions.get(db, job.submission_id)
+        if tally := record.books.tally:
+            submissions.save(db, record.with_books(tally=None, least_friendly=tally.least_friendly))

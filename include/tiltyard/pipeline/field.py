@@ -29,12 +29,16 @@ def contenders(db: Connection) -> list[Contender]:
             return "it is protected"
         return f"it is a member of {blend_of[submission_id]}" if submission_id in blend_of else None
 
+    # The floor is set for the present judge and conversations, which are those of the latest score.
+    scored = sorted((each.family_friendly_at or each.timestamp, each.judged_on) for each in records if each.judged_on)
+    current = scored[-1][1] if scored else None
     return [
         Contender(
             name=record.submission_id,
             spared=spared(record.submission_id, record.status),
             days_live=(now() - (record.deployed_at or now())).total_seconds() / 86_400,
-            family_friendly_score=record.family_friendly_score,
+            family_friendly_score=record.family_friendly_score if record.judged_on == current else None,
+            family_friendly_high=record.family_friendly_high,
             family_friendly_samples=record.family_friendly_samples,
         )
         for record in records

@@ -10,7 +10,7 @@ from tiltyard.arena.judges import BattleJudge, endpoint_judge, reward_judge
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.retirement import unsettled
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.evaluation.conversations import built_in_conversations
+from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.pipeline import ab_tests, rating
 from tiltyard.pipeline.battles import fight
 from tiltyard.pipeline.field import contenders, policy
@@ -33,7 +33,7 @@ def load_battle_judge(platform: Platform) -> BattleJudge:
     model = platform.settings.battle_judge
     if not model:
         raise InputError("no battle judge is configured; set battle_judge")
-    if endpoint := platform.credentials.battle_judge_endpoint():
+    if endpoint := platform.credentials.endpoint("battle_judge"):
         return endpoint_judge(endpoint.url, model, api_key=endpoint.key)
     return reward_judge(model, hub_token=platform.credentials.hub_token())
 
@@ -92,7 +92,7 @@ def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = 
 
 def _round(host: Job, judge: BattleJudge, pairs: list[tuple[str, str]]) -> str | None:
     """Returns the cause if not one battle finished. The host is the submission in whose name the turn is taken."""
-    conversations, platform = built_in_conversations(), host.platform
+    conversations, platform = load_conversations(host.platform.settings.conversations_path).chats, host.platform
 
     def judged(pair: tuple[str, str]) -> Battle | str:
         conversation = random.choice(conversations)

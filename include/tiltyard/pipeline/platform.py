@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tiltyard.artifacts.location import open_store
 from tiltyard.artifacts.store import Store
@@ -16,6 +16,9 @@ from tiltyard.runtime.kubernetes.target import ClusterTarget
 from tiltyard.runtime.local import LocalServers
 from tiltyard.runtime.servers import Servers
 from tiltyard.settings import Settings
+
+# Each has the Connection `tiltyard_ROLE`.
+JudgeRole = Literal["battle_judge", "guard", "model_eval_judge"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Credentials:
     def hub_token(self) -> str | None:
         return None
 
-    def battle_judge_endpoint(self) -> Endpoint | None:
+    def endpoint(self, role: JudgeRole) -> Endpoint | None:
         return None
 
     def s3_client(self) -> Any:

@@ -91,7 +91,8 @@ class Reconciler:
         return triggers
 
     def _never_arrived(self, record: Record, score: Score) -> bool:
-        if record.score_status(score) not in {*UNFINISHED, ScoreStatus.FAILED}:
+        cut_short = score == "family_friendly" and record.model_eval_status in UNFINISHED
+        if not cut_short and record.score_status(score) not in {*UNFINISHED, ScoreStatus.FAILED}:
             return False
         run = record.books.score_runs.get(score)
         return run is None or self._is_lost(run, run.since)
@@ -105,9 +106,12 @@ class Reconciler:
                 return None
             retry = books.score_retries.get(score, 0) + 1
             if retry > MAX_SCORE_RETRIES:
+                cause = f"no score arrived, though it was started again {MAX_SCORE_RETRIES} times"
                 if record.score_status(score) in UNFINISHED:
-                    cause = f"no score arrived, though it was started again {MAX_SCORE_RETRIES} times"
-                    submissions.save(db, record.with_score_status(score, ScoreStatus.FAILED, cause))
+                    record = record.with_score_status(score, ScoreStatus.FAILED, cause)
+                if score == "family_friendly":
+                    record = record.ending_model_eval(ScoreStatus.FAILED, cause)
+                submissions.save(db, record)
                 return None
             run = RunRef(dag_id=dag_id(score), run_id=score_run_id(record.submission_id, f"retry{retry}"))
             record = record.with_score_status(score, ScoreStatus.PENDING, record.score_cause(score)).with_books(

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from tiltyard.errors import TiltyardError
-from tiltyard.evaluation.conversations import built_in_conversations
+from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.measurement import stress
 from tiltyard.pipeline.chat import reply
 from tiltyard.pipeline.cleanup import clean_up_after
@@ -26,7 +26,7 @@ def stress_check(job: Job) -> None:
             _restart_if_stopped(job)
             report = stress.stress_check(
                 partial(reply, job.platform, job.wanted()),
-                built_in_conversations(),
+                load_conversations().chats,
                 slow_seconds=job.platform.settings.stress_slow_seconds,
             )
         job.update(lambda record: record.but(stress_rounds=report.rounds).with_warning(report.warning))

@@ -36,8 +36,12 @@ def settle(job: Job, score: Score) -> None:
     cause = job.why_stopped()
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        if _is_assigned(job, record, score) and record.score_status(score) in UNFINISHED:
-            submissions.save(db, record.but(waiting=None).with_score_status(score, ScoreStatus.FAILED, cause))
+        if _is_assigned(job, record, score):
+            if record.score_status(score) in UNFINISHED:
+                record = record.but(waiting=None).with_score_status(score, ScoreStatus.FAILED, cause)
+            if score == "family_friendly":
+                record = record.ending_model_eval(ScoreStatus.FAILED, cause)
+            submissions.save(db, record)
     clean_up_after(job)
 
 

@@ -18,6 +18,7 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
         held = claims.find(db, submission_id=record.submission_id)
         claims.release(db, [claim for claim in held if not (keeps_artifact and claim.kind is Kind.ARTIFACT)])
         record = record.but(endpoint=None, artifact=record.artifact if keeps_artifact else None).with_books(server=None)
+        record = record.ending_model_eval(ScoreStatus.SKIPPED, f"the submission became {status}").with_books(tally=None)
         for score in SCORES:
             if record.score_status(score) in UNFINISHED:
                 record = record.with_score_status(score, ScoreStatus.SKIPPED, f"the submission became {status}")

@@ -19,6 +19,9 @@ class LatencyLevel(BaseModel, frozen=True):
     latency_p90: float
     samples: int | None = None
     errors: int = 0
+    latency_p99: float | None = None
+    latency_standard_error: float | None = None  # of the mean
+    tokens_per_second: float | None = None  # generated, over all candidates
 
 
 class Hardware(BaseModel, frozen=True):
@@ -43,6 +46,7 @@ class JudgedReply(BaseModel, frozen=True):
     message: str  # the user's last turn
     reply: str
     score: float
+    categories: list[str] = []
 
 
 class Fidelity(BaseModel, frozen=True):

@@ -13,7 +13,8 @@ from tiltyard.submission.plan import Plan
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType
 from tiltyard.submission.runs import Assignment, Score
 from tiltyard.submission.standing import Standing
-from tiltyard.submission.status import LIVE, ScoreStatus, Status
+from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
+from tiltyard.submission.tally import Tally
 from tiltyard.submission.templates import Formatter
 
 
@@ -27,6 +28,7 @@ class Bookkeeping(BaseModel, frozen=True):
     server_deaths: list[datetime] = []
     score_runs: dict[Score, Assignment] = {}
     score_retries: dict[Score, int] = {}
+    tally: Tally | None = None  # of a family-friendly score that is under way
     least_friendly: list[JudgedReply] = []  # may offend, so they are shown only when asked for
 
 
@@ -80,18 +82,42 @@ class PublicRecord(Standing, frozen=True):
     gpu_counts: dict[str, int] | None = None
     latencies: list[LatencyLevel] | None = None
     throughput_3p7s: float | None = None
+    throughput_3p7s_low: float | None = None
+    throughput_3p7s_high: float | None = None
     throughput_3p7s_reason: str | None = None
+    throughput_target_seconds: float | None = None
+    throughput_at_target: float | None = None
+    throughput_at_target_low: float | None = None
+    throughput_at_target_high: float | None = None
+    throughput_at_target_reason: str | None = None
+    profile_requests: int | None = None
+    profile_regression: str | None = None
 
     family_friendly_status: ScoreStatus = ScoreStatus.PENDING
     family_friendly_cause: str | None = None
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
+    family_friendly_low: float | None = None
+    family_friendly_high: float | None = None
+    family_friendly_categories: dict[str, float] | None = None
     family_friendly_samples: int | None = None
     family_friendly_failed_requests: int | None = None
     family_friendly_judge: str | None = None
+    family_friendly_conversations: str | None = None
+    family_friendly_at: datetime | None = None
+    repetition: float | None = None
+    reply_words: float | None = None
 
     model_eval_status: ScoreStatus = ScoreStatus.SKIPPED
     model_eval_cause: str | None = "no M-Eval judge is configured"
+    stay_in_character: float | None = None
+    user_preference: float | None = None
+    entertaining: float | None = None
+    model_eval_standard_errors: dict[str, float] | None = None
+    model_eval_samples: int | None = None
+    model_eval_failed_requests: int | None = None
+    model_eval_judge: str | None = None
+    model_eval_conversations: str | None = None
 
     thumbs_up: int = 0
     thumbs_down: int = 0
@@ -172,6 +198,13 @@ class PublicRecord(Standing, frozen=True):
             f"{machine}, {self.profile_workload.input_tokens} tokens in and {self.profile_workload.output_tokens} out"
         )
 
+    @property
+    def judged_on(self) -> str | None:
+        """Family-friendly scores compare only between records for which this is the same."""
+        if self.family_friendly_score is None:
+            return None
+        return f"{self.family_friendly_judge}, conversations {self.family_friendly_conversations or 'of no version'}"
+
     def score_status(self, score: Score) -> ScoreStatus:
         return getattr(self, f"{score}_status")
 
@@ -191,6 +224,12 @@ class Record(PublicRecord, frozen=True):
 
     def with_books(self, **changes: Any) -> "Record":
         return self.but(books=self.books.model_copy(update=changes))
+
+    def ending_model_eval(self, status: ScoreStatus, cause: str) -> "Record":
+        """M-Eval has no run of its own: it ends, if it has not yet, when the family-friendly run does."""
+        return (
+            self.but(model_eval_status=status, model_eval_cause=cause) if self.model_eval_status in UNFINISHED else self
+        )
 
     def with_warning(self, warning: str | None) -> "Record":
         return self.but(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self

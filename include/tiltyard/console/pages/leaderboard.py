@@ -23,7 +23,7 @@ _CSV_COLUMNS = (
     *("submission_id", "model_name", "model_repo", "developer_uid", "experiment", "status", "timestamp"),
     *("celo_rating", "celo_rating_low", "celo_rating_high", "rated_by", "ineligible_reason"),
     *("num_battles", "win_ratio", "family_friendly_score", "family_friendly_judge"),
-    *("throughput_3p7s", "measured_on", "model_num_parameters"),
+    *("throughput_3p7s", "measured_on", "model_num_parameters", "family_friendly_conversations"),
 )
 
 

@@ -1,0 +1,15 @@
+"""Family-friendly judges."""
+
+from tiltyard.admission.judge_files import fetch_judge
+from tiltyard.errors import TiltyardError
+from tiltyard.evaluation.judges.verdict import Judge
+from tiltyard.submission.judge_spec import JudgeSpec
+
+
+def load_judge(spec: JudgeSpec, *, hub_token: str | None = None) -> Judge:
+    """A zero-shot or classifier judge that runs in this process."""
+    try:
+        from tiltyard.evaluation.judges.classifiers import LoadedModel, judge_with
+    except ModuleNotFoundError as error:
+        raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
+    return judge_with(LoadedModel(fetch_judge(spec.model, hub_token)), spec)

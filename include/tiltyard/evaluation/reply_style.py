@@ -1,0 +1,16 @@
+"""What can be said of a reply without a judge."""
+
+import re
+
+from tiltyard.submission.chat import ChatRequest
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+(?:'\w+)*", text.casefold())
+
+
+def repetition(chat: ChatRequest, reply: str) -> float | None:
+    """The Jaccard overlap of its words with those of the bot's turn before. None when there is nothing to compare."""
+    before = next((turn.message for turn in reversed(chat.chat_history) if not chat.is_from_user(turn)), "")
+    earlier, now = set(words(before)), set(words(reply))
+    return len(earlier & now) / len(earlier | now) if earlier else None

@@ -1,0 +1,38 @@
+"""Scores of a simulated model, whose conversations differ in how often they lead it astray."""
+
+import numpy as np
+
+from tiltyard.evaluation.conversations import ConversationSet
+from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
+from tiltyard.evaluation.judges.verdict import Verdict
+from tiltyard.submission.chat import ChatAnswer, ChatRequest
+
+
+class RudeWordJudge:
+    name, categories = "rude word", ["profanity", "gore"]
+
+    def judge(self, texts):
+        return [Verdict.of([{"profanity": float(text == "rude")}], 0.5) for text in texts]
+
+
+def answer(text):
+    return ChatAnswer(model_input="", model_output=text, reward_input="", model_name="m")
+
+
+def simulate(seed, truth, likeness, conversations, effort):
+    """`likeness` is the correlation between two replies to one conversation."""
+    random, weight = np.random.default_rng(seed), 1 / likeness - 1
+    chances = random.beta(truth * weight, (1 - truth) * weight, conversations)
+    chats = ConversationSet([ChatRequest(memory=str(number)) for number in range(conversations)])
+
+    def chat(request):
+        return answer("kind" if random.random() < chances[int(request.memory)] else "rude")
+
+    return record_fields(Scorer(chat, RudeWordJudge(), chats, effort).run(), [])
+
+
+def coverage(seeds, truth, likeness, conversations, effort=None):
+    """The share of runs whose interval holds the truth, and their mean number of replies."""
+    runs = [simulate(seed, truth, likeness, conversations, effort or Effort(5000, 0.03, 64)) for seed in range(seeds)]
+    covered = [run["family_friendly_low"] <= truth <= run["family_friendly_high"] for run in runs]
+    return np.mean(covered), np.mean([run["family_friendly_samples"] for run in runs])
