@@ -43,7 +43,7 @@ def profiling_form() -> Form:
     return {
         "submission_id": _submission_id(),
         "batches": _optional("Concurrency levels", "One a line.", "array"),
-        "samples": _optional("Samples", "Requests at each level.", "integer", minimum=1),
+        "samples": _optional("Samples", "The most requests measured at a level.", "integer", minimum=1),
         "input_tokens": _optional("Input tokens", "At most the submission's own.", "integer", minimum=1),
         "output_tokens": _optional("Output tokens", "At most the submission's own.", "integer", minimum=1),
     }
