@@ -4,7 +4,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 COMPILE := uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 CPU_IMAGE_LISTS := images/quantizer/requirements images/server/requirements-cpu
 
-.PHONY: install demo test test-cluster test-vllm lint lock
+.PHONY: install demo test test-cluster test-vllm bench lint lock
 
 install: .venv/installed  ## Create .venv with the pinned packages
 
@@ -26,6 +26,9 @@ test-cluster: install  ## Run the DAGs on a real Kubernetes, S3 and PostgreSQL
 
 test-vllm: install  ## Check our flags and bodies against the pinned vLLM's own code
 	tests/vllm/run
+
+bench: install  ## Time the server beside its peers. On a GPU: make bench VLLM=PROGRAM
+	TQDM_DISABLE=1 $(BIN)/python -m tests.benchmarks.serving $(if $(VLLM),--vllm $(VLLM))
 
 lint: install  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

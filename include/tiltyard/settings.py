@@ -27,6 +27,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "runtime": "kubernetes",
         "engine": "vllm",
         "default_reward_repo": "Skywork/Skywork-Reward-V2-Qwen3-0.6B",
+        "server_queue": 256,
         "measure_in_turns": False,
         "step_slots": 16,
         "scoring_slots": 4,
@@ -101,6 +102,12 @@ class Settings(BaseSettings):
         ["vllm"], description="vLLM's program, which may live in an environment of its own."
     )
     vllm_arguments: list[str] = Field([], description="More flags for `vllm serve`. In a variable, a JSON list.")
+    server_queue: int = Field(32, ge=0, description="Requests that may wait at a server. Any more get 429.")
+    server_batch: PositiveInt = Field(4, description="Requests that the transformers engine decodes together.")
+    server_kernels: Literal["auto", "plain"] = Field(
+        "auto", description="On a CPU: the fastest, or torch's plain ones."
+    )
+    prefix_cache_mb: int = Field(256, ge=0, description="The transformers engine's memory for recent prompts.")
     default_reward_repo: str = Field("", description="What reward `default` means. Empty: the built-in ranker.")
     memory_gb: PositiveFloat | None = Field(
         None, description="Memory that local servers may take together. Unset: 70% of the machine's."

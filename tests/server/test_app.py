@@ -19,8 +19,8 @@ def record_generations(client, monkeypatch):
     engine, calls = client.app.state.service.engine, []
     generate = engine.generate
 
-    def recorded(prompt_ids, sampling):
-        calls.append((prompt_ids, sampling, generate(prompt_ids, sampling)))
+    async def recorded(prompt_ids, sampling, listener):
+        calls.append((prompt_ids, sampling, await generate(prompt_ids, sampling, listener)))
         return calls[-1][2]
 
     monkeypatch.setattr(engine, "generate", recorded)
@@ -59,7 +59,7 @@ def test_temperature_0_with_best_of_8_is_one_greedy_candidate(serve, monkeypatch
     client = serve(generation_params={"temperature": 0, "best_of": 8, "max_output_tokens": 8})
     calls = record_generations(client, monkeypatch)
     first, second = (client.post("/chat", json=CHAT).json() for _ in range(2))
-    assert first == second and first["reward"] < 0
+    assert first["model_output"] == second["model_output"] and first["reward"] < 0
     assert [len(candidates) for _, _, candidates in calls] == [1, 1]
 
 

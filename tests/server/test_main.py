@@ -23,7 +23,7 @@ def last_line_of_failure(*arguments):
     return done.stdout.decode().splitlines()[-1]
 
 
-def test_serves_on_an_inherited_socket_and_stops_mid_request(make_spec, tmp_path):
+def test_serves_on_an_inherited_socket_and_drains_when_stopped(make_spec, tmp_path):
     (tmp_path / "spec.json").write_text(make_spec().model_dump_json())
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
@@ -32,12 +32,17 @@ def test_serves_on_an_inherited_socket_and_stops_mid_request(make_spec, tmp_path
         try:
             wait_for(lambda: client.get("/ready").status_code == 200, process)
             assert client.post("/chat", json={}).json()["model_name"] == "tiny_v1"
-            body = {"prompt": "a", "n": 8, "max_tokens": 2000, "ignore_eos": True}
+            body = {"prompt": "a", "n": 8, "max_tokens": 200, "ignore_eos": True}
             requests = [pool.submit(client.post, "/v1/completions", json=body) for _ in range(8)]
-            wait_for(lambda: "tiltyard_requests_in_flight 8.0" in client.get("/metrics").text, process)
+
+            def all_arrived():
+                answered = sum(request.done() for request in requests)
+                return f"tiltyard_requests_in_flight {8 - answered}.0" in client.get("/metrics").text
+
+            wait_for(all_arrived, process)
             process.terminate()
-            assert process.wait(30) == 0
-            assert any(request.exception(30) or request.result().is_error for request in requests)
+            assert process.wait(60) == 0
+            assert [request.result(30).status_code for request in requests] == [200] * 8
         finally:
             process.kill()
             process.wait(30)

@@ -65,7 +65,6 @@ def test_the_narrowest_settings_are_greedy(client, narrow):
         ({"max_tokens": 0}, "max_tokens"),
         ({"seed": 2**70}, "seed"),
         ({"stop": [""]}, "stop"),
-        ({"stream": True}, "streaming is not supported"),
         ({"best_of": 8, "logprobs": 2}, "not supported: best_of, logprobs"),
     ],
 )
@@ -91,7 +90,6 @@ def test_chat_completions_choose_n_from_best_of(client):
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
-        ({"stream": True}, 422, "streaming is not supported"),
         ({"messages": []}, 422, "messages"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 422, "only text parts"),
         ({"max_tokens": 2048}, 422, "no room"),

@@ -3,7 +3,12 @@ from dataclasses import asdict, replace
 
 import pytest
 from vllm.entrypoints.generate.base.protocol import RequestResponseMetadata
-from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+from vllm.entrypoints.openai.completion.protocol import (
+    CompletionLogProbs,
+    CompletionRequest,
+    CompletionResponseStreamChoice,
+    CompletionStreamResponse,
+)
 from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
 from vllm.entrypoints.serve.engine.protocol import ErrorInfo, ErrorResponse, ModelCard, ModelList
 from vllm.exceptions import VLLMValidationError
@@ -15,7 +20,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.server.engine import Candidate, Sampling
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.server.stops import Stops
-from tiltyard.server.vllm.wire import read_candidates, read_context_length, read_refusal, request_body
+from tiltyard.server.vllm.wire import Stream, read_candidates, read_context_length, read_refusal, request_body
 from tiltyard.server.vocabulary import Vocabulary
 from tiltyard.submission.generation import GenerationParams
 
@@ -148,6 +153,20 @@ def test_an_unusable_answer_is_refused(n, reply, cause):
     sampling = replace(UNUSUAL, n=n)
     with pytest.raises(TiltyardError, match=cause):
         read_candidates(answer(sampling, reply), sampling, stops(sampling))
+
+
+def test_a_stream_of_vllms_chunks_is_read_however_it_is_cut():
+    sampling, heard = Sampling(max_tokens=2), []
+    stream = Stream(stops(sampling), lambda _, text: heard.append(text))
+    for token, reason in ((40, None), (41, "length")):
+        logprobs = CompletionLogProbs(token_logprobs=[-1.0])
+        choice = CompletionResponseStreamChoice(
+            index=0, text="\u2028", token_ids=[token], logprobs=logprobs, finish_reason=reason
+        )
+        for byte in f"data: {CompletionStreamResponse(model='m', choices=[choice]).model_dump_json()}\n\n".encode():
+            stream.feed(bytes([byte]))
+    assert heard == ["D", "DE"]
+    assert read_candidates(stream.whole(), sampling, stops(sampling)) == [Candidate("DE", [40, 41], -1.0, "length")]
 
 
 def test_the_context_length_is_read_from_the_list_of_models():

@@ -84,7 +84,7 @@ class AirflowHome:
             "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "150",
             "DAG_PROCESSOR__PARSING_PROCESSES": "1",
             "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
-            "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
+            "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
             "WORKERS__EXECUTION_API_TIMEOUT": "30",
         }
         # Variables that configure the user's own Airflow must not point this one at that one's database.

@@ -17,7 +17,7 @@ from tiltyard.records import claims, history, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.runtime.deploy import DeployResult, DeploySpec
 from tiltyard.runtime.kubernetes.target import Component
-from tiltyard.server.spec import ServerSpec
+from tiltyard.server.spec import ServerSpec, Tuning
 from tiltyard.settings import Settings
 from tiltyard.submission.names import profiler_name, server_name
 from tiltyard.submission.plan import Option, Plan
@@ -222,6 +222,12 @@ def server_spec(platform: Platform, record: Record) -> ServerSpec:
         vllm_command=platform.settings.vllm_command,
         vllm_arguments=platform.settings.vllm_arguments,
         gpus=plan.placement.gpus,
+        tuning=Tuning(
+            kernels=platform.settings.server_kernels,
+            queue=platform.settings.server_queue,
+            batch_requests=platform.settings.server_batch,
+            prefix_cache_mb=platform.settings.prefix_cache_mb,
+        ),
         generation_params=record.generation_params,
         formatter=record.formatter,
         reward_formatter=record.reward_formatter,

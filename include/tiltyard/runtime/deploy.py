@@ -10,8 +10,6 @@ from pydantic import BaseModel
 from tiltyard.artifacts.steps import step_main
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
-from tiltyard.runtime.kubernetes.api import KubernetesApi
-from tiltyard.runtime.kubernetes.servers import KubernetesServers
 from tiltyard.runtime.kubernetes.target import ClusterTarget
 from tiltyard.runtime.local import LocalServers
 from tiltyard.runtime.servers import Servers
@@ -22,7 +20,7 @@ from tiltyard.submission.plan import Placement
 log = logging.getLogger("tiltyard.runtime.deploy")
 
 _PROBE_SECONDS = 60
-_PAUSE_SECONDS = 0.5
+_PAUSE_SECONDS = 0.2
 
 
 class DeploySpec(BaseModel, frozen=True):
@@ -51,6 +49,10 @@ def deploy(spec: DeploySpec, store: Store) -> DeployResult:
 def _servers(target: ClusterTarget | Path) -> Servers:
     if isinstance(target, Path):
         return LocalServers(target)
+    # Late, as a local deploy has no use for them.
+    from tiltyard.runtime.kubernetes.api import KubernetesApi
+    from tiltyard.runtime.kubernetes.servers import KubernetesServers
+
     return KubernetesServers(KubernetesApi.from_inside_a_pod(target.namespace), target)
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import ServerState
-from tiltyard.server.spec import ServerSpec
+from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
 from tiltyard.submission.plan import Placement
 
 # A server runs a stranger's model, and needs none of the platform's secrets.
@@ -61,7 +61,7 @@ class LocalServers:
     def remove(self, name: str) -> None:
         with self._exclusive():
             if launch := self._launch(name):
-                launch.process.stop(grace_seconds=10)
+                launch.process.stop(grace_seconds=DRAIN_SECONDS + 5)
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def existing(self) -> dict[str, datetime]:

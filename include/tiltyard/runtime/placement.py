@@ -68,7 +68,10 @@ def place(settings: Settings, demand: Demand, named_pool: str | None) -> Placeme
         raise InputError("gpu_pool is set, but this platform runs on one machine and has no GPU pools")
     # On a CPU, transformers computes in 32-bit floats whatever the artifact holds.
     weights = demand.artifact_bytes if settings.engine == "vllm" else 4 * demand.model.num_parameters
-    needed = _PROCESS_MB + math.ceil((weights + 4 * (demand.reward_parameters + demand.cached_values)) / _MB)
+    cache = settings.server_batch * demand.cached_values
+    needed = (
+        _PROCESS_MB + settings.prefix_cache_mb + math.ceil((weights + 4 * (demand.reward_parameters + cache)) / _MB)
+    )
     if needed > (available := capacity(settings, MEMORY_POOL)):
         raise InputError(
             f"the server needs about {needed / 1000:.1f} GB of memory and this platform has {available / 1000:.1f} GB "

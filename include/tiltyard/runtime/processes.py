@@ -16,8 +16,9 @@ NO_TELEMETRY = {
     "SCARF_ANALYTICS": "false",
     "VLLM_NO_USAGE_STATS": "1",
 }
-# torch's threads otherwise spin while they wait, and beside one other busy process a reply took eight times as long.
-_SHARE_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+# torch's threads spin while they wait. With OpenMP's default, a reply beside one other busy process took eight times as
+# long; with no spinning, each of a step's hundreds of kernels waits for a thread to wake.
+_SHARE_CORES = {"GOMP_SPINCOUNT": "3000"}
 
 
 class Detached(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ import signal
 import socket
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.server import ending
 from tiltyard.server.app import create_app
+from tiltyard.server.heap import keep_freed_memory
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.spec import ServerSpec
 from tiltyard.server.startup import load_service
@@ -24,7 +26,6 @@ from tiltyard.validation import explain
 
 log = logging.getLogger("tiltyard.server")
 
-SHUTDOWN_SECONDS = 1
 # Longer than clients keep an idle connection, so that none sends a request on one that is being closed.
 KEEP_ALIVE_SECONDS = 75
 
@@ -36,6 +37,7 @@ def main() -> NoReturn:
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
     os.environ.update(TQDM_DISABLE="1", DO_NOT_TRACK="1")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    keep_freed_memory()
     options = _parse_arguments()
     try:
         asyncio.run(_serve(_read_spec(options.spec), _listen(options), options.scratch))
@@ -85,13 +87,15 @@ async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path) -> No
         lifespan="off",
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=spec.tuning.drain_seconds,
     )
     serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
     started = time.monotonic()
     log.info("loading %s, to serve on port %d", spec.name, listener.getsockname()[1])
     try:
-        service = await asyncio.to_thread(load_service, spec, scratch, metrics)
+        # A thread that ends takes its OpenMP team with it. While a second team lives, the model's is slower to wake.
+        with ThreadPoolExecutor(1) as loader:
+            service = await asyncio.wrap_future(loader.submit(load_service, spec, scratch, metrics))
         await service.prove()
     except Exception as error:
         # Exit from here: unwinding would let the HTTP server log after the cause.

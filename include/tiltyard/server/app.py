@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as RoutingError
 
 from tiltyard.server import openai_routes
-from tiltyard.server.exchange import ModelRoute, error_response, read_json, service_for, validate
+from tiltyard.server.exchange import error_response, read_json, service_for, validate
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.model_route import ModelRoute
 from tiltyard.server.service import ModelService
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 
@@ -32,7 +33,9 @@ def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI
     app = FastAPI(openapi_url=None)
     app.state.metrics = metrics
     app.state.service = service
-    for routes in (probes, router, openai_routes.router):
+    app.state.in_flight = 0
+    metrics.in_flight.set_function(lambda: app.state.in_flight)
+    for routes in (probes, router, openai_routes.listing, openai_routes.router):
         app.include_router(routes)
 
     @app.exception_handler(RoutingError)
@@ -76,13 +79,13 @@ async def info(request: Request) -> dict[str, Any]:
 
 @router.post("/chat")
 async def chat(request: Request) -> ChatAnswer:
-    return await service_for(request).chat(validate(ChatRequest, await read_json(request)))
+    return await service_for(request).chat(validate(ChatRequest, read_json(request)))
 
 
 @router.post("/v1/models/{name}:predict")
 async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | ChatAnswer:
     service = service_for(request, name)
-    body = await read_json(request)
+    body = read_json(request)
     if isinstance(body, dict) and "instances" in body:
         return {"predictions": [await service.chat(instance) for instance in validate(PredictBody, body).instances]}
     return await service.chat(validate(ChatRequest, body))
@@ -90,7 +93,7 @@ async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | 
 
 @router.post("/profile")
 async def profile(request: Request) -> dict[str, int]:
-    body = validate(ProfileBody, await read_json(request))
+    body = validate(ProfileBody, read_json(request))
     ranking = await service_for(request).profile(body.text, body.input_tokens, body.output_tokens)
     return {
         "input_tokens": len(ranking.model_input.ids),

@@ -1,13 +1,15 @@
 """What the server asks of an engine: candidates from token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.measurements import Hardware
 
 FinishReason = Literal["stop", "length"]
+Listener = Callable[[int, str], None]  # told, on any thread, a candidate's number and its text so far
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,4 +58,14 @@ class InferenceEngine(Protocol):
     concurrency: int  # how many calls of `generate` may run at once
     hardware: Hardware
 
-    def generate(self, prompt_ids: Sequence[int], sampling: Sampling) -> list[Candidate]: ...
+    @property
+    def reused_tokens(self) -> int:
+        """Prompt tokens so far that a prefix cache supplied."""
+
+    async def generate(
+        self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None = None
+    ) -> list[Candidate]:
+        """Cancelling it stops the work."""
+
+    async def run(self, work: Callable[[], ResultT]) -> ResultT:
+        """Do other model work, such as the reward's, where it competes least with generation."""

@@ -1,47 +1,20 @@
 """What every route does with a request: find the service, read the body, report an error."""
 
-import time
-from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from fastapi import HTTPException, Request, Response
+from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
-from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from tiltyard.errors import InputError, TiltyardError
-from tiltyard.server.metrics import Metrics
+from tiltyard.errors import InputError
 from tiltyard.server.service import ModelService
 from tiltyard.validation import brief, explain
 
 BodyT = TypeVar("BodyT", bound=BaseModel)
 
 MAX_BODY_BYTES = 16 * 2**20
-
-
-class ModelRoute(APIRoute):
-    """A route that uses the model. It is measured, and its errors are answered with their cause."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def measured(request: Request) -> Response:
-            metrics: Metrics = request.app.state.metrics
-            started = time.perf_counter()
-            with metrics.in_flight.track_inprogress():
-                try:
-                    response = await handle(request)
-                except HTTPException as error:
-                    response = error_response(error.status_code, error.detail)
-                except TiltyardError as error:
-                    response = error_response(422 if isinstance(error, InputError) else 500, str(error))
-            metrics.requests.labels(self.path, response.status_code).inc()
-            metrics.seconds.labels(self.path).observe(time.perf_counter() - started)
-            return response
-
-        return measured
 
 
 def error_response(status: int, cause: str) -> JSONResponse:
@@ -58,7 +31,7 @@ def service_for(request: Request, model: str | None = None) -> ModelService:
     return service
 
 
-async def read_json(request: Request) -> Any:
+async def read_body(request: Request) -> None:
     too_large = HTTPException(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
@@ -70,9 +43,13 @@ async def read_json(request: Request) -> Any:
                 raise too_large
     except ClientDisconnect:
         raise HTTPException(400, "the client left before its body was whole") from None
+    request.state.body = body
+
+
+def read_json(request: Request) -> Any:
     try:
         # Unlike the standard library's, this parser refuses lone surrogates, which no tokenizer takes.
-        return from_json(body, allow_inf_nan=False)
+        return from_json(request.state.body, allow_inf_nan=False)
     except ValueError as error:
         raise InputError(f"the body is not valid JSON: {error}") from None
 

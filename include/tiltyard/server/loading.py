@@ -7,7 +7,8 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.kernels import pack_linear_layers
+from tiltyard.server.heap import release_freed_memory
+from tiltyard.server.kernels import tune_linear_layers, tune_norms
 from tiltyard.server.weights import Weights
 
 LOCAL_ONLY = {"local_files_only": True, "trust_remote_code": False}
@@ -34,7 +35,9 @@ def plain_config(folder: Path, attention: str | None = None) -> PretrainedConfig
     return config
 
 
-def load_model(auto_class: Any, folder: Path, attention: str | None = None, gpus: int = 1) -> PreTrainedModel:
+def load_model(
+    auto_class: Any, folder: Path, attention: str | None = None, gpus: int = 1, tuned: bool = True
+) -> PreTrainedModel:
     config, on_cuda = plain_config(folder, attention), torch.cuda.is_available()
     options = {
         "config": config,
@@ -42,9 +45,9 @@ def load_model(auto_class: Any, folder: Path, attention: str | None = None, gpus
         "device_map": ("auto" if gpus > 1 else "cuda") if on_cuda else None,
         "output_loading_info": True,
     }
-    if (stored := load_config(folder).to_dict()).get("quantization_config"):
+    weights = Weights.in_folder(stored := load_config(folder).to_dict(), folder)
+    if stored.get("quantization_config"):
         # Left to transformers, each weight would be quantized and expanded again in every forward pass.
-        weights = Weights.in_folder(stored, folder)
         state = {name: weights.deferred(name) for name in weights.names}
         model, report = auto_class._model_mapping[type(config)].from_pretrained(None, state_dict=state, **options)
         if (folder / "generation_config.json").exists():
@@ -54,8 +57,16 @@ def load_model(auto_class: Any, folder: Path, attention: str | None = None, gpus
     if missing := sorted(report["missing_keys"]):
         raise TiltyardError(f"the checkpoint lacks {len(missing)} of its tensors, such as {missing[0]}")
     model.eval().requires_grad_(False)
-    if not on_cuda and config.model_type in _PACKABLE:
-        pack_linear_layers(model)
+    if tuned and not on_cuda and config.model_type in _PACKABLE:
+        # GPT-2's own checkpoint names its layers without the prefix.
+        prefix = (
+            ""
+            if any(name.startswith(model.base_model_prefix) for name in weights.names)
+            else f"{model.base_model_prefix}."
+        )
+        tune_linear_layers(model, lambda path: weights.int8_scale(path.removeprefix(prefix)))
+        tune_norms(model)
+    release_freed_memory()
     return model
 
 

@@ -16,3 +16,10 @@ class Metrics:
         self.in_flight = Gauge("tiltyard_requests_in_flight", "Requests running or waiting.", registry=registry)
         self.input_tokens = Counter("tiltyard_input_tokens", "Tokens of prompts.", registry=registry)
         self.output_tokens = Counter("tiltyard_output_tokens", "Tokens of all candidates.", registry=registry)
+        self.reused_tokens = Gauge("tiltyard_reused_tokens", "Prompt tokens from the prefix cache.", registry=registry)
+        self.queue_seconds = Histogram(
+            "tiltyard_queue_seconds", "Time before the engine took a request.", buckets=SECONDS, registry=registry
+        )
+        self.engine_seconds = Histogram(
+            "tiltyard_engine_seconds", "Time that the engine took.", buckets=SECONDS, registry=registry
+        )

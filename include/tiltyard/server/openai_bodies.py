@@ -25,8 +25,14 @@ UNSUPPORTED: dict[str, Any] = {
 }
 
 
+class StreamOptions(BaseModel, frozen=True):
+    include_usage: bool = False
+
+
 class SamplingBody(BaseModel, allow_inf_nan=False):
     model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=64)
     max_tokens: int | None = Field(
         None, ge=1, le=2**31, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
@@ -44,8 +50,6 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unsupported(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("stream"):
-            raise ValueError("streaming is not supported; leave out stream")
         if asked := [name for name, neutral in UNSUPPORTED.items() if given.get(name, neutral) != neutral]:
             raise ValueError(f"not supported: {', '.join(asked)}")
         return given

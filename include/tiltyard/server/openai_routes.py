@@ -2,22 +2,27 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 
-from tiltyard.server.engine import Candidate, Sampling
-from tiltyard.server.exchange import ModelRoute, read_json, service_for, validate
+from tiltyard.server.engine import Candidate, Listener, Sampling
+from tiltyard.server.exchange import read_json, service_for, validate
+from tiltyard.server.model_route import ModelRoute
 from tiltyard.server.openai_bodies import ChatCompletionBody, CompletionBody
+from tiltyard.server.openai_stream import Outcome, stream
 
+listing = APIRouter()
 router = APIRouter(route_class=ModelRoute)
 
 COMPLETION_DEFAULTS = Sampling(max_tokens=16)
 STARTED = int(time.time())
 
 
-@router.get("/v1/models")
+@listing.get("/v1/models")
 async def models(request: Request) -> dict[str, Any]:
     service = service_for(request)
     model = {"id": service.spec.name, "object": "model", "created": STARTED, "owned_by": "tiltyard"}
@@ -25,34 +30,46 @@ async def models(request: Request) -> dict[str, Any]:
 
 
 @router.post("/v1/completions")
-async def completions(request: Request) -> dict[str, Any]:
+async def completions(request: Request) -> Response:
     """The engine alone: no formatter, no reward and none of the submission's settings."""
-    body = validate(CompletionBody, await read_json(request))
+    body = validate(CompletionBody, read_json(request))
     service = service_for(request, body.model)
-    prompt_ids, candidates = await service.complete(body.prompt, body.sampling(COMPLETION_DEFAULTS))
-    choices = [_choice(index, candidate) | {"text": candidate.text} for index, candidate in enumerate(candidates)]
-    return _answer("cmpl", "text_completion", service.spec.name, choices, _usage(prompt_ids, candidates))
+
+    async def produce(listener: Listener | None) -> Outcome:
+        prompt_ids, candidates = await service.complete(body.prompt, body.sampling(COMPLETION_DEFAULTS), listener)
+        return Outcome(candidates, _usage(prompt_ids, candidates))
+
+    identity = _identity("cmpl", "text_completion", service.spec.name)
+    if body.stream:
+        return await stream(produce, identity, lambda text, _: {"text": text}, body.stream_options.include_usage)
+    outcome = await produce(None)
+    return _whole(identity, outcome, [{"text": each.text} for each in outcome.choices])
 
 
 @router.post("/v1/chat/completions")
-async def chat_completions(request: Request) -> dict[str, Any]:
+async def chat_completions(request: Request) -> Response:
     """The submission as /chat serves it, answering with its best `n` candidates."""
-    body = validate(ChatCompletionBody, await read_json(request))
+    body = validate(ChatCompletionBody, read_json(request))
     service = service_for(request, body.model)
     sampling = body.sampling(service.sampling)
     if sampling.temperature > 0:
         sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
-    ranking = await service.rank(body.chat(), sampling)
-    choices = [
-        _choice(index, candidate) | {"message": {"role": "assistant", "content": candidate.text}}
-        for index, candidate in enumerate(ranking.candidates[: body.n])
-    ]
-    usage = _usage(ranking.model_input.ids, ranking.candidates)
-    return _answer("chatcmpl", "chat.completion", service.spec.name, choices, usage)
+
+    async def produce(listener: Listener | None) -> Outcome:
+        # Among several candidates, the one to send is known only at the end.
+        ranking = await service.rank(body.chat(), sampling, listener if sampling.n == 1 else None)
+        return Outcome(ranking.candidates[: body.n], _usage(ranking.model_input.ids, ranking.candidates))
+
+    if body.stream:
+        identity = _identity("chatcmpl", "chat.completion.chunk", service.spec.name)
+        return await stream(produce, identity, _delta, body.stream_options.include_usage)
+    outcome = await produce(None)
+    messages = [{"message": {"role": "assistant", "content": each.text}} for each in outcome.choices]
+    return _whole(_identity("chatcmpl", "chat.completion", service.spec.name), outcome, messages)
 
 
-def _choice(index: int, candidate: Candidate) -> dict[str, Any]:
-    return {"index": index, "finish_reason": candidate.finish_reason, "logprobs": None}
+def _delta(text: str, is_first: bool) -> dict[str, Any]:
+    return {"delta": {"content": text} | ({"role": "assistant"} if is_first else {})}
 
 
 def _usage(prompt_ids: list[int], candidates: list[Candidate]) -> dict[str, int]:
@@ -60,6 +77,13 @@ def _usage(prompt_ids: list[int], candidates: list[Candidate]) -> dict[str, int]
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
-def _answer(prefix: str, kind: str, model: str, choices: list[dict[str, Any]], usage: dict[str, int]) -> dict[str, Any]:
-    identity = {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": model}
-    return identity | {"choices": choices, "usage": usage}
+def _identity(prefix: str, kind: str, model: str) -> dict[str, Any]:
+    return {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": model}
+
+
+def _whole(identity: dict[str, Any], outcome: Outcome, contents: Sequence[dict[str, Any]]) -> Response:
+    choices = [
+        {"index": index, "finish_reason": candidate.finish_reason, "logprobs": None} | content
+        for index, (candidate, content) in enumerate(zip(outcome.choices, contents, strict=True))
+    ]
+    return JSONResponse(identity | {"choices": choices, "usage": outcome.usage})

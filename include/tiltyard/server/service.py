@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.server.engine import Candidate, InferenceEngine, Sampling
+from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.prompt import PromptBuilder
 from tiltyard.server.rankers import Ranker
@@ -17,7 +16,6 @@ from tiltyard.server.vocabulary import Encoded, Vocabulary
 from tiltyard.submission.chat import USER_SENDER, ChatAnswer, ChatRequest, Turn
 
 log = logging.getLogger(__name__)
-ResultT = TypeVar("ResultT")
 
 MAX_GENERATED_TOKENS = 16_384  # over all candidates of one request, which bounds its cache
 GREETING = ChatRequest(chat_history=[Turn(sender=USER_SENDER, message="Hello!")])
@@ -42,7 +40,9 @@ class ModelService:
         self._vocabulary = vocabulary
         self._metrics = metrics
         # Requests take turns in order of arrival. A turn includes the reward, which would otherwise queue again.
-        self._workers = ThreadPoolExecutor(engine.concurrency, thread_name_prefix="engine")
+        self._turns = asyncio.Semaphore(engine.concurrency)
+        self.capacity = engine.concurrency + spec.tuning.queue
+        metrics.reused_tokens.set_function(lambda: engine.reused_tokens)
         self._is_working = False
 
     async def prove(self) -> None:
@@ -70,16 +70,19 @@ class ModelService:
             reward=ranking.scores[0],
         )
 
-    async def rank(self, chat: ChatRequest, sampling: Sampling) -> Ranking:
+    async def rank(self, chat: ChatRequest, sampling: Sampling, listener: Listener | None = None) -> Ranking:
         model_input, reward_input = await asyncio.to_thread(self._format, chat, sampling.max_tokens)
-        return await self._best_of(chat, model_input, reward_input, sampling)
+        return await self._best_of(chat, model_input, reward_input, sampling, listener)
 
-    async def complete(self, prompt: str | list[int], sampling: Sampling) -> tuple[list[int], list[Candidate]]:
+    async def complete(
+        self, prompt: str | list[int], sampling: Sampling, listener: Listener | None = None
+    ) -> tuple[list[int], list[Candidate]]:
         """The engine alone. Returns the prompt's ids too."""
         if isinstance(prompt, str):
             prompt = (await asyncio.to_thread(self._vocabulary.head, prompt, self.engine.context_length)).ids
         self._check(prompt, sampling)
-        return prompt, await self._take_turn(lambda: self._generate(prompt, sampling))
+        async with self._turn():
+            return prompt, await self._generate(prompt, sampling, listener)
 
     async def profile(self, text: str, input_tokens: int, output_tokens: int) -> Ranking:
         """The work of a chat request at exact lengths."""
@@ -100,31 +103,43 @@ class ModelService:
             return model_input, model_input.text
         return model_input, PromptBuilder(self.spec.reward_formatter, self._vocabulary, window).build(chat).text
 
-    async def _best_of(self, chat: ChatRequest, model_input: Encoded, reward_input: str, sampling: Sampling) -> Ranking:
-        def generate_and_score() -> Ranking:
-            candidates = self._generate(model_input.ids, sampling)
-            scores = self.ranker.score(chat, reward_input, candidates)
-            order = sorted(range(len(candidates)), key=lambda number: -scores[number])
-            return Ranking(model_input, reward_input, [candidates[i] for i in order], [scores[i] for i in order])
-
+    async def _best_of(
+        self,
+        chat: ChatRequest,
+        model_input: Encoded,
+        reward_input: str,
+        sampling: Sampling,
+        listener: Listener | None = None,
+    ) -> Ranking:
         self._check(model_input.ids, sampling)
-        return await self._take_turn(generate_and_score)
+        async with self._turn():
+            candidates = await self._generate(model_input.ids, sampling, listener)
+            scores = await self.engine.run(lambda: self.ranker.score(chat, reward_input, candidates))
+        order = sorted(range(len(candidates)), key=lambda number: -scores[number])
+        return Ranking(model_input, reward_input, [candidates[i] for i in order], [scores[i] for i in order])
 
-    def _generate(self, prompt_ids: Sequence[int], sampling: Sampling) -> list[Candidate]:
-        candidates = self.engine.generate(prompt_ids, sampling)
+    async def _generate(
+        self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None
+    ) -> list[Candidate]:
+        with self._metrics.engine_seconds.time():
+            candidates = await self.engine.generate(prompt_ids, sampling, listener)
         self._metrics.input_tokens.inc(len(prompt_ids))
         self._metrics.output_tokens.inc(sum(len(candidate.token_ids) for candidate in candidates))
         return candidates
 
-    async def _take_turn(self, work: Callable[[], ResultT]) -> ResultT:
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        with self._metrics.queue_seconds.time():
+            await self._turns.acquire()
         try:
-            result = await asyncio.wrap_future(self._workers.submit(work))
+            yield
         except Exception as error:
             self._is_working = False
             log.exception("generation failed")
             raise TiltyardError(f"generation failed: {str(error) or type(error).__name__}") from error
+        finally:
+            self._turns.release()
         self._is_working = True
-        return result
 
     def _check(self, prompt_ids: Sequence[int], sampling: Sampling) -> None:
         if not prompt_ids:

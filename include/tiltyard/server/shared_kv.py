@@ -1,81 +1,134 @@
-"""Decodes all candidates against one copy of the prompt's keys and values.
+"""Decodes many requests in one forward pass, each against one copy of its prompt's keys and values.
 
-The candidates are the query tokens of a batch of one. Their keys follow the prompt's in the same buffer, and a mask
-shows each only the prompt and its own.
+All running candidates are the query tokens of a batch of one, so the linear layers read their weights once a step. Only
+attention goes request by request. There a candidate's keys follow the prompt's in the same buffer, and a mask shows
+each only the prompt and its own.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
 
+from tiltyard.server import native
+from tiltyard.server.prefix_cache import PrefixCache
+
 ATTENTION = "tiltyard_shared_kv"
 # Add a family only together with its case in the test of equality with stock transformers.
-FAMILIES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
+FAMILIES = frozenset({"gemma", "gpt2", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3", "qwen3_moe"})
 PROMPT = -1  # the owner of the slots that every candidate sees
 
 
 def can_share(config: PretrainedConfig) -> bool:
-    return config.model_type in FAMILIES and getattr(config, "sliding_window", None) is None
+    # These two kinds of rotary embedding change with the longest position in a batch.
+    is_steady = (getattr(config, "rope_parameters", None) or {}).get("rope_type") not in ("dynamic", "longrope")
+    return config.model_type in FAMILIES and getattr(config, "sliding_window", None) is None and is_steady
+
+
+class Cache:
+    """One request's keys and values. The prompt's never change, so later requests may copy from them."""
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.owners = torch.full((capacity + native.LANES,), PROMPT, device=device)
+        self.layers: dict[int, torch.Tensor] = {}  # keys and values, stacked
+        self.filled = 0
+        self.position = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(layer.nbytes for layer in self.layers.values())
+
+    def copy_start(self, other: "Cache", tokens: int) -> None:
+        for layer, stored in other.layers.items():
+            self._buffer(layer, stored[0])[..., :tokens, :] = stored[..., :tokens, :]
+        self.filled = tokens
+
+    def append(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        """Returns the layer's whole buffer."""
+        stored = self._buffer(layer, key)
+        stored.narrow(3, self.filled, key.shape[2]).copy_(torch.stack((key, value)))
+        return stored
+
+    def _buffer(self, layer: int, like: torch.Tensor) -> torch.Tensor:
+        if layer not in self.layers:
+            self.layers[layer] = like.new_empty(2, 1, like.shape[1], len(self.owners), like.shape[-1])
+        return self.layers[layer]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One request's tokens in a forward pass. Each sees the prompt's and its candidate's slots, up to its own."""
+
+    cache: Cache
+    tokens: Sequence[int]
+    positions: Sequence[int]
+    is_native: bool
+
+    def attend(
+        self, layer: int, scale: float, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    ) -> torch.Tensor:
+        cache, stored = self.cache, self.cache.append(layer, key, value)
+        if self.is_native and query.shape[-1] % native.LANES == 0:
+            return native.attend(query, stored, cache.owners, cache.filled, scale)
+        keys, values = stored.narrow(3, 0, cache.filled + len(self.tokens))
+        if cache.filled == 0:
+            output = scaled_dot_product_attention(query, keys, values, is_causal=True, scale=scale, enable_gqa=True)
+        else:
+            # Heads that share keys become more queries of one head, so the keys are read once and never copied.
+            folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
+            mask = self._visible.to(query.device).repeat(query.shape[1] // key.shape[1], 1)
+            output = scaled_dot_product_attention(folded, keys, values, attn_mask=mask, scale=scale).reshape(
+                query.shape
+            )
+        return output.transpose(1, 2).contiguous()
+
+    @cached_property
+    def _visible(self) -> torch.Tensor:
+        owners = self.cache.owners[: self.cache.filled + len(self.tokens)]
+        return ((owners == PROMPT) | (owners == owners[self.cache.filled :, None])).tril(self.cache.filled)
 
 
 class SharedDecoder:
-    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
-        self._model = model
-        self._owners = torch.full((capacity,), PROMPT, device=model.device)
-        self._layers: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._filled = 0
-        self._position = 0
-        self._mask: torch.Tensor | None = None
+    def __init__(self, model: PreTrainedModel, prefix_cache_bytes: int, tuned: bool) -> None:
+        self._model, self._device = model, model.device
+        self._is_native = tuned and self._device.type == "cpu" and native.library() is not None
+        self.prefixes: PrefixCache[Cache] = PrefixCache(prefix_cache_bytes)
 
-    def prefill(self, prompt_ids: Sequence[int]) -> torch.Tensor:
-        self._position = len(prompt_ids)
-        return self._forward(prompt_ids, range(len(prompt_ids)), logits_to_keep=1)
-
-    def step(self, candidates: list[int], tokens: list[int]) -> torch.Tensor:
-        end = self._filled + len(tokens)
-        numbers = torch.tensor(candidates, device=self._owners.device)
-        self._owners[self._filled : end] = numbers
-        visible = (self._owners[:end] == PROMPT) | (self._owners[:end] == numbers[:, None])
-        config = self._model.config
-        groups = config.num_attention_heads // getattr(config, "num_key_value_heads", config.num_attention_heads)
-        self._mask = torch.where(visible, 0.0, -torch.inf).to(self._model.dtype).repeat(groups, 1)
-        positions = [self._position] * len(tokens)
-        self._position += 1
-        return self._forward(tokens, positions, logits_to_keep=len(tokens))
-
-    def attend(
-        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None
-    ) -> torch.Tensor:
-        keys, values = self._store(layer, key, value)
-        if self._mask is None:
-            return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
-        # Heads that share keys become more queries of one head, so the keys are read once and never copied.
-        folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
-        mask = self._mask.to(query.device)
-        return scaled_dot_product_attention(folded, keys, values, attn_mask=mask, scale=scale).reshape(query.shape)
-
-    def _store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        if layer not in self._layers:
-            shape = (1, key.shape[1], len(self._owners), key.shape[-1])
-            self._layers[layer] = key.new_empty(shape), value.new_empty(shape)
-        keys, values = self._layers[layer]
-        end = self._filled + key.shape[2]
-        keys[:, :, self._filled : end] = key
-        values[:, :, self._filled : end] = value
-        return keys[:, :, :end], values[:, :, :end]
-
-    def _forward(self, tokens: Sequence[int], positions: Sequence[int], logits_to_keep: int) -> torch.Tensor:
-        output = self._model(
-            input_ids=torch.tensor([list(tokens)], device=self._owners.device),
-            position_ids=torch.tensor([list(positions)], device=self._owners.device),
-            use_cache=False,
-            logits_to_keep=logits_to_keep,
-            shared_decoder=self,
+    def prefill(self, prompt_ids: Sequence[int], room: int) -> tuple[Cache, torch.Tensor, int]:
+        cache = Cache(len(prompt_ids) + room, self._device)
+        earlier, known = self.prefixes.longest(prompt_ids[:-1])  # the last token must run, for its logits
+        if earlier:
+            cache.copy_start(earlier, known)
+        logits = self._forward(
+            [_Part(cache, prompt_ids[known:], range(known, len(prompt_ids)), self._is_native)], keep=1
         )
-        self._filled += len(tokens)
+        cache.position = len(prompt_ids)
+        self.prefixes.add(prompt_ids, cache, cache.nbytes)
+        return cache, logits, known
+
+    def step(self, requests: Sequence[tuple[Cache, list[int], list[int]]]) -> Sequence[torch.Tensor]:
+        parts = []
+        for cache, candidates, tokens in requests:
+            cache.owners[cache.filled : cache.filled + len(tokens)] = torch.tensor(candidates)
+            parts.append(_Part(cache, tokens, [cache.position] * len(tokens), self._is_native))
+            cache.position += 1
+        sizes = [len(part.tokens) for part in parts]
+        return self._forward(parts, keep=sum(sizes)).split(sizes)
+
+    def _forward(self, parts: list[_Part], keep: int) -> torch.Tensor:
+        output = self._model(
+            input_ids=torch.tensor([[token for part in parts for token in part.tokens]], device=self._device),
+            position_ids=torch.tensor([[place for part in parts for place in part.positions]], device=self._device),
+            use_cache=False,
+            logits_to_keep=keep,
+            parts=parts,
+        )
+        for part in parts:
+            part.cache.filled += len(part.tokens)
         return output.logits[0]
 
 
@@ -86,11 +139,17 @@ def _attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    shared_decoder: SharedDecoder,
+    parts: list[_Part],
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    return shared_decoder.attend(module.layer_idx, query, key, value, scaling).transpose(1, 2).contiguous(), None
+    scale = scaling or query.shape[-1] ** -0.5
+    if len(parts) == 1:
+        return parts[0].attend(module.layer_idx, scale, query, key, value), None
+    sizes = [len(part.tokens) for part in parts]
+    pieces = zip(parts, query.split(sizes, 2), key.split(sizes, 2), value.split(sizes, 2), strict=True)
+    outputs = [part.attend(module.layer_idx, scale, *tensors) for part, *tensors in pieces]
+    return torch.cat(outputs, 1), None
 
 
 AttentionInterface.register(ATTENTION, _attention)

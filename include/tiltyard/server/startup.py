@@ -46,7 +46,7 @@ def _load_engine(spec: ServerSpec, folder: Path, vocabulary: Vocabulary) -> Infe
     if spec.engine == "transformers":
         from tiltyard.server.transformers_engine import TransformersEngine
 
-        return TransformersEngine(folder, vocabulary, spec.gpus)
+        return TransformersEngine(folder, vocabulary, spec.gpus, spec.tuning)
     from tiltyard.server.vllm.engine import VllmEngine
 
     process = VllmProcess(on_death=ending.fail)

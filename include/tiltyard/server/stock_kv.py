@@ -2,10 +2,17 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel
+
+
+@dataclass
+class Rows:
+    cache: Any = None
+    candidates: list[int] = field(default_factory=list)
 
 
 class StockDecoder:
@@ -14,22 +21,25 @@ class StockDecoder:
         accepted = inspect.signature(model.forward).parameters
         self._last_logits_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._cache_name = "cache_params" if "cache_params" in accepted else "past_key_values"
-        self._cache: Any = None
-        self._candidates: list[int] = []
 
-    def prefill(self, prompt_ids: Sequence[int]) -> torch.Tensor:
-        return self._forward([list(prompt_ids)])
+    def prefill(self, prompt_ids: Sequence[int], room: int) -> tuple[Rows, torch.Tensor, int]:
+        rows = Rows()
+        return rows, self._forward(rows, [list(prompt_ids)]), 0
 
-    def step(self, candidates: list[int], tokens: list[int]) -> torch.Tensor:
-        if candidates != self._candidates:
+    def step(self, requests: Sequence[tuple[Rows, list[int], list[int]]]) -> Sequence[torch.Tensor]:
+        """Requests take turns, a token at a time."""
+        return [self._step(*request) for request in requests]
+
+    def _step(self, rows: Rows, candidates: list[int], tokens: list[int]) -> torch.Tensor:
+        if candidates != rows.candidates:
             # At the first step every candidate continues the prompt's one row.
-            rows = [self._candidates.index(number) if self._candidates else 0 for number in candidates]
-            self._cache.reorder_cache(torch.tensor(rows, device=self._model.device))
-            self._candidates = candidates
-        return self._forward([[token] for token in tokens])
+            kept = [rows.candidates.index(number) if rows.candidates else 0 for number in candidates]
+            rows.cache.reorder_cache(torch.tensor(kept, device=self._model.device))
+            rows.candidates = candidates
+        return self._forward(rows, [[token] for token in tokens])
 
-    def _forward(self, rows: list[list[int]]) -> torch.Tensor:
-        ids = torch.tensor(rows, device=self._model.device)
-        output = self._model(ids, use_cache=True, **{self._cache_name: self._cache}, **self._last_logits_only)
-        self._cache = output[self._cache_name]
+    def _forward(self, rows: Rows, tokens: list[list[int]]) -> torch.Tensor:
+        ids = torch.tensor(tokens, device=self._model.device)
+        output = self._model(ids, use_cache=True, **{self._cache_name: rows.cache}, **self._last_logits_only)
+        rows.cache = output[self._cache_name]
         return output.logits[:, -1]

@@ -1,9 +1,11 @@
 """Where a reply ends."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from tiltyard.server.engine import Sampling
 from tiltyard.server.vocabulary import Vocabulary
+from tiltyard.submission.generation import MAX_STOP_LENGTH
 
 
 def end_ids(vocabulary: Vocabulary, *configured: int | list[int] | None) -> set[int]:
@@ -26,8 +28,21 @@ class Stops:
         text = self._vocabulary.decode_continuation(ids)
         return any(word in text for word in self.words)
 
+    def settled(self, ids: Sequence[int]) -> str:
+        """The start of the reply that no later token can take back, which may therefore be streamed."""
+        text = self._before_stop(ids).rstrip("\ufffd")  # half of a character
+        openings = (at for at in range(max(0, len(text) - MAX_STOP_LENGTH), len(text)) if text[at:] in self._beginnings)
+        return self._vocabulary.without_special_tokens(text[: next(openings, len(text))])
+
+    @cached_property
+    def _beginnings(self) -> set[str]:
+        words = (*self.words, *self._vocabulary.special_tokens)
+        return {word[:length] for word in words for length in range(1, len(word))}
+
     def reply(self, ids: Sequence[int]) -> str:
         """The text before the earliest stop, which may span tokens or lie inside one."""
+        return self._vocabulary.without_special_tokens(self._before_stop(ids))
+
+    def _before_stop(self, ids: Sequence[int]) -> str:
         text = self._vocabulary.decode_continuation(ids[:-1] if ids[-1] in self.token_ids else ids)
-        end = min((text.index(word) for word in self.words if word in text), default=len(text))
-        return self._vocabulary.without_special_tokens(text[:end])
+        return text[: min((text.index(word) for word in self.words if word in text), default=len(text))]

@@ -35,6 +35,7 @@ class Vocabulary:
         self._anchor_length = len(self.decode(self._anchor))
         added = self._backend.get_added_tokens_decoder()
         self._special_ids = {token.content: token_id for token_id, token in added.items() if token.special}
+        self.special_tokens = list(self._special_ids)
         self._special_text = re.compile("|".join(map(re.escape, sorted(self._special_ids, key=len, reverse=True))))
 
     def encode(self, text: str) -> Encoded:

@@ -43,6 +43,11 @@ class Weights:
         scheme = self._schemes.get(name.removesuffix(".weight"))
         return scheme and scheme.input_activations
 
+    def int8_scale(self, layer: str) -> torch.Tensor | None:
+        """Each output's scale, if the layer's weights are 8-bit integers times that."""
+        scheme = self._schemes.get(layer)
+        return self._stored(f"{layer}.weight_scale").float().flatten() if scheme and _is_int8_by_row(scheme) else None
+
     def _stored(self, name: str) -> torch.Tensor:
         # Opened for each tensor, as the pages of an open file count as this process's memory.
         with safe_open(self._locate(self._files[name]), "pt") as shard:
@@ -58,12 +63,7 @@ class Weights:
             if f"{layer}.{part}" in self._files
         }
         scale = parts["weight_scale"] = parts["weight_scale"].float()
-        if (
-            "weight_packed" in parts
-            and scheme.weights.num_bits == 8
-            and scheme.weights.symmetric
-            and scale.shape[1:] == (1,)
-        ):
+        if "weight_packed" in parts and _is_int8_by_row(scheme):
             # Whole bytes, offset by 128. The library's unpacking of any width takes five times as long.
             weight = (
                 parts["weight_packed"].view(torch.uint8)[:, : parts["weight_shape"][1]].float().sub_(128).mul_(scale)
@@ -81,6 +81,11 @@ class _Deferred:
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         return self._weights[self._name][index]
+
+
+def _is_int8_by_row(scheme: Any) -> bool:
+    rounding = scheme.weights
+    return (rounding.num_bits, rounding.type, rounding.strategy, rounding.symmetric) == (8, "int", "channel", True)
 
 
 def _schemes(quantization: Mapping[str, Any], layers: list[str]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from tiltyard.validation import Strict
 
-StopWord = Annotated[str, Field(min_length=1, max_length=200)]
+MAX_STOP_LENGTH = 200
+StopWord = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 MIN_INPUT_TOKENS, DEFAULT_INPUT_TOKENS = 256, 1024
 
 

@@ -64,7 +64,14 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(500, {"error": {"message": "no kernel image is available"}})
         ids = behaviour.get("ids", [40] * body["max_tokens"])
         choice = {"token_ids": ids, "logprobs": {"token_logprobs": [-1.5] * len(ids)}, "finish_reason": "length"}
-        return self.answer(200, {"choices": [choice] * body["n"]})
+        if not body["stream"]:
+            return self.answer(200, {"choices": [choice] * body["n"]})
+        self.send_response(200)
+        self.end_headers()
+        for token in ids:
+            piece = choice | {"index": 0, "token_ids": [token], "logprobs": {"token_logprobs": [-1.5]}}
+            self.wfile.write(f"data: {json.dumps({'choices': [piece]})}\n\n".encode())
+        return self.wfile.write(b"data: [DONE]\n\n")
 
     def answer(self, status, document):
         if self.headers["authorization"] != f"Bearer {os.environ['VLLM_API_KEY']}":

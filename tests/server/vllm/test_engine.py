@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from queue import Queue
@@ -69,14 +70,24 @@ def test_a_chat_goes_through_vllm_and_the_reward(serve_vllm, stand_in, vocabular
     assert (info["hardware"]["engine"], info["context_length"], info["ranker"]) == ("vllm", 1024 + 64, "reward")
 
 
+def test_a_stream_from_vllm_is_passed_on_without_the_start_of_a_stop(start, stand_in, vocabulary):
+    vllm, heard, sampling = start(), [], Sampling(max_tokens=20, stop=("You:",))
+    stand_in.behave(ids=vocabulary.encode(" I am fine. You:").ids[1:])
+    streamed = asyncio.run(vllm.generate([5], sampling, lambda _, text: heard.append(text)))
+    assert streamed == asyncio.run(vllm.generate([5], sampling))
+    assert len(set(heard)) > 2 and all(" I am fine. ".startswith(text) for text in heard)
+
+
 def test_special_stop_words_and_end_tokens_are_sent_as_ids(start, stand_in, tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [3, 9999], "temperature": 0.1}))
     vllm = start(folder)
     stand_in.behave(ids=[40, 4])
-    assert vllm.generate([5], Sampling(max_tokens=2, stop=("<|im_end|>",))) == [Candidate("D", [40, 4], -1.5, "length")]
+    assert asyncio.run(vllm.generate([5], Sampling(max_tokens=2, stop=("<|im_end|>",)))) == [
+        Candidate("D", [40, 4], -1.5, "length")
+    ]
     assert (stand_in.read("body")["stop_token_ids"], stand_in.read("body")["temperature"]) == ([1, 3, 4], 1)
-    vllm.generate([5], Sampling(max_tokens=2, ignore_eos=True))
+    asyncio.run(vllm.generate([5], Sampling(max_tokens=2, ignore_eos=True)))
     assert stand_in.read("body")["stop_token_ids"] == []
 
 
@@ -108,7 +119,7 @@ def test_a_vllm_that_stops_completing_is_stopped(start, stand_in, deaths, monkey
         monkeypatch.setattr(engine, "TRIAL_SECONDS", 0.2)
     stand_in.behave(fault=fault)
     with pytest.raises(TiltyardError, match=cause):
-        vllm.generate([5], Sampling(max_tokens=1))
+        asyncio.run(vllm.generate([5], Sampling(max_tokens=1)))
     assert cause in str(deaths.get(timeout=30))
     until(lambda: not stand_in.survivors(), 5)
 

@@ -21,7 +21,9 @@ from tiltyard.server.vllm.process import VllmProcess
 def running(make_spec, stand_in, tmp_path):
     @contextmanager
     def run():
-        (tmp_path / "spec.json").write_text(make_spec(engine="vllm", vllm_command=stand_in.command).model_dump_json())
+        (tmp_path / "spec.json").write_text(
+            make_spec(engine="vllm", tuning={"drain_seconds": 1}, vllm_command=stand_in.command).model_dump_json()
+        )
         with socket.create_server(("127.0.0.1", 0)) as listener, (tmp_path / "log").open("w") as log:
             url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
             command = [sys.executable, "-m", "tiltyard.server", tmp_path / "spec.json", "--fd", str(fd)]

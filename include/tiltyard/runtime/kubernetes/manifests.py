@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.runtime.kubernetes import labels
 from tiltyard.runtime.kubernetes.api import Manifest
 from tiltyard.runtime.kubernetes.target import ClusterTarget, Component
-from tiltyard.server.spec import ServerSpec
+from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
 from tiltyard.submission.plan import Placement
 
 CONTAINER = "base"  # the one that KubernetesPodOperator follows
@@ -149,7 +149,7 @@ def _finished(target: ClusterTarget, component: Component, placement: Placement,
             "enableServiceLinks": False,
             "nodeSelector": pool.node_selector,
             "tolerations": pool.tolerations,
-            "terminationGracePeriodSeconds": 20,
+            "terminationGracePeriodSeconds": DRAIN_SECONDS + 10,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
             "volumes": [{"name": "scratch", "emptyDir": {}}],

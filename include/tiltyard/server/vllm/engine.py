@@ -1,19 +1,21 @@
 """The engine that asks `vllm serve` for candidates."""
 
+import asyncio
 import json
 import logging
 import os
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.engine import Candidate, Sampling
+from tiltyard.server.engine import Candidate, Listener, ResultT, Sampling
 from tiltyard.server.hardware import describe_hardware
 from tiltyard.server.loading import load_config
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec
@@ -21,7 +23,7 @@ from tiltyard.server.stops import Stops, end_ids
 from tiltyard.server.vllm.launch import HOST, Launch
 from tiltyard.server.vllm.memory import choose_gpus, memory_share, modest_bytes
 from tiltyard.server.vllm.process import VllmProcess
-from tiltyard.server.vllm.wire import read_candidates, read_context_length, read_refusal, request_body
+from tiltyard.server.vllm.wire import Stream, read_candidates, read_context_length, read_refusal, request_body
 from tiltyard.server.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ TRIAL_PAUSE_SECONDS = 2
 
 class VllmEngine:
     max_temperature = VLLM_MAX_TEMPERATURE
+    reused_tokens = 0  # vLLM counts its own
 
     def __init__(self, spec: ServerSpec, folder: Path, vocabulary: Vocabulary, process: VllmProcess) -> None:
         """Starts vLLM in the GPU memory that is free now, and returns when it has completed a prompt."""
@@ -58,44 +61,62 @@ class VllmEngine:
         self._end_ids = end_ids(vocabulary, getattr(config, "eos_token_id", None), _generation_end_ids(folder))
         self._process = process
         self._in_doubt = threading.Lock()
-        self._client = httpx.Client(
-            base_url=f"http://{HOST}:{launch.port}",
-            headers={"Authorization": f"Bearer {launch.api_key}"},
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=self.concurrency),
-            trust_env=False,
-        )
+        self._connection: dict[str, Any] = {
+            "base_url": f"http://{HOST}:{launch.port}",
+            "headers": {"Authorization": f"Bearer {launch.api_key}"},
+            "trust_env": False,
+            "verify": False,  # there is no TLS on loopback, and loading the certificates would cost each request 20 ms
+        }
         process.start(launch.command(), launch.environment(os.environ))
         self.context_length = read_context_length(self._await_models())  # an operator's flag may have changed it
         self._require_completion()
 
-    def generate(self, prompt_ids: Sequence[int], sampling: Sampling) -> list[Candidate]:
+    async def generate(
+        self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None = None
+    ) -> list[Candidate]:
         try:
-            return self._complete(prompt_ids, sampling, ANSWER_SECONDS)
+            return await self._complete(prompt_ids, sampling, ANSWER_SECONDS, listener)
         except TiltyardError:
             if self._in_doubt.acquire(blocking=False):
                 threading.Thread(target=self._settle_doubt, name="vllm-trial", daemon=True).start()
             raise
 
-    def _complete(self, prompt_ids: Sequence[int], sampling: Sampling, seconds: float) -> list[Candidate]:
+    async def run(self, work: Callable[[], ResultT]) -> ResultT:
+        return await asyncio.to_thread(work)
+
+    async def _complete(
+        self, prompt_ids: Sequence[int], sampling: Sampling, seconds: float, listener: Listener | None = None
+    ) -> list[Candidate]:
+        """On a connection of its own: closing that is how vLLM learns that nobody waits for the answer."""
         stops = Stops(sampling, self._vocabulary, self._end_ids)
-        body = request_body(prompt_ids, sampling, stops, self.vocabulary_size)
+        body = request_body(prompt_ids, sampling, stops, self.vocabulary_size) | {"stream": listener is not None}
         try:
-            response = self._client.post("/v1/completions", json=body, timeout=seconds)
+            async with (
+                httpx.AsyncClient(**self._connection, timeout=seconds) as client,
+                client.stream("POST", "/v1/completions", json=body) as response,
+            ):
+                if not response.is_success:
+                    raise TiltyardError(f"vLLM answered {response.status_code}: {read_refusal(await response.aread())}")
+                if listener:
+                    stream = Stream(stops, listener)
+                    async for data in response.aiter_bytes():
+                        stream.feed(data)
+                    answer = stream.whole()
+                else:
+                    answer = await response.aread()
         except httpx.TimeoutException:
             raise TiltyardError(f"vLLM gave no answer in {seconds} s") from None
         except httpx.HTTPError as error:
             raise TiltyardError(f"the connection to vLLM failed: {error}") from None
-        if not response.is_success:
-            raise TiltyardError(f"vLLM answered {response.status_code}: {read_refusal(response.content)}")
-        candidates = read_candidates(response.content, sampling, stops)
+        candidates = read_candidates(answer, sampling, stops)
         self._process.forget_output()
         return candidates
 
     def _await_models(self) -> bytes:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
-            with suppress(httpx.TransportError):
-                response = self._client.get("/v1/models")
+            with suppress(httpx.TransportError), httpx.Client(**self._connection) as client:
+                response = client.get("/v1/models")
                 if response.is_success:
                     return response.content
                 raise TiltyardError(f"vLLM answered {response.status_code}: {read_refusal(response.content)}")
@@ -106,7 +127,7 @@ class VllmEngine:
         """vLLM's own /health can pass while every completion fails, so only a completion counts."""
         for _ in range(TRIALS):
             try:
-                self._complete([0], TRIAL, TRIAL_SECONDS)
+                asyncio.run(self._complete([0], TRIAL, TRIAL_SECONDS))
                 return
             except TiltyardError as error:
                 failure = error

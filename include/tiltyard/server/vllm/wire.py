@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.engine import Candidate, FinishReason, Sampling
+from tiltyard.server.engine import Candidate, FinishReason, Listener, Sampling
 from tiltyard.server.stops import Stops
 from tiltyard.server.vllm.launch import MODEL_NAME
 from tiltyard.validation import explain
@@ -66,6 +66,37 @@ def read_candidates(answer: bytes, sampling: Sampling, stops: Stops) -> list[Can
         Candidate(stops.reply(c.token_ids), c.token_ids, fmean(c.logprobs.token_logprobs), c.finish_reason)
         for c in choices
     ]
+
+
+class Stream:
+    """Gathers vLLM's server-sent events into the answer that it would have given whole."""
+
+    def __init__(self, stops: Stops, listener: Listener) -> None:
+        self._stops, self._listener = stops, listener
+        self._unread = b""
+        self._choices: dict[int, dict[str, Any]] = {}
+
+    def feed(self, data: bytes) -> None:
+        # Split as bytes: vLLM's JSON may hold characters that count as line ends in a text.
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for event in (line.removeprefix(b"data:") for line in lines if line.startswith(b"data:")):
+            if event.strip() != b"[DONE]":
+                try:
+                    for piece in json.loads(event)["choices"]:
+                        self._add(piece)
+                except (ValueError, LookupError, TypeError):
+                    raise TiltyardError(f"vLLM's stream broke off: {read_refusal(event)}") from None
+
+    def whole(self) -> bytes:
+        return json.dumps({"choices": [choice for _, choice in sorted(self._choices.items())]}).encode()
+
+    def _add(self, piece: dict[str, Any]) -> None:
+        choice = self._choices.setdefault(piece["index"], {"token_ids": [], "logprobs": {"token_logprobs": []}})
+        choice["finish_reason"] = piece.get("finish_reason")
+        if ids := piece.get("token_ids"):
+            choice["token_ids"] += ids
+            choice["logprobs"]["token_logprobs"] += piece["logprobs"]["token_logprobs"]
+            self._listener(piece["index"], self._stops.settled(choice["token_ids"]))
 
 
 def read_context_length(models: bytes) -> int:

@@ -1,0 +1,105 @@
+"""The figures that concern Tiltyard's server alone."""
+
+import statistics
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import torch
+from prometheus_client.parser import text_string_to_metric_families
+from transformers import AutoModelForCausalLM
+
+from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, fresh_ids, timed
+from tiltyard.measurement.prompts import fresh_prompt
+from tiltyard.quantizer.chat_text import FIDELITY
+from tiltyard.server.batcher import IDLE_SECONDS
+from tiltyard.server.loading import load_tokenizer
+from tiltyard.server.transformers_engine import TransformersEngine
+from tiltyard.server.vocabulary import Vocabulary
+
+NEW_TURN_TOKENS = 96  # a whole reply and a message
+
+
+def follow_up(client):
+    def prefill(ids):
+        return timed(lambda: client.post("/v1/completions", json={"prompt": ids, "max_tokens": 1}).raise_for_status())
+
+    cold, warm = [], []
+    for _ in range(3):
+        ids = fresh_ids()
+        cold.append(prefill(ids))
+        warm.append(prefill(ids[:-NEW_TURN_TOKENS] + fresh_ids(NEW_TURN_TOKENS)))
+    cold, warm = statistics.median(cold), statistics.median(warm)
+    return f"prefill {cold:.2f} s cold, {warm:.2f} s with {NEW_TURN_TOKENS} new tokens: {cold / warm:.1f} times faster"
+
+
+def overhead(client):
+    def engine_seconds():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return next(s.value for family in families for s in family.samples if s.name == "tiltyard_engine_seconds_sum")
+
+    def once():
+        history = [{"sender": sender, "message": fresh_prompt(16)} for sender in ("Bot", "user") * 15]
+        before, body = engine_seconds(), {"memory": fresh_prompt(50), "chat_history": history}
+        seconds = timed(lambda: client.post("/chat", json=body).raise_for_status())
+        return seconds - (engine_seconds() - before)
+
+    return f"a full /chat, less the engine's time: {1000 * statistics.median(once() for _ in range(5)):.1f} ms"
+
+
+def overload(client, capacity):
+    def resident():
+        time.sleep(IDLE_SECONDS + 1)
+        return psutil.Process(client.pid).memory_info().rss / 1e6
+
+    def send(_):
+        return client.post(
+            "/v1/completions", json={"prompt": fresh_ids(12), "n": CANDIDATES, "max_tokens": 8}
+        ).status_code
+
+    before = resident()
+    with ThreadPoolExecutor(10 * capacity) as clients:
+        statuses = Counter(clients.map(send, range(10 * capacity)))
+    return (
+        f"{10 * capacity} requests at once: {dict(statuses)}; memory {before:.0f} MB before, {resident():.0f} MB after"
+    )
+
+
+def peak_memory(client):
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{client.pid}/status").read_text().splitlines())
+    return f"peak memory {int(status['VmHWM'].split()[0]) * 1024 / 1e9:.2f} GB"
+
+
+@torch.inference_mode()
+def divergence(artifact_folder):
+    """Over a prefill and then decoding steps, on the fidelity check's chats."""
+    tokenizer = load_tokenizer(artifact_folder)
+    rows = torch.tensor(FIDELITY.rows(tokenizer, None))
+    start = rows.shape[1] - 32
+    stock = AutoModelForCausalLM.from_pretrained(artifact_folder, dtype=torch.float32)
+    expected = stock(rows).logits[:, start - 1 :].log_softmax(-1)
+    decoder = TransformersEngine(artifact_folder, Vocabulary(tokenizer)).decoder
+    caches, logits, _ = zip(*(decoder.prefill(row[:start].tolist(), 32) for row in rows), strict=True)
+    steps = [torch.cat(logits)]
+    for tokens in rows[:, start:].T.tolist():
+        steps.append(
+            torch.cat(decoder.step([(cache, [0], [token]) for cache, token in zip(caches, tokens, strict=True)]))
+        )
+    kl = (expected.exp() * (expected - torch.stack(steps, 1).log_softmax(-1))).sum(-1)
+    return f"KL from stock transformers on the same artifact: mean {kl.mean():.1e}, highest {kl.max():.1e}"
+
+
+def floor(facts, config, concurrency):
+    """Seconds a request if arithmetic and memory ran at the best that torch reaches here, and all else were free."""
+    square, long = torch.randn(2048, 2048), torch.randn(2**27)
+    flops = 2 * 2048**3 / min(timed(lambda: square @ square) for _ in range(8))
+    bandwidth = long.nbytes / min(timed(long.sum) for _ in range(5))
+    head = config.vocab_size * config.hidden_size  # tied to the embedding, and kept in 16 bits
+    blocks = facts.num_parameters - head
+    attention = 4 * facts.num_layers * facts.attention_heads * facts.head_size * INPUT_TOKENS
+    prefill = INPUT_TOKENS * (2 * blocks + attention / 2) / flops
+    arithmetic = CANDIDATES * (2 * facts.num_parameters + attention) / flops
+    traffic = ((blocks + 2 * head) / concurrency + 4 * facts.kv_values_per_token * INPUT_TOKENS) / bandwidth
+    return prefill + OUTPUT_TOKENS * max(arithmetic, traffic), f"{flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s"
