@@ -106,5 +106,6 @@ def test_text_arrives_before_the_reply_is_whole(server):
 
 
 def test_a_refused_stream_has_its_status(server):
-    with pytest.raises(openai.UnprocessableEntityError, match="outside the model's vocabulary"):
+    with pytest.raises(openai.UnprocessableEntityError) as refusal:
         server.openai.completions.create(model="tiny_v1", prompt=[9999], stream=True)
+    assert "outside the model's vocabulary" in refusal.value.body
