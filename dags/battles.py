@@ -14,7 +14,7 @@ from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.orchestration.tasks import run_task, tiltyard_dag
 from tiltyard.pipeline.judged_battles import begin, fight_as_asked
 
-with tiltyard_dag("battles", __doc__, params=battles_form()) as dag:
+with tiltyard_dag("battles", __doc__, params=battles_form(), announces_failures=True) as dag:
     # A newcomer's family-friendly score shares the pool, and is the quicker of the two.
     fight = run_task(
         "fight", fight_as_asked, pool=SCORING_POOL, priority_weight=-1, execution_timeout=timedelta(hours=12)

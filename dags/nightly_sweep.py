@@ -22,7 +22,12 @@ from tiltyard.settings import load_settings
 settings = load_settings()
 
 with tiltyard_dag(
-    "nightly_sweep", __doc__, params=sweep_form(), schedule=settings.sweep_schedule or None, max_active_runs=1
+    "nightly_sweep",
+    __doc__,
+    params=sweep_form(),
+    schedule=settings.sweep_schedule or None,
+    max_active_runs=1,
+    announces_failures=True,
 ) as dag:
     # Without a judge there is nothing to load, and no reason to wait behind the scores.
     pool = SCORING_POOL if settings.battle_judge else "default_pool"

@@ -171,6 +171,9 @@ class Settings(BaseSettings):
     reprofile_days: float = Field(30, ge=0, description="The age at which a profile is stale.")
     reprofile_budget: int = Field(2, ge=0, description="The most profiles started in one night.")
 
+    notifier: str = Field("", description="An Airflow notifier's import path. See [Operating](operating.md#notices).")
+    notifier_arguments: dict[str, Any] = Field({}, description="Its arguments, whose templates may use `notice`.")
+
     reconcile_minutes: int = Field(5, ge=0, description="How often `tiltyard_reconcile` runs. 0: only when triggered.")
     reconcile_grace_seconds: float = Field(120, ge=0, description="Reconcile leaves anything younger alone.")
 

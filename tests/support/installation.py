@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 import uuid
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -38,7 +39,8 @@ class Installation:
         """Tasks read the settings file afresh, so most settings need no restart."""
         path = self.home / "tiltyard.toml"
         before = path.read_text() if path.exists() else ""
-        path.write_text(before + "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
+        merged = tomllib.loads(before) | settings
+        path.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in merged.items()))
         try:
             yield
         finally:

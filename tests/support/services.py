@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -39,6 +39,7 @@ class S3Server:
     endpoint: str
     access_key: str
     secret_key: str
+    process: "Process | None" = None
 
     @property
     def environment(self):
@@ -86,16 +87,19 @@ def seaweedfs(folder, host="127.0.0.1", users=None):
         "s3.localSocket": "s3.sock",
     }
     command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
+    client = server.client(retries={"total_max_attempts": 1}, read_timeout=5)
+    # A bucket needs volumes of its own. The first comes at once, and then none for about 20 seconds.
+    probes = ("first-probe", "second-probe")
+
+    def ready():
+        return all(_stores_parts(client, bucket) for bucket in probes)
+
     try:
         # It would take the developer's AWS_* keys as one more admin.
-        with _running(command, folder / "seaweedfs.log", signal.SIGKILL, cwd=folder, env={}) as wait_until:
-            client = server.client(retries={"total_max_attempts": 1}, read_timeout=5)
-            # A bucket needs volumes of its own. The first comes at once, and then none for about 20 seconds.
-            probes = ("first-probe", "second-probe")
-            wait_until(lambda: all(_stores_parts(client, bucket) for bucket in probes))
+        with Process(command, folder / "seaweedfs.log", ready, signal.SIGKILL, cwd=folder, env={}) as process:
             for bucket in probes:
                 client.delete_bucket(Bucket=bucket)
-            yield server
+            yield replace(server, process=process)
     finally:
         for part in _WEED_PARTS:
             Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
@@ -119,6 +123,7 @@ def _stores_parts(client, bucket):
 @dataclass(frozen=True)
 class PostgresServer:
     url: str
+    process: "Process | None" = None
 
     def execute(self, statement):
         import psycopg
@@ -156,9 +161,9 @@ def postgres(folder):
         # A time zone other than UTC shows up code that assumes one.
         serve = f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c fsync=off -c timezone=Asia/Tokyo"
         command = [Path(initdb).resolve().with_name("postgres"), *serve.split()]
-        with _running(command, Path(folder, "postgres.log"), signal.SIGQUIT, cwd=home, **owner) as wait_until:
-            wait_until(lambda: _answers(server))
-            yield server
+        log = Path(folder, "postgres.log")
+        with Process(command, log, lambda: _answers(server), signal.SIGQUIT, cwd=home, **owner) as process:
+            yield replace(server, process=process)
 
 
 def _unprivileged():
@@ -189,21 +194,44 @@ def _free_ports(host, count):
         return [held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(count)]
 
 
-@contextmanager
-def _running(command, log, stop_signal, **options):
-    """Runs the command, and gives a function that waits for a condition while the process lives."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+class Process:
+    """A server that is ready on entry, and can be stopped for a while."""
 
-    def wait_until(ready):
-        until(lambda: process.poll() is not None or ready(), START_SECONDS)
-        assert process.poll() is None, f"{command[0]} stopped:\n{log.read_text(errors='replace')[-2000:]}"
+    def __init__(self, command, log, ready, stop_signal, **options):
+        self._command, self._log, self._ready, self._stop_signal, self._options = (
+            command,
+            log,
+            ready,
+            stop_signal,
+            options,
+        )
 
-    try:
-        yield wait_until
-    finally:
-        process.send_signal(stop_signal)
+    def __enter__(self):
+        with self._log.open("ab") as output:
+            self._child = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **self._options
+            )
+        try:
+            until(lambda: self._child.poll() is not None or self._ready(), START_SECONDS)
+            assert self._child.poll() is None, (
+                f"{self._command[0]} stopped:\n{self._log.read_text(errors='replace')[-2000:]}"
+            )
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._child.send_signal(self._stop_signal)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(30)
-        process.kill()
-        process.wait(30)
+            self._child.wait(30)
+        self._child.kill()
+        self._child.wait(30)
+
+    @contextmanager
+    def stopped(self):
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()

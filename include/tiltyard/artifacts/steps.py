@@ -5,7 +5,10 @@ The command line holds only the store and a prefix, so no submitter's text reach
 
 import argparse
 import logging
+import os
 import sys
+import tempfile
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -44,7 +47,12 @@ def step_main(spec_type: type[SpecT], work: Callable[[SpecT, Store], BaseModel])
     parser = argparse.ArgumentParser(description=work.__doc__)
     parser.add_argument("store", help="a folder or an s3:// prefix")
     parser.add_argument("prefix", help="where in the store spec.json is")
+    parser.add_argument("--scratch", help="a folder for working files; default: the system's")
+    parser.add_argument("--end-with-stdin", action="store_true", help="end at once when standard input closes")
     arguments = parser.parse_args()
+    tempfile.tempdir = arguments.scratch
+    if arguments.end_with_stdin:
+        threading.Thread(target=_end_with_stdin, daemon=True).start()
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter(f"{LOG_MARK}%(message)s"))
     log = logging.getLogger("tiltyard")
@@ -66,3 +74,9 @@ def step_main(spec_type: type[SpecT], work: Callable[[SpecT, Store], BaseModel])
     if store.read(f"{arguments.prefix}/spec.json") is not None:
         store.write(f"{arguments.prefix}/outcome.json", outcome.model_dump_json().encode())
     sys.exit(outcome.error)
+
+
+def _end_with_stdin() -> None:
+    """Its task has been killed. Going on, or even cleaning up, could collide with the task's retry."""
+    os.read(0, 1)
+    os._exit(1)

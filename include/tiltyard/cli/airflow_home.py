@@ -85,6 +85,8 @@ class AirflowHome:
             "DAG_PROCESSOR__PARSING_PROCESSES": "1",
             "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
+            # So that the tasks of a scheduler that died or was stopped start again within a minute, and not five.
+            "SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "10",
             "WORKERS__EXECUTION_API_TIMEOUT": "30",
         }
         # Variables that configure the user's own Airflow must not point this one at that one's database.

@@ -7,7 +7,10 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
+
+from tiltyard.runtime.processes import stop_orphans
 
 COMPONENTS = {
     "api-server": [],
@@ -19,10 +22,15 @@ _CHECK_SECONDS = 2
 
 
 def _start(component: str) -> subprocess.Popen[bytes]:
-    with Path(f"{component}.log").open("ab") as log:
-        program = "tiltyard.orchestration.preloaded" if component in ("scheduler", "dag-processor") else "airflow"
-        command = [sys.executable, "-m", program, component, *COMPONENTS[component]]
-        return subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+    # On a full disk the component starts without its log.
+    with suppress(OSError), Path(f"{component}.log").open("ab") as log:
+        return subprocess.Popen(_command(component), stdout=log, stderr=subprocess.STDOUT)
+    return subprocess.Popen(_command(component))
+
+
+def _command(component: str) -> list[str]:
+    program = "tiltyard.orchestration.preloaded" if component in ("scheduler", "dag-processor") else "airflow"
+    return [sys.executable, "-m", program, component, *COMPONENTS[component]]
 
 
 def main() -> None:
@@ -32,8 +40,10 @@ def main() -> None:
     while not stopping.wait(_CHECK_SECONDS):
         for component, process in running.items():
             if process.poll() is not None:
-                print(f"{component} ended with code {process.returncode}; starting it again", flush=True)
+                stop_orphans()  # a dead scheduler's tasks would otherwise run beside their own retries
                 running[component] = _start(component)
+                with suppress(OSError):
+                    print(f"{component} ended with code {process.returncode}, and was started again", flush=True)
     for process in running.values():
         process.terminate()
     for process in running.values():

@@ -46,7 +46,8 @@ class SubprocessStep(BaseOperator):
             with job.stage(step.name, step.opening):
                 if not step.prepare():
                     return
-                self._process = StepProcess(step.module, step.arguments, step.secrets())
+                scratch = platform.scratch.local_folder(step.prefix)
+                self._process = StepProcess(step.module, step.arguments, step.secrets(), scratch)
                 try:
                     code = self._process.follow(on_line, check=job.wanted)
                 finally:

@@ -9,8 +9,9 @@ from airflow.providers.standard.operators.python import PythonOperator, ShortCir
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, BaseOperator, get_current_context
 
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, TiltyardError
 from tiltyard.orchestration.context import running
+from tiltyard.orchestration.notifying import announce_task_failure, send_notices
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.submission.runs import Run, RunRef, dag_id
@@ -23,7 +24,7 @@ TRIGGER_ONCE: dict[str, Any] = {
 }
 
 
-def tiltyard_dag(name: str, doc: str | None, **options: Any) -> DAG:
+def tiltyard_dag(name: str, doc: str | None, *, announces_failures: bool = False, **options: Any) -> DAG:
     defaults: dict[str, Any] = {
         "schedule": None,
         "start_date": datetime(2026, 1, 1, tzinfo=UTC),
@@ -37,6 +38,7 @@ def tiltyard_dag(name: str, doc: str | None, **options: Any) -> DAG:
             "retries": 2,
             "retry_delay": timedelta(seconds=10),
             "execution_timeout": timedelta(minutes=30),
+            "on_failure_callback": announce_task_failure if announces_failures else None,
         },
     }
     description = (doc or "").strip().partition("\n")[0].removeprefix("# ")
@@ -70,8 +72,19 @@ def final_task(task_id: str, work: Callable[[Job], None]) -> BaseOperator:
     def if_there_is_a_record(platform: Platform, run: Run) -> None:
         with suppress(InputError):
             work(Job.of(platform, run))
+        send_notices(platform)
 
     return run_task(task_id, if_there_is_a_record, retries=5).as_teardown()
+
+
+def notify_task() -> BaseOperator:
+    """Sends the notices that no run's last task has. It fails when the notifier does, so that this is seen."""
+
+    def send(platform: Platform, _: Run) -> None:
+        if not send_notices(platform):
+            raise TiltyardError(f"the notifier {platform.settings.notifier} failed; its notices are kept")
+
+    return run_task("notify", send, on_failure_callback=None)
 
 
 def trigger_follow_up(name: str) -> BaseOperator:

@@ -25,6 +25,7 @@ def clean_up_after(job: Job) -> None:
     try:
         if platform.step_pods:
             platform.step_pods.remove(key)
+        platform.scratch.delete(f"steps/{key}")
         collect(platform, job.submission_id)
         if plan is not None:
             for server in {server_name(job.submission_id, key), profiler_name(job.submission_id, key)} - held:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from tiltyard.artifacts.folder import FolderStore
 from tiltyard.artifacts.location import open_store
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
@@ -67,6 +68,11 @@ class Platform:
     @cached_property
     def store(self) -> Store:
         return open_store(f"{self.settings.store_url}/{self.installation}", self.credentials.s3_client)
+
+    @cached_property
+    def scratch(self) -> FolderStore:
+        """Local steps' working files. Not in the system's temporary folder, where nobody would clear a killed step's."""
+        return FolderStore(self.settings.home / "scratch")
 
     def store_environment(self) -> dict[str, str]:
         return self.credentials.s3_environment() if self.settings.store_url.startswith("s3://") else {}

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
+from tiltyard.artifacts.store import Store
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.ab_tests import end_those_due
 from tiltyard.pipeline.cleanup import collect
@@ -58,18 +59,23 @@ class Reconciler:
     def remove_unclaimed(self) -> None:
         """Things are listed before claims are read, and claimed before they are made, so nothing wanted can go."""
         platform = self.platform
-        servers, folders = platform.servers.existing(), self._stored_folders()
+        servers, folders = platform.servers.existing(), self._stored_folders(platform.store)
+        scratch = self._stored_folders(platform.scratch)
         pods = platform.step_pods.existing() if platform.step_pods else {}
         with platform.db.read() as db:
             held = claims.find(db)
         claimed = {claim.name for claim in held}
         # A live model's claims outlast the run that made them, but that run's pods and step files must not.
         for key, run in {claim.key: claim for claim in held}.items():
-            if (key in pods or f"steps/{key}" in folders) and self.is_unfinished(run):
+            if (key in pods or f"steps/{key}" in folders | scratch) and self.is_unfinished(run):
                 claimed |= {key, f"steps/{key}"}
 
         work = []
-        sweeps = [(servers, platform.servers.remove), (folders, platform.store.delete)]
+        sweeps = [
+            (servers, platform.servers.remove),
+            (folders, platform.store.delete),
+            (scratch, platform.scratch.delete),
+        ]
         for found, remove in [(pods, platform.step_pods.remove), *sweeps] if platform.step_pods else sweeps:
             for name in (name for name, made in found.items() if name not in claimed and self._is_old(made)):
                 log.info("Removing %s, which nothing claims", name)
@@ -124,11 +130,11 @@ class Reconciler:
             )
             return run
 
-    def _stored_folders(self) -> dict[str, datetime]:
+    def _stored_folders(self, store: Store) -> dict[str, datetime]:
         """Each artifact and each run's step files, with the time of the latest write."""
         folders: dict[str, datetime] = {}
         for kind in _STORED_KINDS:
-            for file in self.platform.store.files(kind):
+            for file in store.files(kind):
                 folder = "/".join(file.key.split("/")[:2])
                 if _OUR_FOLDER.fullmatch(folder):
                     folders[folder] = max(file.modified, folders.get(folder, file.modified))

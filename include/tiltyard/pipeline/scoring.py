@@ -4,6 +4,7 @@ from typing import Any
 
 from tiltyard.pipeline.cleanup import clean_up_after
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.notices import announce
 from tiltyard.pipeline.rights import require_owner
 from tiltyard.records import submissions
 from tiltyard.submission.record import Record
@@ -39,6 +40,7 @@ def settle(job: Job, score: Score) -> None:
         if _is_assigned(job, record, score):
             if record.score_status(score) in UNFINISHED:
                 record = record.but(waiting=None).with_score_status(score, ScoreStatus.FAILED, cause)
+                announce(db, record, f"got no {score} score: {cause}", is_failure=True)
             if score == "family_friendly":
                 record = record.ending_model_eval(ScoreStatus.FAILED, cause)
             submissions.save(db, record)

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from tiltyard.pipeline.notices import announce
 from tiltyard.records import claims, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
@@ -22,6 +23,10 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
         for score in SCORES:
             if record.score_status(score) in UNFINISHED:
                 record = record.with_score_status(score, ScoreStatus.SKIPPED, f"the submission became {status}")
+    if status is Status.FAILED or (status is Status.INACTIVE and record.status is Status.PENDING):
+        announce(db, record, f"failed: {reason}", is_failure=True)
+    elif status is Status.INACTIVE:
+        announce(db, record, f"was deactivated by {actor}: {reason}", is_failure=False)
     return submissions.move(db, record, status, reason, actor)
 
 

@@ -191,3 +191,10 @@ ab_tests = sa.Table(
     sa.Column("is_running", sa.Boolean, nullable=False),
     sa.Column("document", sa.JSON, nullable=False),
 )
+
+notices = sa.Table(
+    "notices",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("document", sa.JSON, nullable=False),
+)

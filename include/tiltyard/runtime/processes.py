@@ -77,6 +77,19 @@ class Detached(BaseModel, frozen=True):
         return list(family)
 
 
+def stop_orphans() -> None:
+    """For the leader of a session: stop its members whose parents have died."""
+    members = [process for process in psutil.process_iter() if _session(process) == os.getpid()]
+    wanted = {psutil.Process(), *psutil.Process().children(recursive=True)}
+    terminate([process for process in members if process not in wanted], grace_seconds=0)
+
+
+def _session(process: psutil.Process) -> int | None:
+    with suppress(OSError):
+        return os.getsid(process.pid)
+    return None
+
+
 def terminate(processes: Sequence[psutil.Process], grace_seconds: float) -> None:
     """Ask, then insist."""
     for signal, seconds in ((psutil.Process.terminate, grace_seconds), (psutil.Process.kill, 10)):

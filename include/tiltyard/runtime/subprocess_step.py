@@ -1,11 +1,13 @@
 """Runs a step program as a child process."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -15,10 +17,13 @@ _CHECK_SECONDS = 1
 
 
 class StepProcess:
-    def __init__(self, module: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, module: str, arguments: Sequence[str], environment: Mapping[str, str], scratch: Path) -> None:
+        shutil.rmtree(scratch, ignore_errors=True)  # what a killed attempt left
+        scratch.mkdir(parents=True)
+        self._scratch = scratch
         self._child = subprocess.Popen(
-            [sys.executable, "-u", "-m", module, *arguments],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-u", "-m", module, *arguments, "--end-with-stdin", "--scratch", str(scratch)],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**os.environ, **NO_TELEMETRY, **environment},
@@ -38,6 +43,9 @@ class StepProcess:
         finally:
             self.stop()
             reader.join(timeout=10)
+            if self._child.stdin:
+                self._child.stdin.close()
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def stop(self) -> None:
         if self._child.poll() is None:

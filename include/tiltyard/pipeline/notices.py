@@ -1,0 +1,40 @@
+"""Telling people of failures and deactivations."""
+
+import logging
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+
+from tiltyard.pipeline.platform import Platform
+from tiltyard.records import notices
+from tiltyard.records.notices import Notice
+from tiltyard.submission.record import Record
+
+log = logging.getLogger(__name__)
+
+
+def announce(db: Connection, record: Record, what: str, *, is_failure: bool) -> None:
+    notice = Notice(
+        kind="failure" if is_failure else "deactivation",
+        text=f"{record.submission_id} {what}",
+        submission_id=record.submission_id,
+        developer_uid=record.developer_uid,
+    )
+    notices.add(db, notice)
+
+
+def deliver(platform: Platform, send: Callable[[Notice], None]) -> bool:
+    """Says whether all were sent. Each is taken out before it is sent, so that no two tasks send the same one."""
+    while True:
+        with platform.db.write() as db:
+            notice = notices.take_oldest(db)
+        if notice is None:
+            return True
+        try:
+            send(notice)
+        except Exception as error:
+            with platform.db.write() as db:
+                notices.add(db, notice)
+            # Without its message, which may quote a webhook's secret address.
+            log.warning("The notifier failed with %s; the notice is kept for the next try", type(error).__name__)
+            return False
