@@ -4,7 +4,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 COMPILE := uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 CPU_IMAGE_LISTS := images/quantizer/requirements images/server/requirements-cpu
 
-.PHONY: install demo test test-faults test-cluster test-vllm bench lint lock
+.PHONY: install demo test test-faults test-install test-cluster test-vllm bench lint lock
 
 install: .venv/installed  ## Create .venv with the pinned packages
 
@@ -23,6 +23,9 @@ test: install  ## Run the tests, real scheduler included
 
 test-faults: install  ## Kill, stop and fill things under a real scheduler
 	$(BIN)/pytest tests/faults -m "slow or not slow"
+
+test-install: install  ## Install a wheel and a git URL outside the checkout, and run them
+	$(BIN)/pytest tests/install -m slow
 
 test-cluster: install  ## Run the DAGs on a real Kubernetes, S3 and PostgreSQL
 	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest tests/cluster

@@ -163,17 +163,18 @@ def _profile(record: PublicRecord) -> str:
     workload, hardware = record.profile_workload, record.hardware
     if workload is None or hardware is None:
         return _progress(record, "profiling")
-    gpus = ", ".join(f"{count} x {name}" for name, count in hardware.gpu_counts.items())
     return (
         f"{workload.input_tokens} tokens in, {workload.best_of} x {workload.output_tokens} out, {workload.load}\n"
-        f"{hardware.engine} on {gpus or f'{hardware.cores} cores of {hardware.processor}'}"
+        f"{hardware.engine} on {hardware}"
     )
 
 
 def _throughput(record: PublicRecord) -> str | None:
     if record.throughput_3p7s is None:
         return record.throughput_3p7s_reason and f"none at 3.7 s: {record.throughput_3p7s_reason}"
-    return f"{record.throughput_3p7s} requests/s at a mean latency of 3.7 s"
+    low, high = record.throughput_3p7s_low, record.throughput_3p7s_high
+    interval = "" if low is None or high is None else f" (95% interval {low:.2f} to {high:.2f})"
+    return f"{record.throughput_3p7s} requests/s at a mean latency of 3.7 s{interval}"
 
 
 def _progress(record: PublicRecord, score: Score) -> str:

@@ -1,11 +1,9 @@
 """Starts and stops the local platform."""
 
-import fcntl
 import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from pydantic import BaseModel
 
@@ -17,6 +15,7 @@ from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions
 from tiltyard.runtime.deploy import await_completion
+from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.submission.runs import dag_id
 from tiltyard.submission.status import LIVE
@@ -40,7 +39,7 @@ class Launcher:
 
     def up(self) -> AirflowApi:
         """Start the platform unless it runs, and return a client that is logged in."""
-        with self._exclusive():
+        with file_lock(self.settings.home / "launch.lock"):
             launch = self._launch()
             if launch and launch.supervisor.is_alive():
                 return self._await_ready(launch)
@@ -50,7 +49,7 @@ class Launcher:
         """Returns the address that the platform had."""
         from tiltyard.pipeline.revive import stop_all
 
-        with self._exclusive():
+        with file_lock(self.settings.home / "launch.lock"):
             if launch := self._launch():
                 launch.supervisor.stop(_STOP_SECONDS)
             self._launch_file.unlink(missing_ok=True)
@@ -127,10 +126,3 @@ class Launcher:
 
     def _launch(self) -> _Launch | None:
         return _Launch.model_validate_json(self._launch_file.read_bytes()) if self._launch_file.exists() else None
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        self.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.settings.home / "launch.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield

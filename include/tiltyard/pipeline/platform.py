@@ -71,7 +71,7 @@ class Platform:
 
     @cached_property
     def scratch(self) -> FolderStore:
-        """Local steps' working files. Not in the system's temporary folder, where nobody would clear a killed step's."""
+        """Local steps' working files. In the system's temporary folder, nobody would clear a killed step's."""
         return FolderStore(self.settings.home / "scratch")
 
     def store_environment(self) -> dict[str, str]:

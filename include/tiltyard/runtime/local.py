@@ -1,17 +1,17 @@
 """Servers as detached processes on 127.0.0.1, each with a folder for its spec and log."""
 
-import fcntl
 import os
 import shutil
 import socket
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import ServerState
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
@@ -32,7 +32,7 @@ class LocalServers:
         self._store_environment = store_environment
 
     def start(self, name: str, spec: ServerSpec, placement: Placement) -> str:
-        with self._exclusive():
+        with file_lock(self.folder / ".lock"):
             if launch := self._launch(name):
                 if launch.process.is_alive():
                     return launch.endpoint
@@ -59,7 +59,7 @@ class LocalServers:
         return ServerState(launch.endpoint, None if launch.process.is_alive() else self._cause_of_death(name))
 
     def remove(self, name: str) -> None:
-        with self._exclusive():
+        with file_lock(self.folder / ".lock"):
             if launch := self._launch(name):
                 launch.process.stop(grace_seconds=DRAIN_SECONDS + 5)
             shutil.rmtree(self.folder / name, ignore_errors=True)
@@ -83,10 +83,3 @@ class LocalServers:
             if last_line.startswith("error: "):
                 return last_line.removeprefix("error: ")
         return "its process ended without a message; it may have been killed for lack of memory"
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield

@@ -25,7 +25,7 @@ class Weights:
 
     @classmethod
     def in_folder(cls, config: Mapping[str, Any], folder: Path) -> "Weights":
-        files = {}
+        files: dict[str, str] = {}
         for path in folder.glob("*.safetensors"):
             with safe_open(path, "pt") as shard:
                 files |= dict.fromkeys(shard.keys(), path.name)

@@ -32,6 +32,10 @@ class Hardware(BaseModel, frozen=True):
     cores: int
     gpu_counts: dict[str, int]
 
+    def __str__(self) -> str:
+        gpus = ", ".join(f"{count} x {name}" for name, count in self.gpu_counts.items())
+        return gpus or f"{self.cores} cores of {self.processor}"
+
 
 class Workload(BaseModel, frozen=True):
     """The request that a profile repeats. Each client waits for its answer before it sends the next."""

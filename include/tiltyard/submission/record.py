@@ -192,11 +192,8 @@ class PublicRecord(Standing, frozen=True):
         """Throughputs compare only between records for which this is the same."""
         if self.hardware is None or self.profile_workload is None:
             return None
-        gpus = ", ".join(f"{count} x {name}" for name, count in self.hardware.gpu_counts.items())
-        machine = gpus or f"{self.hardware.cores} cores of {self.hardware.processor}"
-        return (
-            f"{machine}, {self.profile_workload.input_tokens} tokens in and {self.profile_workload.output_tokens} out"
-        )
+        workload = self.profile_workload
+        return f"{self.hardware}, {workload.input_tokens} tokens in and {workload.output_tokens} out"
 
     @property
     def judged_on(self) -> str | None:
