@@ -1,4 +1,4 @@
-"""Faults under a real scheduler, PostgreSQL and S3. `make test` runs the few that are not marked `slow`."""
+"""Faults under a real scheduler, PostgreSQL and S3. CI runs the few that are not marked `slow`."""
 
 import os
 import subprocess
