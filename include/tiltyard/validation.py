@@ -1,6 +1,7 @@
 """Strict models, and their errors in plain words."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from tiltyard.errors import InputError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+
+MAX_DEPTH = 20
+MAX_VALUES = 10_000
+MAX_CHARACTERS = 1_000_000
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+TOO_MANY_VALUES = f"has more than {MAX_VALUES:,} keys and values"
+# Airflow keeps a run's conf as PostgreSQL's jsonb, which takes neither.
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class Strict(BaseModel):
@@ -32,8 +41,29 @@ def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
 
 def refuse_unknown_keys(given: Mapping[Any, Any], valid: Iterable[str], what: str = "key") -> None:
     known = list(valid)
-    if problems := [unknown_name(what, key, known) for key in given if key not in known]:
-        raise InputError("; ".join(problems[:5]))
+    if unknown := [key for key in given if key not in known]:
+        raise InputError("; ".join(unknown_name(what, key, known) for key in unknown[:5]))
+
+
+def require_storable(conf: object) -> None:
+    """Refuse a conf that is too large or too deep, or that has text which a database would not take."""
+    values = characters = 0
+    waiting: list[tuple[object, object, int]] = [(None, conf, 1)]
+    while waiting:
+        field, value, depth = waiting.pop()
+        if isinstance(value, str):
+            if (characters := characters + len(value)) > MAX_CHARACTERS:
+                raise InputError(f"the request has more than {MAX_CHARACTERS:,} characters")
+            if found := _UNSTORABLE.search(value):
+                what = "a NUL character" if found[0] == "\0" else "half of a surrogate pair"
+                raise InputError(f"{brief(field)} has {what}, which cannot be stored")
+        elif isinstance(value, Mapping | list | tuple):
+            if depth > MAX_DEPTH:
+                raise InputError(f"the request {TOO_DEEP}")
+            if (values := values + len(value) * (2 if isinstance(value, Mapping) else 1)) > MAX_VALUES:
+                raise InputError(f"the request {TOO_MANY_VALUES}")
+            members = value.items() if isinstance(value, Mapping) else ((field, item) for item in value)
+            waiting += ((name, item, depth + 1) for name, item in members)
 
 
 def explain(error: ValidationError) -> str:
@@ -57,6 +87,7 @@ def explain_each(errors: Sequence[Mapping[str, Any]]) -> str:
 
 def parse(model: type[ModelT], given: Mapping[str, Any]) -> ModelT:
     """Validate what a person sent. Null means unset, because the trigger form sends every empty field as null."""
+    require_storable(given)
     refuse_unknown_keys(given, model.model_fields)
     try:
         return model.model_validate({key: value for key, value in given.items() if value is not None})

@@ -11,10 +11,11 @@ from tiltyard.errors import InputError
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request, parse_request
 from tiltyard.text_files import read_text
-from tiltyard.validation import brief
+from tiltyard.validation import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, brief, require_storable
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VARIANTS = 32
+_MAX_NUMBER_LENGTH = 100
 _DOTTED_KEYS = {f"{group}.{field}": key for key, (group, field) in FLAT_KEYS.items()}
 _REPO_KEYS = ("model_repo", "reward_repo")
 _TEXT_KEYS = {*_REPO_KEYS, "revision", "model_name", "experiment", "gpu_pool"}
@@ -69,6 +70,7 @@ def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"--set takes KEY=VALUE, not {brief(pair)}")
         key = _DOTTED_KEYS.get(name.strip(), name.strip())
         value = _read_value(key, text)
+        require_storable({key: value})
         if key in values and values[key] != value:
             raise InputError(f"--set gives {key} twice, with different values")
         values[key] = value
@@ -94,16 +96,46 @@ def _read_value(key: str, text: str) -> Any:
         return text or None
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise InputError(f"the value of {brief(key)} {TOO_DEEP}") from None
+    except ValueError:
         return [member.strip() for member in text.split(",")] if key == "submissions" else text
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets a repeated key silently replace the first."""
+class _BoundedLoader(yaml.SafeLoader):
+    """Keeps the limits while it reads, since a few lines of aliases can stand for billions of values."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-        return super().construct_mapping(node, deep)
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        if self._depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it {TOO_DEEP}")
+        is_alias, before = self.check_event(yaml.AliasEvent), self._values
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if is_alias and node not in self._sizes:
+            raise yaml.YAMLError("an alias is inside the value that it stands for")
+        self._values += self._sizes[node] if is_alias else 1
+        self._sizes[node] = self._values - before
+        if self._values > MAX_VALUES:
+            raise yaml.YAMLError(f"it {TOO_MANY_VALUES}, with its aliases written out")
+        # PyYAML lets a repeated key silently replace the first.
+        if isinstance(node, yaml.MappingNode):
+            _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        kind, line = node.tag.rpartition(":")[2], node.start_mark.line + 1
+        if kind in ("int", "float") and len(node.value) > _MAX_NUMBER_LENGTH:
+            raise yaml.YAMLError(f"line {line} has a number of more than {_MAX_NUMBER_LENGTH} characters")
+        try:
+            return super().construct_object(node, deep)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise yaml.YAMLError(f"line {line} has a value that is not a valid {kind}") from None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -122,11 +154,14 @@ def _read_file(path: Path) -> dict[str, Any] | list[Any]:
         try:
             content = json.loads(text, object_pairs_hook=_unique)
         except ValueError:
-            content = yaml.load(text, _UniqueKeyLoader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+            content = yaml.load(text, _BoundedLoader)
+    except RecursionError:
+        raise InputError(f"{path} {TOO_DEEP}") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"{path} cannot be read as JSON or YAML: {error}") from None
     if not isinstance(content, dict | list):
         raise InputError(
             f"{path} must hold a request (an object of named fields) or a list of them, not {brief(content)}"
         )
+    require_storable(content)
     return content

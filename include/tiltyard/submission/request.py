@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.templates import PRESETS, Formatter
-from tiltyard.validation import Strict, brief, parse, refuse_unknown_keys, unknown_name
+from tiltyard.validation import TOO_DEEP, Strict, brief, parse, refuse_unknown_keys, require_storable, unknown_name
 
 SubmissionType = Literal["basic", "blend", "reward_blend"]
 Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
@@ -102,6 +102,7 @@ def edit_request(request: SubmissionRequest, edits: Mapping[str, Any]) -> Submis
 def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(conf, Mapping):
         raise InputError(f"a request must be an object of named fields, not {brief(conf)}")
+    require_storable(conf)
     refuse_unknown_keys(conf, REQUEST_KEYS)
     given = {key: value for key, value in conf.items() if value is not None}
     nested = base | {key: value for key, value in given.items() if key not in FLAT_KEYS}
@@ -143,6 +144,8 @@ def _from_form(field: str, value: Any) -> Any:
 def _decode(name: str, text: str) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise InputError(f"{name} {TOO_DEEP}") from None
+    except ValueError:
         example = r'["\n", "You:"]' if name == "stopping_words" else '{"name": "value"}'
         raise InputError(f"{name} must be JSON such as {example}, not {brief(text)}") from None
