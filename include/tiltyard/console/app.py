@@ -6,6 +6,7 @@ from anyio import CapacityLimiter
 from fastapi import APIRouter, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import APIKeyHeader, HTTPBearer
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from tiltyard.console import pages
@@ -18,7 +19,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records.battles import AlreadyVoted, UnknownBattle
 from tiltyard.records.submissions import UnknownSubmission
-from tiltyard.validation import explain_each
+from tiltyard.validation import TOO_DEEP, explain_each
 
 _STATUSES: list[tuple[type[TiltyardError], int]] = [
     (Forbidden, 403),
@@ -29,6 +30,10 @@ _STATUSES: list[tuple[type[TiltyardError], int]] = [
     (TransientError, 503),
     (TiltyardError, 500),
 ]
+
+
+class Refusal(BaseModel):
+    error: str
 
 
 def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
@@ -43,7 +48,7 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
 
     # These two only describe the login in the OpenAPI document. The guard enforces it.
     logins = [Security(HTTPBearer(auto_error=False)), Security(APIKeyHeader(name="developer_key", auto_error=False))]
-    api = APIRouter(prefix="/api", dependencies=logins)
+    api = APIRouter(prefix="/api", dependencies=logins, responses={"4XX": {"model": Refusal}})
     for group in (runs, reading, chat, feedback, arena):
         api.include_router(group.router)
     app.include_router(api)
@@ -52,7 +57,12 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
 
 
 async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
+    # FastAPI gives these two causes one message, which names neither.
+    if isinstance(error.__cause__, RecursionError):
+        status, message = 422, f"the request {TOO_DEEP}"
+    elif isinstance(error, HTTPException) and isinstance(error.__cause__, ValueError):
+        status, message = 422, f"the body is not valid JSON: {error.__cause__}"
+    elif isinstance(error, HTTPException):
         status, message = error.status_code, str(error.detail)
     elif isinstance(error, RequestValidationError):
         status, message = 422, explain_each([{**item, "loc": item["loc"][1:]} for item in error.errors()])

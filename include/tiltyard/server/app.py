@@ -3,12 +3,13 @@
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as RoutingError
 
 from tiltyard.server import openai_routes
-from tiltyard.server.exchange import error_response, read_json, service_for, validate
+from tiltyard.server.exchange import Refusal, error_response, json_body, read_json, service_for, validate
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.model_route import ModelRoute
 from tiltyard.server.service import ModelService
@@ -30,7 +31,12 @@ class ProfileBody(BaseModel):
 
 def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI:
     """Without a service the app answers 503, until one is put in `app.state.service`."""
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(
+        title="Tiltyard model server",
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
+    )
     app.state.metrics = metrics
     app.state.service = service
     app.state.in_flight = 0
@@ -61,7 +67,7 @@ async def ready(request: Request) -> dict[str, str]:
     return {"status": "ready"}
 
 
-@probes.get("/metrics")
+@probes.get("/metrics", response_class=PlainTextResponse)
 async def prometheus_metrics(request: Request) -> Response:
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -77,12 +83,12 @@ async def info(request: Request) -> dict[str, Any]:
     }
 
 
-@router.post("/chat")
+@router.post("/chat", openapi_extra=json_body(ChatRequest))
 async def chat(request: Request) -> ChatAnswer:
     return await service_for(request).chat(validate(ChatRequest, read_json(request)))
 
 
-@router.post("/v1/models/{name}:predict")
+@router.post("/v1/models/{name}:predict", openapi_extra=json_body(PredictBody, ChatRequest))
 async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | ChatAnswer:
     service = service_for(request, name)
     body = read_json(request)
@@ -91,7 +97,7 @@ async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | 
     return await service.chat(validate(ChatRequest, body))
 
 
-@router.post("/profile")
+@router.post("/profile", openapi_extra=json_body(ProfileBody))
 async def profile(request: Request) -> dict[str, int]:
     body = validate(ProfileBody, read_json(request))
     ranking = await service_for(request).profile(body.text, body.input_tokens, body.output_tokens)

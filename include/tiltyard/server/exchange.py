@@ -17,6 +17,28 @@ BodyT = TypeVar("BodyT", bound=BaseModel)
 MAX_BODY_BYTES = 16 * 2**20
 
 
+class Refusal(BaseModel):
+    error: str
+    detail: str
+
+
+def json_body(*choices: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`. FastAPI cannot describe a body that the route reads by itself."""
+    schemas = [_inlined(schema, schema.pop("$defs", {})) for schema in (body.model_json_schema() for body in choices)]
+    schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+    content = {"application/json": {"schema": schema}}
+    return {"requestBody": {"required": True, "description": "A null field is unset.", "content": content}}
+
+
+def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    named = definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else {}
+    return {key: _inlined(value, definitions) for key, value in (named | schema).items() if key != "$ref"}
+
+
 def error_response(status: int, cause: str) -> JSONResponse:
     """KServe's and OpenAI's clients read `error`; those of FastAPI services read `detail`."""
     return JSONResponse({"error": cause, "detail": cause}, status)

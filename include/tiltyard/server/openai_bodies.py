@@ -1,7 +1,7 @@
 """The bodies of OpenAI's routes, with vLLM's extra sampling fields."""
 
 from dataclasses import fields, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
@@ -35,7 +35,11 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=64)
     max_tokens: int | None = Field(
-        None, ge=1, le=2**31, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+        None,
+        ge=1,
+        le=2**31,
+        validation_alias=AliasChoices("max_completion_tokens", "max_tokens"),
+        description="Also read as `max_tokens`.",
     )
     temperature: float | None = Field(None, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)
@@ -54,7 +58,9 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
             raise ValueError(f"not supported: {', '.join(asked)}")
         return given
 
-    @field_validator("stop", mode="before")
+    @field_validator(
+        "stop", mode="before", json_schema_input_type=StopWord | Annotated[list[StopWord], Field(max_length=64)] | None
+    )
     @classmethod
     def _one_or_many(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
@@ -70,7 +76,7 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
 class CompletionBody(SamplingBody):
     prompt: str | list[int]
 
-    @field_validator("prompt", mode="before")
+    @field_validator("prompt", mode="before", json_schema_input_type=str | list[int] | tuple[str | list[int]])
     @classmethod
     def _one_prompt(cls, prompt: Any) -> Any:
         if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list):
@@ -80,11 +86,17 @@ class CompletionBody(SamplingBody):
         raise ValueError("must be one text or one list of token ids")
 
 
+class TextPart(BaseModel):
+    text: str
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: str = Field(max_length=MAX_TEXT)
 
-    @field_validator("content", mode="before")
+    @field_validator(
+        "content", mode="before", json_schema_input_type=Annotated[str, Field(max_length=MAX_TEXT)] | list[TextPart]
+    )
     @classmethod
     def _join_text_parts(cls, content: Any) -> Any:
         if not isinstance(content, list):

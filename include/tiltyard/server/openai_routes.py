@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.server.engine import Candidate, Listener, Sampling
-from tiltyard.server.exchange import read_json, service_for, validate
+from tiltyard.server.exchange import json_body, read_json, service_for, validate
 from tiltyard.server.model_route import ModelRoute
 from tiltyard.server.openai_bodies import ChatCompletionBody, CompletionBody
 from tiltyard.server.openai_stream import Outcome, stream
@@ -20,6 +20,7 @@ router = APIRouter(route_class=ModelRoute)
 
 COMPLETION_DEFAULTS = Sampling(max_tokens=16)
 STARTED = int(time.time())
+_MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
 @listing.get("/v1/models")
@@ -29,7 +30,7 @@ async def models(request: Request) -> dict[str, Any]:
     return {"object": "list", "data": [model | {"max_model_len": service.engine.context_length}]}
 
 
-@router.post("/v1/completions")
+@router.post("/v1/completions", openapi_extra=json_body(CompletionBody), responses=_MAY_STREAM)
 async def completions(request: Request) -> Response:
     """The engine alone: no formatter, no reward and none of the submission's settings."""
     body = validate(CompletionBody, read_json(request))
@@ -46,7 +47,7 @@ async def completions(request: Request) -> Response:
     return _whole(identity, outcome, [{"text": each.text} for each in outcome.choices])
 
 
-@router.post("/v1/chat/completions")
+@router.post("/v1/chat/completions", openapi_extra=json_body(ChatCompletionBody), responses=_MAY_STREAM)
 async def chat_completions(request: Request) -> Response:
     """The submission as /chat serves it, answering with its best `n` candidates."""
     body = validate(ChatCompletionBody, read_json(request))
