@@ -6,12 +6,12 @@ import sys
 import typer
 
 from tiltyard.cli import output
-from tiltyard.cli.commands import ab_tests, arena, chat, doctor, judge, platform, records, submit
+from tiltyard.cli.commands import ab_tests, arena, backup, chat, doctor, judge, platform, records, submit
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.runtime.processes import NO_TELEMETRY
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (platform, submit, records, chat, arena, ab_tests, judge, doctor):
+for group in (platform, submit, records, chat, arena, ab_tests, judge, doctor, backup):
     app.add_typer(group.app)
 
 

@@ -1,0 +1,77 @@
+"""Backing up and restoring."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tiltyard.cli import output
+from tiltyard.cli.output import JsonFlag
+from tiltyard.errors import InputError
+from tiltyard.settings import SETTINGS_FILE, load_settings
+
+if TYPE_CHECKING:
+    from tiltyard.pipeline.platform import Platform
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(
+    path: Annotated[Path, typer.Argument(help="A folder that does not exist yet.")],
+    artifacts: Annotated[bool, typer.Option(help="Copy the models' artifacts too.")] = True,
+    as_json: JsonFlag = False,
+) -> None:
+    """Save the records, artifacts and settings. The platform may be running."""
+    from tiltyard.pipeline.backup import back_up
+
+    platform, path = _unmigrated_platform("backup"), path.absolute()
+    with _store_access(platform) if artifacts else nullcontext(), output.working("Backing up"):
+        index = back_up(platform, path, with_artifacts=artifacts)
+    if index.omitted_settings:
+        output.note(f"Left out, as they may hold secrets: {', '.join(index.omitted_settings)}")
+    _warn_of_missing(index.missing_artifacts)
+    readable = f"Saved to {path}. Submissions: {index.submissions}. Artifacts: {len(index.artifacts)}."
+    output.result({"path": str(path)} | index.model_dump(mode="json"), readable)
+
+
+@app.command()
+def restore(path: Annotated[Path, typer.Argument(help="A backup.")], as_json: JsonFlag = False) -> None:
+    """Put a backup into an empty database and its store, migrating it if it is older."""
+    from tiltyard.cli.launcher import Launcher
+    from tiltyard.pipeline import restore as restoring
+
+    platform = _unmigrated_platform("restore")
+    if Launcher(platform).is_running():
+        raise InputError("the platform is running; stop it with `tiltyard down` first")
+    with _store_access(platform), output.working("Restoring"):
+        restored = restoring.restore(platform, path)
+    if (path / SETTINGS_FILE).exists() and not (platform.settings.home / SETTINGS_FILE).exists():
+        output.note(f"The settings in {path / SETTINGS_FILE} were not applied; copy them to {platform.settings.home}")
+    _warn_of_missing(restored.missing_artifacts)
+    counts = f"Submissions: {restored.submissions}. Artifacts: {len(restored.artifacts)}."
+    output.result(restored.model_dump(), f"Restored. {counts}\nLive models serve after the next `up` or reconcile.")
+
+
+def _unmigrated_platform(command: str) -> "Platform":
+    """A backup made before an upgrade has to leave the records as they are."""
+    from tiltyard.pipeline.platform import Platform
+
+    if (settings := load_settings()).url:
+        raise InputError(
+            f"`tiltyard {command}` needs the database and the store themselves, but TILTYARD_URL (or `url` in "
+            "tiltyard.toml) names a team's platform; run it there"
+        )
+    return Platform(settings)
+
+
+def _store_access(platform: "Platform") -> AbstractContextManager[None]:
+    from tiltyard.cli.local import connection_credentials
+
+    return connection_credentials(platform) if platform.settings.store_url.startswith("s3://") else nullcontext()
+
+
+def _warn_of_missing(artifacts: list[str]) -> None:
+    if artifacts:
+        output.note(f"In use, but not in the store: {', '.join(artifacts)}", style="yellow")

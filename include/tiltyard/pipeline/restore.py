@@ -1,0 +1,76 @@
+"""Puts a backup into an empty installation. The records go in last and at once, so a failed restore can be repeated."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from tiltyard.artifacts.checkpoint import MANIFEST, Manifest, fetch, read_manifest
+from tiltyard.artifacts.location import open_store
+from tiltyard.artifacts.store import Store
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.pipeline.backup_folder import BackupFolder, artifacts_in_use
+from tiltyard.pipeline.platform import Platform
+from tiltyard.records import copying, submissions
+from tiltyard.records.database import Database
+from tiltyard.submission.status import LIVE, Status
+
+
+class Restored(BaseModel, frozen=True):
+    installation: str
+    submissions: int
+    artifacts: list[str]
+    missing_artifacts: list[str]  # in use by a record, but in neither the backup nor the store
+
+
+def restore(platform: Platform, path: Path) -> Restored:
+    """`platform` takes the backup's installation id, so it must not have opened its store yet."""
+    backup = BackupFolder(path)
+    index = backup.verified_index()
+    platform.db.migrate()
+    with platform.db.read() as db:
+        copying.require_empty(db)
+    manifests = {artifact: _verified(backup, artifact) for artifact in index.artifacts}
+    store = open_store(f"{platform.settings.store_url}/{index.installation}", platform.credentials.s3_client)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        working_copy = shutil.copyfile(backup.records, Path(scratch, backup.records.name))
+        with copying.records_file(working_copy) as records:
+            records.migrate()
+            _mark_servers_stopped(records)
+            store.prepare()
+            for artifact, manifest in manifests.items():
+                _upload(backup, artifact, manifest, store)
+            missing = sorted(name for name in artifacts_in_use(records) if read_manifest(store, name) is None)
+            copying.load(records, platform.db)
+    return Restored(
+        installation=index.installation,
+        submissions=index.submissions,
+        artifacts=index.artifacts,
+        missing_artifacts=missing,
+    )
+
+
+def _verified(backup: BackupFolder, artifact: str) -> Manifest:
+    try:
+        folder = fetch(backup.store, artifact, backup.store.root)
+    except TiltyardError as error:
+        raise InputError(f"the backup is damaged: {error}") from None
+    except ValueError:
+        raise InputError(f"the backup is damaged: the manifest of {artifact} is not valid") from None
+    return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+
+
+def _upload(backup: BackupFolder, artifact: str, manifest: Manifest, store: Store) -> None:
+    folder = backup.store.local_folder(artifact)
+    for file in manifest.files:
+        store.upload(folder / file.name, f"{artifact}/{file.name}")
+    store.upload(folder / MANIFEST, f"{artifact}/{MANIFEST}")
+
+
+def _mark_servers_stopped(records: Database) -> None:
+    """As `tiltyard down` does: reconcile then starts each server without counting a death."""
+    with records.write() as db:
+        for record in submissions.find(db, [*LIVE, Status.PENDING]):
+            submissions.save(db, record.but(endpoint=None))
