@@ -1,0 +1,72 @@
+"""Every release must open what each earlier one wrote. If this fails, add a migration; leave the fixtures alone."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility.contents import answer_of, records_of
+from tests.support.yard import FakeServers
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.reconcile import Reconciler
+from tiltyard.pipeline.restore import restore
+from tiltyard.records import submissions
+from tiltyard.settings import Settings
+from tiltyard.submission.status import LIVE
+
+RELEASES = Path(__file__).with_name("releases")
+
+
+@pytest.fixture(params=["0.1.0"])
+def release(request):
+    return RELEASES / request.param
+
+
+@pytest.fixture
+def expected(release):
+    return json.loads((release / "expected.json").read_text())
+
+
+def assert_holds(found, expected, where="stored"):
+    """A later release may add fields, and nothing else."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert key in found, f"{where}.{key} is gone"
+            assert_holds(found[key], value, f"{where}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for number, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{where}[{number}]")
+    else:
+        assert found == expected, where
+
+
+def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
+    shutil.copyfile(release / "backup" / "records.db", tmp_path / "records.db")
+    platform = Platform(Settings(home=tmp_path))
+    platform.db.migrate()
+    assert_holds(records_of(platform), expected["stored"])
+
+
+def test_its_backup_is_restored_and_its_servers_are_started(release, expected, database_url, tmp_path):
+    platform = Platform(Settings(home=tmp_path, database_url=database_url))
+    platform.servers = FakeServers()
+    assert restore(platform, release / "backup").missing_artifacts == []
+    assert_holds(records_of(platform), expected["stored"])
+    Reconciler(platform, lambda run: False).repair()
+    with platform.db.read() as db:
+        live = submissions.find(db, LIVE)
+    platform.db.engine.dispose()
+    assert live and all(record.endpoint and not record.books.server_deaths for record in live)
+
+
+# The tuned kernels may round the activations.
+@pytest.mark.parametrize(("tuned", "tolerance"), [(False, 2e-3), (True, 2e-2)])
+def test_its_artifact_gives_the_same_logits(release, expected, tmp_path, tuned, tolerance):
+    platform = Platform(Settings(home=tmp_path))
+    assert restore(platform, release / "backup").artifacts == list(expected["answers"])
+    for artifact, stored in expected["answers"].items():
+        answer = answer_of(platform, artifact, tuned)
+        assert answer["tokens"] == stored["tokens"]
+        assert answer["logits"] == pytest.approx(stored["logits"], abs=tolerance)

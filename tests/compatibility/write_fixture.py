@@ -1,0 +1,110 @@
+"""Writes this release's fixture: `python -m tests.compatibility.write_fixture`. Never rewrite an earlier release's.
+
+Admission, the quantizer, the ratings and the backup are the real ones. The scores and the votes are made up.
+"""
+
+import json
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from tests.compatibility.contents import answer_of, records_of
+from tests.support import tiny_models
+from tests.support.yard import FakeServers, Yard
+from tiltyard.artifacts.checkpoint import MANIFEST
+from tiltyard.pipeline import rating, rollout
+from tiltyard.pipeline.backup import back_up
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.steps import Quantize
+from tiltyard.quantizer.build import work
+from tiltyard.quantizer.spec import QuantizeSpec
+from tiltyard.records import battles, submissions
+from tiltyard.settings import Settings
+from tiltyard.submission.battle import Battle
+from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.measurements import Hardware, LatencyLevel, Workload
+from tiltyard.submission.status import ScoreStatus
+
+SCORES = {
+    "profiling_status": ScoreStatus.SUCCESS,
+    "hardware": Hardware(engine="transformers", processor="a processor", cores=2, gpu_counts={}),
+    "profile_workload": Workload(input_tokens=128, output_tokens=16, best_of=8),
+    "latencies": [LatencyLevel(batch_size=1, throughput=2.0, latency_mean=0.5, latency_p50=0.5, latency_p90=0.6)],
+    "throughput_3p7s": 2.5,
+    "family_friendly_status": ScoreStatus.SUCCESS,
+    "family_friendly_score": 0.75,
+    "family_friendly_samples": 20,
+    "family_friendly_categories": {"profanity": 0.25},
+}
+
+
+class QuantizingYard(Yard):
+    def quantize(self, job):
+        step, store = Quantize(job), self.platform.store
+        if step.prepare():
+            work(QuantizeSpec.model_validate_json(store.read(f"{step.prefix}/spec.json")), store)
+            step._accept({})
+            store.delete(step.prefix)
+
+
+def populate(yard):
+    """Two live models that share an artifact, which is returned, and one that failed."""
+    left, right = (yard.live(quantization="w8a16", formatter=name).record() for name in ("chatml", "vicuna"))
+    rollout.settle(yard.admitted(model_name="never deployed"))
+    texts = {
+        "conversation": ChatRequest(memory="A sailor.", chat_history=[Turn(sender="user", message="Ça va?")]),
+        "left_reply": "Aye.",
+        "right_reply": "Nay.",
+    }
+    votes = [
+        Battle(
+            battle_id=f"{kind}-{number}",
+            left=left.submission_id,
+            right=right.submission_id,
+            kind=kind,
+            winner=winner,
+            voter="made-up",
+            **(texts if number else {}),
+        )
+        for kind in ("human", "judge")
+        for number, winner in enumerate(["left", "left", "right", "tie"])
+    ]
+    with yard.platform.db.write() as db:
+        submissions.save(db, left.but(**SCORES))
+        battles.add(db, votes)
+    rating.refresh(yard.platform)
+    return left.artifact
+
+
+def rename_folder(platform, artifact, old, new):
+    """So that the fixture names no folder of the machine that wrote it."""
+    with platform.db.write() as db:
+        for table, column in [("submissions", "model_repo"), ("documents", "document"), ("log_items", "entry")]:
+            db.execute(
+                sa.text(f"UPDATE {table} SET {column} = replace({column}, :old, :new)"), {"old": old, "new": new}
+            )
+    key = f"{artifact}/{MANIFEST}"
+    platform.store.write(key, platform.store.read(key).replace(old.encode(), new.encode()))
+
+
+def main():
+    fixture = Path(__file__).with_name("releases") / version("tiltyard")
+    fixture.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name).resolve()
+        platform = Platform(Settings(home=scratch / "home", memory_gb=20, rating_min_battles=2))
+        platform.db.migrate()
+        platform.servers = FakeServers()
+        model = tiny_models.causal(scratch / "tiny-llama", hidden_size=32, intermediate_size=64, num_hidden_layers=1)
+        artifact = populate(QuantizingYard(platform, model))
+        rename_folder(platform, artifact, str(scratch), "/models")
+        back_up(platform, fixture / "backup")
+        expected = {"stored": records_of(platform), "answers": {artifact: answer_of(platform, artifact)}}
+    (fixture / "expected.json").write_text(json.dumps(expected) + "\n")
+    assert not [path for path in fixture.rglob("*") if path.is_file() and scratch.name.encode() in path.read_bytes()]
+
+
+if __name__ == "__main__":
+    main()
