@@ -4,12 +4,19 @@ import os
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 EXAMPLES = int(os.environ.get("TILTYARD_TEST_EXAMPLES", 15))
-ROUTES = ["/chat", "/v1/models/{name}:predict", "/profile", "/v1/completions", "/v1/chat/completions"]
+# One valid body for each, since a short search may not come upon one.
+ROUTES = {
+    "/chat": {},
+    "/v1/models/{name}:predict": {"instances": [{}]},
+    "/profile": {"text": "Hello", "input_tokens": 1, "output_tokens": 1},
+    "/v1/completions": {"prompt": "Hello"},
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hello"}]},
+}
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +41,18 @@ def test_no_request_gets_a_5xx(schema, path):
         derandomize=True,
         database=None,
         deadline=None,
-        phases=[Phase.generate],
+        phases=[Phase.explicit, Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode]), st.booleans())
+    @example(operation.Case(body=ROUTES[path], path_parameters={"name": ""} if "{" in path else None), False)
     def send(case, misnamed):
         # A made-up model name is refused before the rest of the body matters.
         if not misnamed:
             case.path_parameters = {"name": "tiny_v1"} if case.path_parameters else case.path_parameters
             if isinstance(case.body, dict):
                 case.body.pop("model", None)
-        response = case.call()
+        response = case.call(timeout=120)
         assert response.status_code < 500, response.text
         assert 'data: {"error"' not in response.text
         statuses.add(response.status_code)

@@ -108,9 +108,9 @@ class _BoundedLoader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._depth = self._values = 0
-        self._sizes: dict[yaml.Node | None, int] = {}
+        self._sizes: dict[yaml.Node, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         if self._depth > MAX_DEPTH:
             raise yaml.YAMLError(f"it {TOO_DEEP}")
         is_alias, before = self.check_event(yaml.AliasEvent), self._values
