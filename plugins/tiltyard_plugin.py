@@ -1,5 +1,7 @@
-"""For an Airflow that loads plugins from a folder. Installing the package registers the same plugin."""
+"""For an Airflow that has the package on its path without installing it."""
 
-from tiltyard.plugin import TiltyardPlugin
+from importlib.metadata import entry_points
 
-__all__ = ["TiltyardPlugin"]
+# An installed package registers the plugin itself, and Airflow reports a second copy as an import error.
+if not entry_points(group="airflow.plugins", name="tiltyard"):
+    from tiltyard.plugin import TiltyardPlugin  # noqa: F401

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command, config, migration, util
+from alembic import migration
 
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.records import tables
-from tiltyard.records.database import VERSION_TABLE, Database
+from tiltyard.records.database import VERSION_TABLE, Database, upgrade
 
 _BATCH = 2_000
 
@@ -37,18 +37,9 @@ def snapshot(source: Database, target: Database) -> str:
         old.exec_driver_sql("BEGIN" if source.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         if (revision := revision_of(old)) is None:
             raise InputError(f"there are no records in {source.url}")
-        create_schema(new, revision)
+        upgrade(new, revision)
         _replace_rows(_tables_in(new), old, new)
     return revision
-
-
-def create_schema(db: sa.Connection, revision: str) -> None:
-    settings = config.Config(attributes={"connection": db})
-    settings.set_main_option("script_location", "tiltyard.records:migrations")
-    try:
-        command.upgrade(settings, revision)
-    except util.CommandError as error:
-        raise TiltyardError(f"the records come from a newer Tiltyard; upgrade this one ({error})") from None
 
 
 def require_empty(db: sa.Connection) -> None:

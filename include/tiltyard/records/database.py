@@ -71,22 +71,25 @@ class Database:
             return context.get_current_revision() == script.ScriptDirectory(_MIGRATIONS).get_current_head()
 
     def migrate(self) -> None:
-        from alembic import command, config, util
-
         if self.is_sqlite:
             Path(self.url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         if self.is_migrated():
             return
-        settings = config.Config()
-        settings.set_main_option("script_location", "tiltyard.records:migrations")
         with self.write() as connection:
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError as error:
-                raise TiltyardError(f"the records come from a newer Tiltyard; upgrade this one ({error})") from None
+            upgrade(connection, "head")
+
+
+def upgrade(connection: sa.Connection, revision: str) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "tiltyard.records:migrations")
+    try:
+        command.upgrade(settings, revision)
+    except util.CommandError as error:
+        raise TiltyardError(f"the records come from a newer Tiltyard; upgrade this one ({error})") from None
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
