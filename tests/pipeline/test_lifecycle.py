@@ -92,7 +92,7 @@ def test_a_failed_redeploy_goes_back_to_inactive(yard):
 
 
 def test_a_full_machine_makes_a_submission_wait_until_another_leaves(yard):
-    yard.configure(memory_gb=1.3)
+    yard.configure(memory_gb=1.9)
     first, second = yard.live(), yard.admitted()
     assert not advance(second, "server")
     assert second.record().waiting == "Waiting for room in pool memory: number 1 in line"

@@ -106,7 +106,7 @@ def test_a_member_that_dies_deactivates_its_blend(yard):
 
 
 def test_a_profile_whose_turn_lapsed_can_take_it_again(yard):
-    yard.configure(memory_gb=1.3)
+    yard.configure(memory_gb=1.9)
     conf = {"submission_id": yard.live().submission_id}
     first, second = (Job.of(yard.platform, yard.run("profiling", conf)) for _ in range(2))
     assert advance(first, "profiler")

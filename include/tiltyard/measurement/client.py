@@ -22,6 +22,13 @@ class Overloaded(RequestFailed):
     """The model server has no room for another request."""
 
 
+class Unanswerable(RequestFailed):
+    """The model server refused the request itself, such as one whose names leave no room in its window."""
+
+
+_FAILURES: dict[int, type[RequestFailed]] = {429: Overloaded, 422: Unanswerable}
+
+
 class _Info(BaseModel):
     hardware: Hardware
 
@@ -76,7 +83,7 @@ class ServerClient:
         except httpx.HTTPError as error:
             raise RequestFailed(f"the connection to the server broke: {error}") from error
         if response.status_code != httpx.codes.OK:
-            failure = Overloaded if response.status_code == httpx.codes.TOO_MANY_REQUESTS else RequestFailed
+            failure = _FAILURES.get(response.status_code, RequestFailed)
             raise failure(f"the server answered {response.status_code}: {_detail(response)}")
         try:
             return answer.model_validate_json(response.content)

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tiltyard.errors import InputError, TransientError
-from tiltyard.measurement.client import ServerClient
+from tiltyard.measurement.client import ServerClient, Unanswerable
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions, traffic
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
@@ -30,6 +30,8 @@ def chat_for_user(platform: Platform, submission_id: str, request: ChatRequest) 
 
     try:
         answer = chat(platform, submission_id, request)
+    except Unanswerable as error:
+        raise InputError(str(error)) from None
     except TransientError:
         count(None)
         raise
