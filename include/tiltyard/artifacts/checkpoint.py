@@ -12,6 +12,7 @@ from tiltyard.artifacts.store import Store, checked_key
 from tiltyard.errors import TiltyardError
 
 MANIFEST = "tiltyard-manifest.json"
+FORMAT_VERSION = 1
 PARALLEL_FILES = 4
 
 
@@ -22,7 +23,7 @@ class ManifestFile(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     files: list[ManifestFile]
     details: dict[str, Any] = {}  # how the checkpoint was made
 
@@ -34,7 +35,10 @@ class Manifest(BaseModel, frozen=True):
 def read_manifest(store: Store, artifact: str) -> Manifest | None:
     """None until the artifact is whole."""
     content = store.read(f"{artifact}/{MANIFEST}")
-    return None if content is None else Manifest.model_validate_json(content)
+    manifest = None if content is None else Manifest.model_validate_json(content)
+    if manifest and manifest.format_version > FORMAT_VERSION:
+        raise TiltyardError(f"artifact {artifact} comes from a newer Tiltyard; upgrade this one")
+    return manifest
 
 
 def add_file(store: Store, artifact: str, path: Path, name: str) -> ManifestFile:

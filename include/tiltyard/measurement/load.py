@@ -17,7 +17,6 @@ class Load(Generic[AnswerT]):
     answers: list[AnswerT]  # in the order of the requests
     seconds: list[float]  # one for each answer
     errors: list[str]  # one cause for each failed request
-    elapsed: float
 
 
 def run_load(
@@ -37,11 +36,9 @@ def run_load(
             return None
 
     clients = ThreadPoolExecutor(concurrency, thread_name_prefix="load")
-    started = time.perf_counter()
     try:
         answered = [outcome for outcome in clients.map(attempt, requests) if outcome]
     finally:
         # A task that is stopped must not go on sending, or wait for a server that hangs.
         clients.shutdown(wait=False, cancel_futures=True)
-    elapsed = time.perf_counter() - started
-    return Load([answer for answer, _ in answered], [seconds for _, seconds in answered], errors, elapsed)
+    return Load([answer for answer, _ in answered], [seconds for _, seconds in answered], errors)

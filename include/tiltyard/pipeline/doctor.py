@@ -45,14 +45,12 @@ def _run(name: str, probe: Callable[[Platform], str], platform: Platform) -> Che
 
 
 def _versions(platform: Platform) -> str:
-    # The judge runs in a task under either preset.
-    packages = [
-        "tiltyard",
-        "apache-airflow",
-        "torch",
-        "transformers",
-        *([] if platform.on_kubernetes else ["llmcompressor"]),
-    ]
+    settings, packages = platform.settings, ["tiltyard", "apache-airflow"]
+    judges_in_task = settings.family_friendly_judge_kind != "guard" and not settings.family_friendly_judge_url
+    if not platform.on_kubernetes:
+        packages += ["torch", "transformers", "llmcompressor"]
+    elif judges_in_task or (settings.battle_judge and not platform.credentials.endpoint("battle_judge")):
+        packages += ["torch", "transformers"]
     try:
         return ", ".join(f"{package} {version(package)}" for package in packages)
     except PackageNotFoundError as error:
