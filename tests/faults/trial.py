@@ -112,7 +112,7 @@ class Trials:
                     if word in ("tiltyard.server", "tiltyard.quantizer", "tiltyard.runtime.deploy")
                 ]
         with self.tiltyard.records.read() as db:
-            claims = sorted(db.exec_driver_sql("SELECT kind, name FROM claims").tuples())
+            claims = sorted(db.exec_driver_sql("SELECT kind, name FROM claims"))
         scratch = [path for path in (self.tiltyard.home / "scratch").rglob("*") if path.is_file()]
         return self.tiltyard.servers(), sorted(programs), self.tiltyard.stored(), claims, scratch
 
