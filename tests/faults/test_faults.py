@@ -25,7 +25,8 @@ def at(trials, stage):
     return run, task
 
 
-@pytest.mark.parametrize("stage", ["quantize", *(pytest.param(stage, marks=slow) for stage in STAGES[1:])])
+@slow
+@pytest.mark.parametrize("stage", STAGES)
 def test_a_killed_task_is_retried(trials, stage):
     run, task = at(trials, stage)
     task.kill()
