@@ -71,8 +71,9 @@ def test_the_work_stops_when_its_client_leaves(server, stream):
         server.post("/v1/completions", json=LONG | {"stream": stream}, timeout=httpx.Timeout(60, read=1))
     until(lambda: server.state.in_flight == 0, 60)
     server.release()
-    assert server.post("/v1/completions", json=LONG | {"max_tokens": 20}).is_success
-    assert len(server.steps) <= 4 + 20
+    assert server.post("/v1/completions", json=LONG | {"max_tokens": 2}).is_success
+    until(lambda: not server.state.service.engine._batcher._batch, 60)
+    assert len(server.steps) < LONG["max_tokens"]
 
 
 def test_the_openai_client_gets_the_same_text_streamed_or_whole(server):

@@ -38,12 +38,12 @@ class Generation:
         self._logprobs = [0.0] * sampling.n
         self._running = list(range(sampling.n))
 
-    def start(self, decoder: Decoder) -> int:
+    def prefill(self, decoder: Decoder) -> tuple[torch.Tensor, int]:
+        """The logits of each candidate's first token, and how many of the prompt's tokens were known."""
         sampling = self._sampling
         self._cache, logits, known = decoder.prefill(self._prompt_ids, sampling.n * (sampling.max_tokens - 1))
         self._sampler = Sampler(sampling, logits.device)
-        self.advance(logits.expand(sampling.n, -1))
-        return known
+        return logits.expand(sampling.n, -1), known
 
     def next_input(self) -> tuple[Any, list[int], list[int]]:
         return self._cache, self._running, [self._replies[number][-1] for number in self._running]
@@ -105,7 +105,9 @@ class Batcher:
     def _join(self, generation: Generation) -> None:
         if not generation.future.cancelled():
             with _failing([generation.future]):
-                self.reused_tokens += generation.start(self._decoder)
+                logits, known = generation.prefill(self._decoder)
+                self.reused_tokens += known
+                generation.advance(logits)
                 self._batch.append(generation)
 
     def _step(self) -> None:
