@@ -12,9 +12,8 @@ from tiltyard.artifacts.store import Store
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.backup_folder import BackupFolder, artifacts_in_use
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import copying, submissions
-from tiltyard.records.database import Database
-from tiltyard.submission.status import LIVE, Status
+from tiltyard.pipeline.revive import mark_servers_stopped
+from tiltyard.records import copying
 
 
 class Restored(BaseModel, frozen=True):
@@ -38,7 +37,7 @@ def restore(platform: Platform, path: Path) -> Restored:
         working_copy = shutil.copyfile(backup.records, Path(scratch, backup.records.name))
         with copying.records_file(working_copy) as records:
             records.migrate()
-            _mark_servers_stopped(records)
+            mark_servers_stopped(records)
             store.prepare()
             for artifact, manifest in manifests.items():
                 _upload(backup, artifact, manifest, store)
@@ -67,10 +66,3 @@ def _upload(backup: BackupFolder, artifact: str, manifest: Manifest, store: Stor
     for file in manifest.files:
         store.upload(folder / file.name, f"{artifact}/{file.name}")
     store.upload(folder / MANIFEST, f"{artifact}/{MANIFEST}")
-
-
-def _mark_servers_stopped(records: Database) -> None:
-    """As `tiltyard down` does: reconcile then starts each server without counting a death."""
-    with records.write() as db:
-        for record in submissions.find(db, [*LIVE, Status.PENDING]):
-            submissions.save(db, record.but(endpoint=None))

@@ -10,6 +10,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.steps import planned, server_spec
 from tiltyard.pipeline.transitions import abandon_rollout, transition
 from tiltyard.records import history, submissions
+from tiltyard.records.database import Database
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER, now
 from tiltyard.submission.status import LIVE, Status
@@ -48,7 +49,12 @@ def stop_all(platform: Platform) -> None:
         return  # those do not depend on this machine
     for name in platform.servers.existing():
         platform.servers.remove(name)
-    with platform.db.write() as db:
+    mark_servers_stopped(platform.db)
+
+
+def mark_servers_stopped(records: Database) -> None:
+    """Reconcile then starts each server without counting a death."""
+    with records.write() as db:
         for record in submissions.find(db, [*LIVE, Status.PENDING]):
             submissions.save(db, record.but(endpoint=None))
 
