@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.support.waiting import until
 from tiltyard.runtime.processes import Detached
@@ -12,8 +13,8 @@ SLEEP = [sys.executable, "-c", "import time; time.sleep(120)"]
 
 def test_children_are_stopped_even_after_their_leader_was_killed(tmp_path):
     parent = [sys.executable, "-c", f"import subprocess; subprocess.run({SLEEP})"]
-    detached = Detached.start(parent, tmp_path / "log", os.environ)
-    leader = psutil.Process(detached.pid)
+    with Detached.starting(parent, tmp_path / "log", os.environ) as detached:
+        leader = psutil.Process(detached.pid)
     [child] = until(leader.children)
     leader.kill()
     until(lambda: not detached.is_alive())
@@ -27,3 +28,15 @@ def test_a_reused_id_is_left_alone():
         survived = stranger.poll() is None
         stranger.kill()
     assert survived
+
+
+def test_a_process_whose_id_could_not_be_stored_never_runs(tmp_path):
+    command = [sys.executable, "-c", "open('ran', 'w')"]
+    with pytest.raises(OSError), Detached.starting(command, tmp_path / "log", os.environ) as detached:
+        raise OSError("No space left on device")
+    until(lambda: not detached.is_alive())
+    assert not (tmp_path / "ran").exists()
+
+    with Detached.starting(command, tmp_path / "log", os.environ):
+        pass
+    until((tmp_path / "ran").exists)

@@ -14,6 +14,7 @@ from pathlib import Path
 import tiltyard
 from tiltyard.errors import TiltyardError
 from tiltyard.orchestration.pools import pool_definitions
+from tiltyard.runtime.whole_file import write_whole
 from tiltyard.settings import Settings
 
 ADMIN = "admin"
@@ -104,6 +105,5 @@ def _keep_secrets(path: Path, names: list[str], size: int) -> dict[str, str]:
     kept = json.loads(path.read_text()) if path.exists() else {}
     if missing := [name for name in names if name not in kept]:
         kept |= {name: secrets.token_urlsafe(size) for name in missing}
-        path.touch(mode=0o600)
-        path.write_text(json.dumps(kept))
+        write_whole(path, json.dumps(kept))
     return kept

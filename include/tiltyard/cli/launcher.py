@@ -17,6 +17,7 @@ from tiltyard.records import submissions
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
+from tiltyard.runtime.whole_file import write_whole
 from tiltyard.submission.runs import dag_id
 from tiltyard.submission.status import LIVE
 
@@ -74,9 +75,9 @@ class Launcher:
             self.airflow.prepare()
             self.logs.mkdir(mode=0o700, exist_ok=True)
             command = [sys.executable, "-m", "tiltyard.cli.supervisor"]
-            supervisor = Detached.start(command, self.logs / "supervisor.log", self.airflow.environment())
-            launch = _Launch(supervisor=supervisor, url=self._url)
-            self._launch_file.write_text(launch.model_dump_json())
+            with Detached.starting(command, self.logs / "supervisor.log", self.airflow.environment()) as supervisor:
+                launch = _Launch(supervisor=supervisor, url=self._url)
+                write_whole(self._launch_file, launch.model_dump_json())
             try:
                 api = self._await_ready(launch)
             except TiltyardError:

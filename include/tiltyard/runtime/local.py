@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import ServerState
+from tiltyard.runtime.whole_file import write_whole
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
 from tiltyard.submission.plan import Placement
 
@@ -46,11 +47,9 @@ class LocalServers:
             with socket.create_server(("127.0.0.1", 0)) as listener:
                 command = [sys.executable, "-m", "tiltyard.server", str(folder / "spec.json")]
                 command += ["--fd", str(listener.fileno()), "--scratch", str(folder / "scratch")]
-                process = Detached.start(command, folder / "server.log", environment, [listener.fileno()])
-                launch = _Launch(process=process, endpoint=f"http://127.0.0.1:{listener.getsockname()[1]}")
-            draft = folder / "launch.draft"
-            draft.write_text(launch.model_dump_json())
-            draft.replace(folder / "launch.json")
+                with Detached.starting(command, folder / "server.log", environment, [listener.fileno()]) as process:
+                    launch = _Launch(process=process, endpoint=f"http://127.0.0.1:{listener.getsockname()[1]}")
+                    write_whole(folder / "launch.json", launch.model_dump_json())
             return launch.endpoint
 
     def state(self, name: str) -> ServerState | None:

@@ -2,9 +2,10 @@
 
 import os
 import subprocess
+import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,8 @@ NO_TELEMETRY = {
 # torch's threads spin while they wait. With OpenMP's default, a reply beside one other busy process took eight times as
 # long; with no spinning, each of a step's hundreds of kernels waits for a thread to wake.
 _SHARE_CORES = {"GOMP_SPINCOUNT": "3000"}
+# Becomes the command, under the same id, once a byte arrives. If its input closes first, it ends.
+_GATE = "import os, sys; os.read(0, 1) and os.execv(sys.argv[1], sys.argv[1:])"
 
 
 class Detached(BaseModel, frozen=True):
@@ -29,14 +32,16 @@ class Detached(BaseModel, frozen=True):
     started_after_boot: float  # unlike the wall clock's time, this survives a change of the clock
 
     @classmethod
-    def start(
+    @contextmanager
+    def starting(
         cls, command: Sequence[str], log: Path, environment: Mapping[str, str], pass_fds: Sequence[int] = ()
-    ) -> "Detached":
+    ) -> Iterator["Detached"]:
+        """The command runs only once the block has stored what it is given, so no process runs that nobody can find."""
         with log.open("ab") as output:
-            # In a task, standard input is the supervisor's socket; a child that kept it would hold the worker.
             child = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-I", "-S", "-c", _GATE, *command],
+                bufsize=0,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 cwd=log.parent,
@@ -44,7 +49,10 @@ class Detached(BaseModel, frozen=True):
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-        return cls(pid=child.pid, boot_time=psutil.boot_time(), started_after_boot=_age(psutil.Process(child.pid)))
+        assert child.stdin is not None
+        with child.stdin as gate:
+            yield cls(pid=child.pid, boot_time=psutil.boot_time(), started_after_boot=_age(psutil.Process(child.pid)))
+            gate.write(b"\n")
 
     def is_alive(self) -> bool:
         leader = self._leader()
