@@ -4,6 +4,9 @@ Each task is forked from the scheduler and parses its DAG again. What the schedu
 which saves about a second a task, and several with the Kubernetes provider.
 """
 
+import os
+import traceback
+from contextlib import suppress
 from importlib import import_module
 
 from airflow.__main__ import main
@@ -19,4 +22,10 @@ _FOR_KUBERNETES = ["airflow.providers.cncf.kubernetes.operators.pod", "airflow.p
 if __name__ == "__main__":
     for module in _ALWAYS + (_FOR_KUBERNETES if load_settings().runtime == "kubernetes" else []):
         import_module(module)
-    main()
+    try:
+        main()
+    except Exception:
+        # A scheduler that crashed on a full disk has not dismissed its workers, and Python would wait for them forever.
+        with suppress(OSError):
+            traceback.print_exc()
+        os._exit(1)
