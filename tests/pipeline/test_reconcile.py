@@ -25,7 +25,7 @@ def test_a_pending_record_fails_only_once_its_run_is_gone(yard):
     assert (job.record().status, yard.holdings()) == ("pending", (1, 1, 2))
     reconciler(yard).repair()
     assert (job.record().status, yard.holdings()) == ("failed", (0, 0, 0))
-    assert "its DAG run is gone" in job.record().failure_reason
+    assert "the run was stopped: it could not reach the database, or was deleted" in job.record().failure_reason
 
 
 def test_unclaimed_things_go_but_not_new_or_foreign_ones(yard):

@@ -60,7 +60,7 @@ class Job:
         with self.platform.db.write() as db:
             history.add_log(db, self.submission_id, level, entry, stage=stage, run=self.run, progress=progress)
 
-    def why_stopped(self) -> str:
+    def why_stopped(self, otherwise: str = "a task was killed, or marked failed in Airflow") -> str:
         """The stage and cause of this run's failure, from the last thing that it logged."""
         with self.platform.db.read() as db:
             last = history.last_logged(db, self.submission_id, self.run)
@@ -68,7 +68,7 @@ class Job:
             return "start: the run was stopped before its first task"
         if last.level == "ERROR":
             return f"{last.stage}: {last.entry}"
-        return f"{last.stage}: the run was stopped: a task was killed, or marked failed in Airflow"
+        return f"{last.stage}: the run was stopped: {otherwise}"
 
     @contextmanager
     def stage(self, name: str, opening: str | None = None) -> Iterator[None]:

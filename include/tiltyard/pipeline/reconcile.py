@@ -47,10 +47,12 @@ class Reconciler:
             rollout = seen.books.rollout
             if self._is_lost(rollout, rollout.since):
                 job = Job(self.platform, Run(dag_id=rollout.dag_id, run_id=rollout.run_id), seen.submission_id)
-                cause = job.why_stopped()
+                cause = job.why_stopped(
+                    otherwise="it could not reach the database, or was deleted or failed in Airflow"
+                )
                 with self.platform.db.write() as db:
                     if job.is_rolling_out(record := submissions.get(db, seen.submission_id)):
-                        abandon_rollout(db, record, f"{cause} (its DAG run is gone)", SYSTEM_USER)
+                        abandon_rollout(db, record, cause, SYSTEM_USER)
         for claim in held:
             if claim.kind not in (Kind.SERVER, Kind.ARTIFACT) and self._is_lost(claim, claim.created_at):
                 with self.platform.db.write() as db:
