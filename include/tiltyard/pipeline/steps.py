@@ -59,6 +59,7 @@ class Step(ABC):
         """Store the spec, and say whether the program has to run. For a blend it never has to."""
         record = self.job.wanted()
         if record.books.plan is None:
+            log.info("Not needed, as a blend uses its members' artifacts and servers")
             return False
         self.job.platform.store.prepare()
         if (spec := self._spec(record, record.books.plan)) is None:
@@ -77,11 +78,8 @@ class Step(ABC):
         """Given a pod's whole output so far, copy the lines that are new. Any process can take over from another."""
         heading = f"Started pod {pod}"
         with self.job.platform.db.write() as db:
-            logged = [
-                item.entry
-                for item in history.log_of(db, self.job.submission_id)
-                if (item.run_id, item.stage) == (self.job.run.run_id, self.name)
-            ]
+            items = history.log_of(db, self.job.submission_id, run_id=self.job.run.run_id, stage=self.name)
+            logged = [item.entry for item in items]
             entries = [heading, *(line.removeprefix(LOG_MARK) for line in lines if line.startswith(LOG_MARK))]
             for entry in entries[len(logged) - logged.index(heading) if heading in logged else 0 :]:
                 history.add_log(db, self.job.submission_id, "INFO", entry, stage=self.name, run=self.job.run)

@@ -56,8 +56,8 @@ def events_of(db: sa.Connection, submission_id: str) -> list[Event]:
     return [Event.model_validate(dict(row)) for row in db.execute(query).mappings()]
 
 
-def log_of(db: sa.Connection, submission_id: str, *, skip: int = 0) -> list[LogItem]:
-    query = log_items.select().filter_by(submission_id=submission_id).order_by(log_items.c.id).offset(skip)
+def log_of(db: sa.Connection, submission_id: str, *, skip: int = 0, **equal: str) -> list[LogItem]:
+    query = log_items.select().filter_by(submission_id=submission_id, **equal).order_by(log_items.c.id).offset(skip)
     return [LogItem.model_validate(dict(row)) for row in db.execute(query).mappings()]
 
 
