@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 import torch
@@ -10,6 +9,7 @@ from transformers import AutoModelForSequenceClassification
 
 from tiltyard.errors import TiltyardError
 from tiltyard.server.loading import load_config, load_model, load_tokenizer
+from tiltyard.server.padding import Padder
 
 GPT2_WINDOW = 256  # what Chaiverse's reward models read
 LONGEST_WINDOW = 8192  # more than any input and reply together, for models that state no limit
@@ -24,8 +24,7 @@ class Classifier:
         self._config.use_cache = False
         self._tokenizer = load_tokenizer(folder)
         self._tokenizer.truncation_side = "left"
-        pad_id = getattr(self._config, "pad_token_id", None)
-        self._pad_id = pad_id if pad_id in range(self._config.vocab_size) else None
+        self._padder = Padder(self._model)
         self._lock = threading.Lock()
         self._pass_tokens: int | None = None
         self.window = self._window()
@@ -52,26 +51,14 @@ class Classifier:
 
     @torch.inference_mode()
     def _logits(self, rows: list[list[int]]) -> torch.Tensor:
-        return self._model(**self._batch(rows)).logits[:, -1]
+        batch = self._padder.batch([{"input_ids": ids, "attention_mask": [1] * len(ids)} for ids in rows])
+        return self._model(**batch).logits[:, -1]
 
     def _encode(self, text: str) -> list[int]:
         ids = self._tokenizer.encode(text, truncation=True, max_length=self.window)
         if ids[:2] == [self._tokenizer.bos_token_id] * 2:
             return ids[1:]
         return ids or [self._tokenizer.eos_token_id or 0]
-
-    def _batch(self, rows: list[list[int]]) -> dict[str, torch.Tensor]:
-        # A decoder is read at its last token that is not the config's pad, so that id must do the padding, whatever
-        # the tokenizer says. Where the config has none, any id will do that ends no text.
-        pad_id = self._pad_id
-        if pad_id is None:
-            last_ids = {row[-1] for row in rows}
-            pad_id = self._config.pad_token_id = next(token for token in count() if token not in last_ids)
-        width = max(map(len, rows))
-        ids = [row + [pad_id] * (width - len(row)) for row in rows]
-        mask = [[1] * len(row) + [0] * (width - len(row)) for row in rows]
-        device = self._model.device
-        return {"input_ids": torch.tensor(ids, device=device), "attention_mask": torch.tensor(mask, device=device)}
 
     def _window(self) -> int:
         positions = getattr(self._config, "max_position_embeddings", None) or LONGEST_WINDOW

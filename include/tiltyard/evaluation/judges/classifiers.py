@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
 
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -12,13 +11,12 @@ from tiltyard.admission.judge_files import JudgeFiles
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.evaluation.judges.verdict import Judge, Verdict, readable
 from tiltyard.server.loading import LOCAL_ONLY, plain_config
+from tiltyard.server.padding import Padder, Row
 from tiltyard.submission.judge_spec import JudgeSpec
 
 WINDOW_TOKENS = 256  # hypothesis included
 OVERLAP_TOKENS = 32  # so that a phrase on a window's edge is read whole in the next
 BATCH_TOKENS = 2048
-
-Row = dict[str, list[int]]
 
 
 class LoadedModel:
@@ -42,7 +40,7 @@ class LoadedModel:
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self.config = model.config
         self.labels: dict[str, int] = {label.lower(): position for position, label in model.config.id2label.items()}
-        self._pad_id = model.config.pad_token_id
+        self._padder = Padder(self._model)
 
     def windows(self, text: str, hypothesis: str | None = None) -> list[Row]:
         """All of the text. A blank one has no window: the model would only guess."""
@@ -63,24 +61,10 @@ class LoadedModel:
         logits = torch.empty(len(rows), len(self.config.id2label))
         for batch in _batches(rows):
             with torch.inference_mode():
-                logits[batch] = self._model(**self._padded([rows[index] for index in batch])).logits.cpu()
+                logits[batch] = self._model(**self._padder.batch([rows[index] for index in batch])).logits.cpu()
         if not logits.isfinite().all():
             raise TiltyardError(f"the judge {self.files.model} gave a score that is not a number")
         return logits
-
-    def _padded(self, rows: list[Row]) -> dict[str, torch.Tensor]:
-        # A decoder is read at its last token that is not the config's pad. Without one, any id that ends no row does.
-        last_ids = {row["input_ids"][-1] for row in rows}
-        unused = next(token for token in count() if token not in last_ids)
-        pad_id = self.config.pad_token_id = unused if self._pad_id is None else self._pad_id
-        return {
-            name: torch.nn.utils.rnn.pad_sequence(
-                [torch.tensor(row[name]) for row in rows],
-                batch_first=True,
-                padding_value=pad_id * (name == "input_ids"),
-            ).to(self._model.device)
-            for name in rows[0]
-        }
 
 
 def _batches(rows: Sequence[Row]) -> Iterator[list[int]]:
