@@ -22,6 +22,10 @@ def test_null_means_unset():
     assert parse_request(dict.fromkeys(REQUEST_KEYS) | REPO) == parse_request(REPO)
 
 
+def test_a_name_may_have_a_no_break_space():
+    assert parse_request(REPO | {"model_name": "a\xa0b"}).model_name == "a b"
+
+
 def test_a_field_overrides_a_preset():
     formatter = parse_request(REPO | {"formatter": "ChatML", "response_template": "Go:"}).formatter
     assert formatter == PRESETS["chatml"].model_copy(update={"response_template": "Go:"})
@@ -61,7 +65,7 @@ def test_chaiverse_profile_names(alias, profile):
         (REPO | {"best_of": True}, "cannot be true"),
         (REPO | {"stopping_words": "You:"}, "stopping_words must be JSON"),
         (REPO | {"top_k": 5, "generation_params": {"top_k": 6}}, "top_k is 5 but generation_params.top_k is 6"),
-        (REPO | {"model_name": "a\x1b[2J"}, "printable"),
+        (REPO | {"model_name": "a\x1b[2J"}, "printable text, but has"),
         (REPO | {"submissions": ["a", "b"]}, "needs a submission_type"),
         ({"submission_type": "blend", "submissions": ["a", "a"]}, "at least two"),
         ({"submission_type": "blend", "submissions": ["a", "b"], "top_k": 1}, "members keep their own"),

@@ -20,7 +20,9 @@ class ChatRequest(BaseModel):
     chat_history: list[Turn] = Field([], max_length=MAX_TURNS, description="Oldest first.")
 
     def is_from_user(self, turn: Turn) -> bool:
-        return turn.sender == USER_SENDER or turn.sender == self.user_name != self.bot_name
+        if turn.sender == self.bot_name != USER_SENDER:
+            return False
+        return turn.sender.strip().casefold() in (USER_SENDER, self.user_name.strip().casefold())
 
 
 class ChatAnswer(BaseModel):

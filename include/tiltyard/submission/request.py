@@ -17,9 +17,11 @@ QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16", "gptq": "w4a16_gptq"}
 
 
 def _printable(text: str) -> str:
-    # Emoji and some scripts are spelt with joiners, which Python counts as unprintable.
-    if not text.replace("\u200d", "").replace("\u200c", "").isprintable():
-        raise ValueError("must be one line of printable text")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as text copied from a page has
+    for character in text:
+        # Emoji and some scripts are spelt with joiners, which Python counts as unprintable.
+        if not character.isprintable() and character not in "\u200c\u200d":
+            raise ValueError(f"must be one line of printable text, but has {character!r}")
     return text
 
 
