@@ -34,8 +34,8 @@ def brief(value: object) -> str:
     return shortener.repr(value)
 
 
-def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(str(name)[:100].lower(), list(valid), n=1, cutoff=0)
+def unknown_name(what: str, name: object, valid: Iterable[str], *, only_if_alike: bool = False) -> str:
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), list(valid), n=1, cutoff=0.6 if only_if_alike else 0)
     return f"unknown {what} {brief(name)}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
 
 

@@ -69,7 +69,7 @@ def import_votes(platform: Platform, votes: Sequence[FileVote]) -> int:
                 problem = (
                     f"several submissions are named {name!r}; use an id"
                     if uses[name]
-                    else unknown_name("submission", name, ids)
+                    else unknown_name("submission", name, ids, only_if_alike=True)
                 )
                 raise InputError(f"line {vote.line}: {problem}")
         if ids[vote.left] == ids[vote.right]:

@@ -61,7 +61,7 @@ def _run(backend: Backend, name: str, submission_id: str, **fields: Any) -> None
 def _named(backend: Backend, name: str) -> AbTest:
     tests = {test.name: test for test in backend.ab_tests()}
     if name not in tests:
-        raise InputError(unknown_name("A/B test", name, tests))
+        raise InputError(unknown_name("A/B test", name, tests, only_if_alike=True))
     return tests[name]
 
 
