@@ -9,14 +9,13 @@ from tiltyard.cli.console_api import ConsoleApi, model_path
 from tiltyard.cli.runs import Runs, SubmissionRun
 from tiltyard.records.history import LogItem
 from tiltyard.submission.ab_test import AbTest
-from tiltyard.submission.battle import VoteKind
+from tiltyard.submission.battle import MAX_IMPORT_BYTES, VoteKind
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.status import Action
 from tiltyard.text_files import read_text
 
-_MAX_IMPORT_BYTES = 200_000_000  # as the API has it
 _PAGE_SIZE = 500
 _RECORD_SECONDS = 60
 
@@ -64,7 +63,7 @@ class RemoteBackend:
         return ChatAnswer(**self._api.call("POST", f"{model_path(submission_id)}/chat", request.model_dump()))
 
     def import_votes(self, file: Path) -> tuple[int, int]:
-        counts = self._api.call("POST", "battles/import", content=read_text(file, _MAX_IMPORT_BYTES))
+        counts = self._api.call("POST", "battles/import", content=read_text(file, MAX_IMPORT_BYTES))
         return counts["imported"], counts["skipped"]
 
     def preferences(self, submission_id: str | None, kind: VoteKind | None, whole: bool) -> Iterator[dict[str, Any]]:

@@ -10,9 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.console.access import Airflow
 from tiltyard.console.mount import PREFIX
+from tiltyard.submission.battle import MAX_IMPORT_BYTES
 
 MAX_BODY_BYTES = 2_000_000
-MAX_IMPORT_BYTES = 200_000_000
 # A page on another site can make a browser send the cookie, but not this header.
 SCRIPT_HEADER = "X-Tiltyard"
 _COOKIE = "_token"

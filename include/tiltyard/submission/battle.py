@@ -11,6 +11,7 @@ from tiltyard.submission.runs import now
 Winner = Literal["left", "right", "tie"]
 VoteKind = Literal["human", "judge"]  # the two are always rated apart
 VOTE_KINDS: tuple[VoteKind, ...] = get_args(VoteKind)
+MAX_IMPORT_BYTES = 200_000_000  # of a vote file that is sent to the API
 
 
 class Battle(BaseModel, frozen=True):
