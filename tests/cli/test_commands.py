@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
 from tests.support.installation import Installation
+from tiltyard.cli import cards
 from tiltyard.cli.output import plain
 from tiltyard.cli.request_input import MAX_VARIANTS, read_request_file
 from tiltyard.errors import InputError
@@ -57,6 +59,20 @@ def test_judge(tmp_path, tiny_judge):
     assert [item["score"] == 1 for item in report["items"]] == [False, True, False]
     assert (report["labelled"], report["auc"]) == (2, 1)
     assert report["items"][0]["score"] < report["suggested_threshold"] < 1
+
+
+def test_doctor_names_a_broken_notifier_or_conversations_file(tmp_path, tiny_reward):
+    def failures(notifier, chat, code):
+        (tmp_path / "chats.jsonl").write_text(chat)
+        settings = {"notifier": notifier, "notifier_arguments": "{}", "conversations_file": "chats.jsonl"}
+        tiltyard = Installation(tmp_path, default_reward_repo=tiny_reward, **settings)
+        return {check["name"]: check["detail"] for check in tiltyard("doctor", code=code)["checks"] if not check["ok"]}
+
+    found = failures("airflow.providers.absent.Notifier", "not JSON", code=1)
+    assert "is its provider installed?" in found["notifier"]
+    assert "line 1" in found["conversations"]
+    chat = '{"chat_history": [{"sender": "user", "message": "Hi"}]}'
+    assert failures("airflow.sdk.BaseNotifier", chat, code=0) == {}
 
 
 REQUEST = {"model_repo": "org/model", "model_name": "Zoë", "generation_params": {"top_k": 5, "best_of": 2}}
@@ -130,6 +146,15 @@ def test_start_up_imports_nothing_heavy():
     script = "import sys, tiltyard.cli.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, timeout=60)
     assert not {"numpy", "huggingface_hub", "sqlalchemy", "httpx", "torch", "airflow"} & set(loaded.stdout.split())
+
+
+def test_ids_and_words_stay_whole_in_80_columns():
+    row = [10, "huggingfacetb-smollm2-1_47351_v1", "1114 (1010 to 1218)", 5000, "51%", 0.95, "protected"]
+    headers = ["#", "Submission", "Rating (95%)", "Battles", "Wins", "Friendly", "Status"]
+    console = Console(width=80)
+    with console.capture() as printed:
+        console.print(cards.table(headers, [row]))
+    assert set(" ".join(map(str, headers + row)).split()) <= set(printed.get().split())
 
 
 def test_text_cannot_steer_the_terminal():

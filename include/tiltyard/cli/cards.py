@@ -14,27 +14,32 @@ from tiltyard.submission.runs import Score
 from tiltyard.submission.status import Status
 
 _COLOURS = {Status.DEPLOYED: "green", Status.PROTECTED: "green", Status.FAILED: "red", Status.PENDING: "yellow"}
+_LONGEST_ID = 40
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    grid = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        grid.add_row(*(plain("-" if cell is None else cell) for cell in row))
+    """On a narrow terminal the columns of prose wrap, so that ids and figures stay whole."""
+    cells = [[plain("-" if cell is None else cell) for cell in row] for row in rows]
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        lines = (line for row in cells for line in row[index].plain.splitlines())
+        is_prose = any(" " in line or len(line) > _LONGEST_ID for line in lines)
+        grid.add_column(header, overflow="fold", no_wrap=not is_prose and " " not in header)
+    for row in cells:
+        grid.add_row(*row)
     return grid
 
 
 def listing(records: Sequence[PublicRecord]) -> RenderableType:
     if not records:
         return "No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct"
-    grid = table(
+    return table(
         ["Submission", "Status", "Size", "Req/s", "Friendly"],
         (
             [record.submission_id, record.status, record.model_size, record.throughput_3p7s, _share(record)]
             for record in records
         ),
     )
-    grid.columns[0].no_wrap = True
-    return grid
 
 
 def leaderboard(records: Sequence[PublicRecord]) -> RenderableType:
@@ -53,7 +58,6 @@ def leaderboard(records: Sequence[PublicRecord]) -> RenderableType:
         for place, record in enumerate(records, start=1)
     )
     grid = table(["#", "Submission", "Rating (95%)", "Battles", "Wins", "Friendly", "Status"], rows)
-    grid.columns[1].no_wrap = True
     if any(record.rated_by == "judge" for record in records):
         grid.caption = "Rated from a model's votes, not people's."
     return grid
@@ -63,15 +67,14 @@ def ab_tests(tests: Sequence[AbTest]) -> RenderableType:
     rows = [
         [
             f"{test.name} ({'ended' if test.ended_at else 'running'}, {test.votes} votes)",
-            pair.first,
-            pair.second,
+            f"{pair.first}\n{pair.second}",
             f"{pair.first_wins}-{pair.ties}-{pair.second_wins}",
             None if pair.first_share is None else f"{pair.first_share:.0%} ({pair.low:.0%} to {pair.high:.0%})",
         ]
         for test in tests
         for pair in test.results
     ]
-    return table(["Test", "A", "B", "Won-tied-lost", "A's share (95%)"], rows) if rows else "No A/B tests yet."
+    return table(["Test", "A\nB", "Won-tied-lost", "A's share (95%)"], rows) if rows else "No A/B tests yet."
 
 
 def _rating(record: PublicRecord) -> str | None:

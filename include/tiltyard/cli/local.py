@@ -54,6 +54,7 @@ def connection_credentials(platform: Platform) -> Iterator[None]:
         if any(name.startswith(("AIRFLOW_HOME", "AIRFLOW_CONN_", "AIRFLOW__")) for name in os.environ):
             # Outside a task, Airflow reads Connections from its database only for what says it is a server.
             os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+            os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "WARNING"  # or it shows every library's progress
             from tiltyard.orchestration.connections import ConnectionCredentials
 
             platform.credentials = ConnectionCredentials()

@@ -3,12 +3,14 @@
 import uuid
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
+from pkgutil import resolve_name
 
 from huggingface_hub import HfApi
 from pydantic import BaseModel
 
 from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
+from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.pipeline.platform import Platform
 from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
 
@@ -31,6 +33,10 @@ class Check(BaseModel):
 
 def examine(platform: Platform) -> list[Check]:
     probes = {"versions": _versions, "database": _database, "storage": _storage, "hub": _hub}
+    if platform.settings.conversations_file:
+        probes["conversations"] = _conversations
+    if platform.settings.notifier:
+        probes["notifier"] = _notifier
     if platform.on_kubernetes:
         probes |= {"settings": _cluster_settings, "cluster": _cluster}
     return [_run(name, probe, platform) for name, probe in probes.items()]
@@ -84,6 +90,20 @@ def _hub(platform: Platform) -> str:
         return f"the default reward model, {reward}, can be read"
     HfApi(token=token or False).model_info(_PUBLIC_REPO, timeout=15)
     return f"reachable, {'with a token' if token else 'for public repos only'}"
+
+
+def _conversations(platform: Platform) -> str:
+    conversations = load_conversations(path := platform.settings.conversations_path)
+    return f"{path} holds {len(conversations.chats)}, at version {conversations.version}"
+
+
+def _notifier(platform: Platform) -> str:
+    settings = platform.settings
+    try:
+        resolve_name(settings.notifier)(**settings.notifier_arguments)
+    except (ImportError, AttributeError) as error:
+        raise TiltyardError(f"cannot import {settings.notifier} ({error}); is its provider installed?") from None
+    return f"{settings.notifier} takes its arguments; nothing was sent"
 
 
 def _cluster_settings(platform: Platform) -> str:
