@@ -14,4 +14,5 @@ resources:
   - judge.yaml
 images:
   - name: tiltyard-server
-    newName: registry.example/tiltyard-server  # the same as the setting server_image
+    newName: registry.example.com/tiltyard-server  # replace; the same as the setting server_image
+    newTag: 0.1.0

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import boto3
 
 NAMESPACE = "tiltyard"
+JUDGE = "tiltyard-judge"
 HUB_TOKEN = "hf_not_a_real_token"
 
 
@@ -41,7 +42,9 @@ class Cluster:
         self.kubectl("apply", "--filename", "-", stdin=json.dumps(manifest), namespace=namespace)
 
     def objects(self, kinds="pods,deployments,replicasets,services", selector="app.kubernetes.io/part-of=tiltyard"):
-        return json.loads(self.kubectl("get", kinds, "--selector", selector, "--output", "json"))["items"]
+        """Those that runs made, so not the judge service's."""
+        items = json.loads(self.kubectl("get", kinds, "--selector", selector, "--output", "json"))["items"]
+        return [item for item in items if not item["metadata"]["name"].startswith(JUDGE)]
 
     def stored_keys(self):
         return [item["Key"] for item in self.s3.list_objects_v2(Bucket=self.artifact_bucket).get("Contents", [])]
@@ -55,7 +58,6 @@ class Cluster:
     @contextmanager
     def installed(self, checkout):
         self.kubectl("apply", "--kustomize", checkout / "include" / "kubernetes")
-        self.kubectl("delete", "deployment,service", "tiltyard-judge")  # these tests judge in the task
         self.apply("Namespace", "airflow")
         self.apply("ServiceAccount", "airflow-scheduler", namespace="airflow")
         self.apply("Secret", "tiltyard-s3", stringData=self.s3_variables)
@@ -66,6 +68,26 @@ class Cluster:
             yield self
         finally:
             self.kubectl("delete", "service", "vllm")
+
+    def serve_judge(self, folder):
+        """The shipped Deployment, cut down to a small node and a tiny model. Returns the model's name in the pod."""
+        self.kubectl("delete", "configmap", JUDGE, "--ignore-not-found")
+        self.kubectl("create", "configmap", JUDGE, "--from-file", folder)
+        pod, container = "/spec/template/spec", "/spec/template/spec/containers/0"
+        changes = {
+            f"{pod}/volumes": [{"name": "model", "configMap": {"name": JUDGE}}],
+            f"{pod}/tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+            f"{container}/image": self.given["server_image"],
+            f"{container}/volumeMounts": [{"name": "model", "mountPath": "/judge"}],
+            f"{container}/resources/requests": {"cpu": "50m", "memory": "200Mi"},
+        }
+        patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
+        patch.append({"op": "replace", "path": f"{container}/args/0", "value": "/judge"})
+        self.kubectl("patch", "deployment", JUDGE, "--type", "json", "--patch", json.dumps(patch))
+        return "/judge"
+
+    def judge_is_ready(self):
+        return self.kubectl("get", "deployment", JUDGE, "--output", "jsonpath={.status.readyReplicas}") == "1"
 
     def kubeconfig_of(self, account, namespace):
         config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output", "json"))

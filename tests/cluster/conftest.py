@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster.administrator import Cluster
 from tests.support.installation import Installation
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="session")
@@ -40,8 +41,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         schedule_timeout_seconds=30,
         default_reward_repo=cluster.publish(tiny_reward),
         request_timeout_seconds=120,
-        family_friendly_judge=tiny_judge,
-        family_friendly_judge_url="",
+        family_friendly_judge=cluster.serve_judge(tiny_judge),
         family_friendly_samples=4,
         profile_batches="1,2",
         profile_samples=2,
@@ -55,6 +55,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
     installation.environment |= cluster.connections()
     try:
         installation("up")
+        until(cluster.judge_is_ready, seconds=300, pause=2)
         yield installation
     finally:
         installation("down")

@@ -3,6 +3,8 @@ import os
 import tomllib
 from pathlib import Path
 
+import yaml
+
 from tiltyard.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -27,6 +29,11 @@ def test_the_chart_and_the_image_have_the_tested_versions(values):
     version = values["airflowVersion"]
     assert lines(IMAGE / "requirements.txt") | {f"apache-airflow=={version}"} <= lines(ROOT / "requirements.txt")
     assert f"apache/airflow:{version}\n" in (IMAGE / "Dockerfile").read_text()
+
+
+def test_the_judge_runs_in_the_servers_image(settings):
+    (image,) = yaml.safe_load((ROOT / "include" / "kubernetes" / "kustomization.yaml").read_text())["images"]
+    assert f"{image['newName']}:{image['newTag']}" == settings.server_image
 
 
 def test_the_images_context_holds_all_that_the_wheel_needs():
