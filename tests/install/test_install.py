@@ -114,7 +114,7 @@ def test_without_the_extra_it_joins_an_existing_airflow(venv, wheel, tmp_path):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_with_the_extra_it_takes_a_model_to_its_scores(origin, venv, wheel, tiny_model, tiny_judge, tmp_path):
     venv.pip("uninstall", *([] if UV else ["--yes"]), "tiltyard")
-    url = wheel.as_uri() if origin == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    url = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{CHECKOUT}"
     venv.install(f"tiltyard[local] @ {url}")
     assert missing_files(venv) == []
 
