@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tiltyard.artifacts.store import StoredFile, checked_key
+from tiltyard.whole_file import replacing
 
 
 class FolderStore:
@@ -58,13 +58,7 @@ class FolderStore:
     def _path(self, key: str) -> Path:
         return self.root / checked_key(key)
 
-    @contextmanager
-    def _replacing(self, key: str) -> Iterator[Path]:
+    def _replacing(self, key: str) -> AbstractContextManager[Path]:
         target = self._path(key)
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            yield draft
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        return replacing(target)

@@ -14,8 +14,8 @@ from pathlib import Path
 import tiltyard
 from tiltyard.errors import TiltyardError
 from tiltyard.orchestration.pools import pool_definitions
-from tiltyard.runtime.whole_file import write_whole
 from tiltyard.settings import Settings
+from tiltyard.whole_file import write_whole
 
 ADMIN = "admin"
 

@@ -17,9 +17,9 @@ from tiltyard.records import submissions
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
-from tiltyard.runtime.whole_file import write_whole
 from tiltyard.submission.runs import dag_id
 from tiltyard.submission.status import LIVE
+from tiltyard.whole_file import write_whole
 
 _START_SECONDS = 300
 _STOP_SECONDS = 15

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import ServerState
-from tiltyard.runtime.whole_file import write_whole
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
 from tiltyard.submission.plan import Placement
+from tiltyard.whole_file import write_whole
 
 # A server runs a stranger's model, and needs none of the platform's secrets.
 _WITHHELD = ("AIRFLOW", "_AIRFLOW", "TILTYARD_", "HF_TOKEN")
