@@ -1,12 +1,11 @@
 """Sends notices through the Airflow notifier that the settings name."""
 
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 from airflow.sdk import Context, get_current_context
 
-from tiltyard.pipeline.notices import deliver
+from tiltyard.pipeline.notices import build_notifier, deliver
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import notices
 from tiltyard.records.notices import Notice
@@ -30,4 +29,4 @@ def _send(settings: Settings, context: Context, notice: Notice) -> None:
     """The notice is a value of the notifier's templates and never part of one, so its text is not evaluated."""
     if settings.notifier:
         values: dict[str, Any] = {**context, "notice": notice}
-        resolve_name(settings.notifier)(**settings.model_copy(deep=True).notifier_arguments)(values)
+        build_notifier(settings)(values)

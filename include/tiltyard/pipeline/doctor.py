@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
-from pkgutil import resolve_name
 
 from huggingface_hub import HfApi
 from pydantic import BaseModel
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
 from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
 
@@ -100,7 +100,7 @@ def _conversations(platform: Platform) -> str:
 def _notifier(platform: Platform) -> str:
     settings = platform.settings
     try:
-        resolve_name(settings.notifier)(**settings.notifier_arguments)
+        build_notifier(settings)
     except (ImportError, AttributeError) as error:
         raise TiltyardError(f"cannot import {settings.notifier} ({error}); is its provider installed?") from None
     return f"{settings.notifier} takes its arguments; nothing was sent"

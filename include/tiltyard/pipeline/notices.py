@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
 
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import notices
 from tiltyard.records.notices import Notice
+from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,11 @@ def announce(db: Connection, record: Record, what: str, *, is_failure: bool) -> 
         developer_uid=record.developer_uid,
     )
     notices.add(db, notice)
+
+
+def build_notifier(settings: Settings) -> Callable[[dict[str, Any]], None]:
+    """It gets a copy of its arguments, so that rendering their templates leaves the settings as they were."""
+    return resolve_name(settings.notifier)(**settings.model_copy(deep=True).notifier_arguments)
 
 
 def deliver(platform: Platform, send: Callable[[Notice], None]) -> bool:
