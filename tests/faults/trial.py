@@ -29,8 +29,7 @@ class Trials:
     def start_bystanders(self, *, with_scores=False):
         if not with_scores:
             # Left paused: the runs that they gather would only compete for the processors.
-            for name in ("profiling", "family_friendly", "battles"):
-                self.tiltyard.api.patch(f"/api/v2/dags/tiltyard_{name}", json={"is_paused": True}).raise_for_status()
+            self.tiltyard.pause_scores()
         self.bystanders = [self.live(run) for run in [self.submit(BRIEF), self.submit(BRIEF)]]
         if with_scores:
             self.tiltyard.await_idle()

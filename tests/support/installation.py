@@ -46,17 +46,18 @@ class Installation:
         finally:
             path.write_text(before)
 
+    def pause_scores(self, *, is_paused=True):
+        for name in ("profiling", "family_friendly", "battles"):
+            self.api.patch(f"/api/v2/dags/tiltyard_{name}", json={"is_paused": is_paused}).raise_for_status()
+
     @contextmanager
     def scores_paused(self):
         """Keeps the processors for what is being tested."""
-        dags = [f"/api/v2/dags/tiltyard_{name}" for name in ("profiling", "family_friendly", "battles")]
         try:
-            for dag in dags:
-                self.api.patch(dag, json={"is_paused": True}).raise_for_status()
+            self.pause_scores()
             yield
         finally:
-            for dag in dags:
-                self.api.patch(dag, json={"is_paused": False}).raise_for_status()
+            self.pause_scores(is_paused=False)
 
     def password(self, user="admin"):
         return json.loads((self.home / "airflow" / "passwords.json").read_text())[user]
