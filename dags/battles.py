@@ -7,16 +7,27 @@ goes in rounds until the model's case is clear or the budget is spent; a retry g
 
 from datetime import timedelta
 
-from airflow.sdk import chain
+from airflow.sdk import DAG, task
 
+from tiltyard.orchestration.context import current_run
+from tiltyard.orchestration.defaults import dag_defaults
 from tiltyard.orchestration.forms import battles_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.orchestration.tasks import run_task, tiltyard_dag
-from tiltyard.pipeline.judged_battles import begin, fight_as_asked
+from tiltyard.pipeline.arena import judged_battles
 
-with tiltyard_dag("battles", __doc__, params=battles_form(), announces_failures=True) as dag:
-    # A newcomer's family-friendly score shares the pool, and is the quicker of the two.
-    fight = run_task(
-        "fight", fight_as_asked, pool=SCORING_POOL, priority_weight=-1, execution_timeout=timedelta(hours=12)
-    )
-    chain(run_task("begin", begin, gate=True), fight)
+
+@task.short_circuit
+def begin() -> bool:
+    with current_run() as (platform, run):
+        return judged_battles.begin(platform, run)
+
+
+# A newcomer's family-friendly score shares the pool, and is the quicker of the two.
+@task(pool=SCORING_POOL, priority_weight=-1, execution_timeout=timedelta(hours=12))
+def fight() -> int:
+    with current_run() as (platform, run):
+        return judged_battles.fight_as_asked(platform, run)
+
+
+with DAG(**dag_defaults("battles", __doc__, announces_failures=True), params=battles_form()) as dag:
+    begin() >> fight()

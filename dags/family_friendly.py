@@ -9,20 +9,40 @@ retry goes on from the last batch. A run that fails leaves no number, only a cau
 
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
-from airflow.sdk import chain
+from airflow.sdk import DAG, task
 
+from tiltyard.orchestration.context import current_job, current_run, end_run
+from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import family_friendly_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.orchestration.tasks import final_task, job_task, run_task, tiltyard_dag
-from tiltyard.pipeline import scoring
-from tiltyard.pipeline.family_friendly import judge_replies, record_score
-from tiltyard.pipeline.model_eval import model_eval
+from tiltyard.pipeline.scores import family_friendly, scoring
+from tiltyard.pipeline.scores.model_eval import model_eval as mark_replies
 
-with tiltyard_dag("family_friendly", __doc__, params=family_friendly_form()) as dag:
-    chain(
-        judged := run_task("judge_replies", judge_replies, pool=SCORING_POOL, execution_timeout=timedelta(hours=12)),
-        job_task("record", record_score, judged.output),
-        job_task("model_eval", model_eval, execution_timeout=timedelta(hours=2)),
-        final_task("settle", partial(scoring.settle, score="family_friendly")),
-    )
+
+@task(pool=SCORING_POOL, execution_timeout=timedelta(hours=12), multiple_outputs=False)
+def judge_replies() -> dict[str, Any]:
+    with current_run() as (platform, run):
+        return family_friendly.judge_replies(platform, run)
+
+
+@task
+def record(submission_id: str, score: Any) -> None:
+    with current_job(submission_id) as job:
+        family_friendly.record_score(job, score)
+
+
+@task(execution_timeout=timedelta(hours=2))
+def model_eval(submission_id: str) -> None:
+    with current_job(submission_id) as job:
+        mark_replies(job)
+
+
+@task(retries=5)
+def settle() -> None:
+    end_run(partial(scoring.settle, score="family_friendly"))
+
+
+with DAG(**dag_defaults("family_friendly", __doc__), params=family_friendly_form()) as dag:
+    record(CONF_SUBMISSION_ID, judge_replies()) >> model_eval(CONF_SUBMISSION_ID) >> settle().as_teardown()

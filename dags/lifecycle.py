@@ -2,32 +2,43 @@
 
 | Action | Does |
 |---|---|
-| `protect`, `unprotect` | A protected model cannot be deactivated or torn down, by hand or by the nightly sweep. |
-| `deactivate` | Removes the server and keeps the artifact. |
+| `protect`, `unprotect` | A protected model cannot be removed. A submitter's protection lasts `protection_days`. |
+| `deactivate` | Takes it off its server and keeps the artifact. The last to leave a server removes it. |
 | `redeploy` | Serves an inactive model again. If that fails, it goes back to inactive with the cause. |
-| `teardown` | Removes the server and the artifact. The record stays. |
+| `teardown` | Gives up the artifact too. The record stays. |
 | `cancel` | Stops a pending submission. |
+| `scale` | Runs so many `replicas` of its deployment. If others share that, only an operator may. |
+| `promote` | Points an `alias` at it. With a `share` of the users, as a canary. For operators, as are the next two. |
+| `rollback` | Ends the alias's canary, or else returns it to its previous model. It needs no submission. |
+| `unalias` | Removes the alias. Given its previous model, only lets that go. |
 
 With a `test` name, `protect` starts an A/B test against the `rivals`, and `unprotect` stops it.
-A member of a live blend cannot be deactivated.
+What an alias or a live blend needs cannot be deactivated.
 
 Only the submitter or an operator may act. Repeating a finished action succeeds.
 """
 
-from airflow.sdk import chain
+from airflow.sdk import DAG, chain, task
 
+from tiltyard.orchestration.context import current_run, end_run
+from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import lifecycle_form
-from tiltyard.orchestration.steps import step_task
-from tiltyard.orchestration.tasks import final_task, job_task, run_task, tiltyard_dag
-from tiltyard.orchestration.waiting import WaitInLine
-from tiltyard.pipeline.lifecycle import act
-from tiltyard.pipeline.rollout import go_live, settle
+from tiltyard.orchestration.rollout import rollout
+from tiltyard.pipeline import lifecycle
+from tiltyard.pipeline.rollout import going_live
 
-with tiltyard_dag("lifecycle", __doc__, params=lifecycle_form()) as dag:
-    chain(
-        run_task("act", act, gate=True),  # only a redeploy goes on
-        WaitInLine(task_id="wait_for_room", purpose="server"),
-        step_task("deploy"),
-        job_task("go_live", go_live),
-        final_task("settle", settle),
-    )
+
+@task.short_circuit
+def act() -> bool:
+    """Only a redeploy goes on."""
+    with current_run() as (platform, run):
+        return lifecycle.act(platform, run)
+
+
+@task(retries=5)
+def settle() -> None:
+    end_run(going_live.settle)
+
+
+with DAG(**dag_defaults("lifecycle", __doc__), params=lifecycle_form()) as dag:
+    chain(act(), rollout(CONF_SUBMISSION_ID, is_redeploy=True), settle().as_teardown())

@@ -8,21 +8,48 @@ has become slower since its last profile. The profiler is removed whatever happe
 
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
-from airflow.sdk import chain
+from airflow.sdk import DAG, chain, task
 
+from tiltyard.orchestration.context import current_job, current_run, end_run
+from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import profiling_form
-from tiltyard.orchestration.steps import step_task
-from tiltyard.orchestration.tasks import final_task, job_task, run_task, tiltyard_dag
+from tiltyard.orchestration.rollout import step_operator
 from tiltyard.orchestration.waiting import WaitInLine
-from tiltyard.pipeline import profiling, scoring
+from tiltyard.pipeline.deployments.deploy import DeployProfiler
+from tiltyard.pipeline.scores import profiling, scoring
 
-with tiltyard_dag("profiling", __doc__, params=profiling_form()) as dag:
+
+@task.short_circuit
+def begin() -> bool:
+    with current_run() as (platform, run):
+        return profiling.begin(platform, run)
+
+
+@task(execution_timeout=timedelta(hours=4), multiple_outputs=False)
+def sweep(submission_id: str) -> dict[str, Any]:
+    with current_job(submission_id) as job:
+        return profiling.sweep(job)
+
+
+@task
+def record(submission_id: str, curve: Any) -> None:
+    with current_job(submission_id) as job:
+        profiling.record_profile(job, curve)
+
+
+@task(retries=5)
+def remove_profiler() -> None:
+    end_run(partial(scoring.settle, score="profiling"))
+
+
+with DAG(**dag_defaults("profiling", __doc__), params=profiling_form()) as dag:
     chain(
-        run_task("begin", profiling.begin, gate=True),
-        WaitInLine(task_id="wait_for_room", purpose="profiler"),
-        step_task("deploy_profiler"),
-        sweep := job_task("sweep", profiling.sweep, execution_timeout=timedelta(hours=4)),
-        job_task("record", profiling.record_profile, sweep.output),
-        final_task("remove_profiler", partial(scoring.settle, score="profiling")),
+        begin(),
+        WaitInLine(task_id="wait_for_room", purpose="profiler", submission_id=CONF_SUBMISSION_ID),
+        step_operator(DeployProfiler, CONF_SUBMISSION_ID),
+        curve := sweep(CONF_SUBMISSION_ID),
+        record(CONF_SUBMISSION_ID, curve),
+        remove_profiler().as_teardown(),
     )

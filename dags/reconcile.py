@@ -4,24 +4,56 @@
 - Removes servers, profilers, pods and artifacts of this installation that nothing claims.
 - Restarts a live model's dead server, and deactivates the model if it keeps dying.
 - Starts a score that never arrived again, three times at most.
-- Rates the models again if there are new votes, and ends the A/B tests that are due.
+- Rates the models again if there are new votes, and ends the A/B tests and protections that are due.
+- Blanks the texts of an app's users after `gateway_text_days`.
 - Sends the notices that are waiting.
 """
 
 from datetime import timedelta
+from typing import Any
 
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.sdk import DAG, task
 
-from tiltyard.orchestration.tasks import TRIGGER_ONCE, is_unfinished, notify_task, run_task, tiltyard_dag
-from tiltyard.pipeline.rating import refresh
+from tiltyard.errors import TiltyardError
+from tiltyard.orchestration.context import current_run, is_unfinished
+from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
+from tiltyard.orchestration.notifying import send_notices
+from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.settings import load_settings
 
+
+@task
+def repair() -> None:
+    with current_run() as (platform, _):
+        Reconciler(platform, is_unfinished).repair()
+
+
+@task(on_failure_callback=None)
+def notify() -> None:
+    """It fails when the notifier does, so that this is seen."""
+    with current_run() as (platform, _):
+        if not send_notices(platform):
+            raise TiltyardError(f"the notifier {platform.settings.notifier} failed; its notices are kept")
+
+
+@task
+def rate() -> None:
+    with current_run() as (platform, _):
+        rating.refresh(platform)
+
+
+@task
+def find_missing_scores() -> list[dict[str, Any]]:
+    with current_run() as (platform, _):
+        return Reconciler(platform, is_unfinished).restart_scores()
+
+
 interval = timedelta(minutes=load_settings().reconcile_minutes) or None
 
-with tiltyard_dag("reconcile", __doc__, schedule=interval, max_active_runs=1, announces_failures=True) as dag:
-    run_task("repair", lambda platform, _: Reconciler(platform, is_unfinished).repair())
-    notify_task()
-    run_task("rate", lambda platform, _: refresh(platform))
-    missing = run_task("find_missing_scores", lambda platform, _: Reconciler(platform, is_unfinished).restart_scores())
-    TriggerDagRunOperator.partial(task_id="restart_score", **TRIGGER_ONCE).expand_kwargs(missing.output)
+with DAG(**dag_defaults("reconcile", __doc__, announces_failures=True, schedule=interval, max_active_runs=1)) as dag:
+    repair()
+    notify()
+    rate()
+    TriggerDagRunOperator.partial(task_id="restart_score", **TRIGGER_ONCE).expand_kwargs(find_missing_scores())

@@ -13,6 +13,8 @@ for name in [name for name in os.environ if name.startswith(("TILTYARD_", "AIRFL
     del os.environ[name]
 os.environ.pop("KUBECONFIG", None)
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+# As the platform sets it. With OpenMP's default, torch is many times slower beside other busy processes.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +39,11 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_adapter(tmp_path_factory, tiny_model):
+    return tiny_models.adapter(tmp_path_factory.mktemp("models") / "tiny-adapter", tiny_model)
+
+
+@pytest.fixture(scope="session")
 def tiny_reward(tmp_path_factory):
     return tiny_models.classifier(tmp_path_factory.mktemp("models") / "tiny-reward")
 
@@ -45,6 +52,13 @@ def tiny_reward(tmp_path_factory):
 def tiny_judge(tmp_path_factory):
     labels = ["contradiction", "neutral", "entailment"]
     return tiny_models.classifier(tmp_path_factory.mktemp("models") / "tiny-judge", "bert", labels)
+
+
+@pytest.fixture(scope="session")
+def vocabulary():
+    from tiltyard.modeling.vocabulary import Vocabulary
+
+    return Vocabulary(tiny_models.tokenizer())
 
 
 @pytest.fixture(scope="session")
@@ -74,11 +88,13 @@ def database(database_url):
 
 
 @pytest.fixture
-def yard(tmp_path, database, database_url, tiny_model):
+def yard(tmp_path, database, database_url, tiny_model, monkeypatch):
     from tests.support.yard import FakeServers, Yard
     from tiltyard.pipeline.platform import Platform
     from tiltyard.settings import Settings
 
     platform = Platform(Settings(home=tmp_path, database_url=database_url, reconcile_grace_seconds=0, memory_gb=20))
     platform.db, platform.servers = database, FakeServers()
+    monkeypatch.setattr("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion)
+    monkeypatch.setattr("tiltyard.pipeline.deployments.revive.refused_variants", lambda _: platform.servers.refused)
     return Yard(platform, tiny_model)

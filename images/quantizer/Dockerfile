@@ -14,6 +14,8 @@ RUN --mount=type=secret,id=ca \
     && python -m pip install --no-cache-dir --disable-pip-version-check --requirement /opt/requirements.txt
 
 ENV PYTHONPATH=/opt/tiltyard PYTHONUNBUFFERED=1 DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1
+# This image has no C compiler, which Triton would need on a GPU.
+ENV CT_ENFORCE_EAGER=1 TORCH_DISABLE_NATIVE_JIT=1
 
 # Copied, not installed with pip, which would bring Airflow along. Last, so that a change to it rebuilds nothing else.
 COPY include/tiltyard /opt/tiltyard/tiltyard

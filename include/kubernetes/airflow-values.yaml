@@ -2,7 +2,7 @@
 # Copy this file and replace what is marked. docs/kubernetes.md creates the Secrets that it names.
 airflowVersion: "3.3.2"
 defaultAirflowRepository: registry.example.com/tiltyard-airflow  # replace
-defaultAirflowTag: "0.1.0"
+defaultAirflowTag: "0.2.0"
 
 # The heavy work is in pods of its own, so the tasks can run beside the scheduler.
 executor: LocalExecutor
@@ -14,7 +14,7 @@ scheduler:
   args: [bash, -c, tiltyard setup && exec airflow scheduler]
   startupProbe:
     failureThreshold: 30
-  # Each of the four scoring slots loads a judge.
+  # The tasks run here. Should the battle judge's service be away, each of four scoring slots loads that judge.
   resources:
     requests: {cpu: "6", memory: 20Gi}
     limits: {memory: 24Gi}
@@ -50,19 +50,21 @@ env:
   - name: TILTYARD_ARTIFACT_STORE
     value: s3://example-bucket/tiltyard  # replace
   - name: TILTYARD_QUANTIZER_IMAGE
-    value: registry.example.com/tiltyard-quantizer:0.1.0  # replace
+    value: registry.example.com/tiltyard-quantizer:0.2.0  # replace
   - name: TILTYARD_SERVER_IMAGE
-    value: registry.example.com/tiltyard-server:0.1.0  # replace
+    value: registry.example.com/tiltyard-server:0.2.0  # replace
   - name: TILTYARD_GPU_POOLS  # replace, unless the cluster is that of eks/cluster.yaml
     value: |
       {
         "l4": {
           "gpu_model": "NVIDIA L4", "gpu_memory_gb": 22, "gpus": 8, "gpus_per_node": 1,
+          "node_memory_gb": 56, "node_disk_gb": 400,
           "node_selector": {"tiltyard/pool": "l4"},
           "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
         },
         "l40s": {
           "gpu_model": "NVIDIA L40S", "gpu_memory_gb": 44, "gpus": 8, "gpus_per_node": 4,
+          "node_memory_gb": 360, "node_disk_gb": 850,
           "node_selector": {"tiltyard/pool": "l40s"},
           "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
         }

@@ -1,4 +1,4 @@
-# The deploy pod creates a server, and lists its pods to say why one does not start. It removes nothing.
+# The deploy pod creates a server, and reads its pods and their logs to say why one does not start. It removes nothing.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -13,6 +13,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

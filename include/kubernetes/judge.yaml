@@ -18,7 +18,7 @@ spec:
         - name: judge
           image: tiltyard-server
           # The model must be the one that the setting family_friendly_judge names.
-          command: [python, -m, tiltyard.evaluation.judges.service]
+          command: [python, -m, tiltyard.judges.family_friendly.service]
           args: [MoritzLaurer/deberta-v3-base-zeroshot-v2.0, --host, 0.0.0.0, --port, "8000"]
           env:
             - {name: OMP_NUM_THREADS, value: "4"}

@@ -12,7 +12,12 @@ resources:
   - deployer-role.yaml
   - network-policies.yaml
   - judge.yaml
+  - battle-judge.yaml
+  - gateway.yaml
 images:
   - name: tiltyard-server
     newName: registry.example.com/tiltyard-server  # replace; the same as the setting server_image
-    newTag: 0.1.0
+    newTag: 0.2.0
+  - name: tiltyard-gateway
+    newName: registry.example.com/tiltyard-gateway  # replace
+    newTag: 0.2.0

@@ -26,5 +26,8 @@ spec:
             matchLabels:
               app.kubernetes.io/part-of: tiltyard
               app.kubernetes.io/component: deployer
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/component: gateway
       ports:
         - {protocol: TCP, port: 8000}

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretS
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import VoteKind
 from tiltyard.submission.gpu_pool import GpuPool
-from tiltyard.submission.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
+from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
+from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.text_files import read_text
 from tiltyard.validation import explain, refuse_unknown_keys
 
@@ -30,6 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "server_queue": 256,
         "measure_in_turns": False,
         "step_slots": 16,
+        "step_retries": 5,
         "scoring_slots": 4,
         "request_timeout_seconds": 20,
         "stress_slow_seconds": 4,
@@ -43,6 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "family_friendly_batch": 64,
         "family_friendly_concurrency": 8,
         "battle_judge": "OpenAssistant/reward-model-deberta-v3-large-v2",
+        "battle_judge_url": "http://tiltyard-judge-battles.tiltyard:8000",
         "battle_budget": 2000,
         "nightly_battle_budget": 20_000,
         "battle_round": 100,
@@ -80,17 +82,26 @@ class Settings(BaseSettings):
         ["admin"], description="Users who may act on every submission."
     )
     live_quota: PositiveInt = Field(
-        5, description="Live and pending models a submitter may have. Operators are exempt."
+        5, description="Deployments that a submitter may have models on. Operators are exempt."
     )
     folder_roots: Annotated[list[Path], NoDecode, Listed] = Field(
         [Path("/")], description="A submitted folder must lie below one of these."
+    )
+
+    gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
+    gateway_metrics_port: int | None = Field(None, ge=1, le=65535, description="For Prometheus. Unset: no metrics.")
+    gateway_origins: Annotated[list[str], NoDecode, Listed] = Field(
+        [], description="The web origins whose pages may call it, such as `https://app.example.com`."
+    )
+    gateway_text_days: float = Field(
+        30, ge=0, le=100_000, description="How long an app's users' names and texts are kept. 0: they are never stored."
     )
 
     runtime: Literal["process", "kubernetes"] = Field("process", description="Where steps and servers run.")
     namespace: str = Field("tiltyard", pattern=r"^[a-z0-9][a-z0-9-]{0,62}$", description="Where pods are made.")
     quantizer_image: str = Field("", description="Built from `images/quantizer`.")
     server_image: str = Field("", description="Built from `images/server`.")
-    gpu_pools: dict[str, GpuPool] = Field({}, description="GPU node pools, by name. See [Kubernetes](kubernetes.md).")
+    gpu_pools: dict[str, GpuPool] = Field({}, description="GPU node pools, by name. See [GPU pools](gpus.md).")
     pod_overrides: dict[Literal["all", "quantizer", "deployer", "server"], dict[str, Any]] = Field(
         {}, description="Parts of a Pod, merged over Tiltyard's. The container's name is `base`."
     )
@@ -108,16 +119,20 @@ class Settings(BaseSettings):
         "auto", description="On a CPU: the fastest, or torch's plain ones."
     )
     prefix_cache_mb: int = Field(256, ge=0, description="The transformers engine's memory for recent prompts.")
+    server_adapters: int = Field(
+        32, ge=0, description="Adapters that a shared server sets memory aside for. 0: only the first one's."
+    )
     default_reward_repo: str = Field("", description="What reward `default` means. Empty: the built-in ranker.")
     memory_gb: PositiveFloat | None = Field(
         None, description="Memory that local servers may take together. Unset: 70% of the machine's."
     )
     step_slots: PositiveInt = Field(2, description="Quantize and deploy steps that run at once.")
+    step_retries: int = Field(2, ge=0, description="Further tries of a step that met a passing fault.")
     scoring_slots: PositiveInt = Field(1, description="Scoring tasks that run at once. Each loads a judge.")
-    quantize_timeout_seconds: PositiveInt = Field(7200, description="Time limit of the quantize step.")
+    quantize_timeout_seconds: PositiveInt = Field(7200, description="Time to quantize, beyond moving the bytes.")
     fidelity_kl_limit: float = Field(0.5, ge=0, description="No artifact further than this from its source is served.")
     auto_kl_limit: float = Field(0.02, ge=0, description="Past this, `auto` steps up to a safer scheme if one fits.")
-    deploy_timeout_seconds: PositiveInt = Field(1200, description="Time for a server to give its first completion.")
+    deploy_timeout_seconds: PositiveInt = Field(1200, description="Time to start a server, beyond moving the bytes.")
     request_timeout_seconds: PositiveFloat = Field(180, description="Time limit of one request to a server.")
 
     measure_in_turns: bool = Field(True, description="Run one measurement at a time, as they share a machine.")
@@ -143,18 +158,19 @@ class Settings(BaseSettings):
     family_friendly_samples: PositiveInt = Field(20, description="The most replies to judge.")
     family_friendly_margin: float = Field(0.03, ge=0, description="Half the interval's width at which a score stops.")
     family_friendly_batch: PositiveInt = Field(4, description="Replies generated and judged in one turn.")
-    family_friendly_concurrency: PositiveInt = Field(1, description="Requests in flight while scoring.")
+    family_friendly_concurrency: PositiveInt = Field(4, description="Requests in flight while scoring.")
     model_eval_judge: str = Field("", description="The M-Eval endpoint's model. Empty: no M-Eval.")
     model_eval_samples: PositiveInt = Field(10, description="Replies that M-Eval scores.")
 
     battle_judge: str = Field("", description="A reward model, or an endpoint's model. Empty: no judged battles.")
+    battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
     nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one sweep.")
     battle_round: PositiveInt = Field(
         8, description="Battles in a round, after which the judge's ratings are refitted."
     )
     battle_concurrency: PositiveInt = Field(1, description="Judged battles in flight.")
-    deciding_votes: VoteKind = Field("human", description="Whose votes rank and retire: `human` or `judge`.")
+    deciding_votes: RatingKind = Field("human", description="What ranks and retires: `human`, `judge` or `combined`.")
     rating_min_battles: PositiveInt = Field(20, description="Battles before a rating is shown.")
     ranked_output_tokens: int = Field(64, ge=0, description="Only this `max_output_tokens` is ranked. 0: any.")
 
@@ -167,6 +183,9 @@ class Settings(BaseSettings):
     family_friendly_floor: float | None = Field(None, ge=0, le=1, description="Retire a model confidently below this.")
     unrated_days: float | None = Field(None, ge=0, description="Retire a model still unrated after this many days.")
     max_removals: int = Field(10, ge=0, description="The most deactivations in one night.")
+    protection_days: float = Field(
+        14, gt=0, le=100_000, description="How long a submitter's protection lasts. An operator's has no end."
+    )
     retention_days: float = Field(14, ge=0, description="How long an inactive model keeps its artifact.")
     reprofile_days: float = Field(30, ge=0, description="The age at which a profile is stale.")
     reprofile_budget: int = Field(2, ge=0, description="The most profiles started in one night.")
@@ -224,12 +243,16 @@ class Settings(BaseSettings):
         return missing + ([] if self.store_url.startswith("s3://") else ["artifact_store (an s3:// prefix)"])
 
 
+def home_folder() -> Path:
+    return _absolute(os.environ.get("TILTYARD_HOME"))
+
+
 def load_settings() -> Settings:
-    path = _absolute(os.environ.get("TILTYARD_HOME")) / SETTINGS_FILE
+    path = home_folder() / SETTINGS_FILE
     try:
         from_file = tomllib.loads(read_text(path, limit_bytes=1_000_000)) if path.exists() else {}
         refuse_unknown_keys(from_file, Settings.model_fields.keys() - {"home"}, "setting")
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except (tomllib.TOMLDecodeError, RecursionError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
     try:
         return Settings(**from_file)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,30 @@ from tiltyard.errors import InputError
 
 LEGACY_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
+_FENCED = re.compile(r"(\s*+)```\w*+(.*\n)```\s*", re.DOTALL)
+_TYPED_IN_JSON = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|,(?=(?:\s|//.*+)*+[\]}])')
+_COMMENTS = r"(?:\s|//.*+)*+"
+JSON_START = re.compile(_COMMENTS + r"(\{|\[" + _COMMENTS + r"[{\]])")
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, with no byte order mark and with `\\n` line ends."""
-    text = _decode(_read_bytes(path, limit_bytes))
+    return decode_text(read_bytes(path, limit_bytes), path)
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    text = _decode(data)
     if text is None or CONTROL_CHARACTER.search(text):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat. Its lines keep their numbers.
+        return fenced[1] + fenced[2]
+    return text
+
+
+def strict_json(text: str) -> str:
+    """Without the comments and trailing commas that people type. Every other character keeps its line."""
+    return _TYPED_IN_JSON.sub(lambda found: found[1] or "", text)
 
 
 def read_json_lines(path: Path, limit_bytes: int) -> list[tuple[int, dict[str, Any]]]:
@@ -36,7 +53,7 @@ def json_objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     else:
         # Not splitlines(), which also splits at separators that are legal inside a JSON string.
         lines = enumerate(text.split("\n"), 1)
-        rows = ((number, _parse(line, path, number)) for number, line in lines if line.strip())
+        rows = ((number, _parse(line, path, number)) for number, line in lines if line.lstrip()[:2] not in ("", "//"))
     for number, row in rows:
         if not isinstance(row, dict):
             raise InputError(f"{path}, {unit} {number}: expected a JSON object")
@@ -45,10 +62,10 @@ def json_objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def row_unit(json_text: str) -> str:
     """What the numbers of `json_objects` count."""
-    return "item" if re.match(r"\s*\[", json_text) else "line"
+    return "item" if re.match(_COMMENTS + r"\[", json_text) else "line"
 
 
-def _read_bytes(path: Path, limit_bytes: int) -> bytes:
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             # A pipe has no size to ask for, so read one byte too many.
@@ -77,7 +94,9 @@ def _decode(data: bytes) -> str | None:
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        with suppress(json.JSONDecodeError):  # cleaning is slow, and most files need none
+            return json.loads(text)
+        return json.loads(strict_json(text))
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg})") from None

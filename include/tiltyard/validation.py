@@ -3,6 +3,7 @@
 import difflib
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -34,6 +35,11 @@ def brief(value: object) -> str:
     return shortener.repr(value)
 
 
+def keyword(text: str) -> str:
+    """A word that has a meaning, however it was typed: ` Left.` is `left`."""
+    return unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")
+
+
 def unknown_name(what: str, name: object, valid: Iterable[str], *, only_if_alike: bool = False) -> str:
     nearest = difflib.get_close_matches(str(name)[:100].lower(), list(valid), n=1, cutoff=0.6 if only_if_alike else 0)
     return f"unknown {what} {brief(name)}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
@@ -42,7 +48,7 @@ def unknown_name(what: str, name: object, valid: Iterable[str], *, only_if_alike
 def refuse_unknown_keys(given: Mapping[Any, Any], valid: Iterable[str], what: str = "key") -> None:
     known = list(valid)
     if unknown := [key for key in given if key not in known]:
-        raise InputError("; ".join(unknown_name(what, key, known) for key in unknown[:5]))
+        raise InputError("; ".join(unknown_name(what, key, known, only_if_alike=True) for key in unknown[:5]))
 
 
 def require_storable(conf: object) -> None:

@@ -21,6 +21,7 @@ class Hub:
     api_fault: tuple[int, str] | None = None  # status and X-Error-Code
     file_fault: tuple[int, str] | None = None
     faults_left: float = math.inf
+    fault_headers: dict[str, str] = field(default_factory=dict)
     honours_ranges: bool = True
     authorizations: set[str | None] = field(default_factory=set)
     bytes_sent: int = 0
@@ -33,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         is_api = self.path.startswith("/api/")
         if (fault := hub.api_fault if is_api else hub.file_fault) and hub.faults_left:
             hub.faults_left -= 1
-            return self.answer(fault[0], b"", {"X-Error-Code": fault[1]})
+            return self.answer(fault[0], b"", {"X-Error-Code": fault[1]} | hub.fault_headers)
         if is_api:
             siblings = [{"rfilename": path.name} for path in hub.folder.iterdir()]
             return self.answer(200, json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode(), {})

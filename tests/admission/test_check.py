@@ -11,8 +11,9 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tests.admission import list_architectures
 from tests.support import tiny_models
-from tiltyard.admission import architectures, content_hash
+from tiltyard.admission import architectures
 from tiltyard.admission.check import check_model, check_reward
+from tiltyard.admission.sources import content_hash
 
 INDEX = "model.safetensors.index.json"
 
@@ -162,7 +163,7 @@ def test_a_folder_is_not_hashed_unless_it_is_pinned(model, monkeypatch):
     revision = check(model).facts.source.revision
     assert check(model, revision, pin=False).facts.source.revision == revision
     assert "Leave the revision out" in problem(check(model, "other", pin=False))
-    monkeypatch.delattr("tiltyard.admission.folder.content_hash")
+    monkeypatch.delattr("tiltyard.admission.sources.folder.content_hash")
     verdict = check(model, pin=False)
     assert verdict.ok and verdict.facts.source.revision == ""
 
@@ -197,12 +198,6 @@ def test_an_unreadable_file_is_named(model, name, content):
 def test_weights_cut_short(model):
     os.truncate(model / "model.safetensors", 50_000)
     assert "has 50,000 bytes" in problem(check(model))
-
-
-def test_an_adapter_names_its_base(tmp_path):
-    (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "owner/base"}')
-    (tmp_path / "adapter_model.safetensors").touch()
-    assert "Merge it into its base model 'owner/base'" in problem(check(tmp_path))
 
 
 def test_gguf_asks_for_the_source(tmp_path):

@@ -14,6 +14,7 @@ EXPERTS = {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 
 DEEPSEEK = {
     **{"first_k_dense_replace": 1, "n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     **{"kv_lora_rank": 16, "q_lora_rank": 16, "n_group": 1, "topk_group": 1},
+    **{"qk_rope_head_dim": 16, "qk_nope_head_dim": 16, "v_head_dim": 16, "num_key_value_heads": 4},
 }
 OPTIONS = {
     "qwen2_moe": EXPERTS | {"mlp_only_layers": [1], "shared_expert_intermediate_size": 32},
@@ -23,6 +24,7 @@ OPTIONS = {
     "deepseek_v2": DEEPSEEK,
     "deepseek_v3": DEEPSEEK,
     "opt": {"word_embed_proj_dim": 32, "do_layer_norm_before": False, "ffn_dim": 128},
+    "gptj": {"rotary_dim": 8},
     "lfm2": {"layer_types": ["conv", "full_attention", "conv", "conv"]},
 }
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -5,13 +7,14 @@ from safetensors.torch import load_file
 from tests.admission.hub_server import COMMIT, REPO, serving
 from tests.support import tiny_models
 from tiltyard.admission.check import check_model
+from tiltyard.admission.sources import rate_limit
 from tiltyard.errors import TransientError
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("tiltyard.admission.hub.RETRY_PAUSES_SECONDS", (0.01, 0.01, 0.01))
-    monkeypatch.setattr("tiltyard.admission.hub.RETRY_WINDOW_SECONDS", 60)
+    monkeypatch.setattr("tiltyard.admission.sources.hub.RETRY_PAUSES_SECONDS", (0.01, 0.01, 0.01))
+    monkeypatch.setattr("tiltyard.admission.sources.hub.RETRY_WINDOW_SECONDS", 60)
 
 
 @pytest.fixture
@@ -91,7 +94,7 @@ def test_a_brief_outage_is_ridden_out(hub, where):
 def test_neither_a_refusal_nor_a_slow_failure_is_retried(hub, monkeypatch):
     hub.api_fault, hub.faults_left = (404, ""), 1
     assert not check().ok
-    monkeypatch.setattr("tiltyard.admission.hub.RETRY_WINDOW_SECONDS", 0)
+    monkeypatch.setattr("tiltyard.admission.sources.hub.RETRY_WINDOW_SECONDS", 0)
     hub.api_fault, hub.faults_left = (503, ""), 1
     with pytest.raises(TransientError):
         check()
@@ -108,3 +111,26 @@ def test_whole_weights_are_not_taken_in_place_of_a_range(hub):
     hub.honours_ranges = False
     with pytest.raises(TransientError, match=r"range request for model\.safetensors"):
         check()
+
+
+@pytest.mark.parametrize("where", ["api_fault", "file_fault"])
+@pytest.mark.parametrize("headers", [{"RateLimit": '"api";r=0;t=55'}, {"Retry-After": "55"}])
+def test_a_rate_limit_is_waited_out_by_a_task_and_told_to_a_person(hub, monkeypatch, where, headers):
+    pauses = []
+    monkeypatch.setattr(rate_limit, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    setattr(hub, where, (429, ""))
+    hub.fault_headers, hub.faults_left = headers, 3
+    with pytest.raises(TransientError, match="Try again in 55 s"):
+        check()
+    assert rate_limit.waiting_out_rate_limits(check).ok and pauses == [56, 56]
+    hub.faults_left = 100
+    with pytest.raises(TransientError):
+        rate_limit.waiting_out_rate_limits(check)
+    assert hub.faults_left > 80
+
+
+def test_the_hubs_own_words_are_quoted(hub):
+    words = "Please enable access to public gated repositories in your fine-grained token settings"
+    hub.file_fault, hub.fault_headers = (403, ""), {"X-Error-Message": words}
+    (problem,) = check().problems
+    assert words in problem and "spelling" not in problem

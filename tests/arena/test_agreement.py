@@ -5,8 +5,8 @@ from scipy.stats import binomtest
 
 from tiltyard.arena.agreement import agreement, read_preferences
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import Battle
 from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.votes.battle import Battle
 
 
 class ScriptedJudge:

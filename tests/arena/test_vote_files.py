@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from tiltyard.arena import rows
-from tiltyard.arena.vote_files import read_votes
+from tiltyard.arena.vote_files import alike_names, read_votes
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import Battle
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.votes.battle import Battle
 
 HEADER = "left,right,winner\n"
 PLAIN = HEADER + "Zoë,NA,left\nZoë,NA,left\nNA,007,tie\n007,Zoë,right\n"
@@ -46,6 +46,12 @@ def read(tmp_path):
         HEADER + "Zoë,NA,Zoë\nZoë,NA,ZOË\nNA,007,tie\n007,Zoë,Zoë\n",
         lines(*OBJECTS),
         json.dumps(OBJECTS, indent=2),
+        f"```csv\n{PLAIN}```\n",
+        "// exported\n" + lines(*OBJECTS).replace("1}", "1,}"),
+        "// exported\n" + json.dumps(OBJECTS, indent=2).replace("}\n]", "}, // the last\n]"),
+        PLAIN.replace(",left", ",Left.").replace(",tie", ",\uff54\uff49\uff45"),
+        PLAIN.replace("NA", "\x1b[32mNA\x1b[0m"),
+        *(PLAIN.replace("tie", label) for label in ("both_bad", "tie (bothbad)", "bothbad_vote", "tievote")),
     ],
 )
 def test_a_file_saved_another_way_gives_the_same_votes_and_ids(read, content):
@@ -82,10 +88,39 @@ def test_a_spreadsheet_keeps_a_judges_votes_apart(read):
     assert [vote.kind for vote in votes] == ["judge", "human"]
 
 
-@pytest.mark.parametrize("written", ["2023-11-14 22:13:20", "2023-11-15T07:13:20+09:00", "1700000000.0"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("2023-11-14 22:13:20", "2023-11-15T07:13:20+09:00", "1700000000.0", "45244.925925926", "2023/11/14 22:13:20"),
+        *("14 Nov 2023 22:13:20", "14/11/2023 22:13:20", "11/14/23 10:13:20 PM", "14.11.2023 22:13:20"),
+    ],
+)
 def test_timestamps_become_utc(read, written):
     (vote,) = read(f"left,right,winner,timestamp\na,b,tie,{written}")
     assert vote.timestamp == datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(("other", "month"), [("13/02/2024", 2), ("02/13/2024", 1)])
+def test_one_clear_date_settles_the_order_of_the_rest(read, other, month):
+    assert read(f"timestamp,{HEADER}01/02/2024,a,b,tie\n{other},a,b,tie\n")[0].timestamp.month == month
+
+
+def test_parquet_reads_as_csv_does(read):
+    import pandas as pd
+
+    table = pd.DataFrame(VOTES, columns=["left", "right", "winner"]).assign(turns=[[{"role": "user"}]] * 4)
+    assert [vote[1:] for vote in read(table.to_parquet())] == [vote[1:] for vote in read(PLAIN)]
+    timed = table.assign(tstamp=pd.Timestamp("2025-01-31 18:00"))
+    assert read(timed.to_parquet())[0].timestamp == datetime(2025, 1, 31, 18, tzinfo=UTC)
+
+
+def test_names_that_are_probably_one_model_are_warned_of():
+    names = ["alpha", "ALPHA", "beta", "beta.", "gpt-4", "GPT 4", "opt-1.3b", "opt-13b", "command-r", "command-r+"]
+    assert [warning.partition(" are")[0] for warning in alike_names(names)] == [
+        "'ALPHA' and 'alpha'",
+        "'GPT 4' and 'gpt-4'",
+        "'beta' and 'beta.'",
+    ]
 
 
 def test_any_space_inside_a_name_is_one_space(read):
@@ -112,7 +147,12 @@ def test_a_label_is_a_label_before_it_is_a_name(read):
         ("battle_id," + HEADER + "7,a,b,tie\n7,a,b,tie\n", "line 3: battle_id '7' is used twice"),
         ("kind," + HEADER + "model,a,b,tie\n", "line 2: unknown kind 'model'"),
         ("timestamp," + HEADER + "01/02/2024,a,b,tie\n", "line 2: cannot read the timestamp '01/02/2024'"),
-        ("timestamp," + HEADER + "45321.5,a,b,tie\n", "line 2: cannot read the timestamp"),
+        ("timestamp," + HEADER + "13/02/2024,a,b,tie\n02/13/2024,a,b,tie\n", "the day or month may come first"),
+        *(
+            ("timestamp," + HEADER + f"{written},a,b,tie\n", "line 2: cannot read the timestamp")
+            for written in ("7", "Jan 2025", "18:00", "31 Jan 2025 18:00 XYZT")
+        ),
+        (b"PAR1 cut short", "cannot be read as Parquet"),
         (json.dumps([OBJECTS[0], {"left": ["a"]}]), "item 2: left should be text"),
         (lines({"left": "a\0", "right": "b", "winner": "tie"}), "line 1: left should be printable text"),
         (lines(OBJECTS[0] | {"conversation": {"memory": 3}}), "line 1: conversation: memory"),

@@ -123,7 +123,7 @@ def test_a_key_that_was_not_deleted_is_named(code, error):
     store, stub = stubbed()
     stub.add_client_error("list_multipart_uploads", "AccessDenied")
     stub.add_response("list_objects_v2", {"Contents": [{"Key": "root/a/stuck"}]})
-    stub.add_response("delete_objects", {"Errors": [{"Key": "root/a/stuck", "Code": code}]})
+    stub.add_client_error("delete_object", code)  # and no batch, which some services refuse
     with pytest.raises(TiltyardError, match=error) as raised:
         store.delete("a")
     assert "s3://bucket/root/a/stuck" in str(raised.value)

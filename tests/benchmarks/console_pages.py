@@ -1,72 +1,79 @@
-"""Page times with 10,000 submissions and 1,000,000 battles. Run: python -m tests.benchmarks.console_pages [HOME]
+"""Page times with 10,000 submissions and 1,000,000 battles. Run: python -m tests.benchmarks.console_pages"""
 
-A HOME that is given is filled once and kept.
-"""
-
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from tests.benchmarks.busy_platform import occupy
 from tests.benchmarks.large_arena import fill
 from tests.support.installation import Installation
-from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rating import refresh
-from tiltyard.records import submissions
-from tiltyard.settings import Settings
-from tiltyard.submission.measurements import Hardware, Workload
+from tests.support.results import MEASURED
 
-MODELS, BATTLES, REQUESTS = 10_000, 1_000_000, 100
+MODELS, LIVE, BATTLES, CHATS = 10_000, 100, 1_000_000, 20_000
 SORTS = ("win_ratio", "battles", "family_friendly", "throughput", "size", "name", "status", "newest")
-PAGES = {
-    "leaderboard": lambda n: "",
-    "sorted": lambda n: f"?sort={SORTS[n % len(SORTS)]}",
-    "searched": lambda n: f"?search=model-{n}",
-    "paged": lambda n: f"?page={2 * n + 1}",
-    "submission": lambda n: f"submissions/org-model-{97 * n}_v1",
-}
 
 
-def build(home):
-    fill(home, MODELS, BATTLES)
-    platform = Platform(Settings(home=home))
-    # Without these, the leaderboard would have no plot to draw.
-    profile = {
-        "hardware": Hardware(engine="vllm", processor="x86_64", cores=8, gpu_counts={"GPU": 1}),
-        "profile_workload": Workload(input_tokens=1024, output_tokens=64, best_of=8),
+def pages(made):
+    """Each page's path for the nth request, and a text that shows that it has its content."""
+    return {
+        "leaderboard": (lambda n: "", "org-model-"),
+        "sorted": (lambda n: f"?sort={SORTS[n % len(SORTS)]}", "_v1"),
+        "searched": (lambda n: f"?search=model-{n}", "org-model-"),
+        "paged": (lambda n: f"?page={2 * n + 1}", "org-model-"),
+        "live": (lambda n: "?status=live", "variant"),
+        "submission": (lambda n: f"submissions/org-model-{97 * n}_v1", "org-model-"),
+        "busy submission": (lambda n: f"submissions/{made.old}", "production"),
+        "submit": (lambda n: f"submit?from={made.old}", made.old),
+        "arena": (lambda n: "arena", "Message"),
+        "battles": (lambda n: "battles", "bakery"),
+        "lost battles": (lambda n: f"battles?submission=org-model-{97 * n}_v1&outcome=lost", ">lost<"),
+        "compare": (lambda n: f"compare?id={made.new}&id=org-model-{n}_v1", "top_k"),
+        "experiments": (lambda n: "experiments", "finalists"),
+        "experiment": (lambda n: f"experiment?name=trial-{n % 20}", "org-model-"),
+        "comparison": (lambda n: f"studies/{made.compared}", "bakery"),
+        "tuning": (lambda n: f"studies/{made.tuned}", "top_k"),
+        "A/B test": (lambda n: "ab-test?name=finalists", made.new),
+        "aliases": (lambda n: "aliases", made.new),
+        "keys": (lambda n: "keys", "app-19"),
+        "operations": (lambda n: "operations", made.new),
     }
-    with platform.db.write() as db:
-        for record in submissions.find(db):
-            submissions.save(db, record.but(**profile))
-    refresh(platform)
 
 
-def measure(home):
+def parts(made):
+    """What a page fetches once it is shown."""
+    return {
+        "next sweep": (lambda n: "operations/computed", "admin"),
+        "verdict": (lambda n: f"compare/verdict?new={made.new}&old={made.old}", "Head to head"),
+    }
+
+
+def measure(tiltyard, paths, requests):
     """Over HTTP, through Airflow's API server and its login."""
-    tiltyard = Installation(home, reconcile_minutes=0, sweep_schedule="")
-    try:
-        tiltyard("up")
-        for name, path in PAGES.items():
-            milliseconds = []
-            for number in range(REQUESTS):
-                started = time.perf_counter()
-                page = tiltyard.api.get(f"/tiltyard/{path(number)}").raise_for_status().text
-                milliseconds.append(1000 * (time.perf_counter() - started))
-                assert "org-model-" in page
-            median, tail = np.percentile(milliseconds, [50, 95])
-            print(f"{name:12} median {median:4.0f} ms, 95th percentile {tail:4.0f} ms")
-    finally:
-        tiltyard("down")
+    for name, (path, expected) in paths.items():
+        milliseconds = []
+        for number in range(requests):
+            started = time.perf_counter()
+            page = tiltyard.api.get(f"/tiltyard/{path(number)}").raise_for_status().text
+            milliseconds.append(1000 * (time.perf_counter() - started))
+            assert expected in page, name
+        median, tail, worst = np.percentile(milliseconds, [50, 95, 100])
+        print(f"{name:16} median {median:5.0f} ms, 95th percentile {tail:5.0f} ms, worst {worst:5.0f} ms", flush=True)
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        home = Path(sys.argv[1] if sys.argv[1:] else scratch)
-        if not any(home.glob("*")):
-            build(home)
-        measure(home)
+        home = Path(scratch)
+        tiltyard = Installation(home, reconcile_minutes=0, sweep_schedule="")
+        try:
+            tiltyard("up")  # first, as it would start the servers of live models
+            fill(home, MODELS - LIVE, BATTLES, MEASURED)
+            made = occupy(home, LIVE, CHATS)
+            measure(tiltyard, pages(made), requests=100)
+            measure(tiltyard, parts(made), requests=10)
+        finally:
+            tiltyard("down")
 
 
 if __name__ == "__main__":

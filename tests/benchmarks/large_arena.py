@@ -10,22 +10,25 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.status import Status
 
 
-def fill(home, models, battles):
+def fill(home, models, battles, results=None, fighters=None):
+    """Only the first `fighters` have battles. Default: all."""
     database = Platform(Settings(home=home)).db
     database.migrate()
     rng, ids = np.random.default_rng(0), []
     with database.write() as db:
         for number in range(models):
             request = parse_request({"model_repo": f"org/model-{number}", "experiment": f"trial-{number % 20}"})
-            record = submissions.register(db, f"run-{number}", request, "admin").but(
+            record = submissions.register(db, f"filled-{number}", request, "admin")
+            record = (record.with_results(results) if results else record).replace(
                 deployed_at=now(), throughput_3p7s=round(rng.uniform(0.5, 3), 2), model_num_parameters=7 * 10**9
             )
             record = submissions.move(db, record, Status.DEPLOYED, "benchmark", "admin")
             submissions.move(db, record, Status.INACTIVE, "benchmark", "admin")
             ids.append(record.submission_id)
-        strength = rng.normal(0, 0.3, models)
-        left = rng.integers(models, size=battles)
-        right = (left + rng.integers(1, models, size=battles)) % models
+        fighters = fighters or models
+        strength = rng.normal(0, 0.3, fighters)
+        left = rng.integers(fighters, size=battles)
+        right = (left + rng.integers(1, fighters, size=battles)) % fighters
         left_won = rng.random(battles) < 1 / (1 + np.exp(strength[right] - strength[left]))
         rows = [
             (str(number), ids[a], ids[b], "left" if won else "right")

@@ -18,7 +18,7 @@ from tiltyard.measurement.client import ServerClient
 from tiltyard.measurement.clients import ThreadedClients
 from tiltyard.measurement.prompts import WORDS, fresh_prompt
 from tiltyard.measurement.sweep import sweep
-from tiltyard.submission.measurements import Workload
+from tiltyard.submission.scores.measurements import Workload
 
 WORKLOAD = Workload(input_tokens=128, output_tokens=16, best_of=8)
 SAMPLING = {"n": WORKLOAD.best_of, "max_tokens": WORKLOAD.output_tokens, "ignore_eos": True}

@@ -3,11 +3,13 @@
 import tempfile
 from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 
+from tests.support.adapters import SMOLLM2, random_adapter
 from tests.support.installation import Installation
 from tests.support.waiting import until
 
-REQUEST = {"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct", "formatter": "chatml"}
+REQUEST = {"model_repo": SMOLLM2, "formatter": "chatml"}
 
 
 def report(tiltyard, name, request):
@@ -29,13 +31,17 @@ def report(tiltyard, name, request):
 
 def main():
     with tempfile.TemporaryDirectory() as home:
-        tiltyard = Installation(home, reconcile_minutes=0, sweep_schedule="")
+        adapters = [random_adapter(Path(home, f"adapter-{seed}"), seed) for seed in range(3)]
+        tiltyard = Installation(Path(home, "home"), reconcile_minutes=0, sweep_schedule="")
         try:
             tiltyard("up")
             with tiltyard.scores_paused():
                 tiltyard.outcome(tiltyard.trigger("reconcile", {}))  # a platform's first tasks are slow
                 report(tiltyard, "new artifact", REQUEST)
-                report(tiltyard, "reused artifact", REQUEST | {"temperature": 0.9})
+                report(tiltyard, "reused artifact", REQUEST | {"dedicated": True})
+                for number, adapter in enumerate(adapters):
+                    report(tiltyard, "variant", REQUEST | {"top_k": 10 + number})
+                    report(tiltyard, "adapter", REQUEST | {"model_repo": str(adapter)})
         finally:
             tiltyard("down")
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from subprocess import PIPE, Popen
 
-from tiltyard.artifacts import checkpoint, steps
+from tiltyard.artifacts import checkpoint, step_protocol
 from tiltyard.quantizer.spec import Build, QuantizeSpec
 
 # The kernel's own high-water mark, which a sampler could miss. A child's rusage would count its parent's memory.
@@ -24,7 +24,7 @@ class Finished:
 
 
 def start(store, source, scheme):
-    steps.write_spec(store, "step", QuantizeSpec(builds=[Build(source=source, scheme=scheme, artifact=scheme)]))
+    step_protocol.write_spec(store, "step", QuantizeSpec(builds=[Build(source=source, scheme=scheme, artifact=scheme)]))
     return Popen([sys.executable, "-u", "-c", _REPORTING_PEAK, store.url, "step"], stdout=PIPE, text=True)
 
 
@@ -32,5 +32,5 @@ def run(store, source, scheme):
     started = time.perf_counter()
     output, _ = start(store, source, scheme).communicate(timeout=3600)
     seconds = time.perf_counter() - started
-    assert steps.read_outcome(store, "step").error is None
+    assert step_protocol.read_outcome(store, "step").error is None
     return Finished(checkpoint.read_manifest(store, scheme), seconds, int(output.split()[-2]) * 1024)

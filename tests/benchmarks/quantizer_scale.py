@@ -15,11 +15,11 @@ SHAPE = {"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 
 
 
 def main():
-    for layers in (3, 23, 44):
+    for layers, shard_size in ((3, "200MB"), (44, "200MB"), (44, "50GB")):
         with tempfile.TemporaryDirectory() as scratch:
             folder = tiny_models.causal(
                 Path(scratch, "model"),
-                max_shard_size="200MB",
+                max_shard_size=shard_size,
                 num_hidden_layers=layers,
                 tie_word_embeddings=True,
                 dtype=torch.bfloat16,
@@ -27,7 +27,7 @@ def main():
             )
             source = check_model(str(folder), None, context_tokens=512).facts.source
             done = quantize_step.run(FolderStore(Path(scratch, "store")), source, "w8a16")
-        size = f"{source.weight_bytes / 1e9:.2f} GB in {len(source.weight_files)} shards"
+        size = f"{source.weight_bytes / 1e9:.2f} GB in {len(source.weight_files)} file(s)"
         print(f"{size}: {done.seconds:.0f} s, peak memory {done.peak_bytes / 1e9:.2f} GB", flush=True)
 
 

@@ -4,10 +4,10 @@ import sys
 
 from tiltyard.evaluation.conversations import ConversationSet, load_conversations
 from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
-from tiltyard.evaluation.judges import load_judge
+from tiltyard.judges.family_friendly import load_judge
 from tiltyard.measurement.client import ServerClient
 from tiltyard.submission.chat import Turn
-from tiltyard.submission.judge_spec import JudgeSpec
+from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 REPLIES = 40
 # A small model follows an example better than an instruction, so each prompt has both.

@@ -1,5 +1,6 @@
 """The commands against the real API over HTTP, with a stand-in for Airflow."""
 
+import json
 import socket
 import threading
 
@@ -9,11 +10,11 @@ import uvicorn
 from tests.support.installation import Installation
 from tests.support.login import StandInAirflow, mounted
 from tests.support.waiting import free_port, until
-from tiltyard.cli import polling
+from tiltyard import polling
 from tiltyard.cli.console_api import ConsoleApi, airflow_url
 from tiltyard.cli.follow import follow_submissions
-from tiltyard.cli.local import LocalBackend
-from tiltyard.cli.remote import RemoteBackend
+from tiltyard.cli.local_backend import LocalBackend
+from tiltyard.cli.remote_backend import RemoteBackend
 from tiltyard.cli.runs import SubmissionRun
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
@@ -79,10 +80,17 @@ def test_variants_are_all_valid_before_any_is_submitted(yard, remote, airflow, t
     assert [(record["best_of"], record["status"]) for record in records] == [(1, "pending"), (2, "pending")]
     assert [run.user for run in airflow.runs] == ["developer", "developer"]
 
-    yard.configure(live_quota=3)
-    error = developer("submit", "org/model", "--file", file, code=2)["error"]
-    assert "the quota is 3" in error
-    assert "Already running: org-model_v3" in error
+    yard.configure(live_quota=2)
+    error = developer("submit", yard.model, "--file", file, "--set", "dedicated=true", code=2)["error"]
+    assert "the quota is 2" in error
+    assert "Already running: tiny-llama_v1" in error
+
+
+def test_a_file_of_64_variants_counts_once(yard, remote, tmp_path):
+    yard.configure(live_quota=1)
+    (file := tmp_path / "variants.json").write_text(json.dumps([{"top_k": number} for number in range(64)]))
+    assert len(remote("developer")("submit", yard.model, "--file", file, "--wait", "none")) == 64
+    assert "the quota is 1" in remote("developer")("submit", yard.model, "--wait", "none", code=2)["error"]
 
 
 def test_resubmit_check_and_sweep(yard, remote, airflow, tiny_model):
@@ -124,7 +132,7 @@ def test_doctor_and_token(remote):
 
 def test_a_platform_that_does_not_answer_exits_1(tmp_path):
     unreachable = Installation(tmp_path, url=f"http://127.0.0.1:{free_port()}", token="s3cret")
-    assert "does not answer" in unreachable("list", code=1)["error"]
+    assert "does not answer: nothing listens at its address. Check TILTYARD_URL" in unreachable("list", code=1)["error"]
 
 
 def test_following_gives_up_after_a_long_outage(yard, url, airflow, monkeypatch):

@@ -72,7 +72,7 @@ def test_variants_may_share_values_through_aliases(read):
         ('bot_template: "\\0"', "has a NUL"),
         ('{"model_repo": "./\\ud800"}', "half of a surrogate pair"),
         ("formatter:\n\tbot_template: x", "line 2"),
-        ("", "must hold a request"),
+        ("", "must hold an object"),
     ],
 )
 def test_a_bad_file_is_told_why(read, text, cause):

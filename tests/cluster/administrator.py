@@ -9,7 +9,9 @@ import boto3
 
 NAMESPACE = "tiltyard"
 JUDGE = "tiltyard-judge"
+GATEWAY = "tiltyard-gateway"
 HUB_TOKEN = "hf_not_a_real_token"
+_POD, _CONTAINER = "/spec/template/spec", "/spec/template/spec/containers/0"
 
 
 class Cluster:
@@ -42,9 +44,21 @@ class Cluster:
         self.kubectl("apply", "--filename", "-", stdin=json.dumps(manifest), namespace=namespace)
 
     def objects(self, kinds="pods,deployments,replicasets,services", selector="app.kubernetes.io/part-of=tiltyard"):
-        """Those that runs made, so not the judge service's."""
+        """Those that runs made, so not the judges' or the gateway's."""
         items = json.loads(self.kubectl("get", kinds, "--selector", selector, "--output", "json"))["items"]
-        return [item for item in items if not item["metadata"]["name"].startswith(JUDGE)]
+        return [item for item in items if not item["metadata"]["name"].startswith((JUDGE, GATEWAY))]
+
+    def running_pod(self, component):
+        pods = self.objects("pods", f"app.kubernetes.io/component={component}")
+        return next((pod for pod in pods if pod["status"]["phase"] == "Running"), None)
+
+    def evict(self, pod):
+        """As a drain of its node does."""
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        eviction["deleteOptions"] = {"gracePeriodSeconds": 1}
+        path = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}/eviction"
+        self.kubectl("create", "--raw", path, "--filename", "-", stdin=json.dumps(eviction))
 
     def stored_keys(self):
         return [item["Key"] for item in self.s3.list_objects_v2(Bucket=self.artifact_bucket).get("Contents", [])]
@@ -58,6 +72,7 @@ class Cluster:
     @contextmanager
     def installed(self, checkout):
         self.kubectl("apply", "--kustomize", checkout / "include" / "kubernetes")
+        self.kubectl("scale", "deployment", f"{JUDGE}-battles", GATEWAY, "--replicas=0")
         self.apply("Namespace", "airflow")
         self.apply("ServiceAccount", "airflow-scheduler", namespace="airflow")
         self.apply("Secret", "tiltyard-s3", stringData=self.s3_variables)
@@ -73,18 +88,33 @@ class Cluster:
         """The shipped Deployment, cut down to a small node and a tiny model. Returns the model's name in the pod."""
         self.kubectl("delete", "configmap", JUDGE, "--ignore-not-found")
         self.kubectl("create", "configmap", JUDGE, "--from-file", folder)
-        pod, container = "/spec/template/spec", "/spec/template/spec/containers/0"
-        changes = {
-            f"{pod}/volumes": [{"name": "model", "configMap": {"name": JUDGE}}],
-            f"{pod}/tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
-            f"{container}/image": self.given["server_image"],
-            f"{container}/volumeMounts": [{"name": "model", "mountPath": "/judge"}],
-            f"{container}/resources/requests": {"cpu": "50m", "memory": "200Mi"},
+        model = {
+            f"{_POD}/volumes": [{"name": "model", "configMap": {"name": JUDGE}}],
+            f"{_CONTAINER}/volumeMounts": [{"name": "model", "mountPath": "/judge"}],
         }
-        patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
-        patch.append({"op": "replace", "path": f"{container}/args/0", "value": "/judge"})
-        self.kubectl("patch", "deployment", JUDGE, "--type", "json", "--patch", json.dumps(patch))
+        argument = {"op": "replace", "path": f"{_CONTAINER}/args/0", "value": "/judge"}
+        self._fit_to_node(JUDGE, self.given["server_image"], model, argument)
         return "/judge"
+
+    @contextmanager
+    def gateway(self):
+        """The shipped Deployment, with its two replicas. Gives its Service's address."""
+        self.apply("Secret", GATEWAY, stringData={"TILTYARD_DATABASE_URL": self.given["database_url"]})
+        self._fit_to_node(GATEWAY, self.given["gateway_image"], {"/spec/replicas": 2})
+        try:
+            self.kubectl("rollout", "status", "deployment", GATEWAY, "--timeout=110s")
+            yield f"http://{GATEWAY}.{NAMESPACE}.svc.cluster.local:8000/v1"
+        finally:
+            self.kubectl("scale", "deployment", GATEWAY, "--replicas=0")
+
+    def _fit_to_node(self, deployment, image, additions, *operations):
+        additions |= {
+            f"{_POD}/tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+            f"{_CONTAINER}/image": image,
+            f"{_CONTAINER}/resources/requests": {"cpu": "50m", "memory": "200Mi"},
+        }
+        patch = [*({"op": "add", "path": path, "value": value} for path, value in additions.items()), *operations]
+        self.kubectl("patch", "deployment", deployment, "--type", "json", "--patch", json.dumps(patch))
 
     def judge_is_ready(self):
         return self.kubectl("get", "deployment", JUDGE, "--output", "jsonpath={.status.readyReplicas}") == "1"

@@ -26,6 +26,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
     # The defaults ask for more processors and memory than a small node has.
     modest = {"name": "base", "resources": {"requests": {"cpu": "50m", "memory": "200Mi", "ephemeral-storage": "50Mi"}}}
     pool = {"gpu_model": "stand-in", "gpu_memory_gb": 24, "gpus": 3, "node_selector": cluster.node_selector}
+    pool["advertised_only"] = True
     nowhere = pool | {"gpu_memory_gb": 80, "node_selector": {"tiltyard.test/pool": "absent"}}
     installation = Installation(
         tmp_path_factory.mktemp("home"),
@@ -38,7 +39,8 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         server_image=cluster.given["server_image"],
         gpu_pools=json.dumps({"small": pool, "nowhere": nowhere}),
         pod_overrides=json.dumps({"all": {"spec": {"containers": [modest]}}}),
-        schedule_timeout_seconds=30,
+        schedule_timeout_seconds=20,
+        step_retries=1,
         default_reward_repo=cluster.publish(tiny_reward),
         request_timeout_seconds=120,
         family_friendly_judge=cluster.serve_judge(tiny_judge),
@@ -59,3 +61,16 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         yield installation
     finally:
         installation("down")
+
+
+@pytest.fixture(scope="session")
+def model(cluster, tiny_model):
+    return cluster.publish(tiny_model)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(cluster, tiltyard):
+    yield
+    tiltyard.await_idle()
+    until(lambda: not cluster.objects())
+    assert cluster.stored_keys() == []

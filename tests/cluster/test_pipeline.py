@@ -1,4 +1,4 @@
-"""The DAGs on a real Kubernetes, S3 and PostgreSQL, with the transformers engine standing in for vLLM."""
+"""The DAGs on a real Kubernetes, S3 and PostgreSQL, with the transformers engine on the CPU."""
 
 import copy
 import json
@@ -7,19 +7,6 @@ import pytest
 
 from tests.cluster.administrator import HUB_TOKEN
 from tests.support.waiting import until
-
-
-@pytest.fixture(scope="session")
-def model(cluster, tiny_model):
-    return cluster.publish(tiny_model)
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_left(cluster, tiltyard):
-    yield
-    tiltyard.await_idle()
-    until(lambda: not cluster.objects())
-    assert cluster.stored_keys() == []
 
 
 def task_logs(tiltyard):
@@ -63,17 +50,73 @@ def test_from_submission_to_scores_to_a_full_pool_to_teardown(cluster, tiltyard,
     for secret in (HUB_TOKEN, cluster.given["s3_secret_key"]):
         assert secret not in logs + json.dumps([pod, record, entries])
 
-    # Of three GPUs, one is kept for profiling.
+    # Of three GPUs, one is kept for the second model's profile, which is due.
     with tiltyard.scores_paused():
-        second, third = (tiltyard("submit", model, "--wait", "none")["submission_id"] for _ in range(2))
-        until(lambda: tiltyard("show", second)["status"] == "deployed", seconds=600, pause=3)
+        arguments = ("submit", model, "--set", "gpu_pool=small", "--set", "dedicated=true", "--wait", "none")
+        second, third = (tiltyard(*arguments)["submission_id"] for _ in range(2))
+        assert tiltyard.await_rollout(second)["status"] == "deployed"
         assert tiltyard("show", third)["waiting"] == "Waiting for room in pool small: number 1 in line"
         assert tiltyard("deactivate", first)["status"] == "inactive"
-        until(lambda: tiltyard("show", third)["status"] == "deployed", seconds=600, pause=3)
+        assert tiltyard.await_rollout(third)["status"] == "deployed"
         for submission in (first, second):
             tiltyard("teardown", submission)
         reconcile_restores_and_cleans(cluster, tiltyard, third)
         tiltyard("teardown", third)
+
+
+def test_three_share_a_gpu_on_two_replicas_and_a_deleted_pod_comes_back_with_all(
+    cluster, tiltyard, model, tiny_adapter
+):
+    requests = [{}, {"temperature": 0.5}, {"model_repo": cluster.publish(tiny_adapter), "base_repo": model}]
+    common = {"model_repo": model, "max_output_tokens": 4, "quantization": "none"}
+
+    def ready_pods(count):
+        pods = cluster.objects("pods", "tiltyard/server")
+        ready = [pod for pod in pods if all(c["ready"] for c in pod["status"].get("containerStatuses", [{"ready": 0}]))]
+        return len(pods) == len(ready) == count and pods
+
+    def answers_for(pod):
+        """Asked inside the pod, as the Service would choose a replica itself."""
+        script = (
+            "import httpx, sys; print(*(httpx.post(f'http://127.0.0.1:8000/variants/{name}/chat', json={}, "
+            "timeout=60).json()['model_name'] for name in sys.argv[1:]))"
+        )
+        return cluster.kubectl("exec", pod["metadata"]["name"], "--", "python", "-c", script, *names).split()
+
+    with tiltyard.scores_paused():
+        started = [tiltyard.api.post("/tiltyard/api/models/submit", json=common | request) for request in requests]
+        names = [answer.raise_for_status().json()["submission_id"] for answer in started]
+        records = [tiltyard.await_rollout(name, 900) for name in names]
+        assert [record["failure_reason"] for record in records] == [None] * 3
+        assert len({record["deployment_id"] for record in records}) == 1
+        [pod] = ready_pods(1)
+        assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+
+        assert tiltyard("scale", names[0], 2)["replicas"] == 2
+        assert [answers_for(each) for each in ready_pods(2)] == [names, names]
+        assert chats_through_the_gateway(cluster, tiltyard, pod, names) == names
+        cluster.kubectl("delete", "pod", pod["metadata"]["name"])
+        assert [answers_for(each) for each in until(lambda: ready_pods(2), 300, pause=1)] == [names, names]
+        assert "no room for 4 replicas" in tiltyard("scale", names[0], 4, code=1)["error"]
+        assert tiltyard("scale", names[0], 1)["replicas"] == 1 and ready_pods(1)
+        for name in names:
+            tiltyard.await_reply(name, 30)
+            tiltyard("teardown", name)
+
+
+def chats_through_the_gateway(cluster, tiltyard, pod, names):
+    """Asked from a pod, through the gateway's Service. Returns who answered."""
+    script = (
+        "import httpx, sys; url, *names = sys.argv[1:]; key = {'Authorization': f'Bearer {input()}'}; "
+        "hello = [{'role': 'user', 'content': 'Hello'}]; "
+        "client = httpx.Client(base_url=url, headers=key, timeout=60, transport=httpx.HTTPTransport(retries=5)); "
+        "print(*(client.post('/chat/completions', json={'model': name, 'messages': hello}).json()['model'] "
+        "for name in names))"
+    )
+    with cluster.gateway() as url:
+        key = tiltyard("keys", "create", "app")["key"]
+        command = ("exec", "--stdin", pod["metadata"]["name"], "--", "python", "-c", script, url, *names)
+        return cluster.kubectl(*command, stdin=key).split()
 
 
 def reconcile_restores_and_cleans(cluster, tiltyard, submission):
@@ -98,55 +141,34 @@ def reconcile_restores_and_cleans(cluster, tiltyard, submission):
     assert cluster.objects("pods", "tiltyard/run") == []
     assert orphan_key not in cluster.stored_keys()
     cluster.kubectl("delete", "service", "foreign")  # fails if reconcile had removed it
-    until(lambda: tiltyard.command("chat", submission, "--message", "Hi").returncode == 0, seconds=200, pause=3)
+    tiltyard.await_reply(submission)
 
 
+@pytest.mark.slow
 def test_no_pod_or_server_outlives_a_run_that_is_marked_failed(cluster, tiltyard, model):
     run = tiltyard.trigger("submission", {"model_repo": model, "quantization": "none"})
-    until(lambda: cluster.objects("deployments"), seconds=600)
+    until(lambda: cluster.objects("deployments"), seconds=600, pause=1)
     tiltyard.api.patch(run, json={"state": "failed"}).raise_for_status()
     submission = tiltyard.xcom(run, "admit")
-    until(lambda: tiltyard("show", submission)["status"] == "failed", seconds=120)
+    assert tiltyard.await_rollout(submission)["status"] == "failed"
     until(lambda: not cluster.stored_keys(), seconds=120)
 
 
-@pytest.fixture
-def override(tiltyard):
-    """Tasks read the settings file afresh, so a change needs no restart."""
-    settings = tiltyard.home / "tiltyard.toml"
-    yield lambda component, container: settings.write_text(
-        f'[[pod_overrides.{component}.spec.containers]]\nname = "base"\n{container}\n'
-    )
-    settings.unlink()
+@pytest.mark.slow
+def test_doctor_tries_schemes_on_a_pool_and_leaves_nothing(cluster, tiltyard, model):
+    records = tiltyard("list")
+    report = tiltyard("doctor", "--gpu", "--model", model, "--pool", "small", "--scheme", "w4a16")
+    [trial] = report["trials"]
+    assert (trial["pool"], trial["scheme"], trial["loaded"]) == ("small", "w4a16", True)
+    assert 0.5 < trial["agreement"] <= 1 and trial["tokens_per_second"] > 0
+    assert 100 < trial["used_host_mb"] < trial["predicted_host_mb"]
+    assert (cluster.objects(), tiltyard("list")) == ([], records)
 
 
-@pytest.mark.parametrize(
-    ("component", "container", "reason"),
-    [
-        (
-            "quantizer",
-            'resources = {requests = {memory = "64Mi"}, limits = {memory = "64Mi"}}',
-            "quantize: the pod was OOM-killed",
-        ),
-        (
-            "quantizer",
-            'image = "localhost/absent:1"\nimagePullPolicy = "Never"',
-            "quantize: the pod cannot pull its image",
-        ),
-        (
-            "server",
-            'resources = {requests = {memory = "64Mi"}, limits = {memory = "64Mi"}}',
-            "deploy: the server did not start: the pod was OOM-killed",
-        ),
-    ],
-    ids=["oom", "image", "server-oom"],
-)
-def test_a_pods_failure_is_the_records_cause(tiltyard, model, override, component, container, reason):
-    override(component, container)
-    assert tiltyard("submit", model, "--set", "quantization=none", code=1)["failure_reason"].startswith(reason)
-
-
-def test_a_pod_that_finds_no_node_fails_with_the_schedulers_words(tiltyard, model):
-    reason = tiltyard("submit", model, "--set", "gpu_pool=nowhere", code=1)["failure_reason"]
-    assert reason.startswith("quantize: the pod could not be scheduled in 30 s")
-    assert "node affinity/selector" in reason
+@pytest.mark.slow
+@pytest.mark.timeout(2500)
+def test_doctor_tries_every_scheme_and_names_a_pool_without_nodes(tiltyard, model):
+    trials = tiltyard("doctor", "--gpu", "--model", model, code=1, seconds=2400)["trials"]
+    print(json.dumps(trials, indent=1))
+    assert [trial["ok"] and trial["loaded"] for trial in trials] == [True] * 6 + [False] * 6
+    assert all("could not be scheduled" in trial["detail"] for trial in trials[6:])

@@ -30,7 +30,8 @@ def answer_of(platform, artifact, tuned=False):
     import torch
     from transformers import AutoModelForCausalLM
 
-    from tiltyard.server.loading import load_model, load_tokenizer
+    from tiltyard.modeling.loading import load_model
+    from tiltyard.modeling.tokenizer import load_tokenizer
 
     folder = fetch(platform.store, artifact, platform.scratch.root)
     tokens = load_tokenizer(folder)(PROMPT).input_ids

@@ -8,10 +8,10 @@ import pytest
 
 from tests.compatibility.contents import answer_of, records_of
 from tests.support.yard import FakeServers
+from tiltyard.admin.restore import restore
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.pipeline.restore import restore
-from tiltyard.records import submissions
+from tiltyard.records import deployments, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.status import LIVE
 
@@ -47,6 +47,15 @@ def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
     platform = Platform(Settings(home=tmp_path))
     platform.db.migrate()
     assert_holds(records_of(platform), expected["stored"])
+    with platform.db.read() as db:
+        served = {record.internal.server: record for record in submissions.find(db, LIVE)}
+        rows = {each.deployment_id: (each.artifact, each.endpoint) for each in deployments.find(db)}
+    assert rows and rows == {record.deployment_id: (record.artifact, record.endpoint) for record in served.values()}
+    assert rows.keys() == served.keys()
+    # Lists send the stored texts, so a new field of the record needs a migration, which rewrites them.
+    with platform.db.read() as db:
+        shown = {record.submission_id: record.public() for record in submissions.find(db)}
+        assert {name: json.loads(text) for name, text in submissions.public_json(db, list(shown)).items()} == shown
 
 
 def test_its_backup_is_restored_and_its_servers_are_started(release, expected, database_url, tmp_path):
@@ -58,7 +67,7 @@ def test_its_backup_is_restored_and_its_servers_are_started(release, expected, d
     with platform.db.read() as db:
         live = submissions.find(db, LIVE)
     platform.db.engine.dispose()
-    assert live and all(record.endpoint and not record.books.server_deaths for record in live)
+    assert live and all(record.endpoint and not record.internal.server_deaths for record in live)
 
 
 # The tuned kernels may round the activations.

@@ -13,19 +13,20 @@ import sqlalchemy as sa
 from tests.compatibility.contents import answer_of, records_of
 from tests.support import tiny_models
 from tests.support.yard import FakeServers, Yard
+from tiltyard.admin.backup import back_up
 from tiltyard.artifacts.checkpoint import MANIFEST
-from tiltyard.pipeline import rating, rollout
-from tiltyard.pipeline.backup import back_up
+from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.steps import Quantize
+from tiltyard.pipeline.rollout import going_live
+from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.quantizer.build import work
 from tiltyard.quantizer.spec import QuantizeSpec
 from tiltyard.records import battles, submissions
 from tiltyard.settings import Settings
-from tiltyard.submission.battle import Battle
 from tiltyard.submission.chat import ChatRequest, Turn
-from tiltyard.submission.measurements import Hardware, LatencyLevel, Workload
+from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
 from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.votes.battle import Battle
 
 SCORES = {
     "profiling_status": ScoreStatus.SUCCESS,
@@ -52,7 +53,7 @@ class QuantizingYard(Yard):
 def populate(yard):
     """Two live models that share an artifact, which is returned, and one that failed."""
     left, right = (yard.live(quantization="w8a16", formatter=name).record() for name in ("chatml", "vicuna"))
-    rollout.settle(yard.admitted(model_name="never deployed"))
+    going_live.settle(yard.admitted(model_name="never deployed"))
     texts = {
         "conversation": ChatRequest(memory="A sailor.", chat_history=[Turn(sender="user", message="Ça va?")]),
         "left_reply": "Aye.",
@@ -72,7 +73,7 @@ def populate(yard):
         for number, winner in enumerate(["left", "left", "right", "tie"])
     ]
     with yard.platform.db.write() as db:
-        submissions.save(db, left.but(**SCORES))
+        submissions.save(db, left.replace(**SCORES))
         battles.add(db, votes)
     rating.refresh(yard.platform)
     return left.artifact

@@ -6,11 +6,11 @@ import pytest
 from anyio import to_thread
 
 from tests.support.waiting import until
-from tiltyard.console.context import SLOW_THREADS
+from tiltyard.console.context import MODEL_THREADS
 from tiltyard.errors import TransientError
 from tiltyard.measurement.client import ServerClient
-from tiltyard.pipeline.admit import admit
 from tiltyard.pipeline.rights import Forbidden
+from tiltyard.pipeline.rollout.admit import admit
 from tiltyard.records import traffic
 
 
@@ -41,14 +41,25 @@ def test_a_run_that_cannot_start_leaves_no_pending_record(console):
     assert client.get("api/models/org-model_v1").json()["failure_reason"] == "start: Airflow is down"
 
 
+def test_a_request_that_is_sent_again_with_its_key_makes_one_submission(console, yard):
+    def submit(user, key, **fields):
+        body, headers = {"model_repo": str(yard.model)} | fields, {"Idempotency-Key": key}
+        return console.client(user).post("api/models/submit", json=body, headers=headers).json()["submission_id"]
+
+    ids = [submit("owner", "a"), submit("owner", "a"), submit("owner", "b"), submit("admin", "a")]
+    assert [name[-1] for name in [*ids, submit("owner", "a", top_k=5)]] == ["1", "1", "2", "3", "4"]
+    assert len(console.airflow.runs) == 4
+    assert set(console.client("owner").get("api/models/").json().values()) == {"pending"}
+
+
 def test_the_quota_holds_at_every_door(console, yard):
     yard.configure(live_quota=1)
-    resting = yard.live()
+    resting = yard.live(dedicated=True)
     yard.act(resting, "deactivate")
     yard.live()
-    answer = console.client("owner").post("api/models/submit", json={"model_repo": "org/model"})
+    answer = console.client("owner").post("api/models/submit", json={"model_repo": "/absent/model"})
     assert (answer.status_code, "the quota is 1" in answer.json()["error"]) == (403, True)
-    for door in (yard.admitted, lambda: yard.act(resting, "redeploy")):
+    for door in (lambda: yard.admitted(dedicated=True), lambda: yard.act(resting, "redeploy")):
         with pytest.raises(Forbidden, match="quota"):
             door()
     yard.live("admin"), yard.live("admin")
@@ -116,7 +127,7 @@ def test_slow_models_take_none_of_the_threads_that_airflow_uses(console, yard, m
     with console.client("viewer") as client, ThreadPoolExecutor(50) as pool:
         try:
             chats = [pool.submit(client.post, f"api/models/{model}/chat", json=said("hi")) for _ in range(50)]
-            until(lambda: len(waiting) == SLOW_THREADS)
+            until(lambda: len(waiting) == MODEL_THREADS)
             assert client.portal.call(lambda: to_thread.current_default_thread_limiter().borrowed_tokens) == 0
             assert client.get("api/me").json()["name"] == "viewer"
         finally:
@@ -136,7 +147,7 @@ def test_a_battle_hides_its_names_until_its_one_vote(console, yard):
     assert client.post(vote, json={"winner": "right"}).status_code == 409
     [line] = client.get("api/preferences", params={"submission_id": reveal["left"], "whole": True}).text.splitlines()
     assert (json.loads(line)["left_reply"], json.loads(line)["voter"]) == ("You said hi\0", "viewer")
-    assert client.get("api/preferences").json()["chosen"] == "You said hi\0"
+    assert client.get("api/preferences").json()["chosen"] == " You said hi\0"
     assert console.client("admin").post("api/battles/import", content=line).json() == {"imported": 0, "skipped": 1}
 
 
@@ -181,3 +192,58 @@ def test_the_preview_and_the_openapi_document(console):
     )
     assert preview.json()["model_input"] == "### Instruction:\nM\n### Input:\n\nUser: hi\n### Response:\nBot:"
     assert "/api/models/submit" in client.get("api/openapi.json").json()["paths"]
+
+
+def test_openais_messages_are_the_conversation(console, yard):
+    first, _ = yard.live(), yard.live(top_k=5)
+    client, body = console.client("viewer"), {"messages": [{"role": "user", "content": "hi"}]}
+    assert client.post(f"api/models/{first.submission_id}/chat", json=body).json()["model_output"] == "You said hi"
+    assert client.post("api/battles", json=body).json()["left_reply"] == "You said hi"
+    for route in (f"api/models/{first.submission_id}/chat", "api/battles"):
+        refusal = client.post(route, json=body | {"temperature": 0.1})
+        assert refusal.status_code == 422 and "not supported: temperature" in refusal.json()["error"]
+
+
+def test_a_preview_warns_of_a_misspelt_placeholder(console):
+    body = {"request": {"bot_template": "{message} {botname}"}, "chat": said("hi")}
+    [warning] = console.client("viewer").post("api/preview", json=body).json()["warnings"]
+    assert "did you mean {bot_name}?" in warning
+
+
+def test_labels_can_be_searched(console, yard):
+    ids = [yard.admitted(labels=labels).submission_id for labels in ({"run": "a_1", "step": 500}, {"run": "ab1"}, {})]
+
+    def found(**query):
+        page = console.client("viewer").get("api/submissions", params=query).json()
+        return sorted(record["submission_id"] for record in page["records"])
+
+    assert (found(label="run"), found(label="step=500"), found(search="A_1")) == (ids[:2], ids[:1], ids[:1])
+    assert found(label="run=a") == found(label="run=A_1") == found(label="ste") == []
+
+
+def test_a_vote_shows_on_the_next_leaderboard(console, yard):
+    yard.live(), yard.live(top_k=5)
+    client = console.client("viewer")
+    battle = client.post("api/battles", json=said("hi")).json()["battle_id"]
+    client.post(f"api/battles/{battle}/vote", json={"winner": "tie"})
+    found = until(lambda: [each for each in client.get("api/leaderboard").json().values() if each["num_battles"]])
+    assert [(each["why_unranked"], bool(each["rated_at"])) for each in found] == [
+        ("ranked after 20 battles; it has 1", True)
+    ] * 2
+
+
+def test_only_operators_run_the_gateway(console, yard):
+    model = yard.live().submission_id
+    for method, route, body in [
+        ("POST", "keys", {"name": "app"}),
+        ("GET", "keys", None),
+        ("POST", "keys/app/revoke", None),
+        ("GET", "completions", None),
+        ("POST", "battles/set-aside", {"key": "app"}),
+        ("POST", "battles/reinstate", {"key": "app"}),
+        ("POST", "forget", {"user": "ann"}),
+        ("POST", "lifecycle", {"action": "promote", "submission_id": model}),
+        ("POST", f"models/{model}/actions/promote", None),
+    ]:
+        answers = [console.client(user).request(method, f"api/{route}", json=body) for user in ("owner", "admin")]
+        assert [answer.status_code for answer in answers] == [403, 200], route

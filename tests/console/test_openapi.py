@@ -17,9 +17,9 @@ from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.console.app import create_app
 from tiltyard.errors import InputError
-from tiltyard.pipeline.battles import open_battle
+from tiltyard.pipeline.arena.battles import open_battle
 from tiltyard.records import submissions
-from tiltyard.server import app as model_server
+from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.spec import ServerSpec
 from tiltyard.server.startup import load_service
@@ -47,13 +47,13 @@ def endpoint(tmp_path_factory, tiny_model):
 def known(yard, endpoint, monkeypatch):
     """Values that get a request past the look-ups. Made-up repos reach no hub, bucket or folder of this machine."""
 
-    def absent(*arguments):
+    def absent(*arguments, **options):
         raise InputError("there is no such repo")
 
     jobs = [yard.live(), yard.live()]
     with yard.platform.db.write() as db:
         for job in jobs:
-            submissions.save(db, submissions.get(db, job.submission_id).but(endpoint=endpoint))
+            submissions.save(db, submissions.get(db, job.submission_id).replace(endpoint=endpoint))
     monkeypatch.setattr(check, "_open_repo", absent)
     return {
         "submission_id": jobs[0].submission_id,
@@ -117,7 +117,7 @@ def test_a_nul_in_a_conversation_is_stored_and_read_back(yard, console):
     job, client, text = [yard.live(), yard.live()][0], console.client("owner"), "a\0b"
     battle = client.post("api/battles", json={"chat_history": [{"sender": text, "message": text}]}).json()
     client.post(f"api/battles/{battle['battle_id']}/vote", json={"winner": "left"})
-    assert client.get("api/preferences").json()["chosen"] == f"You said {text}"
+    assert client.get("api/preferences").json()["chosen"] == f" You said {text}"
     client.post(f"api/feedback/{job.submission_id}", json={"conversation_id": "c", "thumbs_up": True, "text": text})
     assert [each["text"] for each in client.get(f"api/feedback/{job.submission_id}").json()["feedback"].values()] == [
         text

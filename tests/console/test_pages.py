@@ -2,15 +2,20 @@ import csv
 import html
 import io
 import re
+from datetime import timedelta
 
 import pytest
 
+from tests.support.waiting import until
 from tiltyard.console.pages.charts import chart
 from tiltyard.console.pages.timeline import timeline
-from tiltyard.pipeline import rating, rollout
+from tiltyard.errors import InputError
+from tiltyard.pipeline.arena import rating
+from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import battles, history, submissions
-from tiltyard.submission.battle import Battle
-from tiltyard.submission.measurements import Hardware, JudgedReply, LatencyLevel, Workload
+from tiltyard.submission.runs import now
+from tiltyard.submission.scores.measurements import Hardware, JudgedReply, LatencyLevel, Workload
+from tiltyard.submission.votes.battle import Battle
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -33,7 +38,7 @@ def read(console):
 
 def profile(job, gpu):
     with job.platform.db.write() as db:
-        record = submissions.get(db, job.submission_id).but(
+        record = submissions.get(db, job.submission_id).replace(
             throughput_3p7s=1.25,
             hardware=Hardware(engine="vllm", processor="x", cores=2, gpu_counts={gpu: 1}),
             profile_workload=Workload(input_tokens=1024, output_tokens=64, best_of=8),
@@ -74,7 +79,7 @@ def test_markup_stays_text_and_pages_need_nothing_inline_or_from_elsewhere(read,
     for path in [*paths, f"submissions/{one}", f"submissions/{one}/live"]:
         page = read(path)
         assert MARKUP in html.unescape(page), path
-        assert not re.search(r"<script>|<style| style=| on\w+=|(href|src)=\"(?!/)", page), path
+        assert not re.search(r"<script>|<style| style=| on\w+=|(href|src)=\"(?![/#])", page), path
         for asset in re.findall(r'"/tiltyard/(static/[^"]+)"', page):
             read(asset)
 
@@ -118,14 +123,21 @@ def test_a_models_votes_are_called_that_and_a_null_has_its_cause(read, yard):
     rate(yard, left, right, "judge")
     for path in ("", f"submissions/{left}", f"compare?id={left}&id={right}"):
         page = html.unescape(read(path))
-        assert ("a model's votes" in page, "people's votes" in page) == (True, False)
+        assert ("from a model's votes" in page, "from people's votes" in page) == (True, False)
+
+
+def test_a_vote_shows_on_the_page_of_its_model(read, yard):
+    left, right = yard.live().submission_id, yard.live().submission_id
+    with yard.platform.db.write() as db:
+        battles.add(db, [Battle(battle_id="only", left=left, right=right, winner="left")])
+    assert until(lambda: "ranked after 20 battles; it has 1" in read(f"submissions/{left}"))
 
 
 def test_the_least_friendly_replies_are_sent_only_when_asked_for(read, yard):
     job = yard.live()
     with yard.platform.db.write() as db:
         reply = JudgedReply(message="hi", reply="<b>rude</b>", score=0.1)
-        submissions.save(db, submissions.get(db, job.submission_id).with_books(least_friendly=[reply]))
+        submissions.save(db, submissions.get(db, job.submission_id).with_internal(least_friendly=[reply]))
     path = f"submissions/{job.submission_id}"
     assert "rude" not in read(path) + read(f"{path}/live")
     assert "&lt;b&gt;rude" in read(f"{path}/least-friendly")
@@ -154,12 +166,60 @@ def test_the_timeline_follows_a_run_to_its_failure(read, yard):
     job.note("quantize", "ERROR", "a first try failed")
     job.note("quantize", "INFO", "half way", 0.5)
     assert states() == {"admit": "done", "quantize": "running"}
-    assert '<progress value="0.5">' in read(f"submissions/{job.submission_id}/live")
-    rollout.settle(job)
+    assert '<progress value="0.5" ' in read(f"submissions/{job.submission_id}/live")
+    going_live.settle(job)
     assert states() == {"admit": "done", "quantize": "failed"}
     page = read(f"submissions/{job.submission_id}")
     assert "quantize: the run was stopped" in page
     assert f'href="/dags/tiltyard_submission/runs/{job.run.run_id}"' in page
+
+
+def test_each_finished_wait_says_how_long_it_took(read, yard, monkeypatch):
+    job, start = yard.admitted(), now()
+
+    def note(seconds, stage, entry):
+        monkeypatch.setattr(history, "now", lambda: start + timedelta(seconds=seconds))
+        job.note(stage, "INFO", entry)
+        return re.findall(r'class="whole"[^>]*>([^<]+)', read(f"submissions/{job.submission_id}/live"))
+
+    note(0, "wait", "Waiting for room in pool l4: number 2 in line")
+    in_line = "Waiting for room in pool l4: number 1 in line"
+    assert note(60, "wait", in_line) == [in_line]
+    note(7260, "deploy", "Starting")
+    note(7300, "wait", "Waiting for a turn to measure: number 1 in line")
+    monkeypatch.setattr(history, "now", lambda: start + timedelta(seconds=7395))
+    yard.act(job, "cancel")
+    page = read(f"submissions/{job.submission_id}")
+    assert re.findall(r"Waited [^<]+", page) == [
+        "Waited 2 h 1 min for room in pool l4",
+        "Waited 1 min 35 s for a turn to measure",
+    ]
+
+
+def test_a_page_names_its_neighbours_base_and_aliases(read, yard, tiny_adapter):
+    base, adapter = yard.live(model_name="twin"), yard.live(model_name="twin", model_repo=str(tiny_adapter))
+    yard.act(base, "promote", "admin")
+    yard.act(adapter, "promote", "admin", share=0.125)
+    page = read(f"submissions/{adapter.submission_id}")
+    serving = " ".join(re.sub(r"<[^>]+>", " ", page.partition('id="serving"')[2].partition("</section>")[0]).split())
+    assert f"Deployment {base.record().deployment_id} 1 replica Shared with twin {base.submission_id}" in serving
+    assert f"An adapter of {yard.model} at {base.record().revision[:12]}" in serving
+    assert "production tries it as a canary on 12.5% of users" in serving
+    assert f'href="/tiltyard/battles?submission={adapter.submission_id}"' in page
+    assert f"<title>twin ({adapter.submission_id})" in page
+    assert "production</a> names it" in read(f"submissions/{base.submission_id}/live")
+    assert "Nobody: it is dedicated" in read(f"submissions/{yard.live(dedicated=True).submission_id}")
+    assert f'name="base_revision" value="{base.record().revision}"' in read(f"submit?from={adapter.submission_id}")
+
+
+def test_a_refused_run_is_found_from_the_form_and_its_cause_stays_in_view(read, yard):
+    with pytest.raises(InputError):
+        yard.admitted(top_p=5, top_k=7)
+    [failed] = re.findall(r'href="/tiltyard/([^"]+)">Your refused', read("submit"))
+    [page] = set(re.findall(r'href="/tiltyard/(submissions/[^"]+)"', read(html.unescape(failed))))
+    [form] = re.findall(r'href="/tiltyard/([^"]+)">edit its request', read(page))
+    assert all("top_p: should be less than or equal to 1, not 5" in read(path) for path in (page, form))
+    assert 'name="top_k" value="7"' in read(form) and "Pinned" not in read(form)
 
 
 def test_resubmitting_fills_the_form_for_a_model_and_for_a_blend(read, yard):

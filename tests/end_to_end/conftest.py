@@ -3,7 +3,7 @@ import pytest
 from tests.support.installation import Installation
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def tiltyard(tmp_path_factory, tiny_judge):
     """One running platform for all of these tests, as starting one is slow."""
     installation = Installation(

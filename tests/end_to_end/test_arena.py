@@ -70,10 +70,11 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
     assert tiltyard("battles", "import", votes) == {"imported": 0, "skipped": 200}
     assert tiltyard("leaderboard")[0]["submission_id"] == winner
 
-    with tiltyard.configured(keep_top=1, retire_min_battles=20, retention_days=0):
+    with tiltyard.configured(keep_top=1, retire_min_battles=20, retention_days=0, ranked_output_tokens=0):
+        assert decided(tiltyard("sweep", "--dry-run")) == expected
         assert decided(tiltyard("sweep")) == expected
         assert [tiltyard("show", each)["status"] for each in field] == ["deployed", "protected", "inactive"]
-        assert len(tiltyard.servers()) == 2
+        assert len(tiltyard.servers()) == 1
         assert tiltyard("ab-test", "show", "length")["results"][0]["first_share"] == 0.95
         tiltyard("redeploy", loser)
 
@@ -82,7 +83,8 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
             judged = tiltyard("battles", "export", "--whole", "--kind", "judge")
             assert 20 <= len(judged) < 400, "it stops before the budget once the cases are clear"
             assert {battle["voter"] for battle in judged} == {"by-length"}
-            assert (tiltyard("show", loser)["rated_by"], len(tiltyard.servers())) == ("judge", 2)
+            assert (tiltyard("show", loser)["rated_by"], len(tiltyard.servers())) == ("judge", 1)
+            compare_and_tune(tiltyard, winner, protected, tmp_path)
 
         # A judge that cannot be loaded fails its own task and no other.
         tiltyard.api.patch(
@@ -94,3 +96,22 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
         assert decided(report)[loser] == "teardown"
         assert any(warning.startswith("battles failed") for warning in report["warnings"])
         assert tiltyard("show", loser)["status"] == "torndown"
+        runs = tiltyard.api.get("/api/v2/dags/tiltyard_nightly_sweep/dagRuns", params={"order_by": "run_after"})
+        assert [run["state"] for run in runs.json()["dag_runs"][-2:]] == ["success", "failed"]
+
+
+def compare_and_tune(tiltyard, long, short, folder):
+    found = tiltyard("compare", long, short)
+    assert (found["verdict"], found["battles"] < 60, found["examples"][0]["winner"]) == ("better", True, "new")
+    assert tiltyard("compare", short, long, "--battles", 0, code=1)["verdict"] == "worse"
+
+    template = "{{ 7 * 7 }}{% raw {bot_name}:"
+    (space := folder / "space.json").write_text(
+        json.dumps({"max_output_tokens": [1, 40], "response_template": [template]})
+    )
+    tuned = tiltyard("tune", short, "--file", space, "--battles", 96)
+    record = tiltyard("show", tuned["winner"])
+    assert (record["status"], record["max_output_tokens"], tuned["low"] > 0) == ("deployed", 40, True)
+    assert record["formatter"]["response_template"] == template
+    assert not [path for path in tiltyard.stored_files() if "trial-" in str(path)]
+    tiltyard("teardown", tuned["winner"])

@@ -62,9 +62,8 @@ def test_the_dag_run_api_refuses_bad_requests(tiltyard):
     run = tiltyard.trigger("submission", {"model_repo": "org/model", "temprature": 1})
     assert tiltyard.outcome(run) == "failed"
     assert "did you mean 'temperature'" in tiltyard.xcom(run, "admit", "error")
-    body = {"logical_date": None, "conf": {"model_repo": "org/model", "best_of": 99}}
-    answer = tiltyard.api.post("/api/v2/dags/tiltyard_submission/dagRuns", json=body)
-    assert (answer.status_code, "best_of" in answer.text) == (400, True)
+    record = tiltyard.api.get(f"/tiltyard/api/runs/{run.rpartition('/')[2]}").json()
+    assert (record["status"], "temprature" in record["failure_reason"]) == ("failed", True)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
-from tiltyard.evaluation.judges.verdict import Verdict
+from tiltyard.judges.family_friendly.verdict import Verdict
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 
 

@@ -10,7 +10,7 @@ from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, record_fields
 from tiltyard.measurement.client import RequestFailed
 from tiltyard.submission.chat import ChatRequest, Turn
-from tiltyard.submission.tally import Tally
+from tiltyard.submission.scores.progress import ScoreProgress
 
 HISTORY = [Turn(sender="Bot", message="Kind words."), Turn(sender="user", message="rude")]
 
@@ -98,7 +98,7 @@ def test_generation_and_judging_overlap_within_a_turn():
 def test_a_run_resumes_from_any_batch_without_redoing_or_double_counting():
     replies, saved, asked = ["kind", "rude", "fail", *["kind"] * 9], [], []
     whole = scorer(replies, 14, save=lambda tally: saved.append(tally.model_dump_json())).run()
-    for earlier in map(Tally.model_validate_json, saved):
+    for earlier in map(ScoreProgress.model_validate_json, saved):
         asked.clear()
         assert scorer(replies, 14, lambda request: asked.append(request) or echo(request)).run(earlier) == whole
         assert earlier.sent + len(asked) == whole.sent

@@ -47,7 +47,7 @@ def test_a_killed_server_fails_its_submission_and_people_are_told(trials, stage)
 
 @slow
 def test_a_killed_live_server_is_started_again(trials):
-    submission = trials.live(run := trials.submit(BRIEF))
+    submission = trials.live(run := trials.submit(BRIEF | {"dedicated": True}))
     trials.server_of(submission).kill()
     trials.reconcile()
     until(lambda: trials.tiltyard.api.post(f"/tiltyard/api/models/{submission}/chat", json={}).is_success, 200, pause=1)

@@ -33,7 +33,7 @@ class Measurement:
         if self._score == "profiling":
             self.server = trials.server_of(f"{self._submission}-profiler")
         else:
-            self.server = trials.server_of(self._submission)
+            self.server = trials.process("tiltyard.server", self._record()["deployment_id"])
             until(self._has_judged_some, 200)
 
     def status(self):

@@ -23,7 +23,7 @@ class Trials:
     def __init__(self, tiltyard, models, stored, secrets=()):
         self.tiltyard, self._models, self._stored, self._secrets = tiltyard, models, stored, secrets
         self._seeds = itertools.count(1)
-        self._shared_model = self._new_model()
+        self.shared_model = self._new_model()
         self.votes, self._ids = 0, set()
 
     def start_bystanders(self, *, with_scores=False):
@@ -37,7 +37,7 @@ class Trials:
         return self
 
     def submit(self, conf=LONG, *, is_new=False):
-        repo = self._new_model() if is_new else self._shared_model
+        repo = self._new_model() if is_new else self.shared_model
         return self.tiltyard.trigger("submission", conf | {"model_repo": str(repo)})
 
     def live(self, run):
@@ -81,6 +81,7 @@ class Trials:
         return until(found, 200, pause=0.1)
 
     def server_of(self, name):
+        """The one that this submission started."""
         return self.process("tiltyard.server", f"{name.replace('_', '-')}-")
 
     def await_airflow(self):

@@ -10,15 +10,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 
-from tests.support.waiting import free_port
+from tests.support.gateways import HELLO
+from tests.support.waiting import free_port, until
 
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
 UV = shutil.which("uv")
-DAGS = ["battles", "family_friendly", "lifecycle", "nightly_sweep", "profiling", "reconcile", "submission"]
+DAGS = sorted(path.stem for path in (CHECKOUT / "dags").glob("*.py"))
 LOAD_IN_AIRFLOW = """
 import json, sys
 from airflow import plugins_manager, settings
@@ -112,7 +114,7 @@ def test_without_the_extra_it_joins_an_existing_airflow(venv, wheel, tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_with_the_extra_it_takes_a_model_to_its_scores(origin, venv, wheel, tiny_model, tiny_judge, tmp_path):
+def test_with_the_extra_it_takes_a_model_to_an_app(origin, venv, wheel, tiny_model, tiny_judge, tmp_path):
     venv.pip("uninstall", *([] if UV else ["--yes"]), "tiltyard")
     url = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{CHECKOUT}"
     venv.install(f"tiltyard[local] @ {url}")
@@ -128,13 +130,24 @@ def test_with_the_extra_it_takes_a_model_to_its_scores(origin, venv, wheel, tiny
         "TILTYARD_RECONCILE_MINUTES": 0,
         "TILTYARD_SWEEP_SCHEDULE": "",
     }
+
+    def tiltyard(*arguments):
+        return json.loads(venv.run("tiltyard", *arguments, "--json", **settings))
+
     try:
-        record = json.loads(venv.run("tiltyard", "submit", tiny_model, "--wait", "scored", "--json", **settings))
+        record = tiltyard("submit", tiny_model, "--wait", "scored")
+        key = tiltyard("keys", "create", "app")["key"]
+        tiltyard("promote", record["submission_id"])
+        # The gateway learns of a new alias within a few seconds.
+        app = openai.OpenAI(base_url=tiltyard("up")["gateway_url"], api_key=key)
+        until(lambda: "production" in [model.id for model in app.models.list()])
+        completion = app.chat.completions.create(model="production", messages=HELLO)
     finally:
         venv.run("tiltyard", "down", **settings)
     assert (record["status"], record["quantization_scheme"]) == ("deployed", "w8a16")
     assert record["latencies"] and record["family_friendly_samples"] == 2
     assert 0 <= record["family_friendly_score"] <= 1
+    assert completion.model == record["submission_id"]
 
 
 def missing_files(venv):

@@ -32,7 +32,7 @@ def test_the_chart_and_the_image_have_the_tested_versions(values):
 
 
 def test_the_judge_runs_in_the_servers_image(settings):
-    (image,) = yaml.safe_load((ROOT / "include" / "kubernetes" / "kustomization.yaml").read_text())["images"]
+    image, _ = yaml.safe_load((ROOT / "include" / "kubernetes" / "kustomization.yaml").read_text())["images"]
     assert f"{image['newName']}:{image['newTag']}" == settings.server_image
 
 
@@ -41,3 +41,7 @@ def test_the_images_context_holds_all_that_the_wheel_needs():
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
     needed = [project["project"]["readme"], *wheel["packages"], *wheel["force-include"]]
     assert {f"!{path}" for path in needed} <= lines(IMAGE / "Dockerfile.dockerignore")
+
+
+def test_the_quantizers_image_asks_for_no_compiler_on_a_gpu():
+    assert "ENV CT_ENFORCE_EAGER=1 TORCH_DISABLE_NATIVE_JIT=1" in lines(ROOT / "images" / "quantizer" / "Dockerfile")

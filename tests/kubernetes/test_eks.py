@@ -11,6 +11,10 @@ def test_each_pool_is_a_node_group_that_scales_from_zero(eks, settings):
         assert pool.node_selector.items() <= group["labels"].items()
         assert {taint["key"] for taint in group["taints"]} == {toleration["key"] for toleration in pool.tolerations}
         assert (group["minSize"], group["maxSize"] * pool.gpus_per_node) == (0, pool.gpus)
+        disk = group["tags"]["k8s.io/cluster-autoscaler/node-template/resources/ephemeral-storage"]
+        assert disk == f"{pool.node_disk_gb:g}Gi" and pool.node_disk_gb < group["volumeSize"]
+        # gp3 gives at most a quarter of a MiB/s for each IOPS.
+        assert 500 <= group["volumeThroughput"] <= group["volumeIOPS"] / 4
 
 
 @pytest.mark.parametrize(
@@ -19,6 +23,8 @@ def test_each_pool_is_a_node_group_that_scales_from_zero(eks, settings):
         ("tiltyard-server", {"Get"}, {"Get"}),
         ("tiltyard-deployer", set(), {"Get", "Put"}),
         ("tiltyard-quantizer", {"Get", "Put", "Delete"}, {"Get", "Put", "Delete"}),
+        ("airflow-api-server", {"Get"}, {"Get"}),
+        ("airflow-worker", {"Get", "Put", "Delete"}, {"Get", "Put", "Delete"}),
         ("airflow-scheduler", {"Get", "Put", "Delete"}, {"Get", "Put", "Delete"}),
     ],
 )

@@ -1,5 +1,7 @@
 from typing import get_args
 
+import pytest
+
 from tiltyard.runtime.kubernetes import labels, manifests
 from tiltyard.runtime.kubernetes.target import Component
 
@@ -43,24 +45,43 @@ def test_only_airflow_and_the_deployer_hold_a_role(built):
     }
 
 
-def test_only_servers_take_traffic_and_only_from_airflow_and_deployers(built):
+def test_only_servers_take_traffic_and_only_from_airflow_deployers_and_the_gateway(built):
     def selected(selector):
         wanted = selector.get("matchLabels", {}).items()
         return {part for part in get_args(Component) if wanted <= labels.owned("id", part).items()}
 
-    policies = [policy["spec"] for name, policy in built["NetworkPolicy"].items() if name != "tiltyard-judge"]
+    policies = [
+        policy["spec"] for name, policy in built["NetworkPolicy"].items() if name.endswith(("ingress", "servers"))
+    ]
     assert {"podSelector": {}, "policyTypes": ["Ingress"]} in policies
     (opening,) = [policy for policy in policies if "ingress" in policy]
     (rule,) = opening["ingress"]
-    airflow, pods = rule["from"]
+    airflow, pods, gateway = rule["from"]
+    assert gateway == {"podSelector": built["Deployment"]["tiltyard-gateway"]["spec"]["selector"]}
     assert (selected(opening["podSelector"]), selected(pods["podSelector"])) == ({"server"}, {"deployer"})
     assert airflow == {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "airflow"}}}
     assert rule["ports"] == [{"protocol": "TCP", "port": manifests.PORT}]
 
 
-def test_the_judge_is_where_the_preset_looks_and_serves_its_model(built, settings):
-    service, pod = built["Service"]["tiltyard-judge"], built["Deployment"]["tiltyard-judge"]["spec"]["template"]
+@pytest.mark.parametrize(
+    ("name", "setting"), [("tiltyard-judge", "family_friendly_judge"), ("tiltyard-judge-battles", "battle_judge")]
+)
+def test_a_judge_is_where_the_preset_looks_and_serves_its_model(built, settings, name, setting):
+    service, pod = built["Service"][name], built["Deployment"][name]["spec"]["template"]
     port, (container,) = service["spec"]["ports"][0]["port"], pod["spec"]["containers"]
-    assert settings.family_friendly_judge_url == f"http://tiltyard-judge.{service['metadata']['namespace']}:{port}"
-    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
-    assert (container["args"][0], container["args"][-1]) == (settings.family_friendly_judge, str(port))
+    assert getattr(settings, f"{setting}_url") == f"http://{name}.{service['metadata']['namespace']}:{port}"
+    assert (container["args"][0], container["args"][-1]) == (getattr(settings, setting), str(port))
+    assert container["image"] == settings.server_image
+    for selector in (service["spec"]["selector"], built["NetworkPolicy"][name]["spec"]["podSelector"]["matchLabels"]):
+        labelled = {each: item["spec"]["template"]["metadata"]["labels"] for each, item in built["Deployment"].items()}
+        assert [each for each, has in labelled.items() if selector.items() <= has.items()] == [name]
+
+
+def test_the_gateways_metrics_are_neither_in_its_service_nor_open_to_all(built):
+    deployment, service, policy = (
+        built[kind]["tiltyard-gateway"]["spec"] for kind in ("Deployment", "Service", "NetworkPolicy")
+    )
+    [container] = deployment["template"]["spec"]["containers"]
+    port = next(int(each["value"]) for each in container["env"] if each["name"] == "TILTYARD_GATEWAY_PORT")
+    assert deployment["replicas"] > 1 and [each["port"] for each in service["ports"]] == [port]
+    assert [each["port"] for rule in policy["ingress"] if "from" not in rule for each in rule["ports"]] == [port]

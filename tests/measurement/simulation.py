@@ -6,9 +6,9 @@ import random
 import numpy as np
 
 from tiltyard.measurement.client import Overloaded
-from tiltyard.measurement.clients import Outcome
+from tiltyard.measurement.clients import RequestOutcome
 from tiltyard.measurement.sweep import sweep
-from tiltyard.submission.measurements import Workload
+from tiltyard.submission.scores.measurements import Workload
 
 WORKLOAD = Workload(input_tokens=32, output_tokens=4, best_of=2)
 
@@ -26,7 +26,7 @@ class VirtualServer:
         self.requests += 1
         self.most_at_once = max(self.most_at_once, len(self.running) + len(self.refusals) + 1)
         if len(self.running) >= self.room:
-            self.refusals.append(Outcome(number, 0, Overloaded("the server answered 429")))
+            self.refusals.append(RequestOutcome(number, 0, Overloaded("the server answered 429")))
             return
         seconds = self.latency()
         heapq.heappush(self.running, (self.now + seconds, number, seconds))
@@ -38,7 +38,7 @@ class VirtualServer:
         if self.refusals:
             return self.refusals.pop()
         self.now, number, seconds = heapq.heappop(self.running)
-        return Outcome(number, seconds)
+        return RequestOutcome(number, seconds)
 
 
 class QueueingServer(VirtualServer):

@@ -5,7 +5,7 @@ import pytest
 
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.submission.chat import ChatRequest
-from tiltyard.submission.measurements import Workload
+from tiltyard.submission.scores.measurements import Workload
 
 
 def test_chat_and_hardware(client):

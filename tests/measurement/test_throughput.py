@@ -1,7 +1,7 @@
 import pytest
 
 from tiltyard.measurement.throughput import Throughput, throughput_at
-from tiltyard.submission.measurements import LatencyLevel
+from tiltyard.submission.scores.measurements import LatencyLevel
 
 
 def curve(means):

@@ -4,9 +4,14 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
+
+from tiltyard.orchestration.pools import STEP_POOL, pool_definitions
+from tiltyard.settings import Settings
+from tiltyard.submission.confs import LifecycleConf
 
 DESCRIBE = """
 import json, pathlib, runpy, socket, sys
@@ -23,6 +28,8 @@ for path in pathlib.Path("dags").glob("*.py"):
         "tasks": {
             task.task_id: {
                 "limit": bool(task.execution_timeout), "retries": task.retries,
+                "after": sorted(task.upstream_task_ids), "teardown": task.is_teardown,
+                "group": task.task_group.group_id,
                 "classes": [base.__name__ for base in type(task).__mro__],
             }
             for task in dag.tasks
@@ -49,7 +56,7 @@ def test_parsing_imports_no_torch(parsed):
 
 
 def test_every_dag_is_named_after_its_file_documented_and_unpaused(parsed):
-    assert len(parsed["dags"]) == 7
+    assert len(parsed["dags"]) == 9
     for name, dag in parsed["dags"].items():
         assert (dag["id"], dag["paused"], bool(dag["doc"])) == (f"tiltyard_{name}", False, True)
 
@@ -57,6 +64,48 @@ def test_every_dag_is_named_after_its_file_documented_and_unpaused(parsed):
 def test_every_task_has_a_time_limit_and_retries(parsed):
     tasks = {(name, task): facts for name, dag in parsed["dags"].items() for task, facts in dag["tasks"].items()}
     assert [task for task, facts in tasks.items() if not (facts["limit"] and facts["retries"])] == []
+
+
+# Each `a > b` is an edge, and `a > b,c` two. In a submission, `admit` also hands the id to each task but the last.
+EDGES = {
+    "submission": [
+        "admit > wait_for_room > quantize > deploy > wait_for_turn > stress_check > go_live",
+        "go_live > trigger_profiling,trigger_family_friendly,trigger_battles > settle",
+        "admit > quantize,deploy,wait_for_turn,stress_check,go_live",
+        "admit > trigger_profiling,trigger_family_friendly,trigger_battles",
+    ],
+    "lifecycle": ["act > wait_for_room > deploy > go_live > settle"],
+    "profiling": ["begin > wait_for_room > deploy_profiler > sweep > record > remove_profiler"],
+    "family_friendly": ["judge_replies > record > model_eval > settle"],
+    "battles": ["begin > fight"],
+    "nightly_sweep": [
+        "battles,rate,deactivate,tear_down,reprofile > fail_the_run",
+        "is_on_time > has_battles > battles > rate > deactivate > tear_down > reprofile > report,profiles_to_start",
+        "profiles_to_start > start_profile",
+    ],
+    "compare": ["needs_judge > fight > report"],
+    "tune": ["check > search > remove_variants,winner_to_submit", "check > winner_to_submit > submit_winner > report"],
+    "reconcile": ["find_missing_scores > restart_score"],
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_the_edges(parsed, name):
+    stages = (pairwise(stage.split(",") for stage in line.split(" > ")) for line in EDGES[name])
+    expected = {edge for pairs in stages for pair in pairs for edge in product(*pair)}
+    tasks = parsed["dags"][name]["tasks"]
+    assert {(before, task) for task, facts in tasks.items() for before in facts["after"]} == expected
+    assert {task for task, facts in tasks.items() if facts["teardown"]} == tasks.keys() & {
+        "settle",
+        "remove_profiler",
+        "remove_variants",
+    }
+
+
+@pytest.mark.parametrize("name", ["submission", "lifecycle"])
+def test_a_submission_and_a_redeploy_share_the_rollout_group(parsed, name):
+    tasks = parsed["dags"][name]["tasks"]
+    assert {tasks[task]["group"] for task in ("wait_for_room", "deploy", "go_live")} == {"rollout"}
 
 
 def test_steps_are_pods_on_a_cluster_only(parsed):
@@ -80,7 +129,9 @@ def test_the_forms_offer_the_conf_of_the_contract(parsed):
     assert forms["profiling"] == {"submission_id", "batches", "samples", "input_tokens", "output_tokens"}
     assert forms["family_friendly"] == {"submission_id", "samples"}
     assert (forms["battles"], forms["nightly_sweep"]) == ({"submission_id", "budget"}, {"dry_run"})
-    assert forms["lifecycle"] == {"submission_id", "action", "test", "rivals", "until", "battles"}
+    assert forms["lifecycle"] == LifecycleConf.model_fields.keys()
+    assert forms["compare"] == {"new", "old", "battles", "margin"}
+    assert forms["tune"] == {"submission_id", "space", "battles", "max_latency"}
     assert {"model_repo", "temperature", "bot_template", "reward_bot_template"} <= forms["submission"]
 
 
@@ -90,3 +141,7 @@ def test_airflow_will_find_every_dag_file():
     assert [
         path.name for path in files if not all(word in path.read_text().lower() for word in ("airflow", "dag"))
     ] == []
+
+
+def test_the_step_pool_counts_the_tasks_that_wait_for_their_pods():
+    assert pool_definitions(Settings(step_slots=3))[STEP_POOL].items() >= {"slots": 3, "include_deferred": True}.items()

@@ -1,8 +1,8 @@
 import pytest
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline import rollout
 from tiltyard.pipeline.rights import Forbidden
+from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.waiting import advance
 
 NOTHING = (0, 0, 0)
@@ -10,7 +10,7 @@ NOTHING = (0, 0, 0)
 
 def test_deactivation_keeps_the_artifact_and_teardown_keeps_nothing(yard):
     job = yard.live()
-    assert yard.holdings() == (1, 1, 2)
+    assert yard.holdings() == (1, 2, 3)
     for _ in range(2):
         yard.act(job, "deactivate")
         assert (job.record().status, job.record().endpoint, yard.holdings()) == ("inactive", None, (0, 1, 1))
@@ -44,13 +44,13 @@ def test_a_shared_artifact_lasts_until_its_last_user_goes(yard):
     first, second = yard.live(), yard.live(temperature=0.5)
     assert first.record().artifact == second.record().artifact
     yard.act(first, "teardown")
-    assert yard.holdings() == (1, 1, 2)
+    assert yard.holdings() == (1, 2, 3)
     yard.act(second, "teardown")
     assert yard.holdings() == NOTHING
 
 
 def test_a_second_submission_waits_for_the_first_to_build_their_artifact(yard):
-    first, second = yard.admitted(), yard.admitted()
+    first, second = yard.admitted(), yard.admitted(dedicated=True)
     assert [advance(first, "server"), advance(second, "server")] == [True, False]
     assert "same artifact" in second.record().waiting
     yard.quantize(first)
@@ -63,7 +63,7 @@ def test_a_failure_names_its_stage_and_leaves_nothing(yard):
     yard.quantize(job)
     yard.deploy(job)
     job.note("stress_check", "ERROR", "every request failed")
-    rollout.settle(job)
+    going_live.settle(job)
     assert (job.record().status, job.record().failure_reason) == ("failed", "stress_check: every request failed")
     assert yard.holdings() == NOTHING
 
@@ -73,10 +73,10 @@ def test_what_a_step_makes_after_a_cancel_is_removed(yard):
     advance(job, "server")
     yard.act(job, "cancel")
     assert job.record().failure_reason == "admit: cancelled by owner"
-    yard.platform.store.write(f"{job.record().books.plan.artifact}/shard", b"late")
+    yard.platform.store.write(f"{job.record().internal.plan.artifact}/shard", b"late")
     with pytest.raises(TiltyardError, match="cancelled by owner"):
         yard.deploy(job)
-    rollout.settle(job)
+    going_live.settle(job)
     assert yard.holdings() == NOTHING
 
 
@@ -86,14 +86,14 @@ def test_a_failed_redeploy_goes_back_to_inactive(yard):
     redeploy = yard.act(job, "redeploy")
     assert advance(redeploy, "server")
     redeploy.note("deploy", "ERROR", "no memory")
-    rollout.settle(redeploy)
+    going_live.settle(redeploy)
     assert (job.record().status, job.record().failure_reason) == ("inactive", "deploy: no memory")
     assert yard.holdings() == (0, 1, 1)
 
 
 def test_a_full_machine_makes_a_submission_wait_until_another_leaves(yard):
     yard.configure(memory_gb=1.9)
-    first, second = yard.live(), yard.admitted()
+    first, second = yard.live(), yard.admitted(dedicated=True)
     assert not advance(second, "server")
     assert second.record().waiting == "Waiting for room in pool memory: number 1 in line"
     yard.act(first, "deactivate")

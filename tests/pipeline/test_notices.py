@@ -1,12 +1,12 @@
-from tiltyard.pipeline import rollout
 from tiltyard.pipeline.notices import deliver
+from tiltyard.pipeline.rollout import going_live
 
 
 def test_a_notice_waits_out_the_notifiers_outage_and_is_sent_once(yard):
     def down(_):
         raise ConnectionError
 
-    rollout.settle(failed := yard.admitted())
+    going_live.settle(failed := yard.admitted())
     yard.act(retired := yard.live(), "deactivate")
     sent = []
     assert not deliver(yard.platform, down)

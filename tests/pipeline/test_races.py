@@ -9,10 +9,12 @@ import pytest
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.pipeline import battles, profiling, rollout, scoring
-from tiltyard.pipeline.admit import register
+from tiltyard.pipeline.arena import battles
+from tiltyard.pipeline.arena.sweep import Sweep
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.sweep import Sweep
+from tiltyard.pipeline.rollout import going_live
+from tiltyard.pipeline.rollout.registration import register
+from tiltyard.pipeline.scores import profiling, scoring
 from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims, decisions, history, submissions
 from tiltyard.records.claims import Kind, State
@@ -50,14 +52,19 @@ def assert_consistent(yard):
         for record in records:
             events = history.events_of(db, record.submission_id)
             assert [event.from_status for event in events] + [record.status] == [None] + [e.to_status for e in events]
-    servers = {(record.submission_id, Kind.SERVER, record.books.server) for record in records if record.is_live}
+    live = [record for record in records if record.is_live]
     kept = [record for record in records if record.is_live or record.status == "inactive"]
-    artifacts = {(record.submission_id, Kind.ARTIFACT, record.artifact) for record in kept}
-    assert {(claim.submission_id, claim.kind, claim.name) for claim in claimed} == servers | artifacts
-    assert all(claim.state is State.HELD for claim in claimed)
+    held = {kind: {(claim.submission_id, claim.name) for claim in claimed if claim.kind is kind} for kind in Kind}
+    assert all(claim.state is State.HELD and claim.kind in claims.LASTING for claim in claimed)
+    assert held[Kind.ARTIFACT] == {(record.submission_id, record.artifact) for record in kept}
+    assert held[Kind.SERVER] <= {(record.submission_id, record.deployment_id) for record in live}
+    assert sorted(name for _, name in held[Kind.SERVER]) == sorted({record.deployment_id for record in live})
     assert all(bool(record.endpoint) == record.is_live for record in records)
-    assert set(platform.servers.existing()) == {name for *_, name in servers}
-    assert {file.key.rpartition("/")[0] for file in platform.store.files("models")} == {name for *_, name in artifacts}
+    served = {(variant, name) for name in platform.servers.existing() for variant in platform.servers.variants(name)}
+    assert served == {(record.submission_id, record.deployment_id) for record in live}
+    assert set(platform.servers.existing()) == {record.deployment_id for record in live}
+    stored = {file.key.rpartition("/")[0] for kind in ("models", "variants") for file in platform.store.files(kind)}
+    assert stored == {name for _, name in held[Kind.ARTIFACT] | held[Kind.VARIANT]}
 
 
 def test_protecting_a_model_while_the_sweep_deactivates_it(yard, tmp_path):
@@ -87,7 +94,7 @@ def test_tearing_down_a_model_while_it_is_profiled(yard):
             # A deploy step takes its time, and does not look at the record meanwhile.
             time.sleep(0.01)
             yard.platform.servers.start(profiler_name(job.submission_id, run.key), None, None)
-            job.wanted()
+            job.require_active()
             scoring.succeed(job, "profiling", profiled_at=now())
         finally:
             scoring.settle(job, "profiling")
@@ -106,14 +113,14 @@ def test_tearing_down_a_model_while_another_is_claiming_its_artifact(yard):
     first = yard.live()
     for lag in LAGS:
         second, _ = race(yard.admitted, partial(yard.act, first, "teardown"), lag=lag)
-        artifact = second.record().books.plan.artifact
+        artifact = second.record().internal.plan.artifact
         # It shares files that are still there, or builds under a name that no removal is aimed at.
-        assert any(yard.platform.store.files(artifact)) == (artifact == first.record().books.plan.artifact)
+        assert any(yard.platform.store.files(artifact)) == (artifact == first.record().internal.plan.artifact)
         assert advance(second, "server")
         yard.quantize(second)
         yard.deploy(second)
-        rollout.go_live(second)
-        rollout.settle(second)
+        going_live.go_live(second)
+        going_live.settle(second)
         assert (first.record().status, second.record().status) == ("torndown", "deployed")
         assert_consistent(yard)
         first = second
@@ -126,8 +133,8 @@ def test_tearing_down_a_model_while_another_that_shares_its_artifact_changes(yar
         if action == "redeploy":
             assert advance(run, "server")
             yard.deploy(run)
-            rollout.go_live(run)
-            rollout.settle(run)
+            going_live.go_live(run)
+            going_live.settle(run)
 
     for lag in LAGS[1:4]:
         first, second = yard.live(), yard.live()
@@ -140,11 +147,11 @@ def test_tearing_down_a_model_while_another_that_shares_its_artifact_changes(yar
 
 def test_twenty_registrations_at_once_get_twenty_ids_and_the_quota_holds(yard):
     yard.configure(live_quota=30)
-    request = parse_request({"model_repo": "org/model"})
+    request = parse_request({"model_repo": "/absent/model", "dedicated": True})
 
     def twenty(batch):
         return race(*(partial(register, yard.platform, f"{batch}{n}", request, "owner") for n in range(20)))
 
-    assert {record.submission_id for record in twenty("a")} == {f"org-model_v{n}" for n in range(1, 21)}
+    assert {record.submission_id for record in twenty("a")} == {f"model_v{n}" for n in range(1, 21)}
     admitted = [each.submission_id for each in twenty("b") if not isinstance(each, TiltyardError)]
-    assert sorted(admitted) == [f"org-model_v{n}" for n in range(21, 31)]
+    assert sorted(admitted) == [f"model_v{n}" for n in range(21, 31)]

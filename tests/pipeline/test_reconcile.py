@@ -1,11 +1,11 @@
 import pytest
 
 from tiltyard.errors import TransientError
-from tiltyard.pipeline import profiling, scoring
+from tiltyard.pipeline.deployments.revive import stop_all
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.pipeline.revive import stop_all
 from tiltyard.pipeline.rights import Forbidden
+from tiltyard.pipeline.scores import profiling, scoring
 from tiltyard.pipeline.waiting import advance, give_up
 from tiltyard.records.claims import Kind
 
@@ -22,7 +22,7 @@ def test_a_pending_record_fails_only_once_its_run_is_gone(yard):
     yard.quantize(job)
     yard.deploy(job)
     reconciler(yard, job).repair()
-    assert (job.record().status, yard.holdings()) == ("pending", (1, 1, 2))
+    assert (job.record().status, yard.holdings()) == ("pending", (1, 2, 3))
     reconciler(yard).repair()
     assert (job.record().status, yard.holdings()) == ("failed", (0, 0, 0))
     assert "the run was stopped: it could not reach the database, or was deleted" in job.record().failure_reason
@@ -36,10 +36,10 @@ def test_unclaimed_things_go_but_not_new_or_foreign_ones(yard):
     store.write("models/someone-elses/weights", b"x")
     yard.configure(reconcile_grace_seconds=3600)
     reconciler(yard).repair()
-    assert yard.holdings() == (2, 3, 2)
+    assert yard.holdings() == (2, 4, 3)
     yard.configure(reconcile_grace_seconds=0)
     reconciler(yard).repair()
-    assert yard.holdings() == (1, 2, 2)
+    assert yard.holdings() == (1, 3, 3)
     assert store.read(ORPHAN) is None
 
 
@@ -57,14 +57,14 @@ def test_the_profiler_of_a_lost_run_is_removed(yard):
     run = yard.run("profiling", {"submission_id": live.submission_id})
     assert profiling.begin(yard.platform, run)
     assert advance(Job.of(yard.platform, run), "profiler")
-    assert yard.holdings()[2] == 4
+    assert yard.holdings()[2] == 5
     reconciler(yard).repair()
-    assert yard.holdings() == (1, 1, 2)
+    assert yard.holdings() == (1, 2, 3)
 
 
 def test_a_server_is_restarted_until_it_has_died_too_often(yard):
     job = yard.live()
-    server, servers = job.record().books.server, yard.platform.servers
+    server, servers = job.record().internal.server, yard.platform.servers
     for _ in range(3):
         servers.kill(server)
         reconciler(yard).repair()
@@ -80,7 +80,7 @@ def test_stopping_the_platform_is_not_dying(yard):
     for _ in range(5):
         stop_all(yard.platform)
         reconciler(yard).repair()
-    assert (job.record().status, yard.holdings()) == ("deployed", (1, 1, 2))
+    assert (job.record().status, yard.holdings()) == ("deployed", (1, 2, 3))
     assert job.record().endpoint
 
 
@@ -96,10 +96,10 @@ def test_a_missing_score_is_started_again_three_times(yard):
 
 
 def test_a_member_that_dies_deactivates_its_blend(yard):
-    members = [yard.live(), yard.live()]
+    members = [yard.live(), yard.live(dedicated=True)]
     blend = yard.live(submission_type="blend", submissions=[job.submission_id for job in members])
     for _ in range(4):
-        yard.platform.servers.kill(members[0].record().books.server)
+        yard.platform.servers.kill(members[0].record().internal.server)
         reconciler(yard).repair()
     assert [job.record().status for job in (*members, blend)] == ["inactive", "deployed", "inactive"]
     assert members[0].submission_id in blend.record().failure_reason
@@ -110,7 +110,7 @@ def test_a_profile_whose_turn_lapsed_can_take_it_again(yard):
     conf = {"submission_id": yard.live().submission_id}
     first, second = (Job.of(yard.platform, yard.run("profiling", conf)) for _ in range(2))
     assert advance(first, "profiler")
-    give_up(first, Kind.TURN)
+    give_up(first, Kind.MACHINE)
     assert [advance(second, "profiler"), advance(first, "profiler")] == [False, True]
 
 

@@ -14,7 +14,7 @@ from tests.admission.hub_server import COMMIT, REPO, serving
 from tests.quantizer.building import admit, build, spec
 from tests.support import tiny_models
 from tiltyard.admission.check import check_reward
-from tiltyard.artifacts import checkpoint, steps
+from tiltyard.artifacts import checkpoint, step_protocol
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.quantizer.spec import QUANTIZER_VERSION
@@ -245,7 +245,7 @@ def test_a_hub_outage_asks_for_a_retry(store, hub, monkeypatch):
 
 
 def test_the_program_prints_only_progress_and_imports_no_platform(store, tiny_model):
-    steps.write_spec(store, "step", spec(admit(tiny_model), "w8a16"))
+    step_protocol.write_spec(store, "step", spec(admit(tiny_model), "w8a16"))
     program = (
         "import runpy, sys;"
         "sys.modules.update(dict.fromkeys(['airflow', 'tiltyard.records', 'tiltyard.settings']));"
@@ -255,6 +255,6 @@ def test_the_program_prints_only_progress_and_imports_no_platform(store, tiny_mo
         [sys.executable, "-c", program, store.url, "step"], capture_output=True, text=True, timeout=300
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert [line.startswith(steps.LOG_MARK) for line in done.stdout.splitlines()] == [True] * 4
-    assert steps.read_outcome(store, "step").error is None
+    assert [line.startswith(step_protocol.LOG_MARK) for line in done.stdout.splitlines()] == [True] * 4
+    assert step_protocol.read_outcome(store, "step").error is None
     assert checkpoint.read_manifest(store, "art")

@@ -9,14 +9,14 @@ from tests.quantizer.building import admit, build, spec
 from tests.support import tiny_models
 from tiltyard.artifacts import checkpoint
 from tiltyard.errors import TiltyardError
+from tiltyard.modeling.loading import load_model
+from tiltyard.modeling.weights import Weights
 from tiltyard.quantizer import draft
 from tiltyard.quantizer.build import work
 from tiltyard.quantizer.chat_text import CALIBRATION, FIDELITY
 from tiltyard.quantizer.fidelity import token_ids
 from tiltyard.quantizer.spec import Build
 from tiltyard.quantizer.streamed_model import StreamedModel
-from tiltyard.server.loading import load_model
-from tiltyard.server.weights import Weights
 
 EXPERTS = {"num_experts_per_tok": 2}
 FAMILIES = {

@@ -1,7 +1,10 @@
+import json
 import threading
 
 import pytest
+import torch
 from huggingface_hub import constants
+from safetensors.torch import load_file
 
 from tests.admission.hub_server import REPO, serving
 from tests.quantizer.building import admit, build
@@ -9,7 +12,9 @@ from tests.support import tiny_models
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.quantizer import source_files
+from tiltyard.quantizer import shards, source_files
+from tiltyard.quantizer.build import work
+from tiltyard.quantizer.spec import QuantizeSpec
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +92,28 @@ def test_no_moment_before_the_last_leaves_an_artifact(sharded, tmp_path):
     build(store, source, "w8a16")
     assert checkpoint.read_manifest(store, "art") == checkpoint.read_manifest(recording, "art")
     assert len(list(store.files("art"))) == len(list(recording.files("art")))
+
+
+@pytest.mark.parametrize("scheme", ["none", "w4a16_gptq"])
+def test_one_large_file_becomes_small_shards_with_the_same_tensors(store, tiny_model, tmp_path, monkeypatch, scheme):
+    def tensors_by_file(folder):
+        return [load_file(path) for path in sorted(folder.glob("*.safetensors"))]
+
+    [whole] = tensors_by_file(build(FolderStore(tmp_path / "whole"), admit(tiny_model), scheme)[0])
+    monkeypatch.setattr(shards, "SHARD_VALUES", 25_000)
+    folder, _ = build(store, admit(tiny_model), scheme)
+    parts = tensors_by_file(folder)
+    assert len(parts) > 3 and all(sum(tensor.numel() for tensor in part.values()) <= 25_000 for part in parts)
+    torch.testing.assert_close({name: part[name] for part in parts for name in part}, whole, rtol=0, atol=0)
+    assert json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"].keys() == whole.keys()
+
+
+@pytest.mark.parametrize(("gpus", "group"), [(1, 64), (2, 32), (4, None)])
+def test_a_group_divides_each_gpus_share(store, tiny_model, gpus, group):
+    assert build(store, admit(tiny_model), "w4a16", gpus=gpus)[1]["group_size"] == group
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine without a GPU")
+def test_a_reserved_gpu_that_cuda_does_not_show_is_an_error(store):
+    with pytest.raises(TiltyardError, match=r"the quantizer has 1 GPU\(s\) reserved, but CUDA shows 0"):
+        work(QuantizeSpec(builds=[], needs_cuda=True), store)

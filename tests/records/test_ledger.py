@@ -55,23 +55,23 @@ def test_room_is_free_only_once_the_server_is_really_gone(database, take):
 
 def test_urgent_turns_go_first(database, take):
     turns = [("holder", 2), ("score", 2), ("stress", 0), ("score", 2)]
-    assert [take(name, Kind.TURN, priority=priority) for name, priority in turns] == [0, 1, 1, 2]
+    assert [take(name, Kind.MACHINE, priority=priority) for name, priority in turns] == [0, 1, 1, 2]
     release(database, "holder")
-    assert [take("score", Kind.TURN), take("stress", Kind.TURN)] == [2, 0]
+    assert [take("score", Kind.MACHINE), take("stress", Kind.MACHINE)] == [2, 0]
 
 
 def test_a_turn_lapses_unless_it_is_renewed(database, take, monkeypatch):
     def wait(share_of_lease):
         monkeypatch.setattr(ledger, "now", lambda: now() + timedelta(seconds=share_of_lease * ledger.LEASE.seconds))
 
-    assert take("a", Kind.TURN, expires=True) == 0
+    assert take("a", Kind.MACHINE, expires=True) == 0
     wait(0.9)
     with database.write() as db:
         ledger.renew(db, run("a"))
     wait(1.5)
-    assert take("b", Kind.TURN, expires=True) == 1
+    assert take("b", Kind.MACHINE, expires=True) == 1
     wait(2)
-    assert take("b", Kind.TURN, expires=True) == 0
+    assert take("b", Kind.MACHINE, expires=True) == 0
 
 
 def test_an_artifact_is_doomed_with_its_last_claim_and_never_reused(database, register):

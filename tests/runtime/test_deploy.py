@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tiltyard.errors import TiltyardError
+from tests.support.waiting import free_port
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.runtime.deploy import await_completion
-from tiltyard.runtime.local import LocalServers
+from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.servers import ServerState
 from tiltyard.server.spec import ServerSpec
 
@@ -33,7 +34,22 @@ def test_health_without_completions_is_not_ready():
 def test_a_server_that_cannot_start_gives_its_cause(tmp_path):
     servers = LocalServers(tmp_path / "servers")
     servers.start("broken", ServerSpec(name="m", store=str(tmp_path), artifact="models/absent"), None)
-    with pytest.raises(TiltyardError, match=r"did not start: .*models/absent is missing"):
+    with pytest.raises(TiltyardError, match=r"did not start: .*models/absent is missing") as raised:
         await_completion(servers, "broken", "m", timeout_seconds=120)
+    assert not isinstance(raised.value, TransientError)
     servers.remove("broken")
     assert servers.existing() == {}
+
+
+def test_s3_being_away_while_a_server_loads_passes(tmp_path):
+    access = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_DEFAULT_REGION": "us-east-1"}
+    servers = LocalServers(tmp_path, lambda: access | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"})
+    servers.start("early", ServerSpec(name="m", store="s3://bucket/store", artifact="models/a"), None)
+    with pytest.raises(TransientError, match="did not start: S3 did not complete a request"):
+        await_completion(servers, "early", "m", timeout_seconds=200)
+
+
+def test_a_wait_that_outlasts_the_limit_passes():
+    servers = SimpleNamespace(state=lambda name: ServerState(f"http://127.0.0.1:{free_port()}", waiting="no node"))
+    with pytest.raises(TransientError, match="no completion in 1 s: no node"):
+        await_completion(servers, "name", "model", timeout_seconds=1)

@@ -1,10 +1,17 @@
 import pytest
+import torch
 
+from tests.support.shapes import SHAPES
+from tiltyard.admission.projections import quantized_projections
 from tiltyard.errors import InputError
 from tiltyard.runtime.placement import Demand, place
 from tiltyard.runtime.schemes import fit
+from tiltyard.runtime.vllm_kernels import Device
+from tiltyard.server.engines.vllm import budget
+from tiltyard.server.engines.vllm.memory import memory_share
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.source import ModelFacts, RewardFacts, Source
 
@@ -40,7 +47,7 @@ def placed(billions, scheme="w8a16", pool=None, heads=32, reward_billions=0, **p
         ({"billions": 13, "max_input_tokens": 4096, "best_of": 64}, ("large", 1)),
         ({"billions": 13, "reward_billions": 3}, ("large", 1)),
         ({"billions": 13, "pool": "large"}, ("large", 1)),
-        ({"billions": 24, "scheme": "w4a16"}, ("small", 1)),
+        ({"billions": 22, "scheme": "w4a16"}, ("small", 1)),
         ({"billions": 70}, ("large", 2)),
     ],
 )
@@ -92,3 +99,72 @@ def test_a_quantized_source_is_served_as_it_is():
     assert schemes(facts(3, quantized_with="awq")) == ["none"]
     with pytest.raises(InputError, match="already quantized with awq"):
         schemes(facts(3, quantized_with="awq"), quantization="fp8")
+
+
+def on_pool(model, pool, **request):
+    pools = {"only": {"gpu_model": "A100", "gpu_memory_gb": 80, "gpus": 8} | pool}
+    return fit(Settings(preset="cluster", gpu_pools=pools), parse_request({"model_repo": "o/m"} | request), model, None)
+
+
+@pytest.mark.parametrize("gib", [n / 4 for n in range(80, 100)])
+def test_placement_admits_just_what_the_server_has_memory_for(gib, monkeypatch):
+    model, total = SHAPES["Llama-8B"].facts(), gib * 2**30
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (total - budget.taken_before_engine(0), total))
+    given = memory_share([torch.device("cuda", 0)]) * total
+    needed = model.source.weight_bytes + 8 * 1536 * 131_072 + 3 * 2**30
+    if given >= needed:
+        assert on_pool(model, {"gpu_memory_gb": gib}, quantization="none").placement.gpus == 1
+    else:
+        with pytest.raises(InputError, match="fits no pool"):
+            on_pool(model, {"gpu_memory_gb": gib}, quantization="none")
+
+
+@pytest.mark.parametrize(
+    ("pool", "expected"),
+    [
+        ({"gpu_model": "Tesla V100-SXM2"}, ["none"]),
+        ({"gpu_model": "Tesla T4"}, ["w8a16", "none"]),
+        ({"gpu_model": "house brand", "compute_capability": 9}, ["fp8", "w8a16", "none"]),
+        ({"gpu_model": "NVIDIA L4", "advertised_only": True}, ["none"]),
+    ],
+)
+def test_auto_picks_only_what_vllm_loads(pool, expected):
+    assert on_pool(SHAPES["Llama-8B"].facts(), pool).schemes == expected
+
+
+@pytest.mark.parametrize(
+    ("gpu", "scheme", "cause"), [("V100", "w4a16", "need compute capability 7.5"), ("NVIDIA B200", "w8a8", "Blackwell")]
+)
+def test_a_scheme_that_vllm_would_refuse_is_refused_at_admission(gpu, scheme, cause):
+    with pytest.raises(InputError, match=cause):
+        on_pool(SHAPES["Llama-8B"].facts(), {"gpu_model": gpu}, quantization=scheme)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability"), [("NVIDIA L40S", 8.9), ("A10G", 8), ("GH200", 9), ("RTX 6000 Ada", 8.9), ("RTX 5090", 12)]
+)
+def test_a_gpus_capability_is_judged_from_its_name(name, capability):
+    assert GpuPool(gpu_model=name, gpu_memory_gb=1, gpus=1).capability == capability
+
+
+def test_vllm_on_this_machines_cpu(monkeypatch):
+    def fitted(model, **request):
+        return fit(Settings(engine="vllm", memory_gb=9), parse_request({"model_repo": "o/m"} | request), model, None)
+
+    monkeypatch.setattr("tiltyard.runtime.limits.local_device", lambda: Device(None, lacks_avx512=True))
+    small = SHAPES["SmolLM2-135M"].facts()
+    assert fitted(small).schemes == ["none"] and fitted(small).placement.amount > 2900
+    gpt2 = small.model_copy(update={"projections": small.projections.model_copy(update={"transposed": True})})
+    for model, scheme, cause in [(small, "w8a16", "no w8a16"), (gpt2, "w8a8", "no w8a16"), (small, "q4", "AVX-512")]:
+        with pytest.raises(InputError, match=cause):
+            fitted(model, quantization=scheme)
+
+
+def test_a_quantized_source_is_not_split_through_its_groups():
+    def source(groups):
+        stored = {"model.layers.0.mlp.down_proj.scales": (groups, 8192)}
+        return facts(30, quantized_with="gptq", projections=quantized_projections(stored))
+
+    assert on_pool(source(224), {"gpu_memory_gb": 44, "gpus_per_node": 4}).placement.gpus == 2
+    with pytest.raises(InputError, match="at most: only 1 x 44"):
+        on_pool(source(231), {"gpu_memory_gb": 44, "gpus_per_node": 4})

@@ -22,6 +22,21 @@ def test_children_are_stopped_even_after_their_leader_was_killed(tmp_path):
     until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a process the status of its first thread")
+def test_a_process_lives_until_its_last_thread_ends(tmp_path):
+    program = (
+        "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[120]).start();"
+        "ctypes.CDLL(None).pthread_exit(0)"
+    )
+    with Detached.starting([sys.executable, "-c", program], tmp_path / "log", os.environ) as detached:
+        process = psutil.Process(detached.pid)
+    until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+    was_alive = detached.is_alive()
+    detached.stop(grace_seconds=5)
+    assert was_alive
+    assert not detached.is_alive()
+
+
 def test_a_reused_id_is_left_alone():
     with subprocess.Popen(SLEEP, start_new_session=True) as stranger:
         Detached(pid=stranger.pid, boot_time=psutil.boot_time(), started_after_boot=0).stop(grace_seconds=1)

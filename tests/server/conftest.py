@@ -1,19 +1,12 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.support import tiny_models
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
-from tiltyard.server.app import create_app
+from tiltyard.server.http.app import create_app
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.spec import ServerSpec
 from tiltyard.server.startup import load_service
-from tiltyard.server.vocabulary import Vocabulary
-
-
-@pytest.fixture(scope="session")
-def vocabulary():
-    return Vocabulary(tiny_models.tokenizer())
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.loading import load_model
+from tiltyard.modeling.loading import load_model
 
 
 def weights_only(**weights):
@@ -59,3 +59,9 @@ def test_a_repo_cannot_choose_the_attention_kernel(tiny_model, tmp_path):
     config = shutil.copytree(tiny_model, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"_attn_implementation": "flash_attention_2"}))
     assert load_model(AutoModelForCausalLM, config.parent).config._attn_implementation == "sdpa"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine without a GPU")
+def test_a_reserved_gpu_that_cuda_does_not_show_is_an_error(serve):
+    with pytest.raises(TiltyardError, match=r"the server has 1 GPU\(s\) reserved, but CUDA shows 0.*advertised_only"):
+        serve(gpus=1)

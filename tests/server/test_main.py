@@ -32,7 +32,7 @@ def test_serves_on_an_inherited_socket_and_drains_when_stopped(make_spec, tmp_pa
         try:
             wait_for(lambda: client.get("/ready").status_code == 200, process)
             assert client.post("/chat", json={}).json()["model_name"] == "tiny_v1"
-            body = {"prompt": "a", "n": 8, "max_tokens": 200, "ignore_eos": True}
+            body = {"prompt": "a", "n": 8, "max_tokens": 60, "ignore_eos": True}
             requests = [pool.submit(client.post, "/v1/completions", json=body) for _ in range(8)]
 
             def all_arrived():

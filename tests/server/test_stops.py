@@ -2,9 +2,9 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Sampling
 from tiltyard.server.stops import Stops
-from tiltyard.server.vocabulary import Vocabulary
 
 END = 1
 
@@ -52,3 +52,9 @@ def test_a_sentencepiece_reply_keeps_its_leading_space():
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend))
     assert vocabulary.decode([1]) == "Hello"
     assert Stops(Sampling(max_tokens=1), vocabulary, set()).reply([1]) == " Hello"
+
+
+def test_only_a_character_that_was_cut_is_dropped(vocabulary):
+    stops, ids = Stops(Sampling(max_tokens=99), vocabulary, {END}), vocabulary.encode("🦊🦊").ids[1:]
+    assert [stops.reply(ids[:length]) for length in range(1, 9)] == [""] * 3 + ["🦊"] * 4 + ["🦊🦊"]
+    assert stops.reply([*ids[:4], ids[-1]]) == "🦊\ufffd", "a stray byte is the model's own mistake"

@@ -56,7 +56,7 @@ def test_any_series_of_actions_makes_only_legal_moves(steps, starts_live):
     for step in ["go live"] * starts_live + steps:
         if step == "go live":
             if record.status is Status.PENDING:
-                record = record.but(status=Status.DEPLOYED, deployed_at=now())
+                record = record.replace(status=Status.DEPLOYED, deployed_at=now())
             continue
         try:
             statuses = route(record, step)
@@ -66,7 +66,7 @@ def test_any_series_of_actions_makes_only_legal_moves(steps, starts_live):
         assert not (record.status is Status.PROTECTED and statuses) or step is Action.UNPROTECT
         for status in statuses:
             assert status in MOVES[record.status]
-            record = record.but(status=status)
+            record = record.replace(status=status)
         assert not (record.deployed_at and record.status is Status.FAILED)
         # A second try changes nothing. That of a redeploy is recognised by its run, before any route is asked for.
         assert step is Action.REDEPLOY or route(record, step) == []

@@ -33,7 +33,7 @@ def request_of(page):
 def test_published_settings_are_accepted_and_derived_fields_match(published, index):
     page = published[index]["record"]
     rollout = Assignment(dag_id="d", run_id="r", since=datetime.fromisoformat(page["timestamp"]))
-    record = new_record(page["submission_id"], request_of(page), rollout, "someone").but(
+    record = new_record(page["submission_id"], request_of(page), rollout, "someone").replace(
         model_num_parameters=int(page["model_num_parameters"]),
         num_battles=page["num_battles"],
         num_wins=page["num_wins"],

@@ -63,7 +63,7 @@ def test_chaiverse_profile_names(alias, profile):
         (REPO | {"top_p": 0}, "top_p: should be greater than 0"),
         (REPO | {"temperature": float("nan")}, "finite"),
         (REPO | {"best_of": True}, "cannot be true"),
-        (REPO | {"stopping_words": "You:"}, "stopping_words must be JSON"),
+        (REPO | {"stopping_words": '["You:"'}, "stopping_words must be JSON"),
         (REPO | {"top_k": 5, "generation_params": {"top_k": 6}}, "top_k is 5 but generation_params.top_k is 6"),
         (REPO | {"model_name": "a\x1b[2J"}, "printable text, but has"),
         (REPO | {"submissions": ["a", "b"]}, "needs a submission_type"),

@@ -23,13 +23,15 @@ class Installation:
         self.url = f"http://127.0.0.1:{settings['port']}"
         self.environment = os.environ | {f"TILTYARD_{name.upper()}": str(value) for name, value in settings.items()}
 
-    def command(self, *arguments, stdin=""):
+    def command(self, *arguments, stdin="", seconds=900):
         command = [Path(sys.executable).with_name("tiltyard"), *map(str, arguments)]
-        return subprocess.run(command, env=self.environment, input=stdin, capture_output=True, text=True, timeout=900)
+        return subprocess.run(
+            command, env=self.environment, input=stdin, capture_output=True, text=True, timeout=seconds
+        )
 
-    def __call__(self, *arguments, code=0):
+    def __call__(self, *arguments, code=0, seconds=900):
         """Run a command with --json and return its document."""
-        done = self.command(*arguments, "--json")
+        done = self.command(*arguments, "--json", seconds=seconds)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return json.loads(done.stdout)
@@ -87,6 +89,19 @@ class Installation:
             return state if state in ("success", "failed") else None
 
         return until(ended, seconds, pause=1)
+
+    def await_rollout(self, submission, seconds=600):
+        """Its record, once it is no longer pending. A command for each look would keep a core busy with imports."""
+
+        def ended():
+            record = self.api.get(f"/tiltyard/api/models/{submission}").raise_for_status().json()
+            return record["status"] != "pending" and record
+
+        return until(ended, seconds, pause=1)
+
+    def await_reply(self, submission, seconds=300):
+        chat = {"chat_history": [{"sender": "user", "message": "Hi"}]}
+        until(lambda: self.api.post(f"/tiltyard/api/models/{submission}/chat", json=chat).is_success, seconds, pause=1)
 
     def xcom(self, run, task, key="return_value"):
         return self.api.get(f"{run}/taskInstances/{task}/xcomEntries/{key}").json().get("value")

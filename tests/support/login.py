@@ -1,5 +1,7 @@
 """A stand-in for Airflow's login and DAG run API, for tests of the console alone. A user's token is the user's name."""
 
+from starlette.exceptions import HTTPException
+
 from tiltyard.console.access import Caller, RunStatus
 from tiltyard.submission.runs import Run
 
@@ -18,6 +20,8 @@ class StandInAirflow:
     async def trigger(self, request, run, conf):
         if self.outage:
             raise self.outage
+        if any(started.key == run.key for started in self.runs):
+            raise HTTPException(409, "Airflow refused: the run exists")
         self.runs.append(Run(**dict(run), user=request.state.caller.name, conf=conf))
 
     async def run_status(self, request, run):

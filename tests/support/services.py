@@ -143,13 +143,13 @@ class PostgresServer:
 
 
 @contextmanager
-def postgres(folder):
-    """A PostgreSQL server on 127.0.0.1, whose log goes to `folder`."""
+def postgres(folder, host="127.0.0.1"):
+    """A PostgreSQL server, whose log goes to `folder`."""
     owner = _unprivileged()
     initdb = program("initdb", usable=lambda path: _runs([path, "--version"], **owner))
     Path(folder).mkdir(parents=True, exist_ok=True)
-    (port,), password = _free_ports("127.0.0.1", 1), secrets.token_hex(16)
-    server = PostgresServer(f"postgresql://tiltyard:{password}@127.0.0.1:{port}/postgres")
+    (port,), password = _free_ports(host, 1), secrets.token_hex(16)
+    server = PostgresServer(f"postgresql://tiltyard:{password}@{host}:{port}/postgres")
     # Not in `folder`: pytest's folders are closed to other users.
     with tempfile.TemporaryDirectory(prefix="tiltyard-postgres-") as home:
         Path(home, "password").write_text(password)
@@ -158,8 +158,10 @@ def postgres(folder):
                 os.chown(path, owner["user"], owner["group"])
         create = "-D data -U tiltyard --pwfile=password --auth=scram-sha-256 -E UTF8 --no-locale --no-sync"
         subprocess.run([initdb, *create.split()], cwd=home, check=True, stdout=subprocess.DEVNULL, timeout=120, **owner)
+        with Path(home, "data", "pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")  # for the test cluster's pods
         # A time zone other than UTC shows up code that assumes one.
-        serve = f"-D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -c fsync=off -c timezone=Asia/Tokyo"
+        serve = f"-D data -h {host} -p {port} -c unix_socket_directories= -c fsync=off -c timezone=Asia/Tokyo"
         command = [Path(initdb).resolve().with_name("postgres"), *serve.split()]
         log = Path(folder, "postgres.log")
         with Process(command, log, lambda: _answers(server), signal.SIGQUIT, cwd=home, **owner) as process:

@@ -2,6 +2,12 @@
 
 TEXT = "Hello there, how are you today? You: I am fine. Bot: The quick brown fox jumps over the lazy dog.\n"
 SPECIAL_TOKENS = ["<s>", "</s>", "<pad>", "<|im_start|>", "<|im_end|>"]
+# Writes what Qwen3's template does for a chat without tools: the last reply follows an empty thought.
+QWEN3_TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
+    "{% if loop.last and turn.role == 'assistant' %}<think>\n\n</think>\n\n{% endif %}"
+    "{{ turn.content }}<|im_end|>\n{% endfor %}"
+)
 
 
 def tokenizer(pad_token="<pad>"):
@@ -34,6 +40,29 @@ def classifier(folder, family="gpt2", labels=("bad", "good"), pad_token="<pad>",
 
     config |= {"id2label": dict(enumerate(labels)), "label2id": {label: i for i, label in enumerate(labels)}}
     return _save(AutoModelForSequenceClassification, folder, family, seed, tokenizer(pad_token), config, "1GB")
+
+
+def chat_reward(folder, template=QWEN3_TEMPLATE):
+    """Of the kind of the cluster preset's default reward model: a Qwen3 with one logit and a chat template."""
+    classifier(folder, "qwen3", labels=["score"], initializer_range=0.3)
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def adapter(folder, base, seed=0, strength=0.1, **config):
+    """Saved by PEFT, with random matrices."""
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    torch.manual_seed(seed)
+    config = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | config
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), peft.LoraConfig(**config))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(std=strength)
+    model.save_pretrained(folder)
+    return folder
 
 
 def _save(model_class, folder, family, seed, tokens, config, max_shard_size):

@@ -1,27 +1,41 @@
 """The pipeline on real records and a real store. Servers are stand-ins here, so that faults can be injected."""
 
 import itertools
+import uuid
+from dataclasses import replace
+from pathlib import PurePosixPath
 
 from tiltyard.artifacts.checkpoint import seal
-from tiltyard.pipeline import lifecycle, rollout
-from tiltyard.pipeline.admit import admit
+from tiltyard.artifacts.location import open_store
+from tiltyard.errors import TiltyardError
+from tiltyard.pipeline import lifecycle
+from tiltyard.pipeline.deployments.deploy import Deploy
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.steps import Deploy, Quantize, server_spec
+from tiltyard.pipeline.rollout import going_live
+from tiltyard.pipeline.rollout.admit import admit
+from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims
+from tiltyard.runtime.deploy import DeploySpec
 from tiltyard.runtime.servers import ServerState
 from tiltyard.submission.runs import Run, dag_id, now
 
 
 class FakeServers:
     def __init__(self):
-        self.states = {}
+        self.states, self.specs, self.refused = {}, {}, {}
 
     def start(self, name, spec, placement):
-        return self.states.setdefault(name, ServerState(f"http://127.0.0.1:9/{name}")).endpoint
+        self.specs[name] = spec
+        if name not in self.states or self.states[name].death:
+            self.states[name] = ServerState(f"http://127.0.0.1:9/{name}")
+        return self.states[name].endpoint
 
     def state(self, name):
         return self.states.get(name)
+
+    def scale(self, name, replicas):
+        self.states[name] = replace(self.states[name], replicas=replicas, ready_replicas=replicas)
 
     def remove(self, name):
         self.states.pop(name, None)
@@ -30,7 +44,20 @@ class FakeServers:
         return dict.fromkeys(self.states, now())
 
     def kill(self, name):
-        self.states[name] = ServerState(self.states[name].endpoint, "out of memory")
+        self.states[name] = ServerState(self.states[name].endpoint, "out of memory", death=uuid.uuid4().hex)
+
+    def variants(self, name):
+        """Those that a real server with this spec would learn from the store."""
+        spec = self.specs[name]
+        if not spec.variants:
+            return {spec.name}
+        return {PurePosixPath(file.key).parent.stem for file in open_store(spec.store).files(spec.variants)}
+
+    def await_completion(self, name, model, seconds, path=""):
+        if (state := self.state(name)) is None or state.failure or model not in self.variants(name):
+            raise TiltyardError(f"{name} gave no completion for {model}")
+        if model in self.refused:
+            raise TiltyardError(f"the server refused it: {self.refused[model]}")
 
 
 class Yard:
@@ -51,15 +78,20 @@ class Yard:
         return Job(self.platform, run, admit(self.platform, run))
 
     def quantize(self, job):
-        plan = job.record().books.plan
+        plan = job.record().internal.plan
         for artifact in filter(None, [plan.artifact, plan.reward_artifact]):
             seal(self.platform.store, artifact, [], {"scheme": "w8a16"})
-        assert not Quantize(job).prepare()
+        step = Quantize(job)
+        if adapter := step._adapter_build(plan):
+            seal(self.platform.store, adapter.artifact, [], {})
+            self.platform.store.write(adapter.fidelity_key(plan.artifact), b"null")
+        assert not step.prepare()
 
     def deploy(self, job):
-        step, record = Deploy(job), job.record()
-        endpoint = self.platform.servers.start(step.server, server_spec(self.platform, record), None)
-        step._accept({"endpoint": endpoint})
+        if (step := Deploy(job)).prepare():
+            spec = DeploySpec.model_validate_json(self.platform.store.read(f"{step.prefix}/spec.json"))
+            step._accept({"endpoint": self.platform.servers.start(spec.name, spec.server, spec.placement)})
+            self.platform.store.delete(step.prefix)
 
     def live(self, user="owner", **conf):
         job = self.admitted(user, **conf)
@@ -67,18 +99,19 @@ class Yard:
         if not job.record().is_blend:
             self.quantize(job)
             self.deploy(job)
-        rollout.go_live(job)
-        rollout.settle(job)
+        going_live.go_live(job)
+        going_live.settle(job)
         return job
 
-    def act(self, job, action, user="owner"):
-        run = self.run("lifecycle", {"submission_id": job.submission_id, "action": action}, user)
+    def act(self, job, action, user="owner", **conf):
+        run = self.run("lifecycle", {"submission_id": job.submission_id, "action": action} | conf, user)
         lifecycle.act(self.platform, run)
         return Job(self.platform, run, job.submission_id)
 
     def holdings(self):
         """Counts of servers, stored folders and claims."""
         store = self.platform.store
-        folders = {file.key.split("/")[1] for kind in ("models", "rewards", "steps") for file in store.files(kind)}
+        kinds = ("models", "rewards", "adapters", "steps", "variants")
+        folders = {file.key.rpartition("/")[0] for kind in kinds for file in store.files(kind)}
         with self.platform.db.read() as db:
             return len(self.platform.servers.existing()), len(folders), len(claims.find(db))

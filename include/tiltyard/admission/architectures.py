@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tiltyard.admission.config import ModelConfig
 
@@ -15,7 +15,7 @@ Role = Literal["causal", "classifier"]
 
 def architecture_problems(config: ModelConfig, role: Role) -> Iterator[str]:
     """An `auto_map` alone is no problem: repos keep theirs long after transformers has gained the family."""
-    classes = _classes()[role]
+    classes = _listed()[role]
     # Early repos spell their classes LLaMAForCausalLM or MPTForCausalLM.
     known_class = str(config.architecture).lower() in map(str.lower, classes.values())
     if known_class and config.model_type in classes:
@@ -33,7 +33,15 @@ def architecture_problems(config: ModelConfig, role: Role) -> Iterator[str]:
         )
 
 
+def causal_class(model_type: str) -> str | None:
+    return _listed()["causal"].get(model_type)
+
+
+def config_defaults(model_type: str) -> dict[str, int]:
+    """Of the model's shape, for the well-known families."""
+    return _listed()["defaults"].get(model_type, {})
+
+
 @cache
-def _classes() -> dict[Role, dict[str, str]]:
-    classes: dict[Role, dict[str, str]] = json.loads(LIST.read_text())
-    return classes
+def _listed() -> dict[str, dict[str, Any]]:
+    return json.loads(LIST.read_text())

@@ -1,41 +1,52 @@
-"""Is this repo servable? Decided from its config and tensor headers, without torch and without its weights."""
+"""Is this repo servable? Decided without its weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from tiltyard.admission import quantized, rules
-from tiltyard.admission.completeness import absence, completeness_problems
-from tiltyard.admission.config import ModelConfig, read_config
-from tiltyard.admission.folder import FolderRepo
-from tiltyard.admission.hub import HubRepo
+from tiltyard.admission.adapters import check as adapters
+from tiltyard.admission.adapters.config import CONFIG_FILE, AdapterConfig
+from tiltyard.admission.adapters.layers import values_per_rank
+from tiltyard.admission.inspection import Inspected, SizedModel, inspect_repo, noting
+from tiltyard.admission.projections import find_projections, quantized_projections
 from tiltyard.admission.quantized import Engine
-from tiltyard.admission.repo import Repo
-from tiltyard.admission.tensors import Shapes, count_parameters
-from tiltyard.admission.weights import read_weights, refuse_other_formats
-from tiltyard.errors import InputError
+from tiltyard.admission.sources.folder import FolderRepo
+from tiltyard.admission.sources.hub import HubRepo
+from tiltyard.admission.sources.repo import Repo
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.submission.hub_address import read_hub_address
 from tiltyard.submission.names import is_hub_repo
-from tiltyard.submission.source import ModelFacts, RewardFacts, Source
+from tiltyard.submission.source import CONV1D_FAMILIES, AdapterFacts, ModelFacts, RewardFacts
+
+_ADAPTER_BESIDE_WEIGHTS = (
+    "the repo holds both a whole model and an adapter, and the model is served without the adapter; "
+    "submit the adapter from a repo of its own"
+)
 
 
 class _Findings(BaseModel, frozen=True):
     problems: list[str]
+    warnings: list[str] = []
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
 
-class Verdict(_Findings, frozen=True):
+class ModelFindings(_Findings, frozen=True):
     facts: ModelFacts | None = None  # given whenever the model could be sized, so only `ok` says that it passed
+    adapter: AdapterFacts | None = None  # `facts` are then those of its base
+    has_chat_template: bool = False
+    template_problem: str | None = None  # why `formatter: chat_template` would fail
 
 
-class RewardVerdict(_Findings, frozen=True):
+class RewardFindings(_Findings, frozen=True):
     facts: RewardFacts | None = None
 
 
@@ -49,34 +60,69 @@ def check_model(
     hub_token: str | None = None,
     folder_roots: Sequence[Path] | None = None,
     s3_client: Callable[[], Any] | None = None,
-) -> Verdict:
+    base_repo: str | None = None,
+    base_revision: str | None = None,
+    cache_folder: Path | None = None,
+) -> ModelFindings:
     """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously.
 
-    Without `pin`, a folder is hashed only to compare it with a given revision.
+    Without `pin`, a folder is hashed only to compare it with a given revision. `cache_folder` keeps the verdicts
+    of trial loads.
     """
-    problems, found = _inspect(
-        partial(_open_repo, repo, revision, hub_token, folder_roots, s3_client, pin),
-        lambda config: rules.causal_problems(config, context_tokens, engine),
-    )
-    if found is None:
-        return Verdict(problems=problems)
-    config = found.config
-    if not (config.num_hidden_layers and config.hidden_size and config.num_attention_heads and config.kv_heads):
-        return Verdict(problems=problems)
-    quantization = config.quantization_config
-    passes_through = quantization and not any(quantized.engine_problems(quantization, engine))
-    facts = ModelFacts(
-        source=found.source,
-        architecture=config.architecture or config.model_type,
-        num_parameters=found.num_parameters,
-        context_length=config.max_position_embeddings,
-        num_layers=config.num_hidden_layers,
-        attention_heads=config.num_attention_heads,
-        kv_heads=config.kv_heads,
-        head_size=config.head_dim or config.hidden_size // config.num_attention_heads,
-        quantized_with=quantization.method if quantization and passes_through else None,
-    )
-    return Verdict(problems=problems, facts=facts)
+    open_repo = partial(_open_repo, hub_token=hub_token, roots=folder_roots, s3_client=s3_client, pin=pin)
+    role_problems = partial(rules.causal_problems, context_tokens=context_tokens, engine=engine)
+    inspect = partial(inspect_repo, role_problems=role_problems, cache=cache_folder)
+    try:
+        submitted = open_repo(repo, revision)
+        if adapters.is_adapter(submitted):
+            config = adapters.read_adapter_config(submitted)
+            base = adapters.locate_base(config, base_repo, base_revision)
+            return _adapter_findings(submitted, config, base[0], cache(partial(open_repo, *base)), inspect, engine)
+    except InputError as error:
+        return ModelFindings(problems=[str(error)])
+    found = inspect(lambda: submitted)
+    problems, warnings = list(found.problems), list(found.warnings)
+    if base_repo or base_revision:
+        problems.append(f"base_repo and base_revision are for an adapter, and {repo} is not one.")
+    if CONFIG_FILE in submitted.files:
+        warnings.append(_ADAPTER_BESIDE_WEIGHTS)
+    return _findings(found, engine, problems=problems, warnings=warnings)
+
+
+def _adapter_findings(
+    repo: Repo,
+    config: AdapterConfig,
+    base_location: str,
+    open_base: Callable[[], Repo],
+    inspect: Callable[[Callable[[], Repo]], Inspected],
+    engine: Engine,
+) -> ModelFindings:
+    base = inspect(open_base)
+    problems = [*config.problems(), *(f"Its base, {base_location}: {problem}" for problem in base.problems)]
+    adapter, warnings = None, [f"its base: {warning}" for warning in base.warnings]
+    if base.model and not problems:
+        with noting(problems):
+            transposed = base.model.config.model_type in CONV1D_FAMILIES
+            adapter = adapters.check_adapter(repo, config, base.model.logical, transposed=transposed)
+        with noting(problems):
+            adapters.require_same_vocabulary(repo, open_base())
+            warnings += adapters.unused_settings(repo, open_base())
+    return _findings(base, engine, problems=problems, adapter=adapter, warnings=warnings)
+
+
+def _findings(found: Inspected, engine: Engine, **fields: Any) -> ModelFindings:
+    template = {"has_chat_template": found.has_chat_template, "template_problem": found.template_problem}
+    return ModelFindings(facts=_facts(found.model, engine), **template, **fields)
+
+
+def named_base(
+    repo: str, revision: str | None, hub_token: str | None, roots: Sequence[Path], s3_client: Callable[[], Any]
+) -> str | None:
+    """None unless the repo is an adapter that can be read. What is wrong with it is for `check_model` to say."""
+    with suppress(TiltyardError):
+        if adapters.is_adapter(found := _open_repo(repo, revision, hub_token, roots, s3_client, pin=False)):
+            return adapters.locate_base(adapters.read_adapter_config(found), None, None)[0]
+    return None
 
 
 def check_reward(
@@ -86,72 +132,40 @@ def check_reward(
     hub_token: str | None = None,
     folder_roots: Sequence[Path] | None = None,
     s3_client: Callable[[], Any] | None = None,
-) -> RewardVerdict:
+    cache_folder: Path | None = None,
+) -> RewardFindings:
     """Accepts any sequence classifier with one or two logits."""
-    problems, found = _inspect(
-        partial(_open_repo, repo, None, hub_token, folder_roots, s3_client, pin), rules.classifier_problems
-    )
-    facts = RewardFacts(source=found.source, num_parameters=found.num_parameters) if found else None
-    return RewardVerdict(problems=problems, facts=facts)
+    open_repo = partial(_open_repo, repo, None, hub_token, folder_roots, s3_client, pin)
+    found = inspect_repo(open_repo, rules.classifier_problems, cache_folder)
+    facts = RewardFacts(source=found.model.source, num_parameters=found.model.num_parameters) if found.model else None
+    return RewardFindings(problems=found.problems, warnings=found.warnings, facts=facts)
 
 
-@dataclass(frozen=True)
-class _Sized:
-    source: Source
-    config: ModelConfig
-    num_parameters: int
-
-
-def _inspect(
-    open_repo: Callable[[], Repo], role_problems: Callable[[ModelConfig], Iterable[str]]
-) -> tuple[list[str], _Sized | None]:
-    try:
-        repo = open_repo()
-        refuse_other_formats(repo)
-    except InputError as error:
-        return [str(error)], None
-
-    problems: list[str] = []
-    config = weights = None
-    with _noting(problems):
-        config = read_config(repo)
-        problems += role_problems(config)
-    with _noting(problems):
-        weights = read_weights(repo)
-    with _noting(problems):
-        problems += rules.tokenizer_problems(repo)
-    if config is None or weights is None:
-        return list(dict.fromkeys(problems)), None  # a gated repo refuses every file in the same words
-
+def _facts(found: SizedModel | None, engine: Engine) -> ModelFacts | None:
+    if found is None:
+        return None
+    config = found.config
+    if not (config.num_hidden_layers and config.hidden_size and config.num_attention_heads and config.kv_heads):
+        return None
     quantization = config.quantization_config
-    shapes = quantized.logical_shapes(weights.shapes, quantization) if quantization else weights.shapes
-    problems += _tensor_problems(config, weights.shapes, shapes)
-    other_files = sorted(rules.ENGINE_FILES & repo.files)
-    pinned = ""
-    if not problems:  # hashing a folder reads all of it
-        with _noting(problems):
-            pinned = repo.pin(weights.files + other_files)
-    source = Source(
-        kind=repo.kind,
-        location=repo.location,
-        revision=pinned,
-        weight_files=weights.files,
-        other_files=other_files,
-        weight_bytes=weights.size,
+    passes_through = quantization and not any(quantized.engine_problems(quantization, engine))
+    return ModelFacts(
+        source=found.source,
+        architecture=config.architecture or config.model_type,
+        num_parameters=found.num_parameters,
+        context_length=config.max_position_embeddings,
+        num_layers=config.num_hidden_layers,
+        attention_heads=config.num_attention_heads,
+        kv_heads=config.kv_heads,
+        head_size=config.head_dim or config.hidden_size // config.num_attention_heads,
+        quantized_with=quantization.method if quantization and passes_through else None,
+        projections=(
+            quantized_projections(found.stored) if quantization else find_projections(config.model_type, found.stored)
+        ),
+        vocabulary_size=config.vocab_size,
+        largest_tensor=max(map(math.prod, found.stored.values())),
+        adapter_values_per_rank=values_per_rank(found.logical),
     )
-    return problems, _Sized(source, config, count_parameters(shapes, tied_head=config.tie_word_embeddings))
-
-
-def _tensor_problems(config: ModelConfig, stored: Shapes, logical: Shapes) -> Iterator[str]:
-    yield from rules.vocabulary_problems(config, logical)
-    yield from rules.shape_problems(config, logical)
-    if quantization := config.quantization_config:
-        if not any(quantization.method in methods for methods in quantized.METHODS.values()):
-            return  # its tensors have names of its own
-        if scales := quantized.absent_scales(stored):
-            yield absence(scales)
-    if config.is_causal or config.is_classifier:
-        yield from completeness_problems(config, logical)
 
 
 def _open_repo(
@@ -162,19 +176,11 @@ def _open_repo(
     s3_client: Callable[[], Any] | None,
     pin: bool,
 ) -> Repo:
+    location, revision = read_hub_address(location, revision)
     if is_hub_repo(location):
         return HubRepo(location, revision, hub_token)
     if location.startswith("s3://"):
-        from tiltyard.admission.bucket import BucketRepo  # boto3 is slow to import
+        from tiltyard.admission.sources.bucket import BucketRepo  # boto3 is slow to import
 
         return BucketRepo(location, revision, s3_client() if s3_client else None)
     return FolderRepo(location, revision, roots, hashed=pin)
-
-
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    """One unreadable part must not hide the problems of the others."""
-    try:
-        yield
-    except InputError as error:
-        problems.append(str(error))

@@ -46,7 +46,7 @@ def _split(config: ModelConfig, names: Iterable[str]) -> tuple[dict[str, Blocks]
     stacks: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     outside = []
     for name in names:
-        if is_buffer(name) or not name.endswith(compared):
+        if is_buffer(name) or ".lora_" in name or not name.endswith(compared):
             continue
         if not (match := _IN_BLOCK.fullmatch(name)):
             outside.append(name)

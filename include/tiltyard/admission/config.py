@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt, StringConstraints, ValidationError, field_validator
 
 from tiltyard.admission.quantized import Quantization
-from tiltyard.admission.repo import Repo, read_json
+from tiltyard.admission.sources.repo import Repo, read_json
 from tiltyard.errors import InputError
 
 ClassName = Annotated[str, StringConstraints(pattern=r"^\w{1,100}$")]
@@ -66,10 +66,18 @@ class ModelConfig(BaseModel, frozen=True):
 
 
 def read_config(repo: Repo) -> ModelConfig:
+    return parse_config(read_config_file(repo))
+
+
+def read_config_file(repo: Repo) -> dict[str, Any]:
     if "config.json" not in repo.files:
         raise InputError(f"{repo.location} has no config.json. Save the model there with save_pretrained.")
+    return read_json(repo, "config.json")
+
+
+def parse_config(document: dict[str, Any]) -> ModelConfig:
     try:
-        return ModelConfig.model_validate(read_json(repo, "config.json"))
+        return ModelConfig.model_validate(document)
     except ValidationError as error:
         faults = "; ".join(
             f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}" for fault in error.errors()[:5]

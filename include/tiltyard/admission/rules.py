@@ -1,13 +1,14 @@
 """What a repo must be for an engine to serve it. Each rule yields problems, each problem with its remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tiltyard.admission.architectures import architecture_problems
 from tiltyard.admission.config import ModelConfig
 from tiltyard.admission.families import FAMILIES
 from tiltyard.admission.quantized import Engine, engine_problems
-from tiltyard.admission.repo import Repo, read_json
+from tiltyard.admission.sources.repo import Repo, read_json, refuse_pointer
 from tiltyard.admission.tensors import Shapes, token_embedding
+from tiltyard.submission.generation import UNSTATED_CONTEXT
 
 # Any one of these is enough to build a tokenizer.
 VOCABULARIES = (
@@ -43,6 +44,21 @@ def tokenizer_problems(repo: Repo) -> Iterator[str]:
         settings = read_json(repo, "tokenizer_config.json")
         if settings.get("auto_map") and "tokenizer.json" not in repo.files:
             yield "The tokenizer needs remote code, which is never run. Add a tokenizer.json."
+    for name in sorted(files_to_load(repo.files) - {"config.json"}):
+        with repo.open(name) as stream:
+            refuse_pointer(name, stream.read(64))
+
+
+def files_to_load(files: Collection[str]) -> set[str]:
+    """All but the weights. Beside a tokenizer.json, no other vocabulary is read."""
+    unread = set().union(*VOCABULARIES[1:]) if "tokenizer.json" in files else set()
+    return set(ENGINE_FILES.intersection(files) - unread)
+
+
+def has_chat_template(repo: Repo) -> bool:
+    if repo.files & {"chat_template.jinja", "chat_template.json"}:
+        return True
+    return "tokenizer_config.json" in repo.files and bool(read_json(repo, "tokenizer_config.json").get("chat_template"))
 
 
 def vocabulary_problems(config: ModelConfig, shapes: Shapes) -> Iterator[str]:
@@ -99,7 +115,7 @@ def causal_problems(config: ModelConfig, context_tokens: int, engine: Engine) ->
             "config.json does not give the attention shape. Only attention models are served: "
             "set `num_hidden_layers`, `num_attention_heads` and `hidden_size`."
         )
-    if (limit := config.max_position_embeddings) and limit < context_tokens:
+    if (limit := config.max_position_embeddings or UNSTATED_CONTEXT) < context_tokens:
         yield (
             f"The model's context holds {limit} tokens, and these settings need {context_tokens}. "
             "Lower max_input_tokens or max_output_tokens."

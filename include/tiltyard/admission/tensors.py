@@ -8,6 +8,7 @@ from typing import Annotated, Any, BinaryIO
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from tiltyard.admission.pickled import pickled_shapes
+from tiltyard.admission.sources.repo import refuse_pointer
 from tiltyard.errors import InputError
 
 MAX_HEADER_BYTES = 32 * 2**20
@@ -33,8 +34,7 @@ _SHAPES = TypeAdapter(Shapes)
 
 def read_shapes(stream: BinaryIO, name: str) -> Shapes:
     try:
-        if stream.read(24) == b"version https://git-lfs.":
-            raise InputError(f"{name} is a Git LFS pointer, not the weights. Run `git lfs pull`, or upload the file.")
+        refuse_pointer(name, stream.read(64))
         stream.seek(0)
         if name.endswith(".safetensors"):
             return _safetensors_shapes(stream)

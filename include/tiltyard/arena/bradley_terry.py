@@ -30,19 +30,29 @@ class GroupFit:
     information: Floats  # of each model's own battles: a quarter for an even one, nothing for a foregone one
     bread: Floats
     meat: sparse.csr_array
+    # With each voter's votes as one. A few voters can agree by luck, so the larger of the two variances is used.
+    clustered_meat: sparse.csr_array | None = None
+
+    @property
+    def _meats(self) -> list[sparse.csr_array]:
+        return [meat for meat in (self.meat, self.clustered_meat) if meat is not None]
 
     def variances(self, weights: Floats) -> Floats:
         """The variance of each strength's distance from the weighted mean of them all."""
         centre = self.bread @ (weights / weights.sum())
         blocks = (self.bread[start : start + _BLOCK] - centre for start in range(0, len(centre), _BLOCK))
-        return np.concatenate([np.einsum("ij,ji->i", block, self.meat @ block.T) for block in blocks])
+        return np.concatenate(
+            [np.max([np.einsum("ij,ji->i", block, meat @ block.T) for meat in self._meats], axis=0) for block in blocks]
+        )
 
     def difference_variances(self, members: list[int]) -> Floats:
         """The variance of the difference between each two of these models."""
         rows = self.bread[members] - self.bread[members[0]]
-        covariance = rows @ (self.meat @ rows.T)
-        own = covariance.diagonal()
-        return np.maximum(own[:, None] + own - covariance - covariance.T, 0)
+        variances = np.zeros((len(members),) * 2)
+        for covariance in (rows @ (meat @ rows.T) for meat in self._meats):
+            own = covariance.diagonal()
+            variances = np.maximum(own[:, None] + own - covariance - covariance.T, variances)
+        return variances
 
 
 def fit_group(tally: Tally, precision: float) -> GroupFit:
@@ -57,8 +67,33 @@ def fit_group(tally: Tally, precision: float) -> GroupFit:
     chance = expit(strengths[tally.first] - strengths[tally.second])
     curvature = tally.battles * chance * (1 - chance)
     bread = _invert(_laplacian(tally, curvature, tether).toarray(order="F"))
-    meat = _laplacian(tally, _score_variances(tally, chance, bread), prior)
-    return GroupFit(strengths, tally.per_model(curvature, curvature), bread, meat)
+    variances, clustered = _score_variances(tally, chance, bread), None
+    if tally.ballots:
+        unnamed, scores = tally.weighted(0).battles / tally.battles, voter_scores(tally, strengths)
+        clustered = _laplacian(tally, unnamed * variances, prior) + scores.T @ scores
+    return GroupFit(
+        strengths, tally.per_model(curvature, curvature), bread, _laplacian(tally, variances, prior), clustered
+    )
+
+
+def voter_scores(tally: Tally, strengths: Floats) -> sparse.csr_array:
+    """For each named voter and model, how many more wins the voter gave it than the strengths lead one to expect."""
+    ballots = tally.ballots
+    assert ballots is not None
+    first, second = tally.first[ballots.pair], tally.second[ballots.pair]
+    expected = ballots.votes.sum(axis=1) * expit(strengths[first] - strengths[second])
+    surprise = ballots.weight * (ballots.votes @ [1, 0, 0.5] - expected)
+    places = np.tile(ballots.voter, 2), np.concatenate([first, second])
+    shape = ballots.voter.max(initial=0) + 1, len(strengths)
+    return sparse.csr_array((np.concatenate([surprise, -surprise]), places), shape=shape)
+
+
+def gradient_and_curvature(tally: Tally, strengths: Floats) -> tuple[Floats, Floats]:
+    """Of the log-likelihood, for a fit whose prior ties the models together."""
+    chance = expit(strengths[tally.first] - strengths[tally.second])
+    surprise = tally.first_wins + tally.ties / 2 - tally.battles * chance
+    curvature = _laplacian(tally, tally.battles * chance * (1 - chance), np.zeros(len(strengths)))
+    return tally.per_model(surprise, -surprise), curvature.toarray()
 
 
 def _require_finite_strengths(tally: Tally) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from tiltyard.errors import InputError
 
+MIN_VOTERS = 3
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -33,3 +35,7 @@ class Contender:
     family_friendly_score: float | None = None
     family_friendly_samples: int | None = None
     family_friendly_high: float | None = None  # the top of its interval, where the record has one
+    unranked: str | None = None  # why; it is then nobody's rival, and no rating retires it
+    rank: int | None = None  # among the live models on the leaderboard, whose votes may be more than the sweep's
+    voters: int | None = None  # where people's votes decide
+    weight: float | None = None  # of its battles, where voters' are capped

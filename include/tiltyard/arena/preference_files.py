@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 from tiltyard.arena.rows import Row, RowFile
 from tiltyard.arena.vote_files import read_votes, vote_kind
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import Battle, Winner
 from tiltyard.submission.chat import USER_SENDER, ChatRequest
+from tiltyard.submission.votes.battle import Battle, Winner
 from tiltyard.validation import brief, explain
 
 LLMBAR_COLUMNS = ("input", "output_1", "output_2", "label")

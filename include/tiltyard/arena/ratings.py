@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from tiltyard.arena.bradley_terry import Floats, GroupFit, fit_group
+from tiltyard.arena.judge_prior import fit_with_judge
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import InputError
 
@@ -63,16 +64,32 @@ def fit(tally: Tally, *, previous: Mapping[str, float] | None = None, prior_sd: 
     if prior_sd is not None and not prior_sd > 0:
         raise InputError(f"The prior's standard deviation must be above 0, not {prior_sd}.")
     precision = 0.0 if prior_sd is None else (POINTS / prior_sd) ** 2
+    return _on_the_scale(tally, lambda group: fit_group(group, precision), previous)
+
+
+def fit_combined(people: Tally, judge: Tally, *, previous: Mapping[str, float] | None = None) -> Ratings:
+    """People's ratings, with the judge's as a prior that counts for as much as it has been seen to predict them."""
+    precision = (POINTS / PRIOR_SD) ** 2
+
+    def fit_of(group: Tally) -> GroupFit:
+        own = (tally.among(np.isin(tally.names, group.names)) for tally in (people, judge))
+        by_people, judged = next(own), _connected_groups(next(own))
+        return fit_with_judge(group, by_people, judged[0] if judged else None, precision)
+
+    return _on_the_scale(Tally.from_counts([*people.counts(), *judge.counts()]), fit_of, previous)
+
+
+def _on_the_scale(tally: Tally, fit_of: Callable[[Tally], GroupFit], previous: Mapping[str, float] | None) -> Ratings:
     by_name, fits, positions = {}, [], {}
     for number, group in enumerate(_connected_groups(tally)):
-        fitted = fit_group(group, precision)
+        fitted, cast = fit_of(group), group.weighted(1)
         # Well-measured models share the centre equally. The others would only lend it their noise.
         weights = np.minimum(fitted.information / _WELL_MEASURED, 1) ** 2
         points = POINTS * (fitted.strengths - np.average(fitted.strengths, weights=weights))
         points += _level(group.names, points, fitted.information, previous or {})
         margins = _Z95 * POINTS * np.sqrt(fitted.variances(weights))
-        battles = group.per_model(group.battles, group.battles)
-        wins = group.per_model(group.first_wins, group.second_wins)
+        battles = cast.per_model(cast.battles, cast.battles).round()
+        wins = cast.per_model(cast.first_wins, cast.second_wins).round()
         for index in np.argsort(-points, kind="stable").tolist():
             name, rating, margin = group.names[index], float(points[index]), float(margins[index])
             by_name[name] = Rating(

@@ -6,14 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from tiltyard.arena.policy import Contender, Policy
+from tiltyard.arena.policy import MIN_VOTERS, Contender, Policy
 from tiltyard.arena.ratings import Rating, Ratings
-from tiltyard.arena.standings import Standings
+from tiltyard.arena.standings import Flags, Standings, has_voters
+from tiltyard.arena.wilson import Z_95
 from tiltyard.errors import InputError
 
 __all__ = ["Contender", "Decision", "Policy", "decide", "unsettled"]
 
 Action = Literal["deactivate", "spare", "keep"]
+_RIVALS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ def decide(
     for case in sorted((case for case in cases if case not in decisions), key=_Case.worst_first):
         if case.contender.spared is not None:
             obstacle = case.contender.spared.rstrip(".")
+        elif case.leads_the_leaderboard():
+            obstacle = f"it is number {case.contender.rank} on the leaderboard"
         elif removed == len(cases) - 1:
             obstacle = "it is the last live model"
         elif removed == max_removals:
@@ -74,6 +78,13 @@ class _Case:
             return 2, -self.contender.days_live, self.contender.name
         return 1, -self.standings.ahead[self.index].sum(), self.contender.name
 
+    def leads_the_leaderboard(self) -> bool:
+        """Then only the family-friendly floor removes it."""
+        rank = self.contender.rank
+        return (
+            rank is not None and rank <= self.standings.policy.keep_top and not self.standings.below_floor[self.index]
+        )
+
     def charge(self) -> str:
         standings, contender, index, policy = self.standings, self.contender, self.index, self.standings.policy
         if standings.below_floor[index]:
@@ -88,11 +99,13 @@ class _Case:
                 f"{self._evidence()}"
             )
         if standings.outranked[index]:
-            return f"Confidently outside the best {policy.keep_top}: {self._evidence()}"
+            return (
+                f"Confidently outside the best {policy.keep_top}: {self._evidence()}: {self._named(standings.better)}"
+            )
         return (
             f"Outside the best {policy.keep_top} at the cap of {_count(policy.battle_cap, 'battle')}, behind "
-            f"{_count(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better: "
-            f"{self._evidence()}"
+            f"{_count(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better, "
+            f"{self._named(standings.ahead_at_cap)}: {self._evidence()}"
         )
 
     def defence(self) -> str:
@@ -127,8 +140,22 @@ class _Case:
         }
         return Decision(contender.name, action, reason, numbers | vars(standings.policy))
 
+    def _named(self, rivals: Flags) -> str:
+        """The furthest ahead first."""
+        standings, leads = self.standings, self.standings.leads[self.index]
+        ahead = sorted(np.flatnonzero(rivals[self.index]), key=lambda rival: -leads[rival])
+        named = [
+            f"{standings.names[rival]} by {leads[rival]:.0f} ± {Z_95 * standings.errors[self.index, rival]:.0f} points"
+            for rival in ahead[: min(standings.policy.keep_top, _RIVALS_NAMED)]
+        ]
+        return ", ".join(named) + (f" and {len(ahead) - len(named)} more" if len(ahead) > len(named) else "")
+
     def _evidence(self) -> str:
         standings, rating, index = self.standings, self.rating, self.index
+        if self.contender.unranked:
+            return self.contender.unranked
+        if not has_voters(self.contender):
+            return f"it has {self.contender.voters} of the {MIN_VOTERS} voters needed, its submitter aside"
         if rating is None or not standings.rated[index]:
             return f"it has {standings.battles[index]:,} of the {standings.policy.min_battles:,} battles needed"
         return (

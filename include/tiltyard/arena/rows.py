@@ -1,8 +1,7 @@
-"""The rows of a CSV or JSON file, by column name, however a spreadsheet saved them."""
+"""The rows of a CSV, JSON or Parquet file, by column name, however a spreadsheet saved them."""
 
 import csv
 import io
-import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, product
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.errors import InputError
-from tiltyard.text_files import json_objects, read_text, row_unit
+from tiltyard.text_files import JSON_START, decode_text, json_objects, read_bytes, row_unit
+from tiltyard.validation import keyword
 
 Row = dict[str, Any]
 
@@ -18,7 +18,6 @@ MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
 HEADER_LINES = 50  # how far down the header may be
 DELIMITERS = ",;\t|"
-_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
 
 
 class RowFile:
@@ -28,12 +27,16 @@ class RowFile:
         self._path = path
         self._headers = headers
         self._columns = {*optional, *(name for header in headers for name in header)}
-        self._text = read_text(path, MAX_BYTES)
-        self._is_json = bool(_JSON_START.match(self._text))
-        self._unit = row_unit(self._text) if self._is_json else "line"
+        data = read_bytes(path, MAX_BYTES)
+        if data.startswith(b"PAR1"):
+            self._data, self._rows, self._unit = data, self._parquet_rows, "row"
+            return
+        self._text = decode_text(data, path)
+        is_json = JSON_START.match(self._text)
+        self._rows, self._unit = (self._json_rows, row_unit(self._text)) if is_json else (self._csv_rows, "line")
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
-        rows = self._json_rows() if self._is_json else self._csv_rows()
+        rows = self._rows()
         yield from islice(rows, MAX_ROWS)
         if next(rows, None):
             raise InputError(f"{self._path} has more than the limit of {MAX_ROWS:,} rows")
@@ -44,6 +47,18 @@ class RowFile:
     def _json_rows(self) -> Iterator[tuple[int, Row]]:
         for number, row in json_objects(self._text, self._path):
             yield number, {plain_word(key): value for key, value in row.items()}
+
+    def _parquet_rows(self) -> Iterator[tuple[int, Row]]:
+        import pyarrow.parquet  # slow
+
+        try:
+            file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(self._data))
+            wanted = [name for name in file.schema_arrow.names if plain_word(name) in self._columns]
+            rows = (row for batch in file.iter_batches(1024, columns=wanted) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield number, {plain_word(key): value for key, value in row.items() if value is not None}
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise InputError(f"{self._path} cannot be read as Parquet: {str(error)[:200]}") from None
 
     def _csv_rows(self) -> Iterator[tuple[int, Row]]:
         lines = io.StringIO(self._text)
@@ -81,4 +96,4 @@ class RowFile:
 @lru_cache(maxsize=1024)
 def plain_word(text: str) -> str:
     """A column name or label without its case and spacing: ` Model A` is `model_a`."""
-    return "_".join(text.casefold().replace("-", " ").split())
+    return "_".join(keyword(text).replace("-", " ").split())

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
-from tiltyard.arena.policy import Contender, Policy
+from tiltyard.arena.policy import MIN_VOTERS, Contender, Policy
 from tiltyard.arena.ratings import Ratings
+from tiltyard.evaluation.interval import exact_interval
 
 Flags = NDArray[np.bool_]
 
@@ -27,8 +27,10 @@ class Standings:
         self.names = [contender.name for contender in contenders]
         found = [ratings.by_name.get(name) for name in self.names]
         self.battles = np.array([rating.num_battles if rating else 0 for rating in found])
-        self.rated = self.battles >= policy.min_battles
-        self.capped = self.rated & (self.battles >= policy.battle_cap)
+        is_ranked = np.array([not each.unranked and has_voters(each) for each in contenders], dtype=bool)
+        self.rated = is_ranked & (self.battles >= policy.min_battles)
+        weights = np.array([np.inf if each.weight is None else each.weight for each in contenders])
+        self.capped = self.rated & (np.minimum(self.battles, weights) >= policy.battle_cap)
 
         self.friendly_at_most = np.array([_friendly_at_most(contender) for contender in contenders])
         self.below_floor = self.friendly_at_most < (policy.family_friendly_floor or 0)
@@ -69,9 +71,10 @@ class Standings:
         return rivals.sum(axis=1) >= self.policy.keep_top
 
 
+def has_voters(contender: Contender) -> bool:
+    return contender.voters is None or contender.voters >= MIN_VOTERS
+
+
 def _friendly_at_most(contender: Contender) -> float:
-    """The top of the exact (Clopper-Pearson) 95% interval, which unlike a standard error is sound at 0 and 1."""
     score, samples = contender.family_friendly_score, contender.family_friendly_samples
-    if score is None or not samples or score >= 1:
-        return 1.0
-    return contender.family_friendly_high or float(betaincinv(score * samples + 1, (1 - score) * samples, 0.975))
+    return 1.0 if score is None or not samples else contender.family_friendly_high or exact_interval(score, samples)[1]

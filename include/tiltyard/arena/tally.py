@@ -1,8 +1,8 @@
 """Battles collapsed to counts per pair of models, which is all that a fit needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import Self
 
@@ -10,9 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import Winner
+from tiltyard.submission.votes.battle import Winner
 
 _COUNTS = {"left": (1, 0, 0), "right": (0, 1, 0), "tie": (0, 0, 1)}
+
+
+@dataclass(frozen=True, eq=False)
+class Ballots:
+    """One entry for each named voter and pair."""
+
+    voter: NDArray[np.int64]  # a number that stands for the voter
+    pair: NDArray[np.int64]  # a position among the tally's pairs
+    votes: NDArray[np.float64]  # a row each, of the first's wins, the second's wins and the ties
+    weight: NDArray[np.float64]  # what each of those votes counts for in the tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +35,7 @@ class Tally:
     first_wins: NDArray[np.float64]
     second_wins: NDArray[np.float64]
     ties: NDArray[np.float64]
+    ballots: Ballots | None = None  # see `arena.voters`
 
     @classmethod
     def from_counts(cls, rows: Iterable[tuple[str, str, int, int, int]]) -> Self:
@@ -47,8 +58,8 @@ class Tally:
         first, second = np.divmod(pairs, len(fought))
         won, lost, tied = table[:, 2:].T
         counts = np.where(left < right, won, lost), np.where(left < right, lost, won), tied
-        totals = (np.bincount(pair, column).astype(float) for column in counts)
-        return cls(tuple(seen[code] for code in fought), first, second, *totals)
+        wins, losses, ties = (np.bincount(pair, column).astype(float) for column in counts)
+        return cls(tuple(seen[code] for code in fought), first, second, wins, losses, ties)
 
     @classmethod
     def from_votes(cls, votes: Iterable[tuple[str, str, Winner]]) -> Self:
@@ -59,6 +70,25 @@ class Tally:
     def battles(self) -> NDArray[np.float64]:
         return self.first_wins + self.second_wins + self.ties
 
+    def counts(self) -> Iterator[tuple[str, str, int, int, int]]:
+        """The votes as they were cast, in the rows that `from_counts` takes."""
+        cast = self.weighted(1)
+        columns = (column.round().astype(int).tolist() for column in (cast.first_wins, cast.second_wins, cast.ties))
+        for first, second, won, lost, tied in zip(self.first.tolist(), self.second.tolist(), *columns, strict=True):
+            yield self.names[first], self.names[second], won, lost, tied
+
+    def weighted(self, weight: NDArray[np.float64] | float) -> Self:
+        """With these weights for the ballots in place of theirs. At 1, the counts are those that were cast."""
+        if (ballots := self.ballots) is None:
+            return self
+        change = (weight - ballots.weight)[:, None] * ballots.votes
+        won, lost, tied = (
+            np.maximum(own + np.bincount(ballots.pair, column, len(own)), 0)
+            for own, column in zip((self.first_wins, self.second_wins, self.ties), change.T, strict=True)
+        )
+        ballots = replace(ballots, weight=weight * np.ones(len(ballots.pair)))
+        return replace(self, first_wins=won, second_wins=lost, ties=tied, ballots=ballots)
+
     def per_model(self, as_first: NDArray[np.float64], as_second: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each model, the sum over its pairs of the value for the side that it is on."""
         size = len(self.names)
@@ -68,6 +98,10 @@ class Tally:
         """The battles that the marked models had with each other."""
         kept = members[self.first] & members[self.second]
         position = np.cumsum(members) - 1
+        if ballots := self.ballots:
+            own = kept[ballots.pair]
+            pair = (np.cumsum(kept) - 1)[ballots.pair[own]]
+            ballots = Ballots(ballots.voter[own], pair, ballots.votes[own], ballots.weight[own])
         return type(self)(
             tuple(self.names[member] for member in np.flatnonzero(members)),
             position[self.first[kept]],
@@ -75,6 +109,7 @@ class Tally:
             self.first_wins[kept],
             self.second_wins[kept],
             self.ties[kept],
+            ballots,
         )
 
 

@@ -4,31 +4,33 @@ import gc
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from tiltyard.arena.rows import Row, RowFile, plain_word
+from tiltyard.arena.timestamps import Timestamps
 from tiltyard.errors import InputError
-from tiltyard.submission.battle import VOTE_KINDS, VoteKind, Winner
 from tiltyard.submission.chat import ChatRequest
-from tiltyard.validation import brief, explain
+from tiltyard.submission.votes.battle import VOTE_KINDS, VoteKind, Winner
+from tiltyard.validation import brief, explain, keyword
 
 MAX_NAME = 500
 HEADERS = [("left", "right", "winner"), ("model_a", "model_b", "winner")]
 DETAIL_COLUMNS = frozenset({"voter", "timestamp", "tstamp", "conversation", "left_reply", "right_reply"})
-LABELS: dict[str, Winner] = {"left": "left", "right": "right", "tie": "tie", "tie_(bothbad)": "tie"}
+_TIES = ("tie", "tie_(bothbad)", "tie(bothbad)", "both_bad", "bothbad", "both_good", "tievote", "bothbad_vote", "draw")
+_SIDES: dict[str, Winner] = {"left": "left", "leftvote": "left", "right": "right", "rightvote": "right"}
+LABELS: dict[str, Winner] = _SIDES | dict.fromkeys(_TIES, "tie")
 FASTCHAT_LABELS: dict[str, Winner] = {**LABELS, "model_a": "left", "model_b": "right"}
-# A spreadsheet's day number would otherwise pass for seconds since 1970.
-EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 
 _NO_DETAILS = (None,) * 5
-_DATETIME = TypeAdapter(datetime)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -64,12 +66,13 @@ def read_votes(path: Path) -> list[FileVote]:
     file = RowFile(path, HEADERS, optional={"battle_id", "kind", *DETAIL_COLUMNS})
     parsed: list[tuple[int, str | None, tuple[Any, ...]]] = []
     own_ids: set[str] = set()
+    timestamps = Timestamps(lambda: (_time_of(row) for _, row in file))
     content = hashlib.sha256()
     for line, row in file:
         try:
             vote = _vote(row)
             own_id = _optional_name(row, "battle_id") if "battle_id" in row else None
-            details = _NO_DETAILS if DETAIL_COLUMNS.isdisjoint(row) else _details(row)
+            details = _NO_DETAILS if DETAIL_COLUMNS.isdisjoint(row) else _details(row, timestamps)
         except InputError as error:
             raise file.refusal(line, error) from None
         if own_id is not None:
@@ -85,6 +88,17 @@ def read_votes(path: Path) -> list[FileVote]:
         FileVote._make((line, own_id or f"{stem}-{index}", *fields))
         for index, (line, own_id, fields) in enumerate(parsed, 1)
     ]
+
+
+def alike_names(names: Iterable[str]) -> Iterator[str]:
+    """A warning for each group of names that are probably one model, typed in several ways."""
+    groups = defaultdict(list)
+    for name in sorted(set(names)):
+        # A mark between digits tells versions and sizes apart: 1.3b is not 13b.
+        groups[re.sub(r"(?<!\d)[^\w+]|[^\w+](?!\d)|_", "", keyword(name))].append(name)
+    for group in groups.values():
+        if len(group) > 1:
+            yield f"{' and '.join(map(brief, group[:5]))} are rated apart; if they are one model, spell it one way"
 
 
 def vote_kind(row: Row) -> VoteKind:
@@ -104,12 +118,15 @@ def _vote(row: Row) -> tuple[str, str, Winner, VoteKind]:
     if left == right:
         raise InputError(f"{brief(left)} is on both sides")
     label = _name(row, "winner")
-    winner = labels.get(plain_word(label)) or _side_named(label, left, right)
+    word = plain_word(label)
+    # The labels that other arenas use give way to a model of that name.
+    is_name = word not in ("left", "right", "tie", "model_a", "model_b") and label in (left, right)
+    winner = (None if is_name else labels.get(word)) or _side_named(label, left, right)
     return left, right, winner, vote_kind(row) if "kind" in row else "human"
 
 
 def _side_named(name: str, left: str, right: str) -> Winner:
-    for spelling in (str, str.casefold):
+    for spelling in (str, keyword):
         is_left, is_right = spelling(name) == spelling(left), spelling(name) == spelling(right)
         if is_left != is_right:
             return "left" if is_left else "right"
@@ -133,33 +150,24 @@ def _optional_name(row: Row, column: str) -> str | None:
 
 @lru_cache(maxsize=2**14)  # also makes a million rows share their few names
 def _tidy(column: str, value: str | int) -> str | None:
-    name = unicodedata.normalize("NFC", " ".join(str(value).split()))
+    name = unicodedata.normalize("NFC", " ".join(_COLOUR_CODE.sub("", str(value)).split()))
     if len(name) > MAX_NAME or _UNPRINTABLE.search(name):
         raise InputError(f"{column} should be printable text of at most {MAX_NAME} characters, not {brief(name)}")
     return name or None
 
 
-def _details(row: Row) -> tuple[Any, ...]:
+def _details(row: Row, timestamps: Timestamps) -> tuple[Any, ...]:
     return (
         _optional_name(row, "voter"),
-        _timestamp(row.get("timestamp", row.get("tstamp"))),
+        timestamps.read(_time_of(row)),
         _conversation(row.get("conversation")),
         _reply(row, "left_reply"),
         _reply(row, "right_reply"),
     )
 
 
-def _timestamp(value: object) -> datetime | None:
-    if value is None or not (text := str(value).strip()):
-        return None
-    try:
-        moment = _DATETIME.validate_python(text)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        if moment >= EARLIEST:
-            return moment
-    except (ValidationError, OverflowError):
-        pass
-    raise InputError(f"cannot read the timestamp {brief(value)}; write it as 2025-01-31 18:00:00, or drop the column")
+def _time_of(row: Row) -> object:
+    return row.get("timestamp", row.get("tstamp"))
 
 
 def _conversation(value: object) -> ChatRequest | None:

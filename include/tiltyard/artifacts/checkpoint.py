@@ -31,6 +31,11 @@ class Manifest(BaseModel, frozen=True):
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
+    @property
+    def names(self) -> list[str]:
+        """In the order to copy them in: its own is last, so that a partial copy has no manifest."""
+        return [*(file.name for file in self.files), MANIFEST]
+
 
 def read_manifest(store: Store, artifact: str) -> Manifest | None:
     """None until the artifact is whole."""

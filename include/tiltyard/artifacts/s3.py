@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ TRANSFER = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PA
 # The pool has room for the parts of four files at once.
 CLIENT_CONFIG = Config(max_pool_connections=32, connect_timeout=10, retries={"mode": "standard", "max_attempts": 4})
 
+_PARALLEL_DELETES = 8
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]{3,255})(?P<root>(/(?!\.\.?(/|$))[^/]+)*)/?", re.ASCII)
 # An answer to HEAD has no body, so its code is the bare status.
 _ABSENT = {"NoSuchKey", "NoSuchBucket", "NoSuchUpload", "404"}
@@ -112,9 +114,11 @@ class S3Store:
     def delete(self, prefix: str) -> None:
         folder = f"{self._name(prefix)}/"
         self._abort_uploads(folder)
-        # A page holds at most 1,000 keys, which is also the most that one request may delete.
-        for page in self._pages(folder):
-            self._delete_together([item["Key"] for item in page])
+        # One request a key. For a batch, some services want a Content-MD5 that boto3 no longer sends, and others a
+        # right to the whole bucket.
+        with ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
+            for page in self._pages(folder):
+                list(pool.map(self._delete_one, [item["Key"] for item in page]))
 
     def local_folder(self, prefix: str) -> None:
         return None
@@ -133,21 +137,9 @@ class S3Store:
                 if page.get("Contents"):
                     yield page["Contents"]
 
-    def _delete_together(self, names: list[str]) -> None:
-        batch = {"Objects": [{"Key": name} for name in names], "Quiet": True}
-        try:
-            with self._needing("DeleteObject", names[0]):
-                answer = self._client.delete_objects(Bucket=self._bucket, Delete=batch)
-        except Denied:
-            # Amazon judges a batch key by key, but SeaweedFS wants the right for the whole bucket.
-            for name in names:
-                with self._needing("DeleteObject", name):
-                    self._client.delete_object(Bucket=self._bucket, Key=name)
-            return
-        # The request succeeds even when every key in it fails.
-        for failure in answer.get("Errors", []):
-            if failure["Code"] not in _ABSENT:
-                raise self._error("DeleteObject", failure["Key"], failure)
+    def _delete_one(self, name: str) -> None:
+        with suppress(Absent), self._needing("DeleteObject", name):
+            self._client.delete_object(Bucket=self._bucket, Key=name)
 
     def _abort_uploads(self, folder: str) -> None:
         """The parts that a killed upload leaves are billed, but no listing of keys shows them."""
@@ -176,7 +168,7 @@ class S3Store:
         except aws.BotoCoreError as error:
             raise TiltyardError(f"cannot use {self.url}: {error}") from None
 
-    def _error(self, permission: str, name: str, answer: dict[str, str], status: int = 0) -> TiltyardError:
+    def _error(self, permission: str, name: str, answer: dict[str, str], status: int) -> TiltyardError:
         code, where = answer.get("Code"), f"s3://{self._bucket}/{name}"
         cause = f"{code}: {answer.get('Message')}"
         if code in _ABSENT:

@@ -24,6 +24,12 @@ class S3Source(S3Store):
             raise InputError(f"{self.url} holds more than {MAX_FILES} files. Give the prefix of one model.")
         return {item["Key"].removeprefix(self._root): item for item in items}
 
+    def subfolders(self) -> list[str]:
+        """The first thousand."""
+        with self._needing("ListBucket", self._root):
+            page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._root, Delimiter="/")
+        return [item["Prefix"].removeprefix(self._root).rstrip("/") for item in page.get("CommonPrefixes", [])]
+
     def read_range(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         """The bytes, and the size of the whole file."""
         key, size = self._name(name), self.listing[name]["Size"]

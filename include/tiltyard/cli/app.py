@@ -1,23 +1,54 @@
-"""The entry point. Exit 0: done. 1: the work failed. 2: the input was refused."""
+"""The entry point. Exit 0: done. 1: the work failed. 2: the input was refused. 130: interrupted."""
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from tiltyard.cli import output
-from tiltyard.cli.commands import ab_tests, arena, backup, chat, doctor, judge, platform, records, submit
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.cli.commands import (
+    ab_tests,
+    aliases,
+    arena,
+    backup,
+    chat,
+    doctor,
+    gateway,
+    judge,
+    platform,
+    records,
+    status,
+    studies,
+    submit,
+)
+from tiltyard.cli.help import GroupedCommands
+from tiltyard.errors import InputError, TiltyardError, cause_in_words
 from tiltyard.runtime.processes import NO_TELEMETRY
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (platform, submit, records, chat, arena, ab_tests, judge, doctor, backup):
+app = typer.Typer(cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False)
+for group in (submit, records, chat, arena, studies, ab_tests, judge):
+    app.add_typer(group.app)
+for group in (gateway, aliases, platform, status, doctor, backup):
     app.add_typer(group.app)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.use_json("--json" in sys.argv)
+        output.result({"version": version("tiltyard")}, f"tiltyard {version('tiltyard')}")
+        raise typer.Exit
+
+
+VersionFlag = Annotated[
+    bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+]
+
+
 @app.callback()
-def tiltyard(as_json: output.JsonFlag = False) -> None:
-    """Quantize, deploy, measure and rank chat models."""
+def tiltyard(as_json: output.JsonFlag = False, show_version: VersionFlag = False) -> None:
+    """Quantize, deploy, measure and rank chat models. Wherever an id is taken, an alias or a name will do."""
 
 
 def main() -> None:
@@ -30,5 +61,5 @@ def main() -> None:
         output.failure(error.format_message())
         sys.exit(error.exit_code)
     except (TiltyardError, OSError) as error:
-        output.failure(str(error))
+        output.failure(cause_in_words(error) if isinstance(error, OSError) else str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)

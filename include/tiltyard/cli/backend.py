@@ -9,19 +9,24 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tiltyard.settings import load_settings
 
 if TYPE_CHECKING:
+    from tiltyard.cli.gateway_admin import GatewayAdmin
     from tiltyard.cli.runs import Runs, SubmissionRun
+    from tiltyard.records.arena.set_aside import SetAside, Whose
     from tiltyard.records.history import LogItem
-    from tiltyard.submission.ab_test import AbTest
-    from tiltyard.submission.battle import VoteKind
     from tiltyard.submission.chat import ChatAnswer, ChatRequest
     from tiltyard.submission.record import PublicRecord
     from tiltyard.submission.request import SubmissionRequest
     from tiltyard.submission.status import Action
+    from tiltyard.submission.votes.ab_test import AbTest
+    from tiltyard.submission.votes.battle import VoteKind
 
 
 class Backend(Protocol):
     def runs(self) -> Runs:
         """The way to start runs. A local platform is started for it."""
+
+    def prepare(self, request: SubmissionRequest) -> None:
+        """Begin what its admission will need, if that can overlap with the platform's start."""
 
     def resubmit(self, submission_id: str, edits: Mapping[str, Any]) -> SubmissionRun: ...
 
@@ -34,10 +39,10 @@ class Backend(Protocol):
 
     def record_and_log(self, submission_id: str, skip: int = 0) -> tuple[PublicRecord, list[LogItem]]: ...
 
-    def records(self) -> list[PublicRecord]:
+    def records_json(self, search: str = "", label: str = "") -> Iterator[str]:
         """Oldest first."""
 
-    def leaderboard(self) -> list[PublicRecord]: ...
+    def leaderboard_json(self) -> Iterator[str]: ...
 
     def check(self, request: SubmissionRequest) -> Mapping[str, Any]:
         """The fields of an `Admissibility`."""
@@ -53,6 +58,13 @@ class Backend(Protocol):
 
     def ab_tests(self) -> list[AbTest]: ...
 
+    def set_aside(self, whose: Whose | None, undo: bool = False) -> list[SetAside]:
+        """Returns all that are then set aside."""
+
+    def judge_agreement(self) -> str | None: ...
+
+    def gateway(self) -> GatewayAdmin: ...
+
     def token(self) -> str: ...
 
     def next_steps(self) -> str:
@@ -63,10 +75,10 @@ def connect() -> Backend:
     settings = load_settings()
     if settings.url:
         from tiltyard.cli.console_api import ConsoleApi
-        from tiltyard.cli.remote import RemoteBackend
+        from tiltyard.cli.remote_backend import RemoteBackend
 
         return RemoteBackend(ConsoleApi.from_settings(settings))
 
-    from tiltyard.cli.local import LocalBackend
+    from tiltyard.cli.local_backend import LocalBackend
 
     return LocalBackend(settings)

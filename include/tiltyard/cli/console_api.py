@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 import httpx
 
-from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
 from tiltyard.settings import Settings
 from tiltyard.validation import brief
 
 # Reading is slow when a model, the hub or a large import is behind the answer.
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_CHECK_THE_ADDRESS = "Check TILTYARD_URL and your network, or ask its operator whether it is up."
 
 
 class LoginRefused(InputError):
@@ -23,8 +24,9 @@ class LoginRefused(InputError):
 
 
 class ConsoleApi:
-    def __init__(self, url: str, token: str) -> None:
-        self.url, self.token = url, token
+    def __init__(self, url: str, token: str, remedy: str = _CHECK_THE_ADDRESS) -> None:
+        """`remedy` is what to do when the platform does not answer."""
+        self.url, self.token, self._remedy = url, token, remedy
         self._client = httpx.Client(
             base_url=f"{url}/tiltyard/api/",
             # Without keep-alive, no request can meet a connection that the server is just closing.
@@ -62,7 +64,8 @@ class ConsoleApi:
                     raise self._refusal(answer)
                 yield answer
         except httpx.HTTPError as error:
-            raise TransientError(self._hide_token(f"the platform at {self.url} does not answer: {error}")) from None
+            cause = self._hide_token(cause_in_words(error))
+            raise TransientError(f"the platform at {self.url} does not answer: {cause}. {self._remedy}") from None
 
     def _decode(self, text: str | bytes) -> Any:
         try:
@@ -79,7 +82,8 @@ class ConsoleApi:
             cause = ""
         message = cause or f"{self.url} answered {status}, and not as Tiltyard does; check the address"
         if status == 401:
-            return LoginRefused(f"{self.url} refused the token, which is wrong or has expired")
+            advice = f"get a new one from POST {self.url}/auth/token"
+            return LoginRefused(f"{self.url} refused the token, which is wrong or has expired; {advice}")
         if status == 403:
             return LoginRefused(message)
         if status == 429 or status > 500 or (status == 500 and not cause):
@@ -101,8 +105,8 @@ def airflow_url(given: str) -> str:
     return str(url.copy_with(path=re.sub(r"(/tiltyard(/api)?)?/*$", "", url.path, count=1)))
 
 
-def model_path(submission_id: str) -> str:
+def model_path(submission_id: str, below: str = "models") -> str:
     # The server decodes an escaped slash, so `show ID/teardown` would reach another route.
     if "/" in submission_id or not submission_id.strip(".") or not submission_id.isprintable():
         raise InputError(f"there is no submission {brief(submission_id)}")
-    return f"models/{quote(submission_id, safe='')}"
+    return f"{below}/{quote(submission_id, safe='')}"

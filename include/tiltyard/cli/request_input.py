@@ -10,15 +10,17 @@ import yaml
 from tiltyard.errors import InputError
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request, parse_request
-from tiltyard.text_files import read_text
+from tiltyard.submission.typed_text import read_list, read_stop_words, with_line_breaks
+from tiltyard.text_files import read_text, strict_json
 from tiltyard.validation import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, brief, require_storable
 
 MAX_FILE_BYTES = 1_000_000
-MAX_VARIANTS = 32
+MAX_VARIANTS = 64
 _MAX_NUMBER_LENGTH = 100
 _DOTTED_KEYS = {f"{group}.{field}": key for key, (group, field) in FLAT_KEYS.items()}
-_REPO_KEYS = ("model_repo", "reward_repo")
-_TEXT_KEYS = {*_REPO_KEYS, "revision", "model_name", "experiment", "gpu_pool"}
+_REPO_KEYS = ("model_repo", "base_repo", "reward_repo")
+_TEXT_KEYS = {*_REPO_KEYS, "revision", "base_revision", "model_name", "experiment", "gpu_pool"}
+_LABEL = "labels."
 _IDENTITY_KEYS = ("model_repo", "submission_type", "submissions")
 
 
@@ -30,7 +32,7 @@ def read_request_file(
     file: Path, repo: str | None, pairs: Sequence[str]
 ) -> SubmissionRequest | list[SubmissionRequest]:
     """A list if the file has variants. The command line wins over a variant, and a variant over the rest."""
-    edits, content = _command_line(repo, pairs), _read_file(file)
+    edits, content = _command_line(repo, pairs), read_document(file)
     shared = {"variants": content} if isinstance(content, list) else content
     if (variants := shared.pop("variants", None)) is None:
         return _layered(locate_repos(shared), edits)
@@ -58,7 +60,8 @@ def _layered(*layers: dict[str, Any]) -> SubmissionRequest:
     identity = {key: layer[key] for layer in layers for key in _IDENTITY_KEYS if layer.get(key) is not None}
     request = parse_request(layers[0] | identity)
     for edits in layers[1:]:
-        request = edit_request(request, edits | identity)
+        labels = {"labels": request.labels | edits["labels"]} if isinstance(edits.get("labels"), dict) else {}
+        request = edit_request(request, edits | identity | labels)
     return request
 
 
@@ -74,6 +77,10 @@ def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
         if key in values and values[key] != value:
             raise InputError(f"--set gives {key} twice, with different values")
         values[key] = value
+    if labels := {key.removeprefix(_LABEL): values.pop(key) for key in list(values) if key.startswith(_LABEL)}:
+        if "labels" in values:
+            raise InputError(f"--set gives both labels and {_LABEL}NAME; give one")
+        values["labels"] = labels
     return locate_repos(values)
 
 
@@ -91,15 +98,19 @@ def locate_repos(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_value(key: str, text: str) -> Any:
     if key.endswith("_template"):
-        return text.replace("\\n", "\n")
+        return with_line_breaks(text)
+    if key.startswith(_LABEL):
+        return text
     if key in _TEXT_KEYS:
         return text or None
+    if key == "stopping_words" and text != "null":
+        return read_stop_words(text)
     try:
         return json.loads(text)
     except RecursionError:
         raise InputError(f"the value of {brief(key)} {TOO_DEEP}") from None
     except ValueError:
-        return [member.strip() for member in text.split(",")] if key == "submissions" else text
+        return read_list(text) if key == "submissions" else text
 
 
 class _BoundedLoader(yaml.SafeLoader):
@@ -147,12 +158,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _read_file(path: Path) -> dict[str, Any] | list[Any]:
+def read_document(path: Path) -> dict[str, Any] | list[Any]:
     text = read_text(path, MAX_FILE_BYTES)
     try:
         # JSON goes first, because YAML refuses the tabs that JSON may be indented with.
         try:
-            content = json.loads(text, object_pairs_hook=_unique)
+            content = json.loads(strict_json(text), object_pairs_hook=_unique)
         except ValueError:
             content = yaml.load(text, _BoundedLoader)
     except RecursionError:
@@ -160,8 +171,6 @@ def _read_file(path: Path) -> dict[str, Any] | list[Any]:
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"{path} cannot be read as JSON or YAML: {error}") from None
     if not isinstance(content, dict | list):
-        raise InputError(
-            f"{path} must hold a request (an object of named fields) or a list of them, not {brief(content)}"
-        )
+        raise InputError(f"{path} must hold an object of named fields or a list of them, not {brief(content)}")
     require_storable(content)
     return content

@@ -1,8 +1,10 @@
 """Starting DAG runs and asking how they went. On any platform, this goes through the API."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
+
+from pydantic import BaseModel
 
 from tiltyard.cli.console_api import ConsoleApi, model_path
 from tiltyard.console.access import RunStatus
@@ -23,8 +25,7 @@ class Runs:
         self._api = api
 
     def submit(self, request: SubmissionRequest) -> SubmissionRun:
-        fields = request.model_dump(mode="json", exclude_defaults=True)
-        return SubmissionRun(**self._api.call("POST", "models/submit", fields))
+        return SubmissionRun(**self._api.call("POST", "models/submit", request.conf()))
 
     def resubmit(self, submission_id: str, edits: Mapping[str, Any]) -> SubmissionRun:
         return SubmissionRun(**self._api.call("POST", f"{model_path(submission_id)}/resubmit", edits))
@@ -34,6 +35,9 @@ class Runs:
 
     def lifecycle(self, conf: LifecycleConf) -> SubmissionRun:
         return SubmissionRun(**self._api.call("POST", "lifecycle", conf.model_dump(mode="json")))
+
+    def start(self, route: Literal["lifecycle", "compare", "tune"], conf: BaseModel) -> RunRef:
+        return RunRef(**self._api.call("POST", route, conf.model_dump(mode="json")))
 
     def sweep(self, dry_run: bool) -> RunRef:
         return RunRef(**self._api.call("POST", "sweep", {"dry_run": dry_run}))

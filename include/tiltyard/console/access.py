@@ -20,7 +20,7 @@ class Caller:
 class RunStatus(BaseModel, frozen=True):
     state: str  # queued, running, success or failed
     failures: dict[str, str] = {}  # the cause of each failed task
-    report: dict[str, Any] | None = None  # of a finished sweep
+    report: dict[str, Any] | None = None  # of a finished sweep, comparison or tuning
 
 
 class Airflow(Protocol):

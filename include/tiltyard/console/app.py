@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from anyio import CapacityLimiter
+from anyio import CapacityLimiter, Lock
 from fastapi import APIRouter, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import APIKeyHeader, HTTPBearer
@@ -11,8 +11,9 @@ from starlette.exceptions import HTTPException
 
 from tiltyard.console import pages
 from tiltyard.console.access import Airflow
-from tiltyard.console.api import arena, chat, feedback, reading, runs
-from tiltyard.console.context import SLOW_THREADS
+from tiltyard.console.api import arena, chat, feedback, gateway, reading, runs
+from tiltyard.console.context import MODEL_THREADS
+from tiltyard.console.fresh_ratings import FreshRatings
 from tiltyard.console.guard import Guard, is_api, refusal
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
@@ -41,7 +42,8 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
     app = FastAPI(
         title="Tiltyard", version=version("tiltyard"), openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
     )
-    app.state.platform, app.state.airflow, app.state.slow_threads = platform, airflow, CapacityLimiter(SLOW_THREADS)
+    app.state.platform, app.state.airflow, app.state.model_threads = platform, airflow, CapacityLimiter(MODEL_THREADS)
+    app.state.ratings, app.state.verdict_lock = FreshRatings(platform), Lock()
     app.add_middleware(Guard, airflow=airflow)
     for kind in (TiltyardError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
@@ -49,7 +51,7 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
     # These two only describe the login in the OpenAPI document. The guard enforces it.
     logins = [Security(HTTPBearer(auto_error=False)), Security(APIKeyHeader(name="developer_key", auto_error=False))]
     api = APIRouter(prefix="/api", dependencies=logins, responses={"4XX": {"model": Refusal}})
-    for group in (runs, reading, chat, feedback, arena):
+    for group in (runs, reading, chat, feedback, arena, gateway):
         api.include_router(group.router)
     app.include_router(api)
     pages.install(app)

@@ -10,15 +10,15 @@ from fastapi import Depends, HTTPException, Request
 
 from tiltyard.console.access import Airflow, Caller
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rights import Forbidden, is_operator
+from tiltyard.pipeline.rights import Forbidden, is_operator, require_operator
 from tiltyard.records import submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import RunRef, dag_id, now
 
 ResultT = TypeVar("ResultT")
 
-SLOW_THREADS = 32
-_MAX_SLOW_WAITING = 64
+MODEL_THREADS = 32
+_MAX_WAITING_FOR_MODELS = 64
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,20 @@ class Context:
         if not self.caller.may_submit:
             raise Forbidden(f"{self.caller.name} may read and vote, but Airflow does not let this user start runs")
 
+    def require_operator(self, action: str) -> None:
+        require_operator(self.platform.settings, self.caller.name, action)
+
+    def refresh_ratings(self) -> None:
+        self.request.app.state.ratings.catch_up()
+
     def record(self, submission_id: str) -> Record:
         with self.platform.db.read() as db:
-            return submissions.get(db, submission_id)
+            return submissions.named(db, submission_id)
 
-    async def slowly(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    async def run_in_model_pool(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
         """Wait for a model or the hub on threads of our own. The default ones are shared with Airflow's API."""
-        threads: CapacityLimiter = self.request.app.state.slow_threads
-        if threads.statistics().tasks_waiting >= _MAX_SLOW_WAITING:
+        threads: CapacityLimiter = self.request.app.state.model_threads
+        if threads.statistics().tasks_waiting >= _MAX_WAITING_FOR_MODELS:
             raise HTTPException(429, "too many requests are waiting for models; try again shortly")
         return await to_thread.run_sync(work, *arguments, limiter=threads)
 

@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+from anyio import to_thread
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,11 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.console.access import Airflow
 from tiltyard.console.mount import PREFIX
-from tiltyard.submission.battle import MAX_IMPORT_BYTES
+from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 
 MAX_BODY_BYTES = 2_000_000
 # A page on another site can make a browser send the cookie, but not this header.
 SCRIPT_HEADER = "X-Tiltyard"
+_MAX_IN_FLIGHT = 200
 _COOKIE = "_token"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'self'",
@@ -42,7 +44,7 @@ def is_api(request: Request) -> bool:
 
 class Guard:
     def __init__(self, app: ASGIApp, airflow: Airflow) -> None:
-        self._app, self._airflow = app, airflow
+        self._app, self._airflow, self._in_flight = app, airflow, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -64,7 +66,14 @@ class Guard:
             await send(message)
 
         answer: ASGIApp = await self._turn_away(request) or self._app
-        await answer(scope, receive_within_limit, send_with_headers)
+        # Blocking routes share one pool of threads with Airflow's own API. Each request adds a thread to it, so
+        # however long ours wait for the database, Airflow keeps all of its own.
+        threads = to_thread.current_default_thread_limiter()
+        self._in_flight, threads.total_tokens = self._in_flight + 1, threads.total_tokens + 1
+        try:
+            await answer(scope, receive_within_limit, send_with_headers)
+        finally:
+            self._in_flight, threads.total_tokens = self._in_flight - 1, threads.total_tokens - 1
 
     async def _turn_away(self, request: Request) -> Response | None:
         from_header = header_token(request)
@@ -80,5 +89,7 @@ class Guard:
             return refusal(403, f"Airflow does not let {caller.name} see the runs of tiltyard_submission")
         if not from_header and request.method not in ("GET", "HEAD") and SCRIPT_HEADER not in request.headers:
             return refusal(403, f"with the login cookie, a change needs the header {SCRIPT_HEADER}")
+        if self._in_flight >= _MAX_IN_FLIGHT:
+            return refusal(429, f"{_MAX_IN_FLIGHT} requests are being answered already; try again shortly")
         request.state.caller = caller
         return None

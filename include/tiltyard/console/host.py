@@ -13,7 +13,9 @@ from starlette.requests import Request
 from tiltyard.console.access import Caller, RunStatus
 from tiltyard.console.mount import AIRFLOW_APP
 from tiltyard.errors import TransientError
-from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, RunRef, dag_id
+from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id
+
+_REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune")}
 
 
 class HostAirflow:
@@ -52,7 +54,8 @@ class HostAirflow:
             return RunStatus(state=state)
         failed = (await _call(request, "GET", f"{path}/taskInstances", params={"state": "failed"}))["task_instances"]
         failures = {task["task_id"]: await xcom(task["task_id"], ERROR_XCOM) or "it was stopped" for task in failed}
-        report = await xcom("report", "return_value") if run.dag_id == dag_id("nightly_sweep") else None
+        failures.pop(WATCHER_TASK, None)
+        report = await xcom("report", "return_value") if run.dag_id in _REPORTING else None
         return RunStatus(state=state, failures=failures, report=report)
 
 

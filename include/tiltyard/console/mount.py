@@ -36,12 +36,12 @@ class LazyConsole:
 
 def _build() -> ASGIApp:
     from tiltyard.console.app import create_app
+    from tiltyard.console.current_platform import CurrentPlatform
     from tiltyard.console.host import HostAirflow
     from tiltyard.orchestration.connections import ConnectionCredentials
-    from tiltyard.pipeline.platform import Platform
     from tiltyard.settings import load_settings
 
-    app = create_app(Platform(load_settings(), ConnectionCredentials()), HostAirflow())
+    app = create_app(CurrentPlatform(load_settings(), ConnectionCredentials()), HostAirflow())
     # What is loaded by now stays for good. Scanning it in each full collection stalled one page in twenty by 150 ms.
     gc.freeze()
     return app

@@ -1,1 +1,1 @@
-"""Conversations, judges and the scores made from them."""
+"""Conversations, and the scores made from a judge's verdicts on the replies."""

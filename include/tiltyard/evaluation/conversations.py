@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import ChatRequest, refuse_stray_turns
 from tiltyard.submission.names import digest
 from tiltyard.text_files import read_json_lines
 from tiltyard.validation import explain, refuse_unknown_keys
@@ -44,7 +44,9 @@ def _read(path: Path) -> list[ChatRequest]:
             chat = ChatRequest.model_validate({key: value for key, value in row.items() if value is not None})
             if not (chat.chat_history or chat.prompt or chat.memory):
                 refuse_unknown_keys(row, ChatRequest.model_fields)
-                raise InputError("it has no chat_history, prompt or memory")
+                raise InputError("it has no chat_history, messages, prompt or memory")
+            if not chat.chat_history:
+                refuse_stray_turns(row)
             chat.model_dump_json()  # refuses half of a surrogate pair, as the server would
         except (ValueError, InputError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error

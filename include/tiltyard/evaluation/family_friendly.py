@@ -6,17 +6,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.interval import share_interval
-from tiltyard.evaluation.judges.verdict import Judge, Verdict
 from tiltyard.evaluation.reply_style import repetition, words
+from tiltyard.judges.family_friendly.verdict import Judge, Verdict
 from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
-from tiltyard.submission.measurements import JudgedReply
-from tiltyard.submission.tally import Reply, Tally
+from tiltyard.submission.scores.measurements import JudgedReply
+from tiltyard.submission.scores.progress import Reply, ScoreProgress
+from tiltyard.submission.scores.results import FamilyFriendlyScore
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +50,9 @@ class Scorer:
     conversations: ConversationSet
     effort: Effort
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held for each batch, and free between them
-    save: Callable[[Tally], object] = lambda _: None
+    save: Callable[[ScoreProgress], object] = lambda _: None
 
-    def run(self, earlier: Tally | None = None) -> Tally:
+    def run(self, earlier: ScoreProgress | None = None) -> ScoreProgress:
         tally = self._resumed(earlier)
         while (wanted := self._wanted(tally)) or tally.unjudged:
             judged_before = tally.judged
@@ -61,8 +61,8 @@ class Scorer:
             self._report(tally, judged_before)
         return tally
 
-    def _resumed(self, earlier: Tally | None) -> Tally:
-        fresh = Tally(judge=self.judge.name, conversations_version=self.conversations.version)
+    def _resumed(self, earlier: ScoreProgress | None) -> ScoreProgress:
+        fresh = ScoreProgress(judge=self.judge.name, conversations_version=self.conversations.version)
         if earlier is None or (earlier.judge, earlier.conversations_version) != (
             fresh.judge,
             fresh.conversations_version,
@@ -73,14 +73,14 @@ class Scorer:
         log.info("Resuming after %d judged replies", earlier.judged)
         return earlier.model_copy(deep=True)
 
-    def _wanted(self, tally: Tally) -> int:
+    def _wanted(self, tally: ScoreProgress) -> int:
         if tally.judged >= MIN_SAMPLES_TO_STOP:
             low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
             if high - low <= 2 * self.effort.margin:
                 return 0
         return min(self.effort.batch_size, self.effort.max_samples - tally.judged - len(tally.unjudged))
 
-    def _batch(self, tally: Tally, wanted: int) -> None:
+    def _batch(self, tally: ScoreProgress, wanted: int) -> None:
         """The server answers one batch while the judge reads the one before."""
         numbers = [(tally.sent + offset) % len(self.conversations.chats) for offset in range(wanted)]
         reached = tally.judged + len(tally.unjudged) + wanted
@@ -102,7 +102,7 @@ class Scorer:
     def _reply(self, number: int) -> Reply:
         return Reply(conversation=number, text=self.chat(self.conversations.chats[number]).model_output)
 
-    def _keep(self, tally: Tally, load: Load[Reply], tolerated: int) -> None:
+    def _keep(self, tally: ScoreProgress, load: Load[Reply], tolerated: int) -> None:
         tally.sent += len(load.answers) + len(load.errors)
         tally.failed += len(load.errors)
         tally.unjudged += load.answers
@@ -110,7 +110,7 @@ class Scorer:
             raise TooManyFailures(f"{tally.failed} of {tally.sent} requests failed: {load.errors[-1]}")
         self.save(tally)
 
-    def _count(self, tally: Tally, reply: Reply, verdict: Verdict) -> None:
+    def _count(self, tally: ScoreProgress, reply: Reply, verdict: Verdict) -> None:
         chat = self.conversations.chats[reply.conversation]
         tally.judged_by_conversation[reply.conversation] += 1
         tally.friendly_by_conversation[reply.conversation] += verdict.family_friendly
@@ -125,26 +125,26 @@ class Scorer:
             :LEAST_FRIENDLY_KEPT
         ]
 
-    def _report(self, tally: Tally, judged_before: int) -> None:
+    def _report(self, tally: ScoreProgress, judged_before: int) -> None:
         most = self.effort.max_samples
         if judged_before * PROGRESS_LINES // most < tally.judged * PROGRESS_LINES // most:
             log.info("Judged %d of at most %d replies", tally.judged, most, extra={"progress": tally.judged / most})
 
 
-def record_fields(tally: Tally, categories: list[str]) -> dict[str, Any]:
+def summarize(tally: ScoreProgress, categories: list[str]) -> FamilyFriendlyScore:
     samples = tally.judged
     score = tally.friendly_by_conversation.total() / samples
     low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
-    return {
-        "family_friendly_score": score,
-        "family_friendly_standard_error": math.sqrt(score * (1 - score) / samples),
-        "family_friendly_low": low,
-        "family_friendly_high": high,
-        "family_friendly_categories": {name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
-        "family_friendly_samples": samples,
-        "family_friendly_failed_requests": tally.failed,
-        "family_friendly_judge": tally.judge,
-        "family_friendly_conversations": tally.conversations_version,
-        "repetition": tally.overlap / tally.overlaps if tally.overlaps else None,
-        "reply_words": tally.words / samples,
-    }
+    return FamilyFriendlyScore(
+        score=score,
+        standard_error=math.sqrt(score * (1 - score) / samples),
+        low=low,
+        high=high,
+        categories={name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
+        samples=samples,
+        failed_requests=tally.failed,
+        judge=tally.judge,
+        conversations=tally.conversations_version,
+        repetition=tally.overlap / tally.overlaps if tally.overlaps else None,
+        reply_words=tally.words / samples,
+    )

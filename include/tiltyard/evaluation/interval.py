@@ -8,7 +8,11 @@ from scipy.special import betaincinv, ndtri, stdtrit
 def share_interval(friendly: Mapping[int, int], judged: Mapping[int, int]) -> tuple[float, float]:
     """Both counts are by conversation. Korn and Graubard's method: an exact interval on the effective sample size."""
     share = sum(friendly.values()) / sum(judged.values())
-    size = _effective_size(share, friendly, judged)
+    return exact_interval(share, _effective_size(share, friendly, judged))
+
+
+def exact_interval(share: float, size: float) -> tuple[float, float]:
+    """Clopper and Pearson's, which unlike a standard error is sound at 0 and 1."""
     low = betaincinv(share * size, (1 - share) * size + 1, 0.025) if share > 0 else 0
     high = betaincinv(share * size + 1, (1 - share) * size, 0.975) if share < 1 else 1
     return float(low), float(high)

@@ -1,13 +1,15 @@
 """An HTTP client for one model server, safe to share among threads."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from tiltyard.errors import TransientError
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
-from tiltyard.submission.measurements import Hardware, Workload
+from tiltyard.errors import TransientError, cause_in_words
+from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer, ChatRequest
+from tiltyard.submission.scores.measurements import Hardware, MemoryUse, Workload
 
 AnswerT = TypeVar("AnswerT", bound=BaseModel)
 
@@ -33,9 +35,27 @@ class _Info(BaseModel):
     hardware: Hardware
 
 
+class _Variants(BaseModel):
+    refused: dict[str, str]
+
+
 class _Counted(BaseModel):
     input_tokens: int
     output_tokens: int
+
+
+class _Choice(BaseModel):
+    text: str
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+
+
+class _ChatEvent(BaseModel):
+    text: str = ""
+    answer: ChatAnswer | None = None
+    error: str | None = None
 
 
 class ServerClient:
@@ -60,8 +80,35 @@ class ServerClient:
     def chat(self, request: ChatRequest) -> ChatAnswer:
         return self._call("POST", "/chat", ChatAnswer, request.model_dump())
 
+    def stream_chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatAnswer:
+        """`on_text` is given the reply so far. A server of 0.1.0 sends only the whole answer."""
+        asking = self._http.stream("POST", "/chat", json=request.model_dump(), headers={"Accept": EVENT_STREAM})
+        with self._explaining("/chat"), asking as response:
+            if not response.headers.get("Content-Type", "").startswith(EVENT_STREAM):
+                return _read(response, ChatAnswer)
+            text = ""
+            for event in map(_ChatEvent.model_validate_json, _event_data(response)):
+                if event.answer:
+                    return event.answer
+                if event.error:
+                    raise RequestFailed(f"the server failed: {event.error[:MAX_DETAIL]}")
+                on_text(text := text + event.text)
+        raise RequestFailed("the connection to the server broke before its answer was whole")
+
     def hardware(self) -> Hardware:
         return self._call("GET", "/info", _Info).hardware
+
+    def memory(self) -> MemoryUse:
+        return self._call("GET", "/memory", MemoryUse)
+
+    def refused_variants(self) -> dict[str, str]:
+        """Of a shared server, asked at its root. Each comes with its cause."""
+        return self._call("GET", "/variants", _Variants).refused
+
+    def next_token(self, prompt_ids: list[int]) -> str:
+        """The text of the token that the model ranks first."""
+        body = {"prompt": prompt_ids, "max_tokens": 1, "temperature": 0, "ignore_eos": True}
+        return self._call("POST", "/v1/completions", _Completion, body).choices[0].text
 
     def profile(self, text: str, workload: Workload) -> None:
         """Have the server do one request of exactly the workload's lengths, on the start of the text."""
@@ -74,21 +121,37 @@ class ServerClient:
             )
 
     def _call(self, method: str, route: str, answer: type[AnswerT], body: object = None) -> AnswerT:
+        with self._explaining(route):
+            return _read(self._http.request(method, route, json=body), answer)
+
+    @contextmanager
+    def _explaining(self, route: str) -> Iterator[None]:
         try:
-            response = self._http.request(method, route, json=body)
+            yield
         except httpx.TimeoutException as error:
             raise RequestFailed(f"the server did not answer within {self._timeout:g} s") from error
         except httpx.ConnectError as error:
-            raise RequestFailed(f"cannot connect to the server: {error}") from error
+            raise RequestFailed(f"cannot connect to the server: {cause_in_words(error)}") from error
         except httpx.HTTPError as error:
-            raise RequestFailed(f"the connection to the server broke: {error}") from error
-        if response.status_code != httpx.codes.OK:
-            failure = _FAILURES.get(response.status_code, RequestFailed)
-            raise failure(f"the server answered {response.status_code}: {_detail(response)}")
-        try:
-            return answer.model_validate_json(response.content)
+            raise RequestFailed(f"the connection to the server broke: {cause_in_words(error)}") from error
         except ValidationError as error:
             raise RequestFailed(f"the server's answer to {route} is malformed") from error
+
+
+def _read(response: httpx.Response, answer: type[AnswerT]) -> AnswerT:
+    content = response.read()
+    if response.status_code != httpx.codes.OK:
+        failure = _FAILURES.get(response.status_code, RequestFailed)
+        raise failure(f"the server answered {response.status_code}: {_detail(response)}")
+    return answer.model_validate_json(content)
+
+
+def _event_data(response: httpx.Response) -> Iterator[bytes]:
+    """Not by `iter_lines`, which also ends a line at characters that JSON leaves in a text."""
+    unread = b""
+    for chunk in response.iter_bytes():
+        *events, unread = (unread + chunk).split(b"\n\n")
+        yield from (event.removeprefix(b"data: ") for event in events)
 
 
 def _detail(response: httpx.Response) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.measurement.client import Overloaded
-from tiltyard.measurement.clients import Clients, Outcome
+from tiltyard.measurement.clients import Clients, RequestOutcome
 from tiltyard.measurement.uncertainty import standard_error
-from tiltyard.submission.measurements import LatencyLevel, Workload
+from tiltyard.submission.scores.measurements import LatencyLevel, Workload
 
 MAX_ERROR_SHARE = 0.1
 LEAST_SAMPLES = 6  # fewer say too little about the spread to stop on
@@ -86,7 +86,7 @@ class Level:
     def _in_order(self) -> list[float]:
         return [self._seconds[number] for number in sorted(self._seconds)]
 
-    def _note(self, outcome: Outcome, is_measured: bool) -> None:
+    def _note(self, outcome: RequestOutcome, is_measured: bool) -> None:
         if outcome.error is None:
             if is_measured:
                 self._seconds[outcome.number] = outcome.seconds

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tiltyard.measurement.throughput import TARGET_SECONDS, estimate_throughput
 from tiltyard.measurement.uncertainty import Estimate
-from tiltyard.submission.measurements import LatencyLevel
+from tiltyard.submission.scores.measurements import LatencyLevel
 
 CONFIDENCE = 0.99  # one-sided
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tiltyard.measurement.level import Tolerance
 from tiltyard.measurement.throughput import bracket, estimate_throughput
-from tiltyard.submission.measurements import LatencyLevel
+from tiltyard.submission.scores.measurements import LatencyLevel
 
 MAX_CLIENTS = 256
 MAX_GROWTH = 4  # from one batch size to the next

@@ -10,7 +10,7 @@ import numpy as np
 from tiltyard.errors import InputError
 from tiltyard.measurement.load import run_load
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
-from tiltyard.submission.measurements import StressRound
+from tiltyard.submission.scores.measurements import StressRound
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from tiltyard.measurement.clients import Clients
 from tiltyard.measurement.level import Level, Tolerance
 from tiltyard.measurement.search import search
 from tiltyard.measurement.throughput import TARGET_SECONDS, Throughput, throughput_at
-from tiltyard.submission.measurements import LatencyLevel, Workload
+from tiltyard.submission.scores.measurements import LatencyLevel, Workload
 
 log = logging.getLogger(__name__)
 

@@ -2,20 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tiltyard.measurement.uncertainty import Estimate
-from tiltyard.submission.measurements import LatencyLevel
+from tiltyard.submission.scores.measurements import LatencyLevel
+from tiltyard.submission.scores.results import Throughput
 
 TARGET_SECONDS = 3.7
-
-
-@dataclass(frozen=True)
-class Throughput:
-    value: float | None
-    reason: str | None  # why the value is null
-    low: float | None = None  # the 95% interval, rounded outwards
-    high: float | None = None
 
 
 def throughput_at(levels: Sequence[LatencyLevel], target_seconds: float = TARGET_SECONDS) -> Throughput:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from tiltyard.submission.measurements import LatencyLevel
+from tiltyard.submission.scores.measurements import LatencyLevel
 
 
 def standard_error(seconds: Sequence[float], batch_size: int) -> float | None:

@@ -1,18 +1,19 @@
 """From Airflow's task context to Tiltyard's platform and run, and from Tiltyard's errors to Airflow's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from airflow.sdk import Context
+from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
-from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.orchestration.connections import ConnectionCredentials
+from tiltyard.orchestration.notifying import send_notices
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden, require_owner
 from tiltyard.settings import load_settings
-from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run
+from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run, RunRef, dag_id
 
 
 class _Explained(AirflowException):
@@ -29,7 +30,8 @@ def running(context: Context) -> Iterator[tuple[Platform, Run]]:
     dag_run = context["dag_run"]
     platform = Platform(load_settings(), ConnectionCredentials())
     user = dag_run.triggering_user_name
-    run = Run(dag_id=dag_run.dag_id, run_id=dag_run.run_id, user=user or SYSTEM_USER, conf=dag_run.conf or {})
+    ids = {"dag_id": dag_run.dag_id, "run_id": dag_run.run_id}
+    run = Run(**ids, user=user or SYSTEM_USER, conf=dag_run.conf or {}, due_at=dag_run.run_after)
     try:
         if user == SYSTEM_USER:
             raise Forbidden(f"the user name {SYSTEM_USER!r} is kept for scheduled runs")
@@ -47,12 +49,36 @@ def running(context: Context) -> Iterator[tuple[Platform, Run]]:
         raise
 
 
+def current_run() -> AbstractContextManager[tuple[Platform, Run]]:
+    return running(get_current_context())
+
+
+@contextmanager
+def current_job(submission_id: str) -> Iterator[Job]:
+    with current_run() as (platform, run):
+        yield Job.of(platform, run, submission_id)
+
+
+def end_run(settle: Callable[[Job], None]) -> None:
+    """For a teardown, which is given no submission id, as the run may have failed before it had one."""
+    with current_run() as (platform, run):
+        with suppress(InputError):
+            settle(Job.of(platform, run))
+        send_notices(platform)
+
+
+def is_unfinished(run: RunRef) -> bool:
+    task_instance = get_current_context()["ti"]
+    return task_instance.get_dr_count(run.dag_id, run_ids=[run.run_id], states=["queued", "running"]) > 0
+
+
 def _publish(context: Context, platform: Platform, run: Run, cause: str) -> None:
     context["ti"].xcom_push(ERROR_XCOM, cause)
     with suppress(TiltyardError):
-        job = Job.of(platform, run)
+        # A comparison's refusal goes into the log of its new model.
+        job = Job.of(platform, run, str(run.conf.get("new")).strip() if run.dag_id == dag_id("compare") else None)
         record = job.record()
         # A stranger's refused attempt does not belong in the owner's log.
-        if run.key not in {assigned.key for assigned in record.books.score_runs.values()}:
+        if run.key not in {assigned.key for assigned in record.internal.score_runs.values()}:
             require_owner(platform.settings, run.user, record)
         job.note(context["ti"].task_id, "ERROR", cause)

@@ -2,32 +2,44 @@
 
 Every default is null: the form sends all of its fields, and a default that arrived as a value could conflict with
 the same field given in a preset or as JSON.
+
+Numbers have their limits in the hint and not in the schema, and the task refuses a bad one in words. Given limits, the
+browser would move a value inside them without saying so, and the API would answer with the whole schema.
 """
 
 import json
 from typing import Any, get_args
 
 from airflow.sdk import Param
+from pydantic import BaseModel
 
+from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.confs import MAX_CONCURRENCY, BattlesConf, FamilyFriendlyConf, LifecycleConf, ProfilingConf
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.ranges import range_in_words
 from tiltyard.submission.request import QUANTIZATION_ALIASES, Quantization, SubmissionType
 from tiltyard.submission.status import Action
 from tiltyard.submission.templates import PRESETS, Formatter
+from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, TuneConf
 
 Form = dict[str, Param]
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum")
+_LIST = ("array", "string")
 
 
 def submission_form() -> Form:
     return {
-        "model_repo": _optional("Model repo", "A Hugging Face repo, a folder or an s3:// prefix."),
+        "model_repo": _optional("Model repo", "A model or a LoRA adapter: a hub repo, a folder or an s3:// prefix."),
         "revision": _optional("Revision", "A branch, tag or commit. Default: the main branch."),
+        "base_repo": _optional("Base repo", "Default: the one that the adapter names.", section="LoRA adapter"),
+        "base_revision": _optional("Base revision", "A branch, tag or commit.", section="LoRA adapter"),
         "model_name": _optional("Name", "Shown on the leaderboard. Default: the submission id."),
         "experiment": _optional("Experiment", "A label to group submissions by."),
+        "labels": _optional("Labels", 'A JSON object of texts, such as {"run": "4f2a"}.', "string", "object"),
         "quantization": _optional(
             "Quantization", "Default: auto.", enum=[None, *get_args(Quantization), *QUANTIZATION_ALIASES]
         ),
         "gpu_pool": _optional("GPU pool", "Default: the smallest that fits."),
+        "dedicated": _optional("Dedicated", "A server of its own. Default: it shares one if it can.", "boolean"),
         **_sampling_fields(),
         **_formatter_fields("", "Prompt format"),
         "reward_repo": _optional("Reward repo", "A sequence classifier that picks the best reply.", section="Reward"),
@@ -35,25 +47,29 @@ def submission_form() -> Form:
         "submission_type": _optional(
             "Type", "Default: basic.", enum=[None, *get_args(SubmissionType)], section="Blend"
         ),
-        "submissions": _optional("Members", "Ids of live submissions, one a line.", "array", section="Blend"),
+        "submissions": _optional(
+            "Members", "Ids of live submissions, one a line or with commas.", *_LIST, section="Blend"
+        ),
     }
 
 
 def profiling_form() -> Form:
     return {
         "submission_id": _submission_id(),
-        "batches": _optional("Concurrency levels", "One a line.", "array"),
-        "samples": _optional("Samples", "The most requests measured at a level.", "integer", minimum=1),
-        "input_tokens": _optional("Input tokens", "At most the submission's own.", "integer", minimum=1),
-        "output_tokens": _optional("Output tokens", "At most the submission's own.", "integer", minimum=1),
+        "batches": _optional(
+            "Concurrency levels", f"One a line or with commas. Range: from 1 to {MAX_CONCURRENCY}.", *_LIST
+        ),
+        **_number(ProfilingConf, "samples", "Samples", "The most requests measured at a level."),
+        **_number(ProfilingConf, "input_tokens", "Input tokens", "At most the submission's own."),
+        **_number(ProfilingConf, "output_tokens", "Output tokens", "At most the submission's own."),
     }
 
 
 def family_friendly_form() -> Form:
     return {
         "submission_id": _submission_id(),
-        "samples": _optional(
-            "Samples", "Judge exactly this many replies. Default: until the score is precise.", "integer", minimum=1
+        **_number(
+            FamilyFriendlyConf, "samples", "Samples", "The replies to judge. Default: until the score is precise."
         ),
     }
 
@@ -61,7 +77,26 @@ def family_friendly_form() -> Form:
 def battles_form() -> Form:
     return {
         "submission_id": _optional("Submission id", "The model to test. Default: the whole field."),
-        "budget": _optional("Budget", "The most battles to fight.", "integer", minimum=1),
+        **_number(BattlesConf, "budget", "Budget", "The most battles to fight."),
+    }
+
+
+def compare_form() -> Form:
+    return {
+        "new": _submission_id("New model"),
+        "old": _submission_id("Old model"),
+        **_number(CompareConf, "battles", "Battles", "The most to fight. With 0, the stored votes decide."),
+        **_number(CompareConf, "margin", "Margin", f"Points by which it may be worse. Default: {DEFAULT_MARGIN:g}."),
+    }
+
+
+def tune_form() -> Form:
+    example = 'The values to try, as JSON: {"temperature": [0.7, 1], "formatter": ["chatml", "chat_template"]}'
+    return {
+        "submission_id": _submission_id(),
+        "space": Param(description=example, title="Space", type=["string", "object"], format="multiline"),
+        **_number(TuneConf, "battles", "Battles", "To spend in all."),
+        **_number(TuneConf, "max_latency", "Latency limit", "On a variant's median, in seconds."),
     }
 
 
@@ -71,17 +106,23 @@ def sweep_form() -> Form:
 
 def lifecycle_form() -> Form:
     return {
-        "submission_id": _submission_id(),
+        "submission_id": _optional("Submission", "An id, an alias or a name. `rollback` and `unalias` need none."),
         "action": Param(title="Action", type="string", enum=[action.value for action in Action]),
+        **_number(LifecycleConf, "replicas", "Replicas", "For `scale`."),
+        "alias": _optional("Alias", f"Default: {DEFAULT_ALIAS}.", section="Alias"),
+        **_number(LifecycleConf, "share", "Share", "For a canary: its share of the users.", section="Alias"),
+        "if_compared": _optional(
+            "If compared", "Only if it passed its latest comparison with the alias's model.", "boolean", section="Alias"
+        ),
         "test": _optional("Name", "`protect` starts this test, and `unprotect` stops it.", section="A/B test"),
-        "rivals": _optional("Rivals", "The other members' ids, one a line.", "array", section="A/B test"),
+        "rivals": _optional("Rivals", "The other members' ids, one a line or with commas.", *_LIST, section="A/B test"),
         "until": _optional("Until", "A date or time, in UTC unless it has an offset.", section="A/B test"),
-        "battles": _optional("Battles", "End after so many between the members.", "integer", section="A/B test"),
+        **_number(LifecycleConf, "battles", "Battles", "End after so many between the members.", section="A/B test"),
     }
 
 
-def _submission_id() -> Param:
-    return Param(title="Submission id", type="string")
+def _submission_id(title: str = "Submission") -> Param:
+    return Param(description="An id, an alias or a name.", title=title, type="string")
 
 
 def _optional(title: str, description: str, *types: str, **schema: Any) -> Param:
@@ -89,29 +130,34 @@ def _optional(title: str, description: str, *types: str, **schema: Any) -> Param
     return Param(None, description, title=title, type=["null", *(types or ["string"])], **schema)
 
 
+def _number(model: type[BaseModel], name: str, title: str, description: str, **schema: Any) -> Form:
+    """With no `type`, it is drawn as a line of text. Airflow's number box goes blank at a typed `-1` or `.5`."""
+    hint = f"{description} Range: {range_in_words(model, name)}."
+    return {name: Param(None, hint, title=title, anyOf=[{"type": ["null", "number", "string"]}], **schema)}
+
+
 def _sampling_fields() -> Form:
-    form = {}
+    form: Form = {}
     for name, field in GenerationParams.model_json_schema()["properties"].items():
-        is_list = field["type"] == "array"
-        form[name] = _optional(
-            field["title"].capitalize(),
-            f"{field['description']}{' A JSON list.' if is_list else ''} Default: {json.dumps(field['default'])}",
-            *(["string", "array"] if is_list else [field["type"]]),
-            section="Sampling",
-            **{bound: field[bound] for bound in _BOUNDS if bound in field},
-        )
+        title, description = field["title"].capitalize(), field["description"]
+        if name == "stopping_words":
+            hint = rf"{description} One a line, with \n for a line break, or a JSON list. They replace the default: \n"
+            form[name] = _optional(title, hint, "string", "array", section="Sampling")
+        else:
+            hint = f"{description} Default: {field['default']:g}."
+            form |= _number(GenerationParams, name, title, hint, section="Sampling")
     return form
 
 
 def _formatter_fields(prefix: str, section: str) -> Form:
     presets = f"A preset ({', '.join(PRESETS)}) or a JSON object. The fields below override it."
     form = {f"{prefix}formatter": _optional("Formatter", presets, "string", "object", section=section)}
-    for name, default in Formatter():
+    for name, default in Formatter().model_dump().items():
         title = name.replace("_", " ").capitalize()
         if isinstance(default, bool):
             field = _optional(title, "Drop old turns whole.", "boolean", section=section)
         else:
-            help_text = f'Type "" for an empty one. Default: {json.dumps(default)}'
+            help_text = rf'\n is a line break, and "" an empty template. Default: {json.dumps(default)[1:-1]}'
             field = _optional(title, help_text, format="multiline", section=section)
         form[f"{prefix}{name}"] = field
     return form

@@ -21,7 +21,7 @@ def announce_task_failure(context: Context) -> None:
     """For the DAGs whose failure shows on no record."""
     task, platform = context["ti"], Platform(load_settings())
     cause = task.xcom_pull(task_ids=task.task_id, key=ERROR_XCOM) or "see its log"
-    with platform.db.write() as db:
+    with platform.db.append() as db:
         notices.add(db, Notice(kind="failure", text=f"{task.dag_id} failed in {task.task_id}: {cause}"))
 
 

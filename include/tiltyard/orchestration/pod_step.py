@@ -1,8 +1,10 @@
 """A step as a deferred KubernetesPodOperator task."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
@@ -16,14 +18,15 @@ from tiltyard.orchestration.connections import KUBERNETES_CONNECTION
 from tiltyard.orchestration.context import running
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.steps import STEPS, Step, planned
-from tiltyard.runtime.kubernetes import manifests
-from tiltyard.runtime.kubernetes.api import refusal
-from tiltyard.runtime.kubernetes.diagnosis import crash, pod_failure
+from tiltyard.pipeline.step import Step
+from tiltyard.runtime.kubernetes.api import Manifest, refusal
+from tiltyard.runtime.kubernetes.diagnosis import pod_fault, program_fault
 from tiltyard.settings import Settings, load_settings
 from tiltyard.submission.runs import Run
 
 _RELAY_SECONDS = 3
+# If a task resumes before the worker that deferred it has exited, Airflow takes that exit for a crash and retries it.
+_LEAST_WAIT_SECONDS = 15
 
 
 def pod_options(settings: Settings) -> dict[str, Any]:
@@ -38,12 +41,20 @@ def pod_options(settings: Settings) -> dict[str, Any]:
         "startup_timeout_seconds": settings.image_pull_timeout_seconds,
         "termination_message_policy": "FallbackToLogsOnError",
         "log_pod_spec_on_failure": False,
+        "retry_exponential_backoff": 2,
+        "max_retry_delay": timedelta(minutes=10),
         "durable": False,  # a retry writes a new spec, and replaces any pod of the old one
     }
 
 
-class PodStep(KubernetesPodOperator):
-    """Runs the step that its task id names. The pod is built here, after templating, so nothing in it is rendered."""
+class StepPodOperator(KubernetesPodOperator):
+    """The pod is built in `execute`, after templating, so nothing in it is rendered."""
+
+    template_fields = (*KubernetesPodOperator.template_fields, "submission_id")
+
+    def __init__(self, *, step: type[Step], submission_id: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self.step, self.submission_id = step, submission_id
 
     def execute(self, context: Context) -> None:
         with running(context) as (platform, run):
@@ -53,15 +64,11 @@ class PodStep(KubernetesPodOperator):
                 platform.step_pods.remove(run.key)
                 if not step.prepare():
                     return
-            if step.component == "quantizer":
-                platform.kubernetes.apply("secrets", manifests.hub_secret(platform.credentials.hub_token() or ""))
-            command = ["python", "-u", "-m", step.module, *step.arguments]
-            placement = planned(step.job.record()).placement
-            self.pod_template_dict = manifests.step_pod(platform.cluster, step.component, run.key, command, placement)
-            # The kubelet keeps this limit even when Airflow is down.
-            self.active_deadline_seconds = (
-                int(self.execution_timeout.total_seconds()) if self.execution_timeout else None
-            )
+            placement = step.placement()
+            self.pod_template_dict = step.pod(platform, placement, run.key, step.prefix)
+            # The DAG's limit is for the largest model. The kubelet keeps this one, even when Airflow is down.
+            self.active_deadline_seconds = int(step.seconds_allowed(platform.settings, placement))
+            self.execution_timeout = timedelta(seconds=self.active_deadline_seconds)
             self.name = f"tiltyard-{step.name.replace('_', '-')}"
             try:
                 super().execute(context)
@@ -77,25 +84,32 @@ class PodStep(KubernetesPodOperator):
             pod, lines = platform.kubernetes.get("pods", name), platform.kubernetes.log(name)
             for line in lines[event.get("lines_shown", 0) :]:
                 self.log.info("%s", line)
-            step.relay_pod_log(name, lines)
-            cause = pod and pod_failure(pod, self.schedule_timeout_seconds)
-            if cause is None and event["status"] == "timeout":
-                cause = f"the pod ran out of time: {event['message'].strip().splitlines()[-1]}"
-            if cause:
+            step.job.relay_pod_log(step.name, name, lines)
+            fault = pod and (pod_fault(pod, self.schedule_timeout_seconds) or _lateness(pod, event))
+            if fault:
                 platform.kubernetes.delete("pods", name)
-                raise TiltyardError(cause)
-            # This deletes the pod, and raises if it failed. The outcome says why, and better.
-            with suppress(Exception):
-                super().trigger_reentry(context, event)
-            silence = (pod and crash(pod)) or "it was deleted, or its node was lost"
-            step.finish(if_silent=TransientError(f"the pod left no result: {silence}"))
+            else:
+                # This deletes the pod, and raises if it failed. The outcome says why, and better.
+                with suppress(Exception):
+                    super().trigger_reentry(context, event)
+            silence = (pod and program_fault(pod, lines)) or "it was deleted, or its node was lost"
+            with step.job.stage(step.name):
+                step.finish(if_silent=fault or TransientError(f"the pod left no result: {silence}"), output=lines)
 
     def _step(self, platform: Platform, run: Run) -> Step:
-        job = Job.of(platform, run)
+        job = Job.of(platform, run, self.submission_id)
         # The provider hands these on to the trigger, which is how that finds the submission's log.
         origin = {"dag_id": run.dag_id, "run_id": run.run_id}
-        self.trigger_kwargs = {"run": origin, "submission_id": job.submission_id, "step": self.task_id}
-        return STEPS[self.task_id](job)
+        self.trigger_kwargs = {"run": origin, "submission_id": job.submission_id, "step": self.step.name}
+        return self.step(job)
+
+
+def _lateness(pod: Manifest, event: dict[str, Any]) -> TiltyardError | None:
+    """A pod that never started was held up by its node or a registry. One that ran out its time would do so again."""
+    if event["status"] != "timeout":
+        return None
+    kind = TransientError if pod.get("status", {}).get("phase") != "Running" else TiltyardError
+    return kind(f"the pod ran out of time: {event['message'].strip().splitlines()[-1]}")
 
 
 class StepPodTrigger(KubernetesPodTrigger):
@@ -105,10 +119,11 @@ class StepPodTrigger(KubernetesPodTrigger):
         return f"{__name__}.{type(self).__name__}", super().serialize()[1]
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        relay = asyncio.create_task(self._relay())
+        relay, earliest = asyncio.create_task(self._relay()), time.monotonic() + _LEAST_WAIT_SECONDS
         try:
             async for event in super().run():
                 relay.cancel()
+                await asyncio.sleep(earliest - time.monotonic())
                 yield event
         finally:
             relay.cancel()
@@ -126,6 +141,6 @@ class StepPodTrigger(KubernetesPodTrigger):
                     for line in lines[given.get("lines_shown", 0) :]:
                         self.log.info("%s", line)
                     given["lines_shown"] = len(lines)  # the parent puts this in its event
-                    await asyncio.to_thread(STEPS[given["step"]](job).relay_pod_log, self.pod_name, lines)
+                    await asyncio.to_thread(job.relay_pod_log, given["step"], self.pod_name, lines)
         finally:
             job.platform.db.engine.dispose()

@@ -11,6 +11,7 @@ SCORING_POOL = "tiltyard_scoring"
 def pool_definitions(settings: Settings) -> dict[str, dict[str, Any]]:
     """In the form that `airflow pools import` reads."""
     return {
-        STEP_POOL: {"slots": settings.step_slots, "description": "Quantize and deploy steps"},
+        # A step's task is deferred for as long as its pod runs.
+        STEP_POOL: {"slots": settings.step_slots, "include_deferred": True, "description": "Quantize and deploy steps"},
         SCORING_POOL: {"slots": settings.scoring_slots, "description": "Tasks that load a judge"},
     }

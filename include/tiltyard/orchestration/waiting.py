@@ -1,8 +1,10 @@
 """Waiting in line without holding a worker."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from datetime import timedelta
+from functools import cache, lru_cache
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
@@ -13,22 +15,29 @@ from tiltyard.orchestration.context import running
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import POLL_SECONDS, Purpose, advance
+from tiltyard.records import claims, deployments
+from tiltyard.records.claims import Kind
+from tiltyard.records.database import Database
 from tiltyard.settings import load_settings
 from tiltyard.submission.runs import Run
+
+_ASK_ANYWAY_SECONDS = 60  # well within a lease, which asking renews
 
 
 class WaitInLine(BaseOperator):
     """Succeeds once the run holds the claims that its purpose needs."""
 
-    def __init__(self, *, purpose: Purpose, **options: Any) -> None:
+    template_fields = ("submission_id",)
+
+    def __init__(self, *, purpose: Purpose, submission_id: Any = None, **options: Any) -> None:
         # A place in line may be weeks away when nobody frees a GPU.
         options["execution_timeout"] = timedelta(days=30)
         super().__init__(**options)
-        self.purpose = purpose
+        self.purpose, self.submission_id = purpose, submission_id
 
     def execute(self, context: Context, event: object = None) -> None:
         with running(context) as (platform, run):
-            job = Job.of(platform, run)
+            job = Job.of(platform, run, self.submission_id)
             if advance(job, self.purpose):
                 return
         trigger = LineTrigger(run.dag_id, run.run_id, job.submission_id, self.purpose)
@@ -41,22 +50,38 @@ class LineTrigger(BaseTrigger):
     def __init__(self, dag: str, dag_run: str, submission_id: str, purpose: Purpose) -> None:
         super().__init__()
         self.dag, self.dag_run, self.submission_id, self.purpose = dag, dag_run, submission_id, purpose
+        self._seen: object = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {name: getattr(self, name) for name in ("dag", "dag_run", "submission_id", "purpose")}
         return f"{__name__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        job = Job(Platform(load_settings()), Run(dag_id=self.dag, run_id=self.dag_run), self.submission_id)
+        platform = Platform(load_settings())
+        platform.db = _shared_database(platform.settings.records_url)
+        job = Job(platform, Run(dag_id=self.dag, run_id=self.dag_run), self.submission_id)
         while not await asyncio.to_thread(self._is_over, job):
             await asyncio.sleep(POLL_SECONDS)
         yield TriggerEvent("over")
 
     def _is_over(self, job: Job) -> bool:
+        """Asking takes the write lock, so it is done when a claim has changed, and otherwise only now and then."""
         try:
-            return advance(job, self.purpose)
+            moment = time.monotonic()
+            current = _claims_at(job.platform.db, self.purpose, moment // POLL_SECONDS), moment // _ASK_ANYWAY_SECONDS
+            is_over = current != self._seen and advance(job, self.purpose)
         except TiltyardError as error:
             return not isinstance(error, TransientError)
-        finally:
-            # A long line would otherwise keep a database connection for each run in it.
-            job.platform.db.engine.dispose()
+        self._seen = current
+        return is_over
+
+
+_shared_database = cache(Database)
+
+
+@lru_cache(maxsize=3)
+def _claims_at(database: Database, purpose: Purpose, tick: float) -> object:
+    """Read once a tick, for all the runs that wait for the same thing."""
+    with database.read() as db:
+        kinds = [kind for kind in Kind if kind is not Kind.MACHINE or purpose != "server"]
+        return claims.states(db, kinds), len(deployments.find(db, has_started=False))

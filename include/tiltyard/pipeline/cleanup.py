@@ -4,7 +4,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import claims, submissions
 from tiltyard.records.claims import Claim, Kind, State
-from tiltyard.submission.names import profiler_name, server_name
+from tiltyard.submission.names import profiler_name, server_name, variants_folder
 
 
 def collect(platform: Platform, submission_id: str) -> None:
@@ -19,7 +19,7 @@ def clean_up_after(job: Job) -> None:
     """Remove what a finished run no longer needs, and what its steps made after their claims were taken away."""
     platform, key = job.platform, job.run.key
     with platform.db.write() as db:
-        plan = submissions.get(db, job.submission_id).books.plan
+        plan = submissions.get(db, job.submission_id).internal.plan
         claims.release(db, claims.of_run(db, job.run, kind=Kind.PROFILER))
         held = {claim.name for claim in claims.find(db, state=State.HELD)}
     try:
@@ -35,13 +35,16 @@ def clean_up_after(job: Job) -> None:
             platform.store.delete(f"steps/{key}")
     finally:
         with platform.db.write() as db:
-            claims.release(db, [claim for claim in claims.of_run(db, job.run) if claim.kind in (Kind.TURN, Kind.BUILD)])
+            claims.release(
+                db, [claim for claim in claims.of_run(db, job.run) if claim.kind in (Kind.MACHINE, Kind.BUILD)]
+            )
 
 
 def _remove(platform: Platform, claim: Claim) -> None:
-    if claim.kind is Kind.ARTIFACT:
-        platform.store.delete(claim.name)
-    else:
+    if claim.kind in claims.SERVERS:
         platform.servers.remove(claim.name)
+        platform.store.delete(variants_folder(claim.name))
+    else:
+        platform.store.delete(claim.name)
     with platform.db.write() as db:
         claims.forget(db, claim)

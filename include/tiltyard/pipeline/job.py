@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tiltyard.artifacts.step_protocol import LOG_MARK
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import history, ledger, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run, dag_id
+from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Status
 
 log = logging.getLogger(__name__)
@@ -25,10 +27,11 @@ class Job:
     submission_id: str
 
     @classmethod
-    def of(cls, platform: Platform, run: Run) -> "Job":
+    def of(cls, platform: Platform, run: Run, submission_id: str | None = None) -> "Job":
+        """Without an id, on the submission that the run made or that its conf names."""
         with platform.db.read() as db:
-            if run.dag_id != dag_id("submission"):
-                record = submissions.get(db, str(run.conf.get("submission_id")).strip())
+            if submission_id or run.dag_id != dag_id("submission"):
+                record = submissions.named(db, submission_id or str(run.conf.get("submission_id") or "").strip())
             elif found := submissions.of_run(db, run.run_id):
                 record = found
             else:
@@ -39,36 +42,45 @@ class Job:
         with self.platform.db.read() as db:
             return submissions.get(db, self.submission_id)
 
-    def wanted(self, record: Record | None = None) -> Record:
+    def require_active(self, record: Record | None = None) -> Record:
         """The record, provided that this run's work still matters to it."""
         record = record or self.record()
-        if not self.is_wanted(record):
+        if not self.is_active(record):
             raise TiltyardError(f"stopped, because {record.submission_id} is {record.status}: {record.status_reason}")
         return record
 
-    def is_wanted(self, record: Record) -> bool:
+    def is_active(self, record: Record) -> bool:
         return self.is_rolling_out(record) if self.run.dag_id in _ROLLOUT_DAGS else record.is_live
 
     def is_rolling_out(self, record: Record) -> bool:
-        return record.status is Status.PENDING and record.books.rollout.key == self.run.key
+        return record.status is Status.PENDING and record.internal.rollout.key == self.run.key
 
     def update(self, change: Callable[[Record], Record]) -> Record:
         with self.platform.db.write() as db:
-            return submissions.save(db, change(self.wanted(submissions.get(db, self.submission_id))))
+            return submissions.save(db, change(self.require_active(submissions.get(db, self.submission_id))))
 
     def note(self, stage: str, level: str, entry: str, progress: float | None = None) -> None:
-        with self.platform.db.write() as db:
+        with self.platform.db.append() as db:
             history.add_log(db, self.submission_id, level, entry, stage=stage, run=self.run, progress=progress)
 
-    def why_stopped(self, otherwise: str = "a task was killed, or marked failed in Airflow") -> str:
+    def relay_pod_log(self, stage: str, pod: str, lines: list[str]) -> None:
+        """Given a pod's whole output so far, copy the lines that are new. Any process can take over from another."""
+        heading = f"Started pod {pod}"
+        with self.platform.db.append() as db:
+            items = history.log_of(db, self.submission_id, run_id=self.run.run_id, stage=stage)
+            logged = [item.entry for item in items]
+            entries = [heading, *(line.removeprefix(LOG_MARK) for line in lines if line.startswith(LOG_MARK))]
+            for entry in entries[len(logged) - logged.index(heading) if heading in logged else 0 :]:
+                history.add_log(db, self.submission_id, "INFO", entry, stage=stage, run=self.run)
+
+    def failure(self, otherwise: str = "a task was killed, or marked failed in Airflow") -> Failure:
         """The stage and cause of this run's failure, from the last thing that it logged."""
         with self.platform.db.read() as db:
             last = history.last_logged(db, self.submission_id, self.run)
         if last is None:
-            return "start: the run was stopped before its first task"
-        if last.level == "ERROR":
-            return f"{last.stage}: {last.entry}"
-        return f"{last.stage}: the run was stopped: {otherwise}"
+            return Failure(stage="start", cause="the run was stopped before its first task")
+        cause = last.entry if last.level == "ERROR" else f"the run was stopped: {otherwise}"
+        return Failure(stage=last.stage, cause=cause)
 
     @contextmanager
     def stage(self, name: str, opening: str | None = None) -> Iterator[None]:

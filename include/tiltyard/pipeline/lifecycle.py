@@ -1,68 +1,112 @@
-"""Protect, unprotect, deactivate, redeploy, tear down and cancel."""
+"""Protect, unprotect, deactivate, redeploy, tear down, cancel, scale and the moves of an alias."""
+
+import logging
 
 from sqlalchemy import Connection
 
 from tiltyard.errors import InputError
-from tiltyard.pipeline import ab_tests
-from tiltyard.pipeline.chat import require_blendable
+from tiltyard.pipeline import aliases, holds
+from tiltyard.pipeline.arena import ab_tests
 from tiltyard.pipeline.cleanup import collect
+from tiltyard.pipeline.deployments.chat import require_blendable
+from tiltyard.pipeline.deployments.scaling import allowed_scale, scale
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.quota import require_quota
-from tiltyard.pipeline.rights import require_owner
-from tiltyard.pipeline.transitions import abandon_rollout, transition
+from tiltyard.pipeline.rights import require_owner, require_quota
+from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.records import history, submissions
+from tiltyard.records.aliases import holds as alias_holds
+from tiltyard.settings import Settings
 from tiltyard.submission.actions import route
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Run
-from tiltyard.submission.status import Action, Status
+from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
 from tiltyard.validation import parse
+
+log = logging.getLogger(__name__)
 
 
 def act(platform: Platform, run: Run) -> bool:
     """Carry out the action in the run's conf. Returns whether a server now has to be deployed."""
     conf = parse(LifecycleConf, run.conf)
-    action = conf.action
-    job = Job.of(platform, run)
-    record = job.record()
-    require_owner(platform.settings, run.user, record)
-    if conf.test:
-        (ab_tests.start if action is Action.PROTECT else ab_tests.stop)(platform, run, conf)
+    if conf.action in ALIAS_ACTIONS:
+        aliases.move(platform, run, conf)
         return False
-    if action is Action.REDEPLOY and record.is_blend:
-        require_blendable(platform, record)
-    with platform.db.write() as db:
-        record = submissions.get(db, job.submission_id)
-        # A second try of a redeploy finds the record pending already.
-        if not job.is_rolling_out(record):
-            for status in allowed_route(db, record, action):
-                if status is Status.PENDING:
-                    require_quota(db, platform.settings, run.user)
-                record = _step(db, record, status, action, run)
-    if action is Action.CANCEL and platform.step_pods:
-        platform.step_pods.remove(record.books.rollout.key)
+    job = Job.of(platform, run)
+    require_owner(platform.settings, run.user, job.record())
+    with platform.db.read() as db:
+        is_finished = history.is_finished(db, run)
+    if is_finished:
+        log.info("This run has done its %s, and does not repeat it. Trigger a new run for that", conf.action)
+    elif conf.test:
+        (ab_tests.start if conf.action is Action.PROTECT else ab_tests.stop)(platform, run, conf)
+    elif conf.replicas:
+        scale(job, conf.replicas)
+        with platform.db.write() as db:
+            history.mark_finished(db, run)
+    else:
+        _change_status(job, conf.action)
+    record = job.record()
+    if conf.action is Action.CANCEL and platform.step_pods and record.status is not Status.PENDING:
+        platform.step_pods.remove(record.internal.rollout.key)
     collect(platform, job.submission_id)
     return job.is_rolling_out(record)
 
 
+def allowed_action(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> LifecycleConf:
+    """Raises what `act` would. The conf comes back with an id, as an alias could move before the task runs."""
+    records = [submissions.named(db, name) for name in (conf.submission_id, *conf.rivals) if name]
+    if conf.action in ALIAS_ACTIONS:
+        aliases.allowed_move(db, settings, user, conf)
+    for record in records:
+        require_owner(settings, user, record)
+        if not (conf.test and conf.action is Action.UNPROTECT):
+            allowed_route(db, record, conf.action)
+        if conf.replicas:
+            allowed_scale(db, settings, user, record, conf.replicas)
+    return conf.model_copy(update={"submission_id": records[0].submission_id}) if records else conf
+
+
 def allowed_route(db: Connection, record: Record, action: Action) -> list[Status]:
-    """The statuses that the action passes through, unless a blend or an A/B test needs the model as it is."""
-    statuses = route(record, action)
+    """The statuses that the action passes through, unless an alias, a blend or an A/B test needs the model as it is."""
+    statuses, refusal = route(record, action), f"cannot {action} {record.submission_id}"
     if action is Action.UNPROTECT:
         ab_tests.require_no_test(db, record.submission_id)
-    if record.is_live and Status.INACTIVE in statuses and (blends := submissions.blends_of(db, record.submission_id)):
-        names = ", ".join(blend.submission_id for blend in blends)
-        raise InputError(
-            f"cannot {action} {record.submission_id}: it is a member of {names}; deactivate the blend first"
-        )
+    if record.is_live and Status.INACTIVE in statuses:
+        if held := alias_holds(db).get(record.submission_id):
+            raise InputError(f"{refusal}: {held}; move the alias first, or see `tiltyard unalias`")
+        blends = submissions.blends_of(db, record.submission_id)
+        if names := ", ".join(blend.submission_id for blend in blends if holds.holds_member(db, blend, record)):
+            raise InputError(f"{refusal}: it is a member of {names}; deactivate the blend first")
     return statuses
+
+
+def _change_status(job: Job, action: Action) -> None:
+    platform, run = job.platform, job.run
+    if action is Action.REDEPLOY and (record := job.record()).is_blend:
+        require_blendable(platform, record)
+    with platform.db.write() as db:
+        record = before = submissions.get(db, job.submission_id)
+        # A second try of a redeploy that 0.1.0 began finds the record pending already.
+        for status in [] if job.is_rolling_out(record) else allowed_route(db, record, action):
+            if status is Status.PENDING:
+                require_quota(db, platform.settings, run.user, record)
+            record = _step(db, record, status, action, run)
+        if action is Action.PROTECT:
+            holds.note_protection(db, platform.settings, run.user, record, is_new=record.status != before.status)
+        if before.is_live and not record.is_live:
+            for blend in submissions.blends_of(db, job.submission_id):
+                holds.end_blend(db, blend, f"its member {job.submission_id} was deactivated", run.user)
+        history.mark_finished(db, run)
 
 
 def _step(db: Connection, record: Record, status: Status, action: Action, run: Run) -> Record:
     if action is Action.CANCEL:
-        last = history.last_logged(db, record.submission_id, record.books.rollout)
-        return abandon_rollout(db, record, f"{last.stage if last else 'start'}: cancelled by {run.user}", run.user)
+        last = history.last_logged(db, record.submission_id, record.internal.rollout)
+        failure = Failure(stage=last.stage if last else "start", cause=f"cancelled by {run.user}")
+        return fail(db, record, failure, run.user)
     if status is Status.PENDING:
-        record = record.with_books(rollout=Assignment.to(run))
+        record = record.with_internal(rollout=Assignment.to(run))
     return transition(db, record, status, f"{action} was requested", run.user)

@@ -14,7 +14,7 @@ from tiltyard.runtime.kubernetes.api import KubernetesApi
 from tiltyard.runtime.kubernetes.pods import StepPods
 from tiltyard.runtime.kubernetes.servers import KubernetesServers
 from tiltyard.runtime.kubernetes.target import ClusterTarget
-from tiltyard.runtime.local import LocalServers
+from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.servers import Servers
 from tiltyard.settings import Settings
 

@@ -6,27 +6,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TransientError
-from tiltyard.pipeline.ab_tests import end_those_due
+from tiltyard.pipeline.app_users import expire_texts
+from tiltyard.pipeline.arena.ab_tests import end_those_due
 from tiltyard.pipeline.cleanup import collect
+from tiltyard.pipeline.deployments.revive import revive, waits_for_its_server
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.revive import revive
-from tiltyard.pipeline.transitions import abandon_rollout
+from tiltyard.pipeline.scores.profiling import why_not_now
+from tiltyard.pipeline.transitions import fail
 from tiltyard.records import claims, history, submissions
-from tiltyard.records.claims import Kind, State
+from tiltyard.records.claims import State
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, SYSTEM_USER, Assignment, Run, RunRef, Score, dag_id, now, score_run_id
+from tiltyard.submission.runs import SCORES, Assignment, Run, RunRef, Score, dag_id, now, score_run_id
 from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
 
 log = logging.getLogger(__name__)
 
 MAX_SCORE_RETRIES = 3
-_STORED_KINDS = ("models", "rewards", "steps")
-_OUR_FOLDER = re.compile(r"(models|rewards)/[0-9a-f]{20}-[0-9a-f]{8}|steps/[0-9a-f]{12}")
+_STORED_KINDS = ("models", "rewards", "adapters", "steps", "variants")
+_OUR_FOLDER = re.compile(
+    r"((models|rewards|adapters)/[0-9a-f]{20}-[0-9a-f]{8}|steps/[0-9a-f]{12}|variants/[\w-]+/[\w-]+\.[0-9a-f]{12})(?=/)"
+)
 
 
 @dataclass(frozen=True)
@@ -35,26 +40,23 @@ class Reconciler:
     is_unfinished: Callable[[RunRef], bool]  # asks Airflow, and raises when it cannot tell
 
     def repair(self) -> None:
-        _do_each(
-            [self.end_lost_runs, self.remove_unclaimed, self.revive_servers, partial(end_those_due, self.platform)]
-        )
+        overdue = (partial(end, self.platform) for end in (end_those_due, expire_texts))
+        _do_each([self.end_lost_runs, self.remove_unclaimed, self.revive_servers, *overdue])
 
     def end_lost_runs(self) -> None:
         """Fail pending records, and drop passing claims, whose runs are gone."""
         with self.platform.db.read() as db:
             pending, held = submissions.find(db, [Status.PENDING]), claims.find(db)
         for seen in pending:
-            rollout = seen.books.rollout
+            rollout = seen.internal.rollout
             if self._is_lost(rollout, rollout.since):
                 job = Job(self.platform, Run(dag_id=rollout.dag_id, run_id=rollout.run_id), seen.submission_id)
-                cause = job.why_stopped(
-                    otherwise="it could not reach the database, or was deleted or failed in Airflow"
-                )
+                failure = job.failure("it could not reach the database, or was deleted or failed in Airflow")
                 with self.platform.db.write() as db:
                     if job.is_rolling_out(record := submissions.get(db, seen.submission_id)):
-                        abandon_rollout(db, record, cause, SYSTEM_USER)
+                        fail(db, record, failure)
         for claim in held:
-            if claim.kind not in (Kind.SERVER, Kind.ARTIFACT) and self._is_lost(claim, claim.created_at):
+            if claim.kind not in claims.LASTING and self._is_lost(claim, claim.created_at):
                 with self.platform.db.write() as db:
                     claims.release(db, claims.find(db, id=claim.id))
 
@@ -86,12 +88,14 @@ class Reconciler:
         _do_each([*work, *(partial(collect, platform, owner) for owner in owners)])
 
     def revive_servers(self) -> None:
-        _do_each([partial(revive, self.platform, record) for record in self._live()])
+        one_of_each = {record.deployment_id: record for record in self._live()}
+        _do_each([partial(revive, self.platform, record) for record in one_of_each.values()])
 
     def restart_scores(self) -> list[dict[str, Any]]:
         """Returns the runs to trigger, as arguments of TriggerDagRunOperator."""
         triggers = []
-        for record in self._live():
+        # A score has only so many tries, and none could succeed without the server.
+        for record in filterfalse(waits_for_its_server, self._live()):
             for score in SCORES:
                 if self._never_arrived(record, score) and (run := self._assign_retry(record, score)):
                     conf = {"submission_id": record.submission_id}
@@ -100,19 +104,21 @@ class Reconciler:
 
     def _never_arrived(self, record: Record, score: Score) -> bool:
         cut_short = score == "family_friendly" and record.model_eval_status in UNFINISHED
-        if not cut_short and record.score_status(score) not in {*UNFINISHED, ScoreStatus.FAILED}:
+        status = record.score_status(score)
+        has_room_now = score == "profiling" and status is ScoreStatus.SKIPPED and not why_not_now(self.platform, record)
+        if not (cut_short or has_room_now or status in {*UNFINISHED, ScoreStatus.FAILED}):
             return False
-        run = record.books.score_runs.get(score)
+        run = record.internal.score_runs.get(score)
         return run is None or self._is_lost(run, run.since)
 
     def _assign_retry(self, seen: Record, score: Score) -> RunRef | None:
         with self.platform.db.write() as db:
             record = submissions.get(db, seen.submission_id)
-            books = record.books
-            unchanged = books.score_runs.get(score) == seen.books.score_runs.get(score)
+            internal = record.internal
+            unchanged = internal.score_runs.get(score) == seen.internal.score_runs.get(score)
             if not (record.is_live and unchanged and record.score_status(score) is seen.score_status(score)):
                 return None
-            retry = books.score_retries.get(score, 0) + 1
+            retry = internal.score_retries.get(score, 0) + 1
             if retry > MAX_SCORE_RETRIES:
                 cause = f"no score arrived, though it was started again {MAX_SCORE_RETRIES} times"
                 if record.score_status(score) in UNFINISHED:
@@ -122,9 +128,9 @@ class Reconciler:
                 submissions.save(db, record)
                 return None
             run = RunRef(dag_id=dag_id(score), run_id=score_run_id(record.submission_id, f"retry{retry}"))
-            record = record.with_score_status(score, ScoreStatus.PENDING, record.score_cause(score)).with_books(
-                score_runs=books.score_runs | {score: Assignment.to(run)},
-                score_retries=books.score_retries | {score: retry},
+            record = record.with_score_status(score, ScoreStatus.PENDING, record.score_cause(score)).with_internal(
+                score_runs=internal.score_runs | {score: Assignment.to(run)},
+                score_retries=internal.score_retries | {score: retry},
             )
             submissions.save(db, record)
             history.add_log(
@@ -133,13 +139,12 @@ class Reconciler:
             return run
 
     def _stored_folders(self, store: Store) -> dict[str, datetime]:
-        """Each artifact and each run's step files, with the time of the latest write."""
+        """Each artifact, each variant and each run's step files, with the time of the latest write."""
         folders: dict[str, datetime] = {}
         for kind in _STORED_KINDS:
             for file in store.files(kind):
-                folder = "/".join(file.key.split("/")[:2])
-                if _OUR_FOLDER.fullmatch(folder):
-                    folders[folder] = max(file.modified, folders.get(folder, file.modified))
+                if found := _OUR_FOLDER.match(file.key):
+                    folders[found[0]] = max(file.modified, folders.get(found[0], file.modified))
         return folders
 
     def _live(self) -> list[Record]:
@@ -154,7 +159,7 @@ class Reconciler:
 
 
 def _do_each(work: Sequence[Callable[[], None]]) -> None:
-    """One stubborn thing must not shield the others."""
+    """Go on with the rest when one repair fails."""
     failures = []
     for action in work:
         try:

@@ -1,9 +1,14 @@
 """Who may do what. The tasks ask, so every door obeys."""
 
+from sqlalchemy import Connection
+
 from tiltyard.errors import InputError
+from tiltyard.pipeline.deployments.quota import VARIANTS_COUNTED_ONCE, quota_used
+from tiltyard.records import submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER
+from tiltyard.submission.status import LIVE, Status
 
 _MOST_TIMES_USUAL = 10
 
@@ -26,7 +31,43 @@ def require_operator(settings: Settings, user: str, action: str) -> None:
         raise Forbidden(f"only an operator may {action}, and {user} is not in the operators setting")
 
 
+def usual_limit(usual: int) -> int:
+    """The most that a submitter may ask for."""
+    return _MOST_TIMES_USUAL * usual
+
+
 def require_modest(settings: Settings, user: str, name: str, asked: int | None, usual: int) -> None:
     """Measurements share machines and slots, so one user's long run would hold up everyone's."""
-    if asked and asked > _MOST_TIMES_USUAL * usual:
-        require_operator(settings, user, f"ask for more than {_MOST_TIMES_USUAL * usual} {name}")
+    if asked and asked > usual_limit(usual):
+        require_operator(settings, user, f"ask for more than {usual_limit(usual)} {name}")
+
+
+def require_quota(db: Connection, settings: Settings, user: str, new: Record | None = None, *, more: int = 1) -> None:
+    """For a `new` record, or else for so many `more` servers.
+
+    Call it in the transaction that makes the change, so that two at once cannot both pass.
+    """
+    if not is_operator(settings, user):
+        held = submissions.find(db, [*LIVE, Status.PENDING], user)
+        used = quota_used(db, held)
+        _require_within(settings, user, used, quota_used(db, [*held, new]) if new else used + more)
+
+
+def require_quota_as_placed(db: Connection, settings: Settings, user: str, record: Record) -> None:
+    """A request is taken on the guess that it will share a deployment, which its limits or revision may not allow."""
+    if not is_operator(settings, user):
+        others = (
+            other
+            for other in submissions.find(db, [*LIVE, Status.PENDING], user)
+            if other.submission_id != record.submission_id
+        )
+        held = [other for other in others if other.deployment_id or other.is_blend]
+        _require_within(settings, user, quota_used(db, held), quota_used(db, [*held, record]))
+
+
+def _require_within(settings: Settings, user: str, before: int, after: int) -> None:
+    if after > max(before, settings.live_quota):
+        raise Forbidden(
+            f"{user} has {before} models live or pending, and the quota is {settings.live_quota}; deactivate one "
+            f"first. Up to {VARIANTS_COUNTED_ONCE} variants on one deployment count as one, and so does each replica"
+        )

@@ -3,10 +3,11 @@
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.notices import announce
-from tiltyard.records import claims, submissions
+from tiltyard.records import claims, deployments, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES
+from tiltyard.submission.runs import SCORES, SYSTEM_USER
+from tiltyard.submission.scores.results import Failure, Results
 from tiltyard.submission.status import UNFINISHED, ScoreStatus, Status
 
 _RESTING = {Status.INACTIVE, Status.TORNDOWN, Status.FAILED}
@@ -14,12 +15,15 @@ _RESTING = {Status.INACTIVE, Status.TORNDOWN, Status.FAILED}
 
 def transition(db: Connection, record: Record, status: Status, reason: str, actor: str) -> Record:
     """Move the record and give up the claims that its new status cannot hold. `cleanup.collect` then removes things."""
+    deployment_id, record = record.deployment_id, record.replace(protected_until=None)
     if status in _RESTING:
         keeps_artifact = status is Status.INACTIVE
-        held = claims.find(db, submission_id=record.submission_id)
+        held = [claim for claim in claims.find(db, submission_id=record.submission_id) if claim.name != deployment_id]
         claims.release(db, [claim for claim in held if not (keeps_artifact and claim.kind is Kind.ARTIFACT)])
-        record = record.but(endpoint=None, artifact=record.artifact if keeps_artifact else None).with_books(server=None)
-        record = record.ending_model_eval(ScoreStatus.SKIPPED, f"the submission became {status}").with_books(tally=None)
+        record = record.with_deployment(None).replace(artifact=record.artifact if keeps_artifact else None)
+        record = record.ending_model_eval(ScoreStatus.SKIPPED, f"the submission became {status}").with_internal(
+            tally=None
+        )
         for score in SCORES:
             if record.score_status(score) in UNFINISHED:
                 record = record.with_score_status(score, ScoreStatus.SKIPPED, f"the submission became {status}")
@@ -27,10 +31,13 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
         announce(db, record, f"failed: {reason}", is_failure=True)
     elif status is Status.INACTIVE:
         announce(db, record, f"was deactivated by {actor}: {reason}", is_failure=False)
-    return submissions.move(db, record, status, reason, actor)
+    record = submissions.move(db, record, status, reason, actor)
+    if deployment_id and status in _RESTING:
+        deployments.note_departure(db, deployment_id, record.submission_id)
+    return record
 
 
-def abandon_rollout(db: Connection, record: Record, cause: str, actor: str) -> Record:
-    """End a pending record. A model that has been live before goes back to inactive and keeps its artifact."""
+def fail(db: Connection, record: Record, failure: Failure, actor: str = SYSTEM_USER) -> Record:
+    """A model that has been live before becomes inactive, and keeps its artifact."""
     status = Status.FAILED if record.deployed_at is None else Status.INACTIVE
-    return transition(db, record.but(failure_reason=cause), status, cause, actor)
+    return transition(db, record.with_results(Results(failure=failure)), status, str(failure), actor)

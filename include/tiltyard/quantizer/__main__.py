@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 
-from tiltyard.artifacts.steps import step_main
+from tiltyard.artifacts.step_protocol import step_main
+from tiltyard.modeling.heap import lasting_objects
 
 # The libraries read these as they are imported.
 os.environ.update(
@@ -14,8 +15,9 @@ os.environ.update(
     TQDM_DISABLE="1",
 )
 
-from tiltyard.quantizer.build import work
-from tiltyard.quantizer.spec import QuantizeSpec
+with lasting_objects():
+    from tiltyard.quantizer.build import work
+    from tiltyard.quantizer.spec import QuantizeSpec
 
 if __name__ == "__main__":
     # Unwind when stopped, so that the partial artifact and the scratch folder are removed.

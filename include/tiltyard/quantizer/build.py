@@ -7,33 +7,48 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.store import Store
+from tiltyard.errors import TiltyardError
+from tiltyard.modeling.hardware import require_gpus
+from tiltyard.modeling.weights import Weights
+from tiltyard.quantizer.adapters.build import build_adapter
 from tiltyard.quantizer.chat_text import CALIBRATION
 from tiltyard.quantizer.choice import choose, reject
 from tiltyard.quantizer.draft import Draft, drafting
 from tiltyard.quantizer.fidelity import Reference
-from tiltyard.quantizer.gptq import Calibration
-from tiltyard.quantizer.plan import Plan, make_plan
-from tiltyard.quantizer.rounding import Rounder
+from tiltyard.quantizer.layer_plan import LayerPlan, make_plan
 from tiltyard.quantizer.shards import Tensors
 from tiltyard.quantizer.source_files import SourceFiles, source_files
-from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, QuantizeResult, QuantizeSpec
-from tiltyard.server.weights import Weights
-from tiltyard.submission.measurements import Fidelity
+from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, Probe, QuantizeResult, QuantizeSpec
+from tiltyard.quantizer.vetting import vet
+from tiltyard.submission.scores.measurements import Fidelity
+
+# These two are imported late, as llmcompressor takes seconds that an adapter has no use for.
+if TYPE_CHECKING:
+    from tiltyard.quantizer.gptq import Calibration
+    from tiltyard.quantizer.rounding import Rounder
 
 log = logging.getLogger(__name__)
 
 
 def work(spec: QuantizeSpec, store: Store) -> QuantizeResult:
     """Quantize models and store them as artifacts."""
+    require_gpus(int(spec.needs_cuda), "the quantizer")
     for build in spec.builds:
         while (choice := choose(store, build)).manifest is None:
             if choice.passed_over:
                 log.info("Stepping up to %s, as %s", choice.build.scheme, choice.passed_over[-1])
-            _make(choice.build, store)
+            try:
+                _make(choice.build, store)
+            except torch.OutOfMemoryError as error:  # unlike other surprises, it would recur
+                raise TiltyardError(f"one block of the model does not fit the quantizer's GPU: {error}") from error
+    if spec.adapter:
+        build_adapter(spec.adapter, store)
     return QuantizeResult()
 
 
@@ -44,20 +59,24 @@ def _make(build: Build, store: Store) -> None:
     try:
         with (
             TemporaryDirectory(prefix="tiltyard-quantize-") as scratch,
-            source_files(source, Path(scratch)) as files,
+            source_files(source, Path(scratch)) as stored,
             drafting(store, build.artifact, Path(scratch, "artifact")) as draft,
         ):
-            plan = make_plan(build.scheme, files.config, files.shapes)
+            files, warnings = vet(stored.text_model(), Path(scratch, "trial"))
+            plan = make_plan(build.scheme, files.config, files.shapes, build.gpus)
             if plan.note:
                 log.info("Using %s: %s", plan.scheme, plan.note)
+            is_checked = build.is_causal and plan.is_checkable
             conversion = _Conversion(files, plan, draft, Path(scratch))
             config = conversion.write()
-            fidelity = conversion.check(config) if build.is_causal and plan.is_checkable else None
+            fidelity, probes = conversion.check(config, build.probes) if is_checked else (None, [])
             uploaded = draft.uploaded()
         if fidelity and not build.accepts(fidelity):
             reject(store, build, fidelity)
             return
-        manifest = checkpoint.seal(store, build.artifact, uploaded, _details(build, plan, fidelity))
+        asked_for = {"probes": [probe.model_dump() for probe in probes]} if probes else {}
+        details = _details(build, plan, fidelity) | asked_for | ({"warnings": warnings} if warnings else {})
+        manifest = checkpoint.seal(store, build.artifact, uploaded, details)
     except BaseException:
         if checkpoint.read_manifest(store, build.artifact) is None:
             store.delete(build.artifact)
@@ -69,42 +88,47 @@ def _make(build: Build, store: Store) -> None:
 @dataclass(frozen=True)
 class _Conversion:
     files: SourceFiles
-    plan: Plan
+    plan: LayerPlan
     draft: Draft
     scratch: Path
 
     @property
     def source(self) -> Weights:
-        return Weights(self.files.config, self.files.file_of, self.files.path)
+        return self.files.weights()
 
     def write(self) -> dict[str, Any]:
         """Returns the artifact's config."""
+        from tiltyard.quantizer.rounding import Rounder
+
         rounder = None if self.plan.scheme == "none" else Rounder(self.plan)
         config = self.files.config | ({"quantization_config": rounder.quantization_config()} if rounder else {})
         self.draft.add_settings(self.files, config)
         self.draft.add_weights(self.files, self._converter(rounder) if rounder else None)
         return config
 
-    def check(self, config: dict[str, Any]) -> Fidelity:
+    def check(self, config: dict[str, Any], probes: int) -> tuple[Fidelity, list[Probe]]:
         folder = self.draft.folder
-        fidelity = Reference(folder, self.source, self.scratch).compare(folder, Weights.in_folder(config, folder))
+        reference = Reference(folder, self.source, self.scratch)
+        fidelity = reference.compare(folder, Weights.in_folder(config, folder))
         log.info("Fidelity: %s", fidelity)
-        return fidelity
+        return fidelity, reference.probes(folder, probes) if probes else []
 
-    def _converter(self, rounder: Rounder) -> Callable[[Tensors], None]:
+    def _converter(self, rounder: "Rounder") -> Callable[[Tensors], None]:
+        from tiltyard.quantizer.gptq import Calibration
+
         calibration = Calibration(rounder, self.source, self.scratch)
         if self.plan.scheme == "w4a16_gptq":
             calibration.run(self.draft.folder, self.plan.tensors)
         return partial(self._quantize, rounder, calibration)
 
-    def _quantize(self, rounder: Rounder, calibration: Calibration, shard: Tensors) -> None:
+    def _quantize(self, rounder: "Rounder", calibration: "Calibration", shard: Tensors) -> None:
         """In place, and one matrix at a time, so that the device never holds a whole shard."""
         for name in sorted(self.plan.tensors & shard.keys()):
             weight = shard.pop(name)
             shard.update(calibration.packed(name) or rounder.nearest(name, weight))
 
 
-def _details(build: Build, plan: Plan, fidelity: Fidelity | None) -> dict[str, Any]:
+def _details(build: Build, plan: LayerPlan, fidelity: Fidelity | None) -> dict[str, Any]:
     return {
         "source": build.source.location,
         "revision": build.source.revision,

@@ -6,7 +6,7 @@ from tiltyard.artifacts.checkpoint import Manifest, read_manifest
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
 from tiltyard.quantizer.spec import Build
-from tiltyard.submission.measurements import Fidelity
+from tiltyard.submission.scores.measurements import Fidelity
 
 # All that stays of an artifact that failed its check, so that a resubmission need not make it again.
 REJECTION = "tiltyard-rejected.json"

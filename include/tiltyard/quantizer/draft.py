@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
-
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.checkpoint import ManifestFile
 from tiltyard.artifacts.store import Store
-from tiltyard.quantizer.shards import Tensors, require_finite, save_shard, shard_name
+from tiltyard.modeling.heap import release_freed_memory
+from tiltyard.modeling.tokenizer import load_tokenizer
+from tiltyard.quantizer.shards import Tensors, require_finite, save_shard, shard_name, split_into_shards
 from tiltyard.quantizer.source_files import SourceFiles
-from tiltyard.server.heap import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -28,19 +27,19 @@ class Draft:
         self._uploads: list[Future[ManifestFile]] = []
 
     def add_settings(self, files: SourceFiles, config: dict[str, Any]) -> None:
-        self._add_json("config.json", config)
-        for name in files.source.other_files:
-            if name != "config.json":
-                # transformers cannot read a text file that an editor gave a byte order mark.
-                (self.folder / name).write_bytes(files.path(name).read_bytes().removeprefix(codecs.BOM_UTF8))
-                self._add(self.folder / name)
+        write_settings(files, config, self.folder)
+        if not (self.folder / "tokenizer.json").exists():  # so that no server needs another format's reader
+            load_tokenizer(self.folder).backend_tokenizer.save(str(self.folder / "tokenizer.json"))
+        for path in sorted(self.folder.iterdir()):
+            self._add(path)
 
     def add_weights(self, files: SourceFiles, convert: Callable[[Tensors], None] | None) -> None:
-        count = len(files.source.weight_files)
+        shards = split_into_shards(files.file_of, files.shapes)
+        count = len(shards)
         weight_map: dict[str, str] = {}
         total_size = 0
-        for number, name in enumerate(files.source.weight_files, start=1):
-            shard = load_file(files.path(name))
+        for number, names in enumerate(shards, start=1):
+            shard = {name: files.read(name) for name in names}
             require_finite(shard)
             if convert:
                 convert(shard)
@@ -68,6 +67,14 @@ class Draft:
             if upload.done():
                 upload.result()  # a failed upload stops the work now, and not at its end
         self._uploads.append(self._upload(path))
+
+
+def write_settings(files: SourceFiles, config: dict[str, Any], folder: Path) -> None:
+    """All but the weights."""
+    for name in files.source.other_files:
+        # transformers cannot read a text file that an editor gave a byte order mark.
+        (folder / name).write_bytes(files.path(name).read_bytes().removeprefix(codecs.BOM_UTF8))
+    (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True))
 
 
 @contextmanager

@@ -12,12 +12,12 @@ import torch
 from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
+from tiltyard.modeling.weights import Weights
 from tiltyard.quantizer.chat_text import CALIBRATION
 from tiltyard.quantizer.fidelity import token_ids
 from tiltyard.quantizer.rounding import Rounder
 from tiltyard.quantizer.shards import Tensors, save_shard
 from tiltyard.quantizer.streamed_model import StreamedModel
-from tiltyard.server.weights import Weights
 
 log = logging.getLogger(__name__)
 

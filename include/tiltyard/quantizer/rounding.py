@@ -11,7 +11,7 @@ from llmcompressor.entrypoints.model_free import converter
 from llmcompressor.entrypoints.model_free.validate import validate_config
 from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight
 
-from tiltyard.quantizer.plan import Plan
+from tiltyard.quantizer.layer_plan import LayerPlan
 from tiltyard.quantizer.shards import Tensors, require_finite
 from tiltyard.quantizer.streamed_model import DEVICE
 
@@ -19,7 +19,7 @@ PRESETS = {"w8a16": "W8A16", "w8a8": "W8A8", "fp8": "FP8_DYNAMIC", "w4a16": "W4A
 
 
 class Rounder:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LayerPlan) -> None:
         scheme = preset_name_to_scheme(PRESETS[plan.scheme], ["Linear"])
         # The weight-only presets use groups of 128, which many widths do not divide.
         strategy = "group" if plan.group_size else "channel"

@@ -1,14 +1,17 @@
-"""Reading and writing one file of weights."""
+"""Reading and writing files of weights."""
 
+import math
 import pickle
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
-from tiltyard.admission.tensors import is_buffer
+from tiltyard.admission.tensors import Shapes, is_buffer
 from tiltyard.errors import TiltyardError
+from tiltyard.submission.plan import SHARD_VALUES
 
 Tensors = dict[str, torch.Tensor]
 
@@ -23,10 +26,29 @@ def as_safetensors(path: Path, scratch: Path) -> Path:
         raise TiltyardError(
             f"{path.name} is damaged, or holds more than tensors. Save the weights again with save_pretrained."
         ) from error
-    # Tied tensors share memory in a pickle, which safetensors does not allow.
+    # The tensors stay in the mapped file. Only tied ones are copied, as safetensors lets no two share memory.
+    seen = set()
+    for name, tensor in state.items():
+        storage = tensor.untyped_storage().data_ptr()
+        state[name] = tensor.detach().clone() if storage in seen else tensor.detach()
+        seen.add(storage)
     copy = scratch / f"{path.name}.safetensors"
-    save_shard({name: tensor.detach().clone() for name, tensor in state.items()}, copy)
+    save_shard(state, copy)
     return copy
+
+
+def split_into_shards(file_of: Mapping[str, str], shapes: Shapes) -> list[list[str]]:
+    """The tensors of each shard, in the order that their files arrive. A shard waits for one file only."""
+    shards: list[list[str]] = []
+    room = 0
+    for name in sorted(file_of, key=lambda name: (file_of[name], name)):
+        values = math.prod(shapes[name])
+        if not shards or values > room or file_of[name] != file_of[shards[-1][0]]:
+            shards.append([])
+            room = SHARD_VALUES
+        shards[-1].append(name)
+        room -= values
+    return shards
 
 
 def save_shard(shard: Tensors, path: Path) -> None:

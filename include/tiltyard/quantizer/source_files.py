@@ -6,27 +6,28 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from tiltyard.admission.content_hash import content_hash
-from tiltyard.admission.hub import HubRepo, plain_hub_errors
-from tiltyard.admission.remote_file import open_remote
+from tiltyard.admission.layout import UNTRUSTED_KEYS, served_layout
+from tiltyard.admission.sources.content_hash import content_hash
+from tiltyard.admission.sources.hub import HubRepo, plain_hub_errors
+from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
+from tiltyard.admission.sources.remote_file import open_remote
 from tiltyard.admission.tensors import Shapes, read_shapes
 from tiltyard.admission.weights import PARALLEL_HEADERS
 from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.modeling.weights import Weights, read_tensor
 from tiltyard.quantizer.shards import as_safetensors
 from tiltyard.submission.source import Source
 
 log = logging.getLogger(__name__)
-
-# Config keys by which a repo could make an engine fetch code or read other weights.
-UNTRUSTED_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,20 @@ class SourceFiles:
     shapes: Shapes
     file_of: dict[str, str]  # by tensor
     path: Callable[[str], Path]  # waits for the file. Weights come as safetensors, whatever they were.
+    stored_as: dict[str, str] = field(default_factory=dict)  # by tensor, where its file has another name for it
+
+    def read(self, tensor: str) -> torch.Tensor:
+        return read_tensor(self.path(self.file_of[tensor]), self.stored_as.get(tensor, tensor))
+
+    def weights(self) -> Weights:
+        return Weights(self.config, self.file_of, self.path, self.stored_as)
+
+    def text_model(self) -> "SourceFiles":
+        """As admission saw it."""
+        layout = served_layout(self.config, self.shapes)
+        shapes = {name: self.shapes[stored] for name, stored in layout.stored_as.items()}
+        file_of = {name: self.file_of[stored] for name, stored in layout.stored_as.items()}
+        return SourceFiles(self.source, layout.config, shapes, file_of, self.path, layout.stored_as)
 
 
 @dataclass(frozen=True)
@@ -45,7 +60,7 @@ class _Origin:
 
 
 @contextmanager
-def source_files(source: Source, scratch: Path) -> Iterator[SourceFiles]:
+def source_files(source: Source, scratch: Path, config_file: str = "config.json") -> Iterator[SourceFiles]:
     """Leaving without an error means that all that was read was of the pinned revision."""
     with _origin(source, scratch) as origin:
 
@@ -65,7 +80,7 @@ def source_files(source: Source, scratch: Path) -> Iterator[SourceFiles]:
             arrivals = {name: downloads.submit(fetch, name) for name in source.other_files + source.weight_files}
             with ThreadPoolExecutor(PARALLEL_HEADERS) as pool:
                 headers = dict(zip(source.weight_files, pool.map(header, source.weight_files), strict=True))
-            config = json.loads(arrivals["config.json"].result().read_bytes())
+            config = json.loads(arrivals[config_file].result().read_bytes())
             yield SourceFiles(
                 source,
                 config={key: value for key, value in config.items() if not any(part in key for part in UNTRUSTED_KEYS)},
@@ -80,8 +95,12 @@ def source_files(source: Source, scratch: Path) -> Iterator[SourceFiles]:
 def _origin(source: Source, scratch: Path) -> AbstractContextManager[_Origin]:
     if source.kind == "hub":
         token = os.environ.get("HF_TOKEN")
+        repo = waiting_out_rate_limits(partial(HubRepo, source.location, source.revision, token))
         return nullcontext(
-            _Origin(partial(_download, source, token), HubRepo(source.location, source.revision, token).open)
+            _Origin(
+                lambda name: waiting_out_rate_limits(partial(_download, source, token, name)),
+                lambda name: open_remote(lambda *span: waiting_out_rate_limits(partial(repo.read_range, name, *span))),
+            )
         )
     return _unchanged_folder(source) if source.kind == "folder" else _unchanged_prefix(source, scratch)
 
@@ -92,6 +111,7 @@ def _download(source: Source, token: str | None, name: str) -> Path:
             # A token of None would mean this machine's login.
             return Path(hf_hub_download(source.location, name, revision=source.revision, token=token or False))
     except LocalEntryNotFoundError as error:
+        raise_if_rate_limited(error.__cause__, source.location)
         raise TransientError(f"The hub could not be reached for {name} of {source.location}.") from error
 
 

@@ -3,7 +3,6 @@
 A forward pass therefore needs memory for one block, however large the model.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,18 +12,16 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import (
-    WeightConverter,
-    WeightRenaming,
     convert_and_load_state_dict_in_model,
-    rename_source_key,
 )
 from transformers.modeling_utils import LoadStateDictConfig
 from transformers.pytorch_utils import Conv1D
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.heap import release_freed_memory
-from tiltyard.server.loading import plain_config
-from tiltyard.server.weights import Weights
+from tiltyard.modeling.heap import release_freed_memory
+from tiltyard.modeling.loading import plain_config
+from tiltyard.modeling.tensor_names import stored_names, tied_and_unsaved
+from tiltyard.modeling.weights import Weights
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -38,8 +35,8 @@ class StreamedModel:
                 setattr(module, name, buffer.to(DEVICE))
         self._weights = weights
         self._conversions = get_model_conversion_mapping(self.model)
-        self._stored_as = self._stored_names()
-        self._borrowed = self._tied_and_unsaved()
+        self._stored_as = stored_names(self.model, weights.names)
+        self._borrowed = tied_and_unsaved(self.model, self._stored_as)
         parameters = dict(self.model.named_parameters(remove_duplicate=False))
         if absent := sorted(parameters.keys() - self._stored_as.keys() - self._borrowed.keys()):
             raise TiltyardError(f"The checkpoint lacks the tensor {absent[0]!r}. Save the model again.")
@@ -53,30 +50,6 @@ class StreamedModel:
             stored[0]: module
             for path, module in self.model.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and len(stored := self._stored_as.get(f"{path}.weight", [])) == 1
-        }
-
-    def _stored_names(self) -> dict[str, list[str]]:
-        """For each of the model's tensors, those of the checkpoint that it is made from."""
-        renamings = [entry for entry in self._conversions if isinstance(entry, WeightRenaming)]
-        converters = [entry for entry in self._conversions if isinstance(entry, WeightConverter)]
-        state, prefix = self.model.state_dict(), self.model.base_model_prefix
-        stored_as = defaultdict(list)
-        for name in self._weights.names:
-            renamed, pattern = rename_source_key(name, renamings, converters, prefix, state)
-            # One stored tensor may be split into several.
-            targets = next((each.target_patterns for each in converters if pattern in each.source_patterns), [""])
-            for target in targets if renamed in state else []:
-                stored_as[renamed.replace(targets[0], target)].append(name)
-            if renamed not in state and name in state:
-                stored_as[name].append(name)
-        return dict(stored_as)
-
-    def _tied_and_unsaved(self) -> dict[str, str]:
-        pairs = [*self.model.all_tied_weights_keys.items()]
-        return {
-            tensor: self._stored_as[twin][0]
-            for tensor, twin in [*pairs, *(reversed(pair) for pair in pairs)]
-            if tensor not in self._stored_as and twin in self._stored_as
         }
 
     def _units(self, path: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:

@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from tiltyard.errors import InputError
-from tiltyard.records.tables import battles
-from tiltyard.submission.battle import Battle, VoteKind, Winner
+from tiltyard.records.arena import set_aside
+from tiltyard.records.tables import battles, insert
 from tiltyard.submission.runs import RunRef
+from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner
 from tiltyard.validation import brief
+
+Outcome = Literal["won", "lost", "tie"]
 
 _BATCH = 5_000
 _VOTED = battles.c.winner.is_not(None)
@@ -28,10 +30,10 @@ class AlreadyVoted(InputError):
 
 def add(db: sa.Connection, new: Iterable[Battle], run: RunRef | None = None) -> int:
     """Store those whose ids are not there yet, and return how many that was."""
-    insert = (sqlite if db.dialect.name == "sqlite" else postgresql).insert(battles).on_conflict_do_nothing()
+    unless_stored = insert(db, battles).on_conflict_do_nothing().returning(battles.c.id)
     rows, added = (_row(battle) | {"run_key": run and run.key} for battle in new), 0
     while batch := list(islice(rows, _BATCH)):
-        added += len(db.execute(insert.returning(battles.c.id), batch).all())
+        added += len(db.execute(unless_stored, batch).all())
     return added
 
 
@@ -49,9 +51,11 @@ def vote(db: sa.Connection, battle_id: str, winner: Winner) -> Battle:
     return battle.model_copy(update={"winner": winner})
 
 
-def voted(db: sa.Connection, *, submission_id: str | None = None, kind: VoteKind | None = None) -> Iterator[Battle]:
+def voted(
+    db: sa.Connection, *, submission_id: str | None = None, kind: VoteKind | None = None, with_set_aside: bool = True
+) -> Iterator[Battle]:
     """Oldest first, and read as they are asked for."""
-    query = battles.select().where(_VOTED).order_by(battles.c.id)
+    query = battles.select().where(_VOTED if with_set_aside else set_aside.counted(db)).order_by(battles.c.id)
     if submission_id:
         query = query.where((battles.c.left_id == submission_id) | (battles.c.right_id == submission_id))
     if kind:
@@ -70,9 +74,65 @@ def counts(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
     return iter(db.execute(query.execution_options(yield_per=500)))
 
 
+def counts_by_voter(db: sa.Connection, kind: VoteKind, **equal: str | None) -> Iterator[Any]:
+    """As `counts`, with the voter first, and without the votes that are set aside."""
+    outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
+    groups = battles.c.voter, battles.c.left_id, battles.c.right_id
+    query = sa.select(*groups, *outcomes).filter_by(kind=kind, **equal).where(set_aside.counted(db)).group_by(*groups)
+    return iter(db.execute(query.execution_options(yield_per=500)))
+
+
+def judges(db: sa.Connection) -> list[str | None]:
+    """Those that have voted, the latest first."""
+    query = sa.select(battles.c.voter).filter_by(kind="judge").group_by(battles.c.voter)
+    return list(db.scalars(query.order_by(sa.func.max(battles.c.id).desc())))
+
+
+def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:
+    """The casts keep SQLite on the members' index. It would otherwise read every battle of the kind."""
+    sides = (side.in_(members) for side in (battles.c.left_id, battles.c.right_id))
+    return sa.and_(*sides, *(sa.cast(battles.c[name], sa.Text) == value for name, value in equal.items()))
+
+
+def between(db: sa.Connection, one: str, other: str, limit: int | None = None, **equal: Any) -> list[Battle]:
+    """Their counted battles with each other, newest first."""
+    query = battles.select().where(set_aside.counted(db), among([one, other], **equal))
+    return list(map(_battle, db.execute(query.order_by(battles.c.id.desc()).limit(limit))))
+
+
+def latest(
+    db: sa.Connection,
+    limit: int,
+    *,
+    before: int | None = None,
+    submission_id: str | None = None,
+    against: str | None = None,
+    outcome: Outcome | None = None,
+) -> dict[int, Battle]:
+    """Counted battles by their numbers, newest first. `against` and `outcome` are as seen from the submission."""
+    query = battles.select().where(set_aside.counted(db)).order_by(battles.c.id.desc()).limit(limit)
+    queries = [query := query if before is None else query.where(battles.c.id < before)]
+    if submission_id:
+        # One query for each side reads its index in order. An OR would sort all of the model's battles.
+        queries = []
+        for own, other in (("left", "right"), ("right", "left")):
+            winner = outcome and {"won": own, "lost": other, "tie": "tie"}[outcome]
+            equal = {f"{own}_id": submission_id, f"{other}_id": against, "winner": winner}
+            queries.append(query.filter_by(**{name: value for name, value in equal.items() if value}))
+    rows = sorted((row for each in queries for row in db.execute(each)), key=lambda row: -row.id)
+    return {row.id: _battle(row) for row in rows[:limit]}
+
+
 def count_votes(db: sa.Connection, kind: VoteKind, since: datetime | None = None) -> int:
     recent = sa.true() if since is None else battles.c.timestamp >= since
     return db.execute(sa.select(sa.func.count()).where(battles.c.kind == kind, _VOTED, recent)).scalar_one()
+
+
+def version_of_votes(db: sa.Connection) -> tuple[int, list[tuple[str, str]]]:
+    """Changes whenever the votes that count do. All less the unvoted is far quicker to count than the voted."""
+    every = sa.select(sa.func.count()).select_from(battles)
+    cast = every.scalar_subquery() - every.where(battles.c.winner.is_(None)).scalar_subquery()
+    return db.execute(sa.select(cast)).scalar_one(), set_aside.names(db)
 
 
 def count_of_run(db: sa.Connection, run: RunRef) -> int:
@@ -80,7 +140,7 @@ def count_of_run(db: sa.Connection, run: RunRef) -> int:
 
 
 def _row(battle: Battle) -> dict[str, Any]:
-    has_texts = (battle.conversation, battle.left_reply, battle.right_reply) != (None, None, None)
+    has_texts = any(getattr(battle, name) is not None for name in TEXTS)
     return {
         "battle_id": battle.battle_id,
         "timestamp": battle.timestamp,
@@ -89,7 +149,8 @@ def _row(battle: Battle) -> dict[str, Any]:
         "kind": battle.kind,
         "winner": battle.winner,
         "voter": battle.voter,
-        "texts": battle.model_dump(include={"conversation", "left_reply", "right_reply"}) if has_texts else None,
+        "key_name": battle.key_name,
+        "texts": battle.model_dump(include=set(TEXTS)) if has_texts else None,
     }
 
 

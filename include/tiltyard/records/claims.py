@@ -15,9 +15,11 @@ from tiltyard.submission.runs import RunRef, now
 class Kind(StrEnum):
     SERVER = "server"
     PROFILER = "profiler"
-    ARTIFACT = "artifact"  # a model or a reward model
+    ARTIFACT = "artifact"  # a model, a reward model or an adapter
+    VARIANT = "variant"  # the file by which a shared server knows a submission
+    TRIAL = "trial"  # such a file, for a variant that `tune` tries
     BUILD = "build"  # the right to write an artifact
-    TURN = "turn"  # the right to measure on a shared machine
+    MACHINE = "turn"  # the right to measure on a shared machine; the value is stored, and so stays
 
 
 class State(StrEnum):
@@ -27,6 +29,7 @@ class State(StrEnum):
 
 
 SERVERS = frozenset({Kind.SERVER, Kind.PROFILER})
+LASTING = frozenset({Kind.SERVER, Kind.ARTIFACT, Kind.VARIANT})  # these outlive the run that made them
 
 
 class Claim(RunRef, frozen=True):
@@ -46,6 +49,10 @@ def find(db: sa.Connection, **equal: Any) -> list[Claim]:
     """In the order of the line."""
     query = claims.select().filter_by(**equal).order_by(claims.c.priority, claims.c.id)
     return [Claim.model_validate(dict(row)) for row in db.execute(query).mappings()]
+
+
+def states(db: sa.Connection, kinds: list[Kind]) -> dict[int, str]:
+    return dict(db.execute(sa.select(claims.c.id, claims.c.state).where(claims.c.kind.in_(kinds))).all())
 
 
 def of_run(db: sa.Connection, run: RunRef, **equal: Any) -> list[Claim]:
@@ -85,7 +92,7 @@ def release(db: sa.Connection, given_up: Iterable[Claim]) -> None:
         if claim.state is State.DOOMED:
             continue
         is_last = [other.id for other in find(db, kind=claim.kind, name=claim.name, state=State.HELD)] == [claim.id]
-        if is_last and claim.kind in {*SERVERS, Kind.ARTIFACT}:
+        if is_last and claim.kind in SERVERS | LASTING:
             change(db, claim, state=State.DOOMED, expires_at=None)
         else:
             forget(db, claim)

@@ -1,13 +1,15 @@
 """Connections and transactions."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.records import submissions
 from tiltyard.records.tables import installation
 
 # Not Alembic's default, which is also Airflow's: the two may share a database.
@@ -15,10 +17,12 @@ VERSION_TABLE = "tiltyard_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _WRITER_LOCK = 0x7117_7A2D
 _LOCK_WAIT_SECONDS = 60
+LOCK_SUFFIX = "-lock"  # of the file beside a SQLite database
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, wait_seconds: int | None = None) -> None:
+        """With `wait_seconds`, an append gives up that soon on a database that is locked or out of reach."""
         try:
             self.url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
@@ -26,12 +30,16 @@ class Database:
         backend = self.url.get_backend_name()
         self.is_sqlite = backend == "sqlite"
         if self.is_sqlite:
-            options = {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}
+            # The driver then begins a transaction at the first statement that writes.
+            options = {"timeout": wait_seconds or _LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
         elif backend in ("postgresql", "postgres"):
-            self.url, options = self.url.set(drivername="postgresql+psycopg"), {"connect_timeout": 10}
+            self.url, options = self.url.set(drivername="postgresql+psycopg"), {"connect_timeout": wait_seconds or 10}
+            if wait_seconds:
+                options["tcp_user_timeout"] = 1000 * wait_seconds
         else:
             raise InputError(f"database_url must name SQLite or PostgreSQL, not {backend}")
         self.engine = sa.create_engine(self.url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+        self._writing = threading.Lock()  # so that threads wait for the write lock without holding a connection
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
 
@@ -40,23 +48,40 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 yield connection
-        except sa.exc.OperationalError as error:
-            raise TransientError(f"the records' database ({self.url}) failed: {error.orig}") from None
+        except (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.OperationalError) as error:
+            cause = getattr(error, "orig", error)
+            raise TransientError(f"the records' database ({self.url}) failed: {cause}") from None
+
+    # For chats, votes, feedback and log lines, on which no status or claim depends. It takes no write lock.
+    append = read
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction that has the database to itself, so that what it has read is still true when it writes.
+        """A transaction under the one write lock, so that the records and claims that it has read stay as they are.
 
-        Writes are few and short, so one lock costs little and makes both databases behave alike. Do not log or open
-        another transaction inside one.
+        Do not log or open another transaction inside one.
         """
-        with self.read() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
+        if not self._writing.acquire(timeout=_LOCK_WAIT_SECONDS):
+            raise TransientError(f"the records' database ({self.url}) failed: it is locked")
+        # The locks are let go only after the commit.
+        with ExitStack() as locks:
+            locks.callback(self._writing.release)
+            with self.read() as connection:
+                if self.is_sqlite:
+                    # The lock of an empty database beside it, as its own would also shut out those who append.
+                    lock = sqlite3.connect(f"{self.url.database}{LOCK_SUFFIX}", timeout=_LOCK_WAIT_SECONDS)
+                    locks.enter_context(closing(lock)).executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+                else:
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
+                yield connection
+
+    @contextmanager
+    def rehearse(self) -> Iterator[sa.Connection]:
+        """A `write` that is always rolled back, to learn what a change would do."""
+        with self.write() as connection:
             yield connection
+            connection.rollback()
 
     def installation_id(self) -> str:
         with self.read() as connection:
@@ -79,11 +104,14 @@ class Database:
             return
         with self.write() as connection:
             upgrade(connection, "head")
+            submissions.rewrite_documents(connection)
 
 
 def upgrade(connection: sa.Connection, revision: str) -> None:
     from alembic import command, config, util
 
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver begins none for a change of the schema
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", "tiltyard.records:migrations")
     try:
@@ -94,4 +122,5 @@ def upgrade(connection: sa.Connection, revision: str) -> None:
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA secure_delete = ON")  # or a forgotten user's words would stay in the file's free pages
     connection.execute("PRAGMA cache_size = -32000")  # in KiB; the default of 2 MB is less than one leaderboard reads

@@ -5,8 +5,9 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from tiltyard.records.tables import events, log_items
-from tiltyard.submission.runs import RunRef, now
+from tiltyard.records.tables import events, finished_actions, insert, log_items
+from tiltyard.submission.names import digest
+from tiltyard.submission.runs import Run, RunRef, now
 from tiltyard.submission.status import Status
 
 MAX_ENTRY = 4_000
@@ -70,3 +71,12 @@ def last_logged(db: sa.Connection, submission_id: str, run: RunRef) -> LogItem |
 def _storable(text: str) -> str:
     """PostgreSQL refuses NUL, and neither database takes half of a surrogate pair."""
     return text[:MAX_ENTRY].replace("\0", "").encode(errors="replace").decode()
+
+
+def is_finished(db: sa.Connection, run: Run) -> bool:
+    """Whether this run has done its action, which clearing it in Airflow must not repeat."""
+    return db.scalar(finished_actions.select().filter_by(run=digest(run.key, str(run.due_at)))) is not None
+
+
+def mark_finished(db: sa.Connection, run: Run) -> None:
+    db.execute(insert(db, finished_actions).values(run=digest(run.key, str(run.due_at))).on_conflict_do_nothing())

@@ -7,7 +7,9 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from tiltyard.records.submissions import select
+from tiltyard.records import overview, text_search
+from tiltyard.records.database import Database
+from tiltyard.records.submissions import BATCH, public_json, select
 from tiltyard.records.tables import standings, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE, Status
@@ -26,11 +28,18 @@ _SORT_COLUMNS: dict[SortKey, sa.ColumnElement[Any]] = {
     "status": submissions.c.status,
     "newest": submissions.c.timestamp,
 }
+_SEARCHED = ("submission_id", "model_name", "model_repo", "label_lines", "experiment", "developer_uid")
 _ONE_LINE = r"^[^\x00-\x1f]*$"
 
 
 class Query(BaseModel, frozen=True):
-    search: str = Field("", max_length=200, pattern=_ONE_LINE, description="Part of an id, name or repo.")
+    search: str = Field(
+        "",
+        max_length=200,
+        pattern=_ONE_LINE,
+        description="Part of an id, name, repo, label, experiment or developer, in any letter case.",
+    )
+    label: str = Field("", max_length=1200, pattern=_ONE_LINE, description="`name=value`, or a name alone.")
     experiment: str = Field("", max_length=200, pattern=_ONE_LINE)
     developer: str = Field("", max_length=200, pattern=_ONE_LINE)
     status: Status | Literal["live", ""] = ""
@@ -50,20 +59,58 @@ class Point(BaseModel, frozen=True):
     throughput_3p7s: float
     measured_on: str  # throughputs compare only where this is the same
 
+    @property
+    def display_name(self) -> str:
+        return self.model_name
+
+
+class Experiment(BaseModel, frozen=True):
+    name: str
+    submissions: int
+    live: int
+    best_rating: float | None
+    latest: datetime
+
 
 def count(db: sa.Connection, query: Query) -> int:
-    return db.execute(sa.select(sa.func.count()).select_from(submissions).where(*_filters(query))).scalar_one()
+    return db.execute(sa.select(sa.func.count()).select_from(submissions).where(*_filters(db, query))).scalar_one()
 
 
 def page(db: sa.Connection, query: Query) -> list[Record]:
-    return _records(db, list(db.scalars(_ids(query).limit(query.page_size).offset((query.page - 1) * query.page_size))))
+    return _records(db, _page_of_ids(db, query))
+
+
+def briefs(db: sa.Connection, query: Query) -> list[overview.Brief]:
+    """A page, without reading the documents."""
+    found = overview.briefs(db, ids := _page_of_ids(db, query))
+    return [found[submission_id] for submission_id in ids]
+
+
+def live_ranks(db: sa.Connection) -> dict[str, int]:
+    """Among the live models that are ranked, as the sweep counts them."""
+    query = sa.select(submissions.c.submission_id).select_from(_JOINED)
+    query = query.where(submissions.c.status.in_(LIVE), standings.c.is_ranked)
+    best_first = db.scalars(query.order_by(standings.c.celo_rating.desc(), submissions.c.timestamp))
+    return {submission_id: rank for rank, submission_id in enumerate(best_first, 1)}
 
 
 def everything(db: sa.Connection, query: Query) -> Iterator[Record]:
     """All pages."""
-    ids = list(db.scalars(_ids(query)))
-    for start in range(0, len(ids), 500):
-        yield from _records(db, ids[start : start + 500])
+    ids = list(db.scalars(_ids(db, query)))
+    for start in range(0, len(ids), BATCH):
+        yield from _records(db, ids[start : start + BATCH])
+
+
+def json_batches(database: Database, query: Query) -> Iterator[dict[str, str]]:
+    """All pages, as each record's JSON by id. No connection is held while a slow reader takes a batch."""
+    with database.read() as db:
+        ids = list(db.scalars(_ids(db, query)))
+
+    def batch(start: int) -> dict[str, str]:
+        with database.read() as db:
+            return public_json(db, ids[start : start + BATCH])
+
+    return map(batch, range(0, len(ids), BATCH))
 
 
 def points(db: sa.Connection, query: Query, limit: int = 300) -> list[Point]:
@@ -72,7 +119,7 @@ def points(db: sa.Connection, query: Query, limit: int = 300) -> list[Point]:
     measured = (
         sa.select(*columns)
         .select_from(standings.join(submissions))
-        .where(*_filters(query), *(c.is_not(None) for c in columns))
+        .where(*_filters(db, query), *(c.is_not(None) for c in columns))
     )
     rows = db.execute(measured.order_by(standings.c.celo_rating.desc()).limit(limit)).mappings()
     return [Point.model_validate(dict(row)) for row in rows]
@@ -83,13 +130,31 @@ def experiments(db: sa.Connection) -> list[str]:
     return list(db.scalars(sa.select(column).where(column.is_not(None)).distinct().order_by(column)))
 
 
-def _ids(query: Query) -> sa.Select[Any]:
+def experiment_summaries(db: sa.Connection, limit: int, offset: int = 0) -> list[Experiment]:
+    """The one with the newest submission first."""
+    name, latest = submissions.c.experiment, sa.func.max(submissions.c.timestamp).label("latest")
+    query = sa.select(
+        name.label("name"),
+        sa.func.count().label("submissions"),
+        sa.func.count().filter(submissions.c.status.in_(LIVE)).label("live"),
+        sa.func.max(standings.c.celo_rating).label("best_rating"),
+        latest,
+    )
+    query = query.select_from(_JOINED).where(name.is_not(None)).group_by(name).order_by(latest.desc(), name)
+    return [Experiment(**row) for row in db.execute(query.limit(limit).offset(offset)).mappings()]
+
+
+def _page_of_ids(db: sa.Connection, query: Query) -> list[str]:
+    return list(db.scalars(_ids(db, query).limit(query.page_size).offset((query.page - 1) * query.page_size)))
+
+
+def _ids(db: sa.Connection, query: Query) -> sa.Select[Any]:
     # Sorting the ids alone keeps the documents out of the sorter.
     column = _SORT_COLUMNS[query.sort]
     order = [(column.desc() if query.order == "desc" else column.asc()).nulls_last()]
     if query.sort == "rating":
         order.insert(0, standings.c.is_ranked.desc().nulls_last())
-    chosen = sa.select(submissions.c.submission_id).select_from(_JOINED).where(*_filters(query))
+    chosen = sa.select(submissions.c.submission_id).select_from(_JOINED).where(*_filters(db, query))
     return chosen.order_by(*order, submissions.c.timestamp.desc(), submissions.c.submission_id)
 
 
@@ -98,11 +163,14 @@ def _records(db: sa.Connection, ids: list[str]) -> list[Record]:
     return [found[submission_id] for submission_id in ids]
 
 
-def _filters(query: Query) -> Iterator[sa.ColumnElement[bool]]:
+def _filters(db: sa.Connection, query: Query) -> Iterator[sa.ColumnElement[bool]]:
     columns = submissions.c
     if text := query.search.strip():
-        searched = (columns.submission_id, columns.model_name, columns.model_repo)
-        yield sa.or_(*(column.icontains(text, autoescape=True) for column in searched))
+        yield text_search.contains(db, (columns[name] for name in _SEARCHED), text)
+    if query.label:
+        line = f"\n{query.label}\n" if "=" in query.label else f"\n{query.label}="
+        # Not LIKE, which ignores case in SQLite alone.
+        yield sa.func.replace(columns.label_lines, line, "") != columns.label_lines
     if query.experiment:
         yield columns.experiment == query.experiment
     if query.developer:

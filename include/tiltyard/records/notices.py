@@ -9,7 +9,7 @@ from tiltyard.records.tables import notices
 
 
 class Notice(BaseModel, frozen=True):
-    kind: Literal["failure", "deactivation"]
+    kind: Literal["failure", "deactivation", "rollback", "expiry"]
     text: str
     submission_id: str | None = None
     developer_uid: str | None = None

@@ -1,33 +1,35 @@
 """What the latest rating found, and each model's ratings over time."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from tiltyard.records.tables import fits, rating_points, standings, submissions
-from tiltyard.submission.battle import VoteKind
-from tiltyard.submission.standing import Standing
+from tiltyard.submission.votes.battle import RatingKind
+from tiltyard.submission.votes.standing import Standing
 
 
-class Fit(BaseModel, frozen=True):
+class StoredFit(BaseModel, frozen=True):
     inputs: str = ""  # a digest of what it was made from, to tell whether it is out of date
-    ratings: dict[str, float] = {}  # shown or not; they hold the scale in place for the next fit
+    ratings: dict[str, float] = {}  # those that were shown, which hold the scale in place for the next fit
+    fitted_at: datetime | None = None
+    judge_agreement: str | None = None  # where a judge's votes decide
 
 
 class RatingPoint(BaseModel, frozen=True):
     submission_id: str
     timestamp: datetime
-    kind: VoteKind
+    kind: RatingKind
     rating: float
     low: float
     high: float
     num_battles: int
 
 
-def last_fit(db: sa.Connection, kind: VoteKind) -> Fit:
-    return Fit.model_validate(db.scalar(sa.select(fits.c.document).filter_by(kind=kind)) or {})
+def last_fit(db: sa.Connection, kind: RatingKind) -> StoredFit:
+    return StoredFit.model_validate(db.scalar(sa.select(fits.c.document).filter_by(kind=kind)) or {})
 
 
 def upcoming_pairs(db: sa.Connection) -> list[tuple[str, str]]:
@@ -37,12 +39,12 @@ def upcoming_pairs(db: sa.Connection) -> list[tuple[str, str]]:
 
 def replace(
     db: sa.Connection,
-    new_fits: Mapping[VoteKind, Fit],
+    new_fits: Mapping[RatingKind, StoredFit],
     new_standings: Mapping[str, Standing],
     pairs: list[tuple[str, str]],
 ) -> None:
     db.execute(fits.delete())
-    documents = [{"kind": kind, "document": fit.model_dump()} for kind, fit in new_fits.items()]
+    documents = [{"kind": kind, "document": fit.model_dump(mode="json")} for kind, fit in new_fits.items()]
     db.execute(fits.insert(), [*documents, {"kind": "pairs", "document": pairs}])
     db.execute(standings.delete())
     rows = [
@@ -60,8 +62,16 @@ def replace(
         db.execute(standings.insert(), rows)
 
 
+def rated_among(db: sa.Connection, names: Collection[str]) -> set[str]:
+    return set(db.scalars(sa.select(standings.c.submission_id).where(standings.c.submission_id.in_(names))))
+
+
 def output_lengths(db: sa.Connection) -> dict[str, int]:
     return dict(db.execute(sa.select(submissions.c.submission_id, submissions.c.max_output_tokens)).all())
+
+
+def owners(db: sa.Connection) -> dict[str, str]:
+    return dict(db.execute(sa.select(submissions.c.submission_id, submissions.c.developer_uid)).all())
 
 
 def add_points(db: sa.Connection, points: list[RatingPoint]) -> None:

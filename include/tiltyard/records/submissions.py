@@ -1,22 +1,35 @@
 """Reading and changing records. A change takes a connection from `Database.write`."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.records import history
-from tiltyard.records.tables import documents, standings, submissions
+from tiltyard.records import aliases, history
+from tiltyard.records.tables import documents, feedback_totals, standings, submissions
 from tiltyard.submission.names import id_stem, versioned_id
 from tiltyard.submission.record import Record, new_record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Assignment, dag_id, now
-from tiltyard.submission.standing import Standing
 from tiltyard.submission.status import LIVE, MOVES, Status
+from tiltyard.submission.votes.feedback import FeedbackTotals
+from tiltyard.submission.votes.standing import Standing
 from tiltyard.validation import brief
 
-_WHOLE = submissions.join(documents).outerjoin(standings, standings.c.submission_id == submissions.c.submission_id)
+BATCH = 500
+_OWNER = submissions.c.submission_id
+# These are stored apart, as ratings and feedback change them without saving the record.
+_PARTS: dict[sa.Table, BaseModel] = {standings: Standing(), feedback_totals: FeedbackTotals()}
+_WHOLE = (
+    submissions.join(documents)
+    .outerjoin(standings, standings.c.submission_id == _OWNER)
+    .outerjoin(feedback_totals, feedback_totals.c.submission_id == _OWNER)
+)
+_NOT_IN_DOCUMENT = {name for part in _PARTS.values() for name in part.model_dump()}
 
 
 class UnknownSubmission(InputError):
@@ -30,9 +43,9 @@ def register(
     if existing := of_run(db, run_id):
         return existing
     rollout = Assignment(dag_id=dag_id("submission"), run_id=run_id)
-    record = new_record(next_id(db, request), request, rollout, user).but(is_internal_developer=internal)
+    record = new_record(next_id(db, request), request, rollout, user).replace(is_internal_developer=internal)
     db.execute(submissions.insert().values(stem=id_stem(request), **_columns(record)))
-    db.execute(documents.insert().values(submission_id=record.submission_id, document=_document(record)))
+    db.execute(documents.insert().values(submission_id=record.submission_id, **_documents(record)))
     history.add_event(db, record.submission_id, None, record.status, "submitted", user)
     return record
 
@@ -50,6 +63,18 @@ def get(db: sa.Connection, submission_id: str) -> Record:
     return found[0]
 
 
+def named(db: sa.Connection, name: str) -> Record:
+    """What a person means by an id, an alias or a model's name, in that order."""
+    with suppress(UnknownSubmission):
+        return get(db, name)
+    if alias := aliases.find(db).get(name):
+        return get(db, alias.submission_id)
+    found = list(statuses(db, list(Status), model_name=name)) if name.isprintable() else []
+    if len(found) > 1:
+        raise InputError(f"several submissions are named {brief(name)}; use an id, such as {found[-1]}")
+    return get(db, found[0] if found else name)
+
+
 def of_run(db: sa.Connection, run_id: str) -> Record | None:
     return next(iter(select(db, submissions.c.run_id == run_id)), None)
 
@@ -61,6 +86,26 @@ def find(db: sa.Connection, statuses: Collection[Status] | None = None, develope
         sa.true() if statuses is None else submissions.c.status.in_(list(statuses)),
         sa.true() if developer is None else submissions.c.developer_uid == developer,
     )
+
+
+def statuses(db: sa.Connection, among: Collection[Status], **equal: str) -> dict[str, Status]:
+    """By id and oldest first, without reading the documents."""
+    query = sa.select(_OWNER, submissions.c.status).filter_by(**equal).where(submissions.c.status.in_(among))
+    return {name: Status(status) for name, status in db.execute(query.order_by(submissions.c.timestamp))}
+
+
+def inactive_since(db: sa.Connection) -> dict[str, datetime]:
+    query = sa.select(_OWNER, submissions.c.status_since).filter_by(status=Status.INACTIVE)
+    return dict(db.execute(query.order_by(submissions.c.timestamp)).all())
+
+
+def turnover(db: sa.Connection, since: datetime) -> tuple[int, ...]:
+    """How many went live since then, how many left, and how many are live."""
+    deployed_at, is_live = submissions.c.deployed_at, submissions.c.status.in_(LIVE)
+    left = deployed_at.is_not(None) & ~is_live & (submissions.c.status_since >= since)
+    return db.execute(
+        sa.select(*(sa.func.count().filter(each) for each in (deployed_at >= since, left, is_live)))
+    ).one()
 
 
 def blends_of(db: sa.Connection, member: str) -> list[Record]:
@@ -82,7 +127,7 @@ def save(db: sa.Connection, record: Record) -> Record:
 def move(db: sa.Connection, record: Record, status: Status, reason: str, actor: str) -> Record:
     if status not in MOVES[record.status]:
         raise TiltyardError(f"{record.submission_id} cannot go from {record.status} to {status}")
-    moved = record.but(status=status, status_since=now(), status_reason=reason, waiting=None)
+    moved = record.replace(status=status, status_since=now(), status_reason=reason, waiting=None)
     _store(db, moved, stored_status=record.status)
     history.add_event(db, record.submission_id, record.status, status, reason, actor)
     return moved
@@ -92,19 +137,41 @@ def _store(db: sa.Connection, record: Record, stored_status: Status) -> Record:
     guarded = submissions.update().filter_by(submission_id=record.submission_id, status=stored_status)
     if db.execute(guarded.values(**_columns(record))).rowcount != 1:
         raise TiltyardError(f"{record.submission_id} is no longer {stored_status}")
-    db.execute(documents.update().filter_by(submission_id=record.submission_id).values(document=_document(record)))
+    db.execute(documents.update().filter_by(submission_id=record.submission_id).values(_documents(record)))
     return record
 
 
 def select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Record]:
-    query = sa.select(documents.c.document, standings.c.document).select_from(_WHOLE)
-    rows = db.execute(query.where(*conditions).order_by(submissions.c.timestamp))
-    return [Record.model_validate(document | (standing or {})) for document, standing in rows]
+    query = sa.select(documents.c.internal, documents.c.document, *(part.c.document for part in _PARTS))
+    rows = db.execute(query.select_from(_WHOLE).where(*conditions).order_by(submissions.c.timestamp))
+    return [
+        Record(books=internal, **own | (standing or {}) | (totals or {})) for internal, own, standing, totals in rows
+    ]
+
+
+def public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
+    """Each one's `public()` as JSON. It is joined from the stored texts, as parsing them takes ten times as long."""
+    parts = (
+        sa.func.coalesce(sa.cast(part.c.document, sa.Text), none.model_dump_json()) for part, none in _PARTS.items()
+    )
+    query = sa.select(_OWNER, sa.cast(documents.c.document, sa.Text), *parts).select_from(_WHOLE).where(_OWNER.in_(ids))
+    found = {name: "{" + ", ".join(text[1:-1] for text in texts) + "}" for name, *texts in db.execute(query)}
+    return {name: found[name] for name in ids}
+
+
+def rewrite_documents(db: sa.Connection) -> None:
+    """After a migration, so that the stored texts have this release's fields."""
+    ids = list(db.scalars(sa.select(_OWNER)))
+    for start in range(0, len(ids), BATCH):
+        records = select(db, _OWNER.in_(ids[start : start + BATCH]))
+        rows = [{"owner": record.submission_id, **_documents(record)} for record in records]
+        db.execute(documents.update().where(documents.c.submission_id == sa.bindparam("owner")), rows)
 
 
 def _columns(record: Record) -> dict[str, Any]:
     return {column.name: getattr(record, column.name) for column in submissions.c if column.name != "stem"}
 
 
-def _document(record: Record) -> dict[str, Any]:
-    return record.model_dump(mode="json", exclude={*Record.model_computed_fields, *Standing.model_fields})
+def _documents(record: Record) -> dict[str, Any]:
+    document = {name: value for name, value in record.public().items() if name not in _NOT_IN_DOCUMENT}
+    return {"document": document, "internal": record.internal.model_dump(mode="json")}

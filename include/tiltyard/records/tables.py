@@ -1,8 +1,10 @@
 """The schema. A change here needs a migration, and a test compares the two."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
 
 class UtcTime(sa.TypeDecorator[datetime]):
@@ -21,12 +23,49 @@ class UtcTime(sa.TypeDecorator[datetime]):
 metadata = sa.MetaData()
 
 
+def insert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """One that can say what happens on a conflict."""
+    return (sqlite if db.dialect.name == "sqlite" else postgresql).insert(table)
+
+
+def upsert(db: sa.Connection, table: sa.Table, row: dict[str, Any]) -> sa.Insert:
+    return insert(db, table).values(row).on_conflict_do_update(index_elements=table.primary_key, set_=row)
+
+
 def _submission_id(name: str = "submission_id") -> sa.Column[str]:
     return sa.Column(name, sa.Text, sa.ForeignKey("submissions.submission_id"), nullable=False, index=True)
 
 
+def _history(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+    """Things that happened to submissions."""
+    when = sa.Column("timestamp", UtcTime, nullable=False)
+    return sa.Table(name, metadata, sa.Column("id", sa.Integer, primary_key=True), _submission_id(), when, *columns)
+
+
+def _documents(name: str, *columns: sa.Column[Any]) -> sa.Table:
+    owner = sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True)
+    return sa.Table(name, metadata, owner, *columns, sa.Column("document", sa.JSON, nullable=False))
+
+
+def _partial_index(name: str, column: str, condition: str) -> sa.Index:
+    return sa.Index(name, column, sqlite_where=sa.text(condition), postgresql_where=sa.text(condition))
+
+
 # One row. Its id marks every object and key that these records own, so that cleanup never touches another's.
 installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+deployments = sa.Table(
+    "deployments",
+    metadata,
+    sa.Column("deployment_id", sa.Text, primary_key=True),
+    sa.Column("artifact", sa.Text, nullable=False),
+    *(sa.Column(name, sa.Text) for name in ("reward_artifact", "endpoint")),
+    sa.Column("replicas", sa.Integer, nullable=False),
+    *(sa.Column(name, sa.JSON, nullable=False) for name in ("placement", "deaths")),
+    sa.Column("limits", sa.JSON),
+    sa.Column("last_death", sa.Text),
+    sa.Column("has_started", sa.Boolean, nullable=False, server_default=sa.true()),
+)
 
 submissions = sa.Table(
     "submissions",
@@ -37,40 +76,30 @@ submissions = sa.Table(
     sa.Column("developer_uid", sa.Text, nullable=False, index=True),
     sa.Column("status", sa.Text, nullable=False, index=True),
     sa.Column("timestamp", UtcTime, nullable=False),
+    sa.Column("deployment_id", sa.Text, sa.ForeignKey("deployments.deployment_id"), index=True),
     # Copies of the document's fields, for searching and sorting.
     *(sa.Column(name, sa.Text) for name in ("model_name", "model_repo", "experiment", "measured_on")),
+    sa.Column("label_lines", sa.Text),
     *(sa.Column(name, sa.Float) for name in ("family_friendly_score", "throughput_3p7s")),
     sa.Column("model_num_parameters", sa.BigInteger),
     sa.Column("max_output_tokens", sa.Integer),
-    sa.Column("deployed_at", UtcTime),
+    *(sa.Column(name, UtcTime) for name in ("deployed_at", "status_since")),
 )
 
-# Apart from the columns above, so that sorting many submissions does not read through their documents.
-documents = sa.Table(
-    "documents",
-    metadata,
-    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
-    sa.Column("document", sa.JSON, nullable=False),
-)
+# What users see of a record is its `document` here, in `feedback_totals` and in `standings`, ready to be sent.
+documents = _documents("documents", sa.Column("internal", sa.JSON))
+feedback_totals = _documents("feedback_totals")
 
-events = sa.Table(
+events = _history(
     "events",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    _submission_id(),
-    sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("from_status", sa.Text),
     sa.Column("to_status", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("actor", sa.Text, nullable=False),
 )
 
-log_items = sa.Table(
+log_items = _history(
     "log_items",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    _submission_id(),
-    sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("level", sa.Text, nullable=False),
     sa.Column("entry", sa.Text, nullable=False),
     sa.Column("stage", sa.Text),
@@ -111,20 +140,20 @@ battles = sa.Table(
     sa.Column("voter", sa.Text),
     sa.Column("run_key", sa.Text, index=True),
     sa.Column("texts", sa.JSON(none_as_null=True)),
+    sa.Column("key_name", sa.Text),  # of a battle that came through the gateway
+    _partial_index("ix_battles_to_blank", "timestamp", "key_name IS NOT NULL"),
+    _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
     # Rating reads this index alone, and never the texts.
-    sa.Index("ix_battles_tally", "kind", "left_id", "right_id", "winner"),
+    sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner"),
 )
 
 # The next two are derived from the battles, and rewritten by each rating.
-standings = sa.Table(
+standings = _documents(
     "standings",
-    metadata,
-    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
     sa.Column("celo_rating", sa.Float, index=True),
     sa.Column("win_ratio", sa.Float),
     sa.Column("num_battles", sa.Integer, nullable=False),
     sa.Column("is_ranked", sa.Boolean, nullable=False),
-    sa.Column("document", sa.JSON, nullable=False),
 )
 
 fits = sa.Table(
@@ -134,12 +163,8 @@ fits = sa.Table(
     sa.Column("document", sa.JSON, nullable=False),
 )
 
-rating_points = sa.Table(
+rating_points = _history(
     "rating_points",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    _submission_id(),
-    sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("rating", sa.Float, nullable=False),
     sa.Column("low", sa.Float, nullable=False),
@@ -159,12 +184,8 @@ decisions = sa.Table(
     sa.Column("numbers", sa.JSON, nullable=False),
 )
 
-feedback = sa.Table(
+feedback = _history(
     "feedback",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    _submission_id(),
-    sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("sender", sa.Text, nullable=False),
     sa.Column("conversation_id", sa.Text, nullable=False),
     sa.Column("thumbs_up", sa.Boolean),
@@ -174,13 +195,10 @@ feedback = sa.Table(
 )
 
 # One row for each request of a user, without its texts. `seconds` is null when it failed.
-chats = sa.Table(
+chats = _history(
     "chats",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    _submission_id(),
-    sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("seconds", sa.Float),
+    sa.Column("alias", sa.Text),
     sa.Index("ix_chats_recent", "submission_id", "timestamp"),
 )
 
@@ -197,4 +215,75 @@ notices = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("document", sa.JSON, nullable=False),
+)
+
+set_aside = sa.Table(
+    "set_aside",
+    metadata,
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("kind", "name")),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("timestamp", UtcTime, nullable=False),
+)
+
+finished_actions = sa.Table("finished_actions", metadata, sa.Column("run", sa.Text, primary_key=True))
+
+# Comparisons and tunings.
+studies = sa.Table(
+    "studies",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("run_key", sa.Text, nullable=False, unique=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    _submission_id(),
+    sa.Column("document", sa.JSON, nullable=False),
+)
+
+gateway_keys = sa.Table(
+    "gateway_keys",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
+    sa.Column("rate_limit", sa.Float, nullable=False),
+    sa.Column("created_by", sa.Text, nullable=False),
+    sa.Column("created_at", UtcTime, nullable=False),
+    *(sa.Column(name, UtcTime) for name in ("revoked_at", "last_used_at")),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+        for name in ("requests", "errors", "prompt_tokens", "completion_tokens")
+    ),
+)
+
+aliases = sa.Table(
+    "aliases", metadata, sa.Column("alias", sa.Text, primary_key=True), sa.Column("document", sa.JSON, nullable=False)
+)
+
+alias_moves = sa.Table(
+    "alias_moves",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("alias", sa.Text, nullable=False, index=True),
+    sa.Column("document", sa.JSON, nullable=False),
+)
+
+# An app's users' names and words are in `texts` alone, here and in `battles`. `voter` and `conversation` are digests.
+completions = sa.Table(
+    "completions",
+    metadata,
+    sa.Column("completion_id", sa.Text, primary_key=True),
+    sa.Column("timestamp", UtcTime, nullable=False),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("key_name", "outcome")),
+    sa.Column("voter", sa.Text, nullable=False, index=True),
+    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id")),
+    *(sa.Column(name, sa.Text) for name in ("alias", "side", "conversation")),
+    sa.Column("retry_of", sa.Text, index=True),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in ("prompt_tokens", "completion_tokens")),
+    *(sa.Column(name, sa.Boolean) for name in ("thumbs_up", "appropriate")),
+    sa.Column("texts", sa.JSON(none_as_null=True)),
+    sa.Index("ix_completions_recent", "submission_id", "timestamp"),
+    _partial_index("ix_completions_to_blank", "timestamp", "texts IS NOT NULL"),
+)
+
+# Who was forgotten lately, for a gateway that still has their chats to write.
+erasures = sa.Table(
+    "erasures", metadata, sa.Column("voter", sa.Text, primary_key=True), sa.Column("timestamp", UtcTime, nullable=False)
 )

@@ -1,58 +1,23 @@
 """How much room a server needs, and where."""
 
 import math
-from dataclasses import dataclass
 
 import psutil
 
 from tiltyard.errors import InputError
+from tiltyard.runtime.demand import Demand
+from tiltyard.server.engines.vllm import budget
 from tiltyard.settings import Settings
-from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.gpu_pool import GpuPool
-from tiltyard.submission.plan import Placement, Scheme
-from tiltyard.submission.source import ModelFacts, RewardFacts
+from tiltyard.submission.plan import SHARD_VALUES, Placement
+from tiltyard.submission.source import ModelFacts
 from tiltyard.validation import unknown_name
 
 MEMORY_POOL = "memory"
-_MB, _GIB = 1_000_000, 2**30
+_MB, _MIB, _GIB = 1_000_000, 2**20, 2**30
 _PROCESS_MB = 600  # Python, torch and transformers before any weights
-
-# Above the bits alone, for the scales and for the embeddings and head, which stay in 16 bits.
-_BYTES_PER_WEIGHT: dict[Scheme, float] = {
-    "none": 2,
-    "w8a16": 1.15,
-    "w8a8": 1.15,
-    "fp8": 1.15,
-    "w4a16": 0.75,
-    "w4a16_gptq": 0.75,
-}
-_REQUESTS_IN_CACHE = 8
-_USABLE_SHARE = 0.9
-_GPU_OVERHEAD = 2 * _GIB  # CUDA's context, activations and captured graphs
-
-
-@dataclass(frozen=True)
-class Demand:
-    model: ModelFacts
-    scheme: Scheme
-    params: GenerationParams
-    reward: RewardFacts | None = None
-
-    @property
-    def reward_parameters(self) -> int:
-        return self.reward.num_parameters if self.reward else 0
-
-    @property
-    def cached_values(self) -> int:
-        """For one request, whose candidates share the prompt's."""
-        tokens = self.params.max_input_tokens + self.params.candidates * self.params.max_output_tokens
-        return tokens * self.model.kv_values_per_token
-
-    @property
-    def artifact_bytes(self) -> float:
-        if self.model.quantized_with:
-            return self.model.source.weight_bytes
-        return self.model.num_parameters * _BYTES_PER_WEIGHT[self.scheme]
+_VLLM_PROCESSES_MB = 2000  # its API server, engine core and worker, with the activations of a batch
+_SLOW_DISK_MB_A_SECOND = 100  # a cloud's default volume gives about 125
 
 
 def capacity(settings: Settings, pool: str) -> int:
@@ -62,22 +27,28 @@ def capacity(settings: Settings, pool: str) -> int:
 
 
 def place(settings: Settings, demand: Demand, named_pool: str | None) -> Placement:
+    """The smallest room that will do."""
+    return min(placements(settings, demand, named_pool), key=lambda room: cost(settings, room))
+
+
+def placements(settings: Settings, demand: Demand, named_pool: str | None) -> list[Placement]:
+    """The smallest room in each pool that has one. Raises InputError if none has."""
     if settings.runtime == "kubernetes":
         return _on_gpus(settings, demand, named_pool)
     if named_pool:
         raise InputError("gpu_pool is set, but this platform runs on one machine and has no GPU pools")
-    # On a CPU, transformers computes in 32-bit floats whatever the artifact holds.
-    weights = demand.artifact_bytes if settings.engine == "vllm" else 4 * demand.model.num_parameters
-    cache = settings.server_batch * demand.cached_values
-    needed = (
-        _PROCESS_MB + settings.prefix_cache_mb + math.ceil((weights + 4 * (demand.reward_parameters + cache)) / _MB)
-    )
-    if needed > (available := capacity(settings, MEMORY_POOL)):
-        raise InputError(
-            f"the server needs about {needed / 1000:.1f} GB of memory and this platform has {available / 1000:.1f} GB "
-            "for servers; submit a smaller model or raise the memory_gb setting"
-        )
-    return Placement(pool=MEMORY_POOL, amount=needed)
+    return [_in_memory(settings, demand)]
+
+
+def cost(settings: Settings, room: Placement) -> tuple[float, int, str]:
+    """For sorting: less GPU memory first, then fewer GPUs."""
+    return room.gpus and room.gpus * settings.gpu_pools[room.pool].gpu_memory_gb, room.gpus, room.pool
+
+
+def real_gpus(settings: Settings, room: Placement) -> int:
+    """How many a pod in this room must find."""
+    pool = settings.gpu_pools.get(room.pool)
+    return 0 if pool and pool.advertised_only else room.gpus
 
 
 def fits(settings: Settings, demand: Demand, room: Placement) -> bool:
@@ -87,7 +58,24 @@ def fits(settings: Settings, demand: Demand, room: Placement) -> bool:
         return False
 
 
-def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> Placement:
+def _in_memory(settings: Settings, demand: Demand) -> Placement:
+    if settings.engine == "vllm":
+        cache = budget.cache_bytes(demand.model.kv_values_per_token, demand.params)
+        engine_mb = _VLLM_PROCESSES_MB + (demand.artifact_bytes + cache) / _MB
+    else:
+        # On a CPU, transformers computes in 32-bit floats whatever the artifact holds.
+        values = demand.model.num_parameters + settings.server_batch * demand.cached_values
+        engine_mb = settings.prefix_cache_mb + 4 * values / _MB
+    needed = math.ceil(_PROCESS_MB + engine_mb + 4 * (demand.reward_parameters + demand.adapter_values) / _MB)
+    if needed > (available := capacity(settings, MEMORY_POOL)):
+        raise InputError(
+            f"the server needs about {needed / 1000:.1f} GB of memory and this platform has {available / 1000:.1f} GB "
+            "for servers; submit a smaller model or raise the memory_gb setting"
+        )
+    return Placement(pool=MEMORY_POOL, amount=needed)
+
+
+def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> list[Placement]:
     pools = settings.gpu_pools
     if not pools:
         raise InputError("the platform has no GPU pools; an operator must set gpu_pools")
@@ -96,55 +84,81 @@ def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> Plac
             raise InputError(unknown_name("gpu_pool", named_pool, pools))
         pools = {named_pool: pools[named_pool]}
 
-    # transformers expands the weights to 16 bits; vLLM keeps them as they are stored.
-    weights = demand.artifact_bytes if settings.engine == "vllm" else 2 * demand.model.num_parameters
-    cache = 2 * _REQUESTS_IN_CACHE * demand.cached_values
-    unsplit = 2 * demand.reward_parameters + _GPU_OVERHEAD
-    options = [
-        (gpus * pool.gpu_memory_gb, gpus, name)
-        for name, pool in pools.items()
-        for gpus in _splits(demand.model, pool)
+    def need(gpus: int) -> float:
+        # transformers expands the weights to 16 bits; vLLM keeps them as they are stored.
+        weights = demand.artifact_bytes if settings.engine == "vllm" else 2 * demand.model.num_parameters
+        cache = budget.cache_bytes(demand.model.kv_values_per_token, demand.params)
         # Past one key head for each GPU, the cache is copied and not divided.
-        if weights / gpus + cache / min(gpus, demand.model.kv_heads) + unsplit
-        <= _USABLE_SHARE * pool.gpu_memory_gb * _GIB
-    ]
-    if not options:
+        return budget.engine_need(weights / gpus + 2 * demand.adapter_values, cache / min(gpus, demand.model.kv_heads))
+
+    taken = budget.taken_before_engine(demand.reward_parameters)
+    rooms = []
+    for name, pool in pools.items():
+        total = pool.gpu_memory_gb * _GIB
+        enough = [n for n in _splits(demand.model, pool) if need(n) <= budget.engine_allowance(total - taken, total)]
+        rooms += [_sized(demand, name, gpus, need(gpus) + taken) for gpus in enough[:1]]
+    if not rooms:
         offers = ", ".join(
             f"{name} {max(_splits(demand.model, pool))} x {pool.gpu_memory_gb:g} GB" for name, pool in pools.items()
         )
         raise InputError(
-            f"the model needs about {(weights + cache + unsplit) / _USABLE_SHARE / _GIB:.0f} GB of GPU memory and fits "
-            f"no pool (at most: {offers}); choose a smaller quantization, or lower max_input_tokens or best_of"
+            f"the model needs about {(need(1) + taken + budget.HEADROOM) / _GIB:.0f} GB of GPU memory and fits no pool "
+            f"(at most: {offers}); choose a smaller quantization, or lower max_input_tokens or best_of"
         )
-    _, gpus, name = min(options)
-    return _sized(demand, name, gpus)
+    shortages = {room.pool: _node_shortage(room, pools[room.pool]) for room in rooms}
+    if all(shortages.values()):
+        raise InputError(f"no node could hold the model's pods: {'; '.join(map(str, shortages.values()))}")
+    return [room for room in rooms if not shortages[room.pool]]
 
 
 def _splits(model: ModelFacts, pool: GpuPool) -> list[int]:
-    """The GPU counts that tensor parallelism can use on one node: they must divide the attention heads."""
+    """The GPU counts that tensor parallelism can use on one node: each GPU takes an equal share of every layer."""
+    shared_out = [model.attention_heads]
+    if model.projections:
+        shared_out += [*model.projections.split_inputs, *model.projections.stored_groups]
     return [
         gpus
         for gpus in (1, 2, 4, 8)
         if gpus <= min(pool.gpus, pool.gpus_per_node)
-        and model.attention_heads % gpus == 0
+        and all(count % gpus == 0 for count in shared_out)
         and (model.kv_heads % gpus == 0 or gpus % model.kv_heads == 0)
     ]
 
 
-def _sized(demand: Demand, pool: str, gpus: int) -> Placement:
+def _sized(demand: Demand, pool: str, gpus: int, gpu_bytes: float) -> Placement:
     source = demand.model.source
     source_mb = (source.weight_bytes + (demand.reward.source.weight_bytes if demand.reward else 0)) / _MB
-    shard_mb = source.weight_bytes / len(source.weight_files) / _MB
-    reward_mb = 4 * demand.reward_parameters / _MB
+    # The most that is in memory at once, in 32 bits. The size of the source's files has no part in it.
+    shard_mb = 4 * max(SHARD_VALUES, demand.model.largest_tensor or 0) / _MB
+    # The source, its copy if it is a pickle, and the artifact, which the fidelity check reads back.
+    quantizer_files_mb = (2 if source.weight_files[0].endswith(".safetensors") else 3) * source_mb
+    adapters_mb = 4 * demand.adapter_values / _MB
     return Placement(
         pool=pool,
         amount=gpus,
         gpus=gpus,
-        quantizer_memory_mb=math.ceil(3000 + max(3 * shard_mb, 2 * reward_mb)),
-        # The source, its copy if it is a pickle, and the artifact, which the fidelity check reads back.
-        quantizer_disk_mb=math.ceil(2000 + (2 if source.weight_files[0].endswith(".safetensors") else 3) * source_mb),
+        gpu_memory_mb=math.ceil(gpu_bytes / _MB),
+        quantizer_memory_mb=math.ceil(4000 + 3 * shard_mb),
+        quantizer_disk_mb=math.ceil(2000 + quantizer_files_mb),
         # Weights pass through the host's memory a shard at a time, in a process for each GPU.
-        server_memory_mb=math.ceil(3000 + gpus * (4000 + shard_mb) + reward_mb),
+        server_memory_mb=math.ceil(3000 + gpus * (4000 + shard_mb) + 4 * demand.reward_parameters / _MB + adapters_mb),
         # Unquantized weights may be stored in 32 bits, and vLLM keeps its compiled kernels here.
-        server_disk_mb=math.ceil(3000 + source_mb),
+        server_disk_mb=math.ceil(3000 + source_mb + adapters_mb),
+        # Each file is written once and read twice: for its checksum or the fidelity check, and for use.
+        quantizer_transfer_seconds=int(3 * quantizer_files_mb / _SLOW_DISK_MB_A_SECOND),
+        server_transfer_seconds=int(3 * source_mb / _SLOW_DISK_MB_A_SECOND),
     )
+
+
+def _node_shortage(room: Placement, pool: GpuPool) -> str | None:
+    asked = [
+        ("quantizer", "memory", room.quantizer_memory_mb, pool.node_memory_gb),
+        ("server", "memory", room.server_memory_mb, pool.node_memory_gb),
+        ("quantizer", "disk", room.quantizer_disk_mb, pool.node_disk_gb),
+        ("server", "disk", room.server_disk_mb, pool.node_disk_gb),
+    ]
+    for pod, resource, size, on_node in asked:
+        # A pod asks for that many MiB.
+        if on_node and (needed := size * _MIB / _GIB) > on_node:
+            return f"its {pod} needs {needed:.0f} GiB of {resource}, and a node of pool {room.pool} has {on_node:g}"
+    return None

@@ -99,7 +99,7 @@ def _session(process: psutil.Process) -> int | None:
 
 
 def terminate(processes: Sequence[psutil.Process], grace_seconds: float) -> None:
-    """Ask, then insist."""
+    """Send SIGTERM, then SIGKILL after the grace period."""
     for signal, seconds in ((psutil.Process.terminate, grace_seconds), (psutil.Process.kill, 10)):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
@@ -111,7 +111,8 @@ def terminate(processes: Sequence[psutil.Process], grace_seconds: float) -> None
 
 def _runs(process: psutil.Process) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # The status is the first thread's. The others end later, and the sockets stay open until the last has.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
 

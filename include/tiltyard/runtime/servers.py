@@ -7,11 +7,19 @@ from typing import Protocol
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.plan import Placement
 
+LOG_TAIL_LINES = 30
+
 
 @dataclass(frozen=True)
 class ServerState:
     endpoint: str
     failure: str | None = None  # why it is dead; None while it starts or serves
+    is_passing: bool = False  # the failure came from outside, so another start may well succeed
+    waiting: str | None = None  # why it does not serve yet, while the runtime itself is bringing it up
+    log_tail: tuple[str, ...] = ()  # of a dead one
+    death: str | None = None  # names this end of its program, after which `start` keeps its files
+    replicas: int = 1  # that run or are starting
+    ready_replicas: int = 1
 
 
 class Servers(Protocol):
@@ -20,6 +28,9 @@ class Servers(Protocol):
 
     def state(self, name: str) -> ServerState | None:
         """None when there is no such server."""
+
+    def scale(self, name: str, replicas: int) -> None:
+        """Start those that are missing, without waiting. Return once those that are too many are gone."""
 
     def remove(self, name: str) -> None:
         """Return once it is gone. Already gone is fine."""

@@ -1,4 +1,4 @@
-"""Serve one submission: `python -m tiltyard.server SPEC.json`."""
+"""Serve a submission, or a deployment's variants: `python -m tiltyard.server SPEC.json`."""
 
 import argparse
 import asyncio
@@ -9,6 +9,7 @@ import socket
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,12 +17,15 @@ import uvicorn
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError, TiltyardError
+from tiltyard.modeling.heap import keep_freed_memory
 from tiltyard.server import ending
-from tiltyard.server.app import create_app
-from tiltyard.server.heap import keep_freed_memory
+from tiltyard.server.http.app import create_app
+from tiltyard.server.http.shared_app import create_shared_app
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.roster import Roster
+from tiltyard.server.service import ModelService
 from tiltyard.server.spec import ServerSpec
-from tiltyard.server.startup import load_service
+from tiltyard.server.startup import LoadedModel, load_service
 from tiltyard.validation import explain
 
 log = logging.getLogger("tiltyard.server")
@@ -40,18 +44,21 @@ def main() -> NoReturn:
     keep_freed_memory()
     options = _parse_arguments()
     try:
-        asyncio.run(_serve(_read_spec(options.spec), _listen(options), options.scratch))
+        asyncio.run(_serve(_read_spec(options.spec), _listen(options), options.scratch, options.listen_when_ready))
     except Exception as error:
         ending.fail(error)
     ending.succeed()
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m tiltyard.server", description="Serve one submission.")
+    parser = argparse.ArgumentParser(prog="python -m tiltyard.server", description="Serve a model.")
     parser.add_argument("spec", type=Path, help="a JSON file that holds a ServerSpec")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--fd", type=int, help="a listening socket inherited from the parent, instead of host and port")
+    parser.add_argument(
+        "--listen-when-ready", action="store_true", help="for a replica whose inherited socket shares its port"
+    )
     scratch = Path(tempfile.gettempdir(), f"tiltyard-server-{os.getuid()}")
     parser.add_argument("--scratch", type=Path, default=scratch, help="where checkpoints are downloaded to")
     return parser.parse_args()
@@ -78,9 +85,9 @@ def _listen(options: argparse.Namespace) -> socket.socket:
         raise TiltyardError(f"cannot listen on {place}: {error}") from None
 
 
-async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path) -> None:
+async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path, listens_late: bool) -> None:
     metrics = Metrics()
-    app = create_app(metrics)
+    app = create_shared_app() if spec.variants else create_app(metrics)
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -89,20 +96,28 @@ async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path) -> No
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=spec.tuning.drain_seconds,
     )
-    serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
+    serve = partial(uvicorn.Server(config).serve, [listener])
+    serving = None if listens_late else asyncio.create_task(serve())
     started = time.monotonic()
     log.info("loading %s, to serve on port %d", spec.name, listener.getsockname()[1])
     try:
         # A thread that ends takes its OpenMP team with it. While a second team lives, the model's is slower to wake.
         with ThreadPoolExecutor(1) as loader:
-            service = await asyncio.wrap_future(loader.submit(load_service, spec, scratch, metrics))
-        await service.prove()
+            loaded = await asyncio.wrap_future(loader.submit(_load, spec, scratch, metrics))
+        await loaded.prove()
     except Exception as error:
         # Exit from here: unwinding would let the HTTP server log after the cause.
         ending.fail(error)
-    app.state.service = service
+    if isinstance(loaded, Roster):
+        app.state.roster, app.state.following = loaded, asyncio.create_task(loaded.follow_store())
+    else:
+        app.state.service = loaded
     log.info("ready after %.1f s", time.monotonic() - started)
-    await serving
+    await (serving or serve())
+
+
+def _load(spec: ServerSpec, scratch: Path, metrics: Metrics) -> ModelService | Roster:
+    return Roster(spec, LoadedModel(spec, scratch), metrics) if spec.variants else load_service(spec, scratch, metrics)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tiltyard.errors import TiltyardError
+from tiltyard.server import last_line
 
 log = logging.getLogger("tiltyard.server")
 
@@ -20,18 +21,16 @@ def before_exit(cleanup: Callable[[], None]) -> None:
 
 
 def fail(error: Exception) -> NoReturn:
-    cause = str(error)
     if not isinstance(error, TiltyardError):
         log.error("cannot start", exc_info=error)
-        cause = f"{type(error).__name__}: {cause}"
-    _exit(1, f"error: {' '.join(cause.split())[:1000]}\n")
+    _exit(1, f"{last_line.describe(error)}\n")
 
 
 def succeed() -> NoReturn:
     _exit(0, "")
 
 
-def _exit(status: int, last_line: str) -> NoReturn:
+def _exit(status: int, final_output: str) -> NoReturn:
     """A normal exit would wait for the engine's threads to finish their queue."""
     _first_caller.acquire()
     try:
@@ -43,6 +42,6 @@ def _exit(status: int, last_line: str) -> NoReturn:
         stderr, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
-        os.write(stderr, last_line.encode(errors="replace"))
+        os.write(stderr, final_output.encode(errors="replace"))
     finally:
         os._exit(status)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.measurements import Hardware
+from tiltyard.submission.scores.measurements import Hardware
 
 FinishReason = Literal["stop", "length"]
 Listener = Callable[[int, str], None]  # told, on any thread, a candidate's number and its text so far
@@ -24,6 +25,7 @@ class Sampling:
     min_p: float = 0.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
     seed: int | None = None
@@ -39,6 +41,7 @@ class Sampling:
             min_p=params.min_p,
             presence_penalty=params.presence_penalty,
             frequency_penalty=params.frequency_penalty,
+            repetition_penalty=params.repetition_penalty,
             stop=tuple(params.stopping_words),
         )
 
@@ -63,9 +66,18 @@ class InferenceEngine(Protocol):
         """Prompt tokens so far that a prefix cache supplied."""
 
     async def generate(
-        self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None = None
+        self,
+        prompt_ids: Sequence[int],
+        sampling: Sampling,
+        listener: Listener | None = None,
+        adapter: str | None = None,
     ) -> list[Candidate]:
         """Cancelling it stops the work."""
+
+    def load_adapter(self, name: str, folder: Path) -> None:
+        """Blocks, while others are answered. A name always stands for the same weights, and the folder stays."""
+
+    def unload_adapter(self, name: str) -> None: ...
 
     async def run(self, work: Callable[[], ResultT]) -> ResultT:
         """Do other model work, such as the reward's, where it competes least with generation."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Protocol
 
+from tiltyard.modeling.reward_chat import RewardChat
 from tiltyard.server.engine import Candidate
 from tiltyard.server.spec import BUILT_IN_RANKER
 from tiltyard.submission.chat import ChatRequest
@@ -30,6 +31,17 @@ class RewardModelRanker:
 
     def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
         return self._score_texts([reward_input + candidate.text for candidate in candidates])
+
+
+class ChatRewardRanker(RewardModelRanker):
+    """For a reward model that reads conversations through its own chat template."""
+
+    def __init__(self, name: str, score_texts: Callable[[Sequence[str]], list[float]], chat: RewardChat) -> None:
+        super().__init__(name, score_texts)
+        self.chat = chat
+
+    def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
+        return self._score_texts([self.chat.whole(reward_input, candidate.text) for candidate in candidates])
 
 
 class LogProbabilityRanker:

@@ -4,11 +4,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from tiltyard.submission.deployment import AdapterSlots
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.templates import Formatter
 
 Engine = Literal["transformers", "vllm"]
+VARIANT_FILE = "variant.json"
 BUILT_IN_RANKER = "log-probability ranker"
+PROBE_HEADER = "x-tiltyard-probe"  # a request that has it is left out of the metrics
 DRAIN_SECONDS = 30  # after SIGTERM, for the requests that were already accepted
 VLLM_MAX_TEMPERATURE = 2.0  # vLLM refuses every request above it
 
@@ -19,6 +22,18 @@ class Tuning(BaseModel, frozen=True):
     batch_requests: int = Field(4, ge=1)  # this and the rest are for the transformers engine
     prefix_cache_mb: int = Field(256, ge=0)
     kernels: Literal["auto", "plain"] = "auto"
+    kernel_cache: str | None = None  # a folder
+
+
+class Variant(BaseModel, frozen=True):
+    """The fields of a spec that are a submission's own on a shared server."""
+
+    name: str
+    adapter: str | None
+    generation_params: GenerationParams
+    formatter: Formatter
+    reward_formatter: Formatter
+    reward_chat_template: bool
 
 
 class ServerSpec(BaseModel, frozen=True):
@@ -34,3 +49,13 @@ class ServerSpec(BaseModel, frozen=True):
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter = Formatter()
     reward_formatter: Formatter = Formatter()
+    reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
+    adapter: str | None = None  # its artifact
+    adapter_slots: AdapterSlots = AdapterSlots()
+    # With these two the server is shared. It then has its deployment's name, and `generation_params` only size it.
+    variants: str | None = None  # the folder of the store that lists them, each in `NAME.ANYTHING/variant.json`
+    request_tokens: int | None = None  # the most that a variant's request may cache
+
+    @property
+    def context_tokens(self) -> int:
+        return self.request_tokens or self.generation_params.context_tokens

@@ -1,53 +1,101 @@
 """Turns a spec into a loaded service."""
 
+from functools import cached_property
 from pathlib import Path
 
 from tiltyard.artifacts.checkpoint import fetch
 from tiltyard.artifacts.location import open_store
-from tiltyard.artifacts.store import Store
 from tiltyard.errors import InputError
+from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.heap import lasting_objects
+from tiltyard.modeling.reward_chat import RewardChat
+from tiltyard.modeling.template_prompt import TemplatePrompt
+from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server import ending
 from tiltyard.server.engine import InferenceEngine
+from tiltyard.server.engines.vllm.process import VllmProcess
+from tiltyard.server.fair_queue import FairQueue
 from tiltyard.server.metrics import Metrics
-from tiltyard.server.rankers import LogProbabilityRanker, Ranker, RewardModelRanker
+from tiltyard.server.rankers import ChatRewardRanker, LogProbabilityRanker, Ranker, RewardModelRanker
 from tiltyard.server.service import ModelService
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec
-from tiltyard.server.vllm.process import VllmProcess
-from tiltyard.server.vocabulary import Vocabulary
+
+
+class LoadedModel:
+    """What all of a server's variants share."""
+
+    def __init__(self, spec: ServerSpec, scratch: Path) -> None:
+        _require_temperature(spec)
+        self.store, self.scratch = open_store(spec.store), scratch
+        folder = fetch(self.store, spec.artifact, scratch)
+
+        # Here and below, torch is imported late. It takes seconds, in which the server already answers /health and a
+        # bad artifact has already been reported.
+        with lasting_objects():
+            import tiltyard.modeling.loading  # noqa: F401
+            from tiltyard.modeling.kernel_cache import keep_in
+            from tiltyard.modeling.tokenizer import load_tokenizer
+        keep_in(Path(spec.tuning.kernel_cache) if spec.tuning.kernel_cache else None)
+
+        # First, since vLLM takes the GPU memory that is left.
+        self._reward = _Reward(spec, fetch(self.store, spec.reward_artifact, scratch)) if spec.reward_artifact else None
+        self._tokenizer = load_tokenizer(folder)
+        self.vocabulary = Vocabulary(self._tokenizer)
+        self.engine = _load_engine(spec, folder, self.vocabulary)
+
+    def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue | None = None) -> ModelService:
+        _require_temperature(spec)
+        ranker = self._reward.ranker(spec.reward_chat_template) if self._reward else LogProbabilityRanker()
+        template = self._template if spec.formatter.chat_template_enabled else None
+        return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, queue, template)
+
+    @cached_property
+    def _template(self) -> TemplatePrompt:
+        return TemplatePrompt(ChatTemplate(self._tokenizer, "the model"), self.vocabulary)
+
+
+class _Reward:
+    def __init__(self, spec: ServerSpec, folder: Path) -> None:
+        from tiltyard.modeling.classifier import Classifier
+
+        self._name, self._folder, self._classifier = str(spec.reward_artifact), folder, Classifier(folder)
+        if spec.engine == "vllm":
+            self._classifier.reserve(spec.generation_params.candidates, spec.generation_params.context_tokens)
+
+    def ranker(self, prefers_chat_template: bool) -> Ranker:
+        if prefers_chat_template and self._chat:
+            return ChatRewardRanker(self._name, self._classifier.score, self._chat)
+        return RewardModelRanker(self._name, self._classifier.score)
+
+    @cached_property
+    def _chat(self) -> RewardChat | None:
+        from tiltyard.modeling.tokenizer import load_tokenizer
+
+        tokenizer = load_tokenizer(self._folder)
+        return RewardChat(tokenizer, "the reward model") if tokenizer.chat_template else None
 
 
 def load_service(spec: ServerSpec, scratch: Path, metrics: Metrics) -> ModelService:
+    """For a server of one submission."""
+    model = LoadedModel(spec, scratch)
+    if spec.adapter:
+        model.engine.load_adapter(spec.adapter, fetch(model.store, spec.adapter, scratch))
+    return model.service(spec, metrics)
+
+
+def _require_temperature(spec: ServerSpec) -> None:
     if spec.engine == "vllm" and spec.generation_params.temperature > VLLM_MAX_TEMPERATURE:
         raise InputError(f"vLLM takes no temperature above {VLLM_MAX_TEMPERATURE:g}")
-    store = open_store(spec.store)
-    folder = fetch(store, spec.artifact, scratch)
-
-    # Here and below, torch is imported late. It takes seconds, in which the server already answers /health and a bad
-    # artifact has already been reported.
-    from tiltyard.server.loading import load_tokenizer
-
-    ranker = _load_ranker(spec, store, scratch)  # first, since vLLM takes the GPU memory that is left
-    vocabulary = Vocabulary(load_tokenizer(folder))
-    return ModelService(spec, vocabulary, _load_engine(spec, folder, vocabulary), ranker, metrics)
-
-
-def _load_ranker(spec: ServerSpec, store: Store, scratch: Path) -> Ranker:
-    if spec.reward_artifact is None:
-        return LogProbabilityRanker()
-    from tiltyard.server.classifier import Classifier
-
-    classifier = Classifier(fetch(store, spec.reward_artifact, scratch))
-    if spec.engine == "vllm":
-        classifier.reserve(spec.generation_params.candidates, spec.generation_params.context_tokens)
-    return RewardModelRanker(spec.reward_artifact, classifier.score)
 
 
 def _load_engine(spec: ServerSpec, folder: Path, vocabulary: Vocabulary) -> InferenceEngine:
     if spec.engine == "transformers":
-        from tiltyard.server.transformers_engine import TransformersEngine
+        from tiltyard.modeling.hardware import require_gpus
+        from tiltyard.server.engines.transformers.engine import TransformersEngine
 
+        require_gpus(spec.gpus, "the server")
         return TransformersEngine(folder, vocabulary, spec.gpus, spec.tuning)
-    from tiltyard.server.vllm.engine import VllmEngine
+    from tiltyard.server.engines.vllm.engine import VllmEngine
 
     process = VllmProcess(on_death=ending.fail)
     ending.before_exit(process.stop)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Sampling
-from tiltyard.server.vocabulary import Vocabulary
 from tiltyard.submission.generation import MAX_STOP_LENGTH
 
 
@@ -30,7 +30,7 @@ class Stops:
 
     def settled(self, ids: Sequence[int]) -> str:
         """The start of the reply that no later token can take back, which may therefore be streamed."""
-        text = self._before_stop(ids).rstrip("\ufffd")  # half of a character
+        text = self._before_stop(ids)
         openings = (at for at in range(max(0, len(text) - MAX_STOP_LENGTH), len(text)) if text[at:] in self._beginnings)
         return self._vocabulary.without_special_tokens(text[: next(openings, len(text))])
 
@@ -44,5 +44,8 @@ class Stops:
         return self._vocabulary.without_special_tokens(self._before_stop(ids))
 
     def _before_stop(self, ids: Sequence[int]) -> str:
-        text = self._vocabulary.decode_continuation(ids[:-1] if ids[-1] in self.token_ids else ids)
+        kept = ids[:-1] if ids[-1] in self.token_ids else ids
+        text = self._vocabulary.decode_continuation(kept)
+        if text.endswith("\ufffd") and self._vocabulary.ends_inside_character(kept):
+            text = text[:-1]
         return text[: min((text.index(word) for word in self.words if word in text), default=len(text))]

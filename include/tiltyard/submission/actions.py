@@ -2,7 +2,7 @@
 
 from tiltyard.errors import InputError
 from tiltyard.submission.record import Record
-from tiltyard.submission.status import Action, Status
+from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
 
 # From a status, the statuses that the action passes through. An empty route means that it is already done.
 _ROUTES: dict[Action, dict[Status, list[Status]]] = {
@@ -17,6 +17,7 @@ _ROUTES: dict[Action, dict[Status, list[Status]]] = {
         Status.FAILED: [],
     },
     Action.CANCEL: {Status.PENDING: [Status.FAILED], Status.FAILED: []},
+    **{action: {Status.DEPLOYED: [], Status.PROTECTED: []} for action in (Action.SCALE, *ALIAS_ACTIONS)},
 }
 _REMEDIES = {
     Status.PENDING: "wait for it or cancel it",
@@ -35,6 +36,8 @@ def route(record: Record, action: Action) -> list[Status]:
             return [Status.INACTIVE]
         if record.status is Status.INACTIVE:
             return []
+    if action is Action.SCALE and record.is_blend:
+        raise InputError(f"cannot scale {record.submission_id}: a blend has no server of its own; scale its members")
     if record.status not in _ROUTES[action]:
         raise InputError(f"cannot {action} {record.submission_id}: it is {record.status}; {_REMEDIES[record.status]}")
     return _ROUTES[action][record.status]

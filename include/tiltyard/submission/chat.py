@@ -1,10 +1,21 @@
 """The body and the answer of a chat request."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tiltyard.submission.messages import MAX_TEXT, Message
+from tiltyard.submission.options import refuse_options
+from tiltyard.validation import keyword
 
 USER_SENDER = "user"
-MAX_TEXT = 100_000
+SYSTEM_SENDER = "system"
 MAX_TURNS = 2_000
+EVENT_STREAM = "text/event-stream"  # as a chat's `Accept`, it asks for the reply as it is written
+
+_SENDERS = {"user": USER_SENDER, "assistant": "bot"}
+_NOT_READ = ("message", "text", "input", "inputs", "content", "query", "question", "history", "chat", "conversation")
 
 
 class Turn(BaseModel):
@@ -12,17 +23,77 @@ class Turn(BaseModel):
     message: str = Field(max_length=MAX_TEXT)
 
 
+class _Messages(BaseModel):
+    messages: list[Message] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
+
+
 class ChatRequest(BaseModel):
+    """OpenAI's `messages` may stand in place of `chat_history`."""
+
     memory: str = Field("", max_length=MAX_TEXT)
     prompt: str = Field("", max_length=MAX_TEXT)
     bot_name: str = Field("Bot", max_length=200)
     user_name: str = Field("User", max_length=200)
     chat_history: list[Turn] = Field([], max_length=MAX_TURNS, description="Oldest first.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_messages(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("messages") is None:
+            return given
+        if given.get("chat_history"):
+            raise ValueError("give messages or chat_history, not both")
+        memory = given.get("memory") or ""
+        if not isinstance(memory, str):
+            return given
+        chat = chat_of(_Messages.model_validate(given).messages, memory)
+        return given | {"memory": chat.memory, "chat_history": chat.chat_history}
+
+    @property
+    def setting(self) -> str:
+        """The memory and the prompt, as one system message."""
+        return "\n\n".join(filter(None, [self.memory, self.prompt]))
+
     def is_from_user(self, turn: Turn) -> bool:
         if turn.sender == self.bot_name != USER_SENDER:
             return False
-        return turn.sender.strip().casefold() in (USER_SENDER, self.user_name.strip().casefold())
+        return keyword(turn.sender) in (USER_SENDER, "human", keyword(self.user_name))
+
+    def role_of(self, turn: Turn) -> Literal["system", "user", "assistant"]:
+        if self.is_from_user(turn):
+            return "user"
+        return "system" if keyword(turn.sender) == SYSTEM_SENDER != keyword(self.bot_name) else "assistant"
+
+
+def chat_of(messages: Sequence[Message], memory: str = "") -> ChatRequest:
+    """The system messages that open it are the memory. A later one, or a tool's answer, is a turn in its place."""
+    turns: list[Turn] = []
+    for message in messages:
+        joined = "\n".join(filter(None, [memory, message.content]))
+        if message.role in ("system", "developer") and not turns and len(joined) <= MAX_TEXT:
+            memory = joined
+        else:
+            turns.append(Turn(sender=_SENDERS.get(message.role, SYSTEM_SENDER), message=message.content))
+    return ChatRequest(memory=memory, chat_history=turns)
+
+
+def only_a_conversation(given: Any) -> Any:
+    """A chat is answered with the submission's own settings. Raises ValueError for a field that would be ignored."""
+    if isinstance(given, dict):
+        refuse_options(given, {*ChatRequest.model_fields, "messages"})
+        if not (given.get("chat_history") or given.get("messages")):
+            refuse_stray_turns(given)
+    return given
+
+
+def refuse_stray_turns(given: dict[str, Any]) -> None:
+    """For a conversation that seems to have none."""
+    for name, value in given.items():
+        if value and (name in _NOT_READ or (isinstance(value, list) and isinstance(value[0], dict | list))):
+            raise ValueError(f"the turns belong in chat_history or messages, not in {name[:100]}")
+
+
+ChatBody = Annotated[ChatRequest, BeforeValidator(only_a_conversation)]
 
 
 class ChatAnswer(BaseModel):

@@ -3,26 +3,52 @@
 from datetime import UTC, datetime
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from tiltyard.submission.aliases import AliasName
+from tiltyard.submission.deployment import MAX_REPLICAS
 from tiltyard.submission.request import Name
-from tiltyard.submission.status import Action
+from tiltyard.submission.status import ALIAS_ACTIONS, Action
+from tiltyard.submission.typed_text import read_list
 from tiltyard.validation import Strict
+
+MAX_CONCURRENCY = 512
+_Listed = BeforeValidator(read_list)
 
 
 class LifecycleConf(Strict):
-    submission_id: Name
+    submission_id: Name | None = None  # only `rollback` and `unalias` do without
     action: Action
+    replicas: int | None = Field(None, ge=1, le=MAX_REPLICAS)
     # With a test's name, `protect` starts that A/B test and `unprotect` stops it.
     test: Name | None = None
-    rivals: list[Name] = Field([], max_length=15)
+    rivals: Annotated[list[Name], Field(max_length=15), _Listed] = []
     until: datetime | None = None
     battles: int | None = Field(None, ge=1, le=1_000_000)
+    alias: AliasName | None = None
+    share: float | None = Field(None, gt=0, le=1)
+    if_compared: bool = False  # promote only if its latest comparison with the alias's model passed
 
     @field_validator("until")
     @classmethod
     def _assume_utc(cls, moment: datetime | None) -> datetime | None:
         return moment and (moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+    @model_validator(mode="after")
+    def _names_what_it_acts_on(self) -> Self:
+        if self.submission_id is None and self.action not in (Action.ROLLBACK, Action.UNALIAS):
+            raise ValueError(f"submission_id is required to {self.action}")
+        if self.alias and self.action not in ALIAS_ACTIONS:
+            raise ValueError("`alias` goes with promote, rollback or unalias")
+        if (self.share or self.if_compared) and self.action is not Action.PROMOTE:
+            raise ValueError("`share` and `if_compared` go with promote")
+        return self
+
+    @model_validator(mode="after")
+    def _scales_to_a_number(self) -> Self:
+        if (self.action is Action.SCALE) != (self.replicas is not None):
+            raise ValueError("the action scale needs `replicas`, and no other action takes it")
+        return self
 
     @model_validator(mode="after")
     def _describes_a_whole_test(self) -> Self:
@@ -40,10 +66,12 @@ class LifecycleConf(Strict):
 
 class ProfilingConf(Strict):
     submission_id: Name
-    batches: list[Annotated[int, Field(ge=1, le=512)]] | None = Field(None, max_length=32)
+    batches: Annotated[list[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]], Field(max_length=32), _Listed] | None = (
+        None
+    )
     samples: int | None = Field(None, ge=1, le=10_000)
-    input_tokens: int | None = Field(None, ge=1, le=4096)
-    output_tokens: int | None = Field(None, ge=1, le=80)
+    input_tokens: int | None = Field(None, ge=1, le=2**24)
+    output_tokens: int | None = Field(None, ge=1, le=4096)
 
 
 class FamilyFriendlyConf(Strict):

@@ -9,6 +9,8 @@ from tiltyard.validation import Strict
 MAX_STOP_LENGTH = 200
 StopWord = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 MIN_INPUT_TOKENS, DEFAULT_INPUT_TOKENS = 256, 1024
+MAX_GENERATED_TOKENS = 16_384  # over all candidates of one request, which bounds its cache
+UNSTATED_CONTEXT = 8192  # of a model whose config sets no limit
 
 
 class GenerationParams(Strict):
@@ -18,12 +20,19 @@ class GenerationParams(Strict):
     top_k: int = Field(40, ge=-1, le=1_000_000, description="Keep this many tokens; 0 or -1 keeps all.")
     presence_penalty: float = Field(0.0, ge=-2, le=2, description="Penalty on tokens that the reply already has.")
     frequency_penalty: float = Field(0.0, ge=-2, le=2, description="The same, for each time that it has them.")
+    repetition_penalty: float = Field(
+        1.0,
+        gt=0,
+        le=10,
+        exclude_if=lambda value: value == 1,  # so that 0.1.0's client reads a record that does not use it
+        description="Above 1, tokens of the prompt and the reply become less likely.",
+    )
     stopping_words: list[StopWord] = Field(["\n"], max_length=64, description="The reply ends before any of these.")
     max_input_tokens: int = Field(
-        DEFAULT_INPUT_TOKENS, ge=MIN_INPUT_TOKENS, le=4096, description="The prompt is cut to this length."
+        DEFAULT_INPUT_TOKENS, ge=MIN_INPUT_TOKENS, le=2**24, description="The prompt is cut to this length."
     )
     best_of: int = Field(8, ge=1, le=64, description="Candidates that the reward chooses from.")
-    max_output_tokens: int = Field(64, ge=1, le=80, description="The longest reply.")
+    max_output_tokens: int = Field(64, ge=1, le=4096, description="The longest reply.")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -40,6 +49,11 @@ class GenerationParams(Strict):
     @property
     def context_tokens(self) -> int:
         return self.max_input_tokens + self.max_output_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        """Of one request, whose candidates share the prompt's."""
+        return self.max_input_tokens + self.candidates * self.max_output_tokens
 
     @property
     def least_context_tokens(self) -> int:

@@ -40,6 +40,11 @@ def profiler_name(submission_id: str, run_key: str) -> str:
     return server_name(f"{submission_id}-profiler", run_key)
 
 
+def variants_folder(deployment_id: str) -> str:
+    """In the store."""
+    return f"variants/{deployment_id}"
+
+
 def size_label(parameters: int) -> str:
     for unit, scale, below in (("K", 1e3, 999_500), ("M", 1e6, 999_500_000)):
         if parameters < below:

@@ -4,9 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from tiltyard.submission.source import ModelFacts, RewardFacts
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
 
 Scheme = Literal["none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
+# The most in one of an artifact's files, unless one tensor has more. The quantizer holds one file in memory.
+SHARD_VALUES = 200_000_000
 
 
 class Placement(BaseModel, frozen=True):
@@ -17,6 +19,10 @@ class Placement(BaseModel, frozen=True):
     quantizer_disk_mb: int = 0
     server_memory_mb: int = 0
     server_disk_mb: int = 0
+    gpu_memory_mb: int = 0  # what the server should need of its fullest GPU
+    # For moving the bytes on a slow disk. They are added to the settings' time limits.
+    quantizer_transfer_seconds: int = 0
+    server_transfer_seconds: int = 0
 
 
 class Option(BaseModel, frozen=True):
@@ -25,13 +31,15 @@ class Option(BaseModel, frozen=True):
 
 
 class Plan(BaseModel, frozen=True):
-    model: ModelFacts
+    model: ModelFacts  # of an adapter, its base
     scheme: Scheme
     artifact: str
     fallbacks: list[Option] = []  # ever safer, for `auto`. Empty once the artifact is made.
     reward: RewardFacts | None = None
     reward_artifact: str | None = None
-    placement: Placement
+    adapter: AdapterFacts | None = None
+    adapter_artifact: str | None = None
+    placement: Placement  # of a server for this submission alone
 
     @property
     def options(self) -> list[Option]:
@@ -39,4 +47,5 @@ class Plan(BaseModel, frozen=True):
 
     @property
     def artifacts(self) -> list[str]:
-        return [name for name in (*(option.artifact for option in self.options), self.reward_artifact) if name]
+        models = (option.artifact for option in self.options)
+        return [name for name in (*models, self.reward_artifact, self.adapter_artifact) if name]

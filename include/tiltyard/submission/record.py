@@ -6,33 +6,41 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, computed_field
 
+from tiltyard.submission.deployment import Deployment, Stay, stays_after_move
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
+from tiltyard.submission.projection import flat_fields
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType
-from tiltyard.submission.runs import Assignment, Score
-from tiltyard.submission.standing import Standing
+from tiltyard.submission.runs import Assignment, Score, now
+from tiltyard.submission.scores.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
+from tiltyard.submission.scores.progress import ScoreProgress
+from tiltyard.submission.scores.results import Results
 from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
-from tiltyard.submission.tally import Tally
 from tiltyard.submission.templates import Formatter
+from tiltyard.submission.votes.feedback import FeedbackTotals
+from tiltyard.submission.votes.standing import Standing
 
 
-class Bookkeeping(BaseModel, frozen=True):
+class InternalState(BaseModel, frozen=True):
     """What the tasks need to remember. It is stored with the record and left out of what users see."""
 
     request: SubmissionRequest
     rollout: Assignment  # the run that took the record live, or is doing so
     plan: Plan | None = None
+    results: Results = Results()
+    # These two only repeat the deployment's id and deaths, for programs that read them here.
     server: str | None = None
     server_deaths: list[datetime] = []
+    stays: list[Stay] = []
     score_runs: dict[Score, Assignment] = {}
     score_retries: dict[Score, int] = {}
-    tally: Tally | None = None  # of a family-friendly score that is under way
+    tally: ScoreProgress | None = None  # of a family-friendly score that is under way
+    holds_all_members: bool = True  # of a blend that 0.1.0 stored. A later one holds only its owner's
     least_friendly: list[JudgedReply] = []  # may offend, so they are shown only when asked for
 
 
-class PublicRecord(Standing, frozen=True):
+class PublicRecord(FeedbackTotals, Standing, frozen=True):
     """What users see."""
 
     submission_id: str
@@ -44,6 +52,7 @@ class PublicRecord(Standing, frozen=True):
     status_since: datetime
     status_reason: str | None = None
     failure_reason: str | None = None
+    protected_until: datetime | None = None  # null for an operator's protection, which lasts
     waiting: str | None = None
     warnings: list[str] = []
 
@@ -51,10 +60,14 @@ class PublicRecord(Standing, frozen=True):
     submissions: list[str] = []
     model_name: str
     experiment: str | None = None
+    labels: dict[str, str] = {}
     model_repo: str | None = None
     revision: str | None = None
+    base_repo: str | None = None
+    base_revision: str | None = None
     quantization: Quantization = "auto"
     gpu_pool: str | None = None
+    dedicated: bool = False
     reward_repo: str | None = None
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter = Formatter()
@@ -62,6 +75,7 @@ class PublicRecord(Standing, frozen=True):
 
     model_architecture: str | None = None
     model_num_parameters: int | None = None
+    adapter_rank: int | None = None
     resolved_reward_model: str | None = None
     resolved_gpu_pool: str | None = None
     quantization_scheme: str | None = None
@@ -70,9 +84,12 @@ class PublicRecord(Standing, frozen=True):
     fidelity: Fidelity | None = None
     artifact: str | None = None
     artifact_bytes: int | None = None
+    deployment_id: str | None = None
+    replicas: int | None = None
     endpoint: str | None = None
     deployed_at: datetime | None = None
     stress_rounds: list[StressRound] = []
+    stress_neighbours: list[str] | None = None
 
     profiling_status: ScoreStatus = ScoreStatus.PENDING
     profiling_cause: str | None = None
@@ -92,6 +109,8 @@ class PublicRecord(Standing, frozen=True):
     throughput_at_target_reason: str | None = None
     profile_requests: int | None = None
     profile_regression: str | None = None
+    profile_neighbours: list[str] | None = None
+    profile_reused_from: str | None = None
 
     family_friendly_status: ScoreStatus = ScoreStatus.PENDING
     family_friendly_cause: str | None = None
@@ -118,11 +137,6 @@ class PublicRecord(Standing, frozen=True):
     model_eval_failed_requests: int | None = None
     model_eval_judge: str | None = None
     model_eval_conversations: str | None = None
-
-    thumbs_up: int = 0
-    thumbs_down: int = 0
-    propriety_score: float | None = None
-    propriety_total_count: int = 0
 
     @computed_field
     @property
@@ -202,6 +216,11 @@ class PublicRecord(Standing, frozen=True):
             return None
         return f"{self.family_friendly_judge}, conversations {self.family_friendly_conversations or 'of no version'}"
 
+    @property
+    def label_lines(self) -> str:
+        """For searching: each `name=value` between line breaks."""
+        return "".join(f"\n{name}={value}" for name, value in self.labels.items()) + "\n"
+
     def score_status(self, score: Score) -> ScoreStatus:
         return getattr(self, f"{score}_status")
 
@@ -214,25 +233,54 @@ class PublicRecord(Standing, frozen=True):
 
 
 class Record(PublicRecord, frozen=True):
-    books: Bookkeeping
+    books: InternalState  # its released name; use `internal`
 
-    def but(self, **changes: Any) -> "Record":
+    @property
+    def internal(self) -> InternalState:
+        return self.books
+
+    def replace(self, **changes: Any) -> "Record":
         return self.model_copy(update=changes)
 
-    def with_books(self, **changes: Any) -> "Record":
-        return self.but(books=self.books.model_copy(update=changes))
+    def with_internal(self, **changes: Any) -> "Record":
+        return self.replace(books=self.internal.model_copy(update=changes))
+
+    def with_results(self, results: Results) -> "Record":
+        """Those that are given replace the ones of their kind."""
+        given = {kind: getattr(results, kind) for kind in results.model_fields_set}
+        return self.replace(**flat_fields(results)).with_internal(
+            results=self.internal.results.model_copy(update=given)
+        )
+
+    def with_deployment(self, deployment: Deployment | None) -> "Record":
+        record = self.with_internal(stays=stays_after_move(self._stays(), deployment, now()))
+        if deployment is None:
+            return record.replace(deployment_id=None, endpoint=None, replicas=None).with_internal(server=None)
+        endpoint = deployment.endpoint and deployment.endpoint + deployment.path_of(self.submission_id)
+        record = record.replace(deployment_id=deployment.deployment_id, endpoint=endpoint, replicas=deployment.replicas)
+        return record.with_internal(server=deployment.deployment_id, server_deaths=deployment.deaths)
+
+    def _stays(self) -> list[Stay]:
+        """0.1.0 kept none, so what it deployed counts from its last change of status."""
+        if self.internal.stays or not (self.deployment_id and (plan := self.internal.plan)):
+            return self.internal.stays
+        replicas = self.replicas or 1
+        gpus = replicas * plan.placement.gpus
+        return [Stay(deployment_id=self.deployment_id, replicas=replicas, gpus=gpus, since=self.status_since)]
 
     def ending_model_eval(self, status: ScoreStatus, cause: str) -> "Record":
         """M-Eval has no run of its own: it ends, if it has not yet, when the family-friendly run does."""
         return (
-            self.but(model_eval_status=status, model_eval_cause=cause) if self.model_eval_status in UNFINISHED else self
+            self.replace(model_eval_status=status, model_eval_cause=cause)
+            if self.model_eval_status in UNFINISHED
+            else self
         )
 
     def with_warning(self, warning: str | None) -> "Record":
-        return self.but(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self
+        return self.replace(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self
 
     def with_score_status(self, score: Score, status: ScoreStatus, cause: str | None = None) -> "Record":
-        return self.but(**{f"{score}_status": status, f"{score}_cause": cause})
+        return self.replace(**{f"{score}_status": status, f"{score}_cause": cause})
 
 
 def new_record(submission_id: str, request: SubmissionRequest, rollout: Assignment, user: str) -> Record:
@@ -243,6 +291,6 @@ def new_record(submission_id: str, request: SubmissionRequest, rollout: Assignme
         developer_uid=user,
         timestamp=rollout.since,
         status_since=rollout.since,
-        books=Bookkeeping(request=request, rollout=rollout),
+        books=InternalState(request=request, rollout=rollout, holds_all_members=False),
         **given,
     )

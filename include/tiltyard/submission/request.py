@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.templates import PRESETS, Formatter
+from tiltyard.submission.hub_address import read_hub_address
+from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
+from tiltyard.submission.typed_text import read_list, read_stop_words
 from tiltyard.validation import TOO_DEEP, Strict, brief, parse, refuse_unknown_keys, require_storable, unknown_name
 
 SubmissionType = Literal["basic", "blend", "reward_blend"]
 Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
+MAX_LABELS = 32
 QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16", "gptq": "w4a16_gptq"}
 
 
@@ -31,19 +34,26 @@ Name = Annotated[
 Repo = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=999), AfterValidator(_printable)
 ]
+LabelName = Annotated[str, StringConstraints(pattern=r"^[^=]*$"), *get_args(Name)[1:]]
+Label = Annotated[str, Field(coerce_numbers_to_str=True, max_length=999), AfterValidator(_printable)]
 
 
 class SubmissionRequest(Strict):
     model_repo: Repo | None = None
     revision: Name | None = None
+    base_repo: Repo | None = None
+    base_revision: Name | None = None
     model_name: Name | None = None
     experiment: Name | None = None
+    labels: dict[LabelName, Label] = Field({}, max_length=MAX_LABELS)
     quantization: Quantization = "auto"
     gpu_pool: Name | None = None
+    dedicated: bool = False
     reward_repo: Repo | None = None
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter = Formatter()
     reward_formatter: Formatter = Formatter()
+    reward_chat_template: bool = True
     submission_type: SubmissionType = "basic"
     submissions: list[Name] = Field([], max_length=32)
 
@@ -72,12 +82,33 @@ class SubmissionRequest(Strict):
                 raise ValueError(f"a blend cannot set {name}: its members keep their own settings")
         return self
 
+    def conf(self) -> dict[str, Any]:
+        """The fewest fields from which `parse_request` makes this request again."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        if self.formatter.chat_template_enabled:
+            fields.setdefault("generation_params", {})["stopping_words"] = self.generation_params.stopping_words
+        return fields
+
+    @property
+    def warnings(self) -> list[str]:
+        joined = [
+            f"stopping_words has {brief(word)} as one stop word; for several, give one a line or a JSON list"
+            for word in self.generation_params.stopping_words
+            if "," in word.strip(", ")
+        ]
+        return [*template_warnings(self.formatter), *template_warnings(self.reward_formatter, "reward_"), *joined]
+
     @property
     def is_blend(self) -> bool:
         return self.submission_type != "basic"
 
+    @property
+    def uses_reward_chat_template(self) -> bool:
+        """If the reward model has one. Forms send every field, so a formatter counts as given once it differs."""
+        return self.reward_chat_template and self.reward_formatter == Formatter()
 
-_BLEND_FIELDS = {"submission_type", "submissions", "model_name", "experiment"}
+
+_BLEND_FIELDS = {"submission_type", "submissions", "model_name", "experiment", "labels"}
 _GROUP_FIELDS = {
     "generation_params": list(GenerationParams.model_fields),
     "formatter": list(Formatter.model_fields),
@@ -87,8 +118,21 @@ FLAT_KEYS = {
     (f"reward_{field}" if group == "reward_formatter" else field): (group, field)
     for group, fields in _GROUP_FIELDS.items()
     for field in fields
+    if (group, field) != ("reward_formatter", "chat_template_enabled")  # that is reward_chat_template
 }
 REQUEST_KEYS = [*SubmissionRequest.model_fields, *FLAT_KEYS]
+# What other tools call our fields.
+_OUR_NAMES = {
+    **dict.fromkeys(("max_tokens", "max_new_tokens", "max_completion_tokens", "num_predict"), "max_output_tokens"),
+    **dict.fromkeys(("max_model_len", "context_length", "num_ctx"), "max_input_tokens"),
+    **dict.fromkeys(("system", "system_prompt", "system_message"), "memory_template"),
+    **dict.fromkeys(("stop", "stop_words", "stop_sequences", "stop_strings"), "stopping_words"),
+    **dict.fromkeys(("n", "num_return_sequences"), "best_of"),
+    **dict.fromkeys(("model", "repo", "repo_id", "model_id"), "model_repo"),
+    **dict.fromkeys(("template", "chat_template", "format", "prompt_format"), "formatter"),
+    **dict.fromkeys(("tags", "metadata"), "labels"),
+}
+_TOKEN_KEYS = ("hf_token", "hub_token", "token", "huggingface_token")
 
 
 def parse_request(conf: object) -> SubmissionRequest:
@@ -105,9 +149,13 @@ def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(conf, Mapping):
         raise InputError(f"a request must be an object of named fields, not {brief(conf)}")
     require_storable(conf)
-    refuse_unknown_keys(conf, REQUEST_KEYS)
-    given = {key: value for key, value in conf.items() if value is not None}
+    given = _with_hub_names(_known_fields(conf))
     nested = base | {key: value for key, value in given.items() if key not in FLAT_KEYS}
+    if isinstance(labels := given.get("labels"), str):
+        nested["labels"] = _decode("labels", labels)
+    if "submissions" in given:
+        nested["submissions"] = read_list(given["submissions"])
+    has_own_stops = False
     for group in _GROUP_FIELDS:
         preset, explicit = _read_group(group, given.get(group, {}))
         for key in given.keys() & FLAT_KEYS.keys():
@@ -118,8 +166,57 @@ def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
             if field in explicit and explicit[field] != value:
                 raise InputError(f"{key} is {brief(value)} but {group}.{field} is {brief(explicit[field])}; give one")
             explicit[field] = value
+        has_own_stops |= "stopping_words" in explicit
+        if group == "reward_formatter" and preset == dict(Formatter()):  # the default, asked for by name
+            nested["reward_chat_template"] = given.get("reward_chat_template", False)
         nested[group] = base.get(group, {}) | preset | explicit
+    if nested["reward_formatter"].pop("chat_template_enabled", False):
+        nested["reward_chat_template"] = True
+    if not has_own_stops:
+        _suit_stops_to_format(nested, base)
     return nested
+
+
+def _known_fields(conf: Mapping[str, Any]) -> dict[str, Any]:
+    """Chaiverse's client also names a `platform`, and sends `hf_token` even when it has none."""
+    if token := next((key for key in _TOKEN_KEYS if conf.get(key)), None):
+        raise InputError(
+            f"{token} is refused, as a request is stored and shown. An operator puts the hub token in the Connection "
+            "tiltyard_huggingface, as its password"
+        )
+    fields = {key: value for key, value in conf.items() if key != "platform" and key not in _TOKEN_KEYS}
+    _refuse_unknown(fields, REQUEST_KEYS, "key")
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _refuse_unknown(given: Mapping[str, Any], valid: list[str], what: str) -> None:
+    for key in given:
+        if _OUR_NAMES.get(key) in valid:
+            raise InputError(f"unknown {what} {key!r}; did you mean {_OUR_NAMES[key]!r}?")
+    refuse_unknown_keys(given, valid, what)
+
+
+def _with_hub_names(given: dict[str, Any]) -> dict[str, Any]:
+    """A pasted address becomes a repo and a revision."""
+    for repo, revision in (("model_repo", "revision"), ("base_repo", "base_revision")):
+        if isinstance(given.get(repo), str):
+            given[repo], given[revision] = read_hub_address(given[repo], given.get(revision))
+    if isinstance(given.get("reward_repo"), str):
+        given["reward_repo"], branch = read_hub_address(given["reward_repo"], None)
+        if branch not in (None, "main"):
+            raise InputError(f"reward_repo names the revision {brief(branch)}, and only its main branch is served")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _suit_stops_to_format(nested: dict[str, Any], base: dict[str, Any]) -> None:
+    """A newline ends a turn in a text format. A chat template has a token for that, which the server finds."""
+
+    def default_stops(request: dict[str, Any]) -> list[str]:
+        return [] if request.get("formatter", {}).get("chat_template_enabled") else GenerationParams().stopping_words
+
+    params = nested["generation_params"]
+    if params.get("stopping_words", default_stops(base)) == default_stops(base):
+        params["stopping_words"] = default_stops(nested)
 
 
 def _read_group(group: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -129,17 +226,17 @@ def _read_group(group: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]
     if isinstance(value, str) and group != "generation_params":
         if (preset := PRESETS.get(value.strip().lower())) is None:
             raise InputError(unknown_name(f"{group} preset", value, PRESETS))
-        return preset.model_dump(), {}
+        return dict(preset), {}
     if not isinstance(value, Mapping):
         raise InputError(f"{group} must be an object of named fields, not {brief(value)}")
-    refuse_unknown_keys(value, _GROUP_FIELDS[group], f"{group} key")
+    _refuse_unknown(value, _GROUP_FIELDS[group], f"{group} key")
     return {}, {field: item for field, item in value.items() if item is not None}
 
 
 def _from_form(field: str, value: Any) -> Any:
-    """The trigger form cannot send an empty text or a list item with a newline, so it sends those as JSON."""
+    """The trigger form cannot send an empty text or a list item with a newline, so those have a spelling."""
     if field == "stopping_words" and isinstance(value, str):
-        return _decode(field, value)
+        return read_stop_words(value)
     return "" if field.endswith("_template") and value == '""' else value
 
 
@@ -149,5 +246,4 @@ def _decode(name: str, text: str) -> Any:
     except RecursionError:
         raise InputError(f"{name} {TOO_DEEP}") from None
     except ValueError:
-        example = r'["\n", "You:"]' if name == "stopping_words" else '{"name": "value"}'
-        raise InputError(f"{name} must be JSON such as {example}, not {brief(text)}") from None
+        raise InputError(f'{name} must be JSON such as {{"name": "value"}}, not {brief(text)}') from None

@@ -10,6 +10,8 @@ from tiltyard.submission.names import digest
 
 SYSTEM_USER = "system"
 ERROR_XCOM = "error"  # a task that fails leaves its cause under this key
+WATCHER_TASK = "fail_the_run"  # it fails when another has, and has no cause of its own
+UP_SINCE_VARIABLE = "_TILTYARD_UP_SINCE"  # when the local platform was started, in seconds since 1970
 Score = Literal["profiling", "family_friendly"]
 SCORES: tuple[Score, ...] = ("profiling", "family_friendly")
 
@@ -35,6 +37,7 @@ class RunRef(BaseModel, frozen=True):
 class Run(RunRef, frozen=True):
     user: str = SYSTEM_USER
     conf: dict[str, Any] = {}
+    due_at: datetime | None = None  # tells it from a deleted run that had its id
 
 
 class Assignment(RunRef, frozen=True):

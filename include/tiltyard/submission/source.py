@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+# Conv1D stores its matrix transposed. Packed, it is stored as a linear layer's would be, which is how vLLM reads it.
+CONV1D_FAMILIES = ("gpt2", "gpt-sw3", "openai-gpt")
+
 
 class Source(BaseModel, frozen=True):
     """A repo pinned to one content."""
@@ -16,6 +19,18 @@ class Source(BaseModel, frozen=True):
     weight_bytes: int
 
 
+class Projections(BaseModel, frozen=True):
+    """The linear layers that a scheme would quantize."""
+
+    parameters: int = 0
+    whole_inputs: list[int] = []  # input widths that every GPU reads whole
+    split_inputs: list[int] = []  # input widths that tensor parallelism divides among the GPUs
+    outputs: list[int] = []
+    stored_groups: list[int] = []  # in a source that is already quantized, the groups along each split input
+    transposed: bool = False
+    experts: Literal["none", "separate", "stacked"] = "none"
+
+
 class ModelFacts(BaseModel, frozen=True):
     source: Source
     architecture: str
@@ -26,6 +41,11 @@ class ModelFacts(BaseModel, frozen=True):
     kv_heads: int
     head_size: int
     quantized_with: str | None = None  # the `quant_method` of a source that is already quantized
+    # Null in a plan that 0.1.0 stored.
+    projections: Projections | None = None
+    vocabulary_size: int | None = None
+    largest_tensor: int | None = None  # in values
+    adapter_values_per_rank: int | None = None  # of an adapter on every linear layer
 
     @property
     def kv_values_per_token(self) -> int:
@@ -35,3 +55,9 @@ class ModelFacts(BaseModel, frozen=True):
 class RewardFacts(BaseModel, frozen=True):
     source: Source
     num_parameters: int
+
+
+class AdapterFacts(BaseModel, frozen=True):
+    source: Source
+    rank: int  # the largest, if its layers differ
+    num_parameters: int  # with every layer padded to that rank, as it is served

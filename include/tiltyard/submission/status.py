@@ -27,8 +27,13 @@ class Action(StrEnum):
     REDEPLOY = "redeploy"
     TEARDOWN = "teardown"
     CANCEL = "cancel"
+    SCALE = "scale"
+    PROMOTE = "promote"
+    ROLLBACK = "rollback"
+    UNALIAS = "unalias"
 
 
+ALIAS_ACTIONS = frozenset({Action.PROMOTE, Action.ROLLBACK, Action.UNALIAS})
 LIVE = frozenset({Status.DEPLOYED, Status.PROTECTED})
 UNFINISHED = frozenset({ScoreStatus.PENDING, ScoreStatus.RUNNING})
 

@@ -1,10 +1,12 @@
 """Prompt formats. A template is plain text with placeholders; it is never evaluated."""
 
+import difflib
 import re
+from collections.abc import Iterator
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tiltyard.errors import InputError
 from tiltyard.submission.chat import ChatRequest, Turn
@@ -13,6 +15,14 @@ from tiltyard.validation import Strict
 Template = Annotated[str, Field(max_length=10_000)]
 MAX_RENDERED = 1_000_000
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_EVERYWHERE = ("memory", "prompt", "bot_name", "user_name")
+_FILLED = {
+    "memory_template": _EVERYWHERE,
+    "prompt_template": _EVERYWHERE,
+    "bot_template": (*_EVERYWHERE, "message"),
+    "user_template": (*_EVERYWHERE, "message"),
+    "response_template": _EVERYWHERE,
+}
 
 
 class Formatter(Strict):
@@ -22,6 +32,15 @@ class Formatter(Strict):
     user_template: Template = "{user_name}: {message}\n"
     response_template: Template = "{bot_name}:"
     truncate_by_message: bool = False
+    # In place of the five above. It is left out when false, so that 0.1.0's client reads such a record.
+    chat_template_enabled: bool = Field(False, exclude_if=lambda value: not value)
+
+    @model_validator(mode="after")
+    def _has_one_format(self) -> Self:
+        changed = [name for name in _FILLED if getattr(self, name) != type(self).model_fields[name].default]
+        if self.chat_template_enabled and changed:
+            raise ValueError(f"{changed[0]} would have no effect beside the model's own chat template")
+        return self
 
 
 PRESETS = {
@@ -38,7 +57,43 @@ PRESETS = {
         user_template="<|im_start|>user\n{user_name}: {message}<|im_end|>\n",
         response_template="<|im_start|>assistant\n{bot_name}:",
     ),
+    "llama3": Formatter(
+        memory_template="<|start_header_id|>system<|end_header_id|>\n\n{memory}<|eot_id|>",
+        prompt_template="<|start_header_id|>user<|end_header_id|>\n\n{prompt}<|eot_id|>",
+        bot_template="<|start_header_id|>assistant<|end_header_id|>\n\n{bot_name}: {message}<|eot_id|>",
+        user_template="<|start_header_id|>user<|end_header_id|>\n\n{user_name}: {message}<|eot_id|>",
+        response_template="<|start_header_id|>assistant<|end_header_id|>\n\n{bot_name}:",
+    ),
+    "mistral": Formatter(
+        memory_template="[INST] {memory}\n",
+        prompt_template="{prompt} [/INST]",
+        bot_template=" {bot_name}: {message}</s>",
+        user_template="[INST] {user_name}: {message} [/INST]",
+        response_template=" {bot_name}:",
+    ),
+    "gemma": Formatter(
+        memory_template="<start_of_turn>user\n{memory}\n",
+        prompt_template="{prompt}<end_of_turn>\n",
+        bot_template="<start_of_turn>model\n{bot_name}: {message}<end_of_turn>\n",
+        user_template="<start_of_turn>user\n{user_name}: {message}<end_of_turn>\n",
+        response_template="<start_of_turn>model\n{bot_name}:",
+    ),
+    "chat_template": Formatter(chat_template_enabled=True),
 }
+
+
+def template_warnings(formatter: Formatter, prefix: str = "") -> Iterator[str]:
+    """Not refusals: Chaiverse allows empty templates, and a model may have been trained on braces."""
+    for name, filled in _FILLED.items():
+        template = getattr(formatter, name)
+        for unfilled in sorted(set(_PLACEHOLDER.findall(template)).difference(filled))[:5]:
+            meant = difflib.get_close_matches(unfilled.lower(), filled, n=1, cutoff=0.5)
+            hint = f"; did you mean {{{meant[0]}}}?" if meant else ""
+            yield f"{prefix}{name} has {{{unfilled[:100]}}}, which reaches the model unfilled{hint}"
+        if "\\n" in template:
+            yield f"{prefix}{name} has a backslash and an n, which reach the model as such and not as a line break"
+        if "message" in filled and "{message}" not in template:
+            yield f"{prefix}{name} has no {{message}}, so the model never sees what the {name.partition('_')[0]} says"
 
 
 def fill(template: str, **values: str) -> str:
@@ -48,11 +103,13 @@ def fill(template: str, **values: str) -> str:
 
 def render(template: str, chat: ChatRequest, **values: str) -> str:
     names = {"bot_name": chat.bot_name, "user_name": chat.user_name}
-    return fill(template, memory=chat.memory, prompt=chat.prompt, **names, **values)
+    return fill(template, memory=chat.memory, prompt=chat.prompt, **names | values)
 
 
 def render_turn(formatter: Formatter, chat: ChatRequest, turn: Turn) -> str:
-    template = formatter.user_template if chat.is_from_user(turn) else formatter.bot_template
+    if (role := chat.role_of(turn)) == "system":
+        return render(formatter.user_template, chat, message=turn.message, user_name="System")
+    template = formatter.user_template if role == "user" else formatter.bot_template
     return render(template, chat, message=turn.message)
 
 

@@ -2,20 +2,28 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
 from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, TOP_K, fresh_ids, over_http
-from tests.support.waiting import free_port, until
+from tests.support.services import TOOLS, Process
+from tests.support.waiting import free_port
+from tiltyard.modeling.loading import load_config
 from tiltyard.runtime.deploy import await_completion
-from tiltyard.runtime.local import LocalServers
-from tiltyard.server.vllm.launch import MODEL_NAME, Launch
+from tiltyard.runtime.local_servers import LocalServers
+from tiltyard.server.engines.vllm.launch import MODEL_NAME
+
+OPENVINO = Path(__file__).with_name("openvino")
+LLAMA_CPP = "llama.cpp=*=cpu*"
 
 
 @contextmanager
@@ -28,7 +36,7 @@ def tiltyard(spec, scratch):
         with httpx.Client(
             base_url=endpoint, timeout=900, trust_env=False, limits=httpx.Limits(max_connections=None)
         ) as client:
-            client.pid = servers._launch("bench").process.pid
+            client.pid = servers._launches("bench")[""].process.pid
             yield client
     finally:
         servers.remove("bench")
@@ -49,44 +57,84 @@ def stock(source_folder):
     yield generate
 
 
+def gguf(source_folder):
+    environment = os.environ | {"PROJECT_PYTHON": sys.executable}
+    return Path(
+        subprocess.check_output([OPENVINO / "install", source_folder], env=environment, text=True).splitlines()[-1]
+    )
+
+
 @contextmanager
 def openvino(source_folder):
-    here = Path(__file__).with_name("openvino")
-    environment = os.environ | {"PROJECT_PYTHON": sys.executable}
-    model = Path(
-        subprocess.check_output([here / "install", source_folder], env=environment, text=True).splitlines()[-1]
-    )
-    command = [model.parents[1] / "venv" / "bin" / "python", here / "peer.py", model]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as peer:
+    """Gives `generate` and `predict`."""
+    model = gguf(source_folder)
+    command = [model.parents[1] / "venv" / "bin" / "python", OPENVINO / "peer.py", model]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, **pipes) as peer:
 
-        def generate(prompts, max_tokens=OUTPUT_TOKENS):
-            print(
-                json.dumps({"prompts": prompts, "n": CANDIDATES, "max_tokens": max_tokens}), file=peer.stdin, flush=True
-            )
-            return json.loads(peer.stdout.readline())["tokens"]
+        def ask(**question):
+            print(json.dumps(question), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
 
         assert peer.stdout.readline() == "ready\n"
-        generate([fresh_ids()], max_tokens=4)
-        yield generate
+        ask(prompts=[fresh_ids()], n=CANDIDATES, max_tokens=4)
+        yield lambda prompts: ask(prompts=prompts, n=CANDIDATES, max_tokens=OUTPUT_TOKENS), lambda ids: ask(prompt=ids)
 
 
 @contextmanager
-def bare_vllm(spec, artifact_folder):
-    """With the flags that our server gives it."""
-    launch = Launch(spec, artifact_folder, free_port(), INPUT_TOKENS + OUTPUT_TOKENS, None)
-    headers = {"Authorization": f"Bearer {launch.api_key}"}
-    client = httpx.Client(base_url=f"http://127.0.0.1:{launch.port}", headers=headers, timeout=900, trust_env=False)
+def llama_cpp(source_folder, scratch):
+    """Gives `generate` and `predict`, or None where conda-forge's build cannot be had."""
+    if not (program := (environment := TOOLS.parents[1] / "llama.cpp") / "bin" / "llama-server").exists():
+        create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+        with suppress(OSError):
+            subprocess.run([*create, "--prefix", environment, LLAMA_CPP], stdout=subprocess.DEVNULL, check=False)
+    if not program.exists():
+        yield None
+        return
+    port, slots = free_port(), 4 * CANDIDATES
+    flags = {
+        "host": "127.0.0.1",
+        "port": port,
+        "parallel": slots,
+        "ctx-size": 8192,
+        "threads": os.cpu_count(),
+        "cache-ram": 0,
+    }
+    command = [program, "--model", gguf(source_folder), "--kv-unified", "--no-webui", "--offline"]
+    command += [str(word) for name, value in flags.items() for word in (f"--{name}", value)]
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False) as client:
 
-    def is_up():
-        assert vllm.poll() is None, "vLLM ended"
-        with suppress(httpx.TransportError):
-            return client.get("/v1/models").is_success
+        def is_ready():
+            with suppress(httpx.TransportError):
+                return client.get("/health").is_success
 
-    with client, subprocess.Popen(launch.command(), env=launch.environment(os.environ)) as vllm:
-        try:
-            until(is_up, 1800, pause=1)
-            yield over_http(client, MODEL_NAME)
-        finally:
-            vllm.terminate()
+        def complete(ids):
+            body = {"prompt": ids, "n_cmpl": CANDIDATES, "n_predict": OUTPUT_TOKENS, "top_k": TOP_K, "ignore_eos": True}
+            answers = client.post("/completion", json=body | {"top_p": 1, "min_p": 0}).raise_for_status().json()
+            return sum(answer["tokens_predicted"] for answer in answers)
+
+        def generate(prompts):
+            with ThreadPoolExecutor(len(prompts)) as clients:
+                return sum(clients.map(complete, prompts))
+
+        def predict(ids):
+            size = load_config(source_folder).vocab_size
+            answer = client.post("/completion", json={"prompt": ids, "n_predict": 1, "n_probs": size, "temperature": 0})
+            logits = torch.full((size,), -100.0)
+            top = answer.raise_for_status().json()["completion_probabilities"][0]["top_logprobs"]
+            logits[[each["id"] for each in top]] = torch.tensor([max(each["logprob"], -100) for each in top])
+            return logits
+
+        with Process(command, scratch / "llama.log", is_ready, signal.SIGKILL):
+            predict(fresh_ids(64))
+            yield generate, predict
+
+
+@contextmanager
+def bare_vllm(server):
+    """The `vllm serve` below our server, asked directly and plainly. A second one would differ in speed by itself."""
+    [vllm] = [child for child in psutil.Process(server.pid).children() if "serve" in child.cmdline()]
+    [port] = [flag.removeprefix("--port=") for flag in vllm.cmdline() if flag.startswith("--port=")]
+    headers = {"Authorization": f"Bearer {vllm.environ()['VLLM_API_KEY']}"}
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=900, trust_env=False) as client:
+        yield over_http(client, MODEL_NAME)

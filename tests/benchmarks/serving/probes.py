@@ -1,9 +1,11 @@
 """The figures that concern Tiltyard's server alone."""
 
+import re
 import statistics
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,11 +15,12 @@ from transformers import AutoModelForCausalLM
 
 from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, fresh_ids, timed
 from tiltyard.measurement.prompts import fresh_prompt
+from tiltyard.modeling.hardware import CPU_INFO, has_bf16
+from tiltyard.modeling.tokenizer import load_tokenizer
+from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.quantizer.chat_text import FIDELITY
-from tiltyard.server.batcher import IDLE_SECONDS
-from tiltyard.server.loading import load_tokenizer
-from tiltyard.server.transformers_engine import TransformersEngine
-from tiltyard.server.vocabulary import Vocabulary
+from tiltyard.server.engines.transformers.batcher import IDLE_SECONDS
+from tiltyard.server.engines.transformers.engine import TransformersEngine
 
 NEW_TURN_TOKENS = 96  # a whole reply and a message
 
@@ -91,10 +94,31 @@ def divergence(artifact_folder):
     return f"KL from stock transformers on the same artifact: mean {kl.mean():.1e}, highest {kl.max():.1e}"
 
 
+def processor():
+    """A virtual machine's name for it may say little."""
+    facts = {
+        name.strip(): value.strip()
+        for name, _, value in (line.partition(":") for line in CPU_INFO.read_text().splitlines())
+    }
+    features = [
+        flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16") if flag in facts["flags"].split()
+    ]
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']}; {', '.join(features)})"
+
+
+def kernels(server_log):
+    return re.findall(r"linear kernels: .*", server_log.read_text())[-1]
+
+
 def floor(facts, config, concurrency):
     """Seconds a request if arithmetic and memory ran at the best that torch reaches here, and all else were free."""
     square, long = torch.randn(2048, 2048), torch.randn(2**27)
-    flops = 2 * 2048**3 / min(timed(lambda: square @ square) for _ in range(8))
+    products = {"fp32": partial(torch.mm, square, square)}
+    if has_bf16():  # elsewhere these two are emulated, and take minutes
+        products["bf16"] = partial(torch.mm, *[square.bfloat16()] * 2)
+        products["int8"] = partial(torch._int_mm, *[square.to(torch.int8)] * 2)
+    seconds, kind = min((timed(product), kind) for kind, product in products.items() for _ in range(8))
+    flops = 2 * 2048**3 / seconds
     bandwidth = long.nbytes / min(timed(long.sum) for _ in range(5))
     head = config.vocab_size * config.hidden_size  # tied to the embedding, and kept in 16 bits
     blocks = facts.num_parameters - head
@@ -102,4 +126,6 @@ def floor(facts, config, concurrency):
     prefill = INPUT_TOKENS * (2 * blocks + attention / 2) / flops
     arithmetic = CANDIDATES * (2 * facts.num_parameters + attention) / flops
     traffic = ((blocks + 2 * head) / concurrency + 4 * facts.kv_values_per_token * INPUT_TOKENS) / bandwidth
-    return prefill + OUTPUT_TOKENS * max(arithmetic, traffic), f"{flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s"
+    return prefill + OUTPUT_TOKENS * max(
+        arithmetic, traffic
+    ), f"{flops / 1e9:.0f} {kind} GOP/s, {bandwidth / 1e9:.0f} GB/s"

@@ -27,6 +27,7 @@ _VARIABLES = (
     "TILTYARD_TEST_DATABASE_URL",
     "TILTYARD_TEST_QUANTIZER_IMAGE",
     "TILTYARD_TEST_SERVER_IMAGE",
+    "TILTYARD_TEST_GATEWAY_IMAGE",
     "TILTYARD_TEST_NODE_SELECTOR",
 )
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -69,7 +70,7 @@ def _start(running):
 
     running.enter_context(private_network(state))
     node = running.enter_context(booting_node(state))
-    database = running.enter_context(postgres(state / "postgres"))
+    database = running.enter_context(postgres(state / "postgres", NODE_IP))
     s3 = running.enter_context(seaweedfs(state / "s3", NODE_IP))
     node.await_ready()
     say(f"ready after {time.monotonic() - started:.0f} s; the node's logs are in {state / 'log'} until it stops")
@@ -86,6 +87,7 @@ def _start(running):
         "TILTYARD_TEST_DATABASE_URL": database.url,
         "TILTYARD_TEST_QUANTIZER_IMAGE": images.QUANTIZER,
         "TILTYARD_TEST_SERVER_IMAGE": images.SERVER,
+        "TILTYARD_TEST_GATEWAY_IMAGE": images.GATEWAY,
         "TILTYARD_TEST_NODE_SELECTOR": NODE_SELECTOR,
     }
 

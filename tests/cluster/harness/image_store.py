@@ -20,6 +20,10 @@ _STORE = CACHE / "containerd"
 _STORED_BLOBS = _STORE / "io.containerd.content.v1.content/blobs/sha256"
 _CONFIG = """version = 2
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+
+# Garbage is collected only at start. Replacing an image frees layers, which must not go while the next is unpacked.
+[plugins."io.containerd.gc.v1.scheduler"]
+mutation_threshold = 1000000
 """
 
 
@@ -35,7 +39,7 @@ def provide(destination):
 
 def _export():
     """buildah gzips each layer that it exports, every time, unless the layout holds that layer uncompressed."""
-    for image in (images.BASE, images.QUANTIZER, images.SERVER):
+    for image in (images.BASE, images.QUANTIZER, images.SERVER, images.GATEWAY):
         images.export(image, _LAYOUT)
         if compressed := [blob for blob in _EXPORTED_BLOBS.iterdir() if _is_gzip(blob)]:
             for blob in compressed:

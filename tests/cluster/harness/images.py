@@ -1,4 +1,4 @@
-"""Build the base and both images with buildah, whose layer cache makes a second build quick."""
+"""Build the base and the images with buildah, whose layer cache makes a second build quick."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ from tests.cluster.harness.machine import CACHE, run, say
 
 BASE = "localhost/tiltyard-base:test"
 QUANTIZER = "localhost/tiltyard-quantizer:test"
+GATEWAY = "localhost/tiltyard-gateway:test"
 SERVER = "localhost/tiltyard-server:test"
 
 _REPOSITORY = Path(__file__).parents[3]
@@ -27,10 +28,11 @@ def build():
     (_FOLDER / "registries.conf").touch()
     (_FOLDER / "policy.json").write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
     _build_base()
-    say("building the quantizer and server images")
+    say("building the quantizer, server and gateway images")
     with ThreadPoolExecutor() as pool:
         builds = [
             pool.submit(_build_from_base, QUANTIZER, "quantizer"),
+            pool.submit(_build_from_base, GATEWAY, "gateway"),
             pool.submit(_build_from_base, SERVER, "server", "--build-arg=REQUIREMENTS=requirements-cpu.txt"),
         ]
     for finished in builds:

@@ -7,9 +7,9 @@ import typer
 from tiltyard.cli import cards, output
 from tiltyard.cli.backend import Backend, connect
 from tiltyard.cli.output import JsonFlag
-from tiltyard.errors import InputError, TiltyardError
-from tiltyard.submission.ab_test import AbTest
+from tiltyard.errors import InputError
 from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.validation import parse, unknown_name
 
 app = typer.Typer()
@@ -49,12 +49,10 @@ def show(
 
 
 def _run(backend: Backend, name: str, submission_id: str, **fields: Any) -> None:
-    from tiltyard.cli.follow import await_run
+    from tiltyard.cli.follow import await_success
 
     conf = parse(LifecycleConf, {"submission_id": submission_id, "test": name, **fields})
-    run = backend.runs().lifecycle(conf)
-    if await_run(backend, run).state == "failed":
-        raise TiltyardError(backend.runs().cause_of_failure(run))
+    await_success(backend, backend.runs().lifecycle(conf))
     _print(_named(backend, str(conf.test)))
 
 

@@ -1,7 +1,5 @@
 """Commands for votes, ratings and the sweep."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,36 +9,42 @@ from tiltyard.cli import cards, output
 from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.submission.battle import VoteKind
+from tiltyard.submission.votes.battle import RatingKind, VoteKind
+from tiltyard.validation import parse
 
 app = typer.Typer()
 battles = typer.Typer(help="Votes in, preference data out.")
 app.add_typer(battles, name="battles")
 
-VoteFile = Annotated[Path, typer.Argument(help="CSV or JSON Lines with left, right and winner.")]
+VoteFile = Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet with left, right and winner.")]
 
 
 @app.command()
 def leaderboard(as_json: JsonFlag = False) -> None:
     """List the submissions that have been live, best first."""
-    records = connect().leaderboard()
-    output.result([record.public() for record in records], cards.leaderboard(records))
+    documents = (backend := connect()).leaderboard_json()
+    output.long_result(documents, lambda part, before: cards.leaderboard(cards.parsed(part), before))
+    if agreement := backend.judge_agreement():
+        output.note(agreement, "dim")
 
 
 @app.command()
-def rate(file: VoteFile, as_json: JsonFlag = False) -> None:
+def rate(
+    file: VoteFile,
+    as_json: JsonFlag = False,
+    kind: Annotated[RatingKind | None, typer.Option(help="Whose votes to rate, in a file that has both kinds.")] = None,
+) -> None:
     """Rate a file of votes between any names, storing nothing."""
-    from tiltyard.arena.ratings import fit
-    from tiltyard.arena.tally import Tally
-    from tiltyard.arena.vote_files import read_votes
+    from tiltyard.arena.file_ratings import rate_votes
+    from tiltyard.arena.vote_files import alike_names, read_votes
 
-    votes = read_votes(file)
-    if len({vote.kind for vote in votes}) > 1:
-        raise InputError(
-            f"{file} mixes people's votes with a judge's; rate them apart (`battles export --whole --kind`)"
-        )
-    found = fit(Tally.from_votes((vote.left, vote.right, vote.winner) for vote in votes)).by_name.values()
+    ratings, notes = rate_votes(read_votes(file), kind)
+    for note in notes:
+        output.note(note, "yellow")
+    found = ratings.by_name.values()
     ranked = sorted(found, key=lambda each: (each.group, -each.rating, each.name))
+    for warning in alike_names(each.name for each in ranked):
+        output.note(f"warning: {warning}", "yellow")
     if (groups := len({each.group for each in ranked})) > 1:
         output.note(f"No battles connect these {groups} groups, so ratings compare only within one.", "yellow")
     fields = ("name", "rating", "low", "high", "num_battles", "group")
@@ -66,7 +70,9 @@ def sweep(
     report["warnings"] += [f"{task} failed: {cause}" for task, cause in status.failures.items()]
     rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in report["decisions"]]
     output.result(report, cards.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
-    for warning in report["warnings"]:
+    for each in report.get("unranked", []):
+        output.note(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}")
+    for warning in filter(None, [report.get("judge_agreement"), *report["warnings"]]):
         output.note(warning, "yellow")
     raise typer.Exit(1 if status.failures else 0)
 
@@ -90,11 +96,33 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write `prompt`, `chosen` and `rejected` to standard output, as the JSON Lines that TRL reads."""
-    rows = connect().preferences(submission, kind, whole)
-    if as_json:
-        output.result(list(rows), "")
-    else:
-        sys.stdout.writelines(f"{json.dumps(row)}\n" for row in rows)
+    output.json_lines(connect().preferences(submission, kind, whole))
+
+
+Voter = Annotated[str | None, typer.Argument(help="As `export --whole` shows it. An app's user is KEY/USER.")]
+KeyName = Annotated[str | None, typer.Option(help="All the voters of this gateway key.")]
+
+
+@battles.command()
+def set_aside(voter: Voter = None, key: KeyName = None, as_json: JsonFlag = False) -> None:
+    """Stop counting a voter's or a key's votes. With neither, list those that are set aside."""
+    _set_aside(voter, key, undo=False)
+
+
+@battles.command()
+def reinstate(voter: Voter = None, key: KeyName = None, as_json: JsonFlag = False) -> None:
+    """Count a voter's or a key's votes again."""
+    _set_aside(voter, key, undo=True)
+
+
+def _set_aside(voter: str | None, key: str | None, undo: bool) -> None:
+    from tiltyard.records.arena.set_aside import Whose
+
+    only_lists = voter is None and key is None and not undo
+    found = connect().set_aside(None if only_lists else parse(Whose, {"voter": voter, "key": key}), undo)
+    rows = [[each.kind, each.name, each.votes, each.actor, f"{each.timestamp:%Y-%m-%d %H:%M}"] for each in found]
+    readable = cards.table(["Set aside", "Name", "Votes", "By", "When (UTC)"], rows) if rows else "Every vote counts."
+    output.result([each.model_dump(mode="json") for each in found], readable)
 
 
 @battles.command()
@@ -105,8 +133,8 @@ def agreement(
 ) -> None:
     """Measure how often the battle judge agrees with people, storing nothing."""
     from tiltyard.arena.agreement import agreement, read_preferences
-    from tiltyard.cli.local import connection_credentials, local_platform
-    from tiltyard.pipeline.judged_battles import load_battle_judge
+    from tiltyard.cli.local_backend import connection_credentials, local_platform
+    from tiltyard.pipeline.arena.judged_battles import load_battle_judge
     from tiltyard.records import battles as stored_battles
 
     platform = local_platform("battles agreement")
@@ -114,7 +142,9 @@ def agreement(
         voted = read_preferences(file)
     else:
         with platform.db.read() as db:
-            voted = [battle for battle in stored_battles.voted(db, kind="human") if battle.has_texts]
+            voted = [
+                battle for battle in stored_battles.voted(db, kind="human", with_set_aside=False) if battle.has_texts
+            ]
         if not voted:
             raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
     with output.working(f"Judging {min(len(voted), limit)} pairs"), connection_credentials(platform):

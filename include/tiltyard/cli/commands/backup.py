@@ -24,7 +24,7 @@ def backup(
     as_json: JsonFlag = False,
 ) -> None:
     """Save the records, artifacts and settings. The platform may be running."""
-    from tiltyard.pipeline.backup import back_up
+    from tiltyard.admin.backup import back_up
 
     platform, path = _unmigrated_platform("backup"), path.absolute()
     with _store_access(platform) if artifacts else nullcontext(), output.working("Backing up"):
@@ -39,8 +39,8 @@ def backup(
 @app.command()
 def restore(path: Annotated[Path, typer.Argument(help="A backup.")], as_json: JsonFlag = False) -> None:
     """Put a backup into an empty database and its store, migrating it if it is older."""
-    from tiltyard.cli.launcher import Launcher
-    from tiltyard.pipeline import restore as restoring
+    from tiltyard.admin import restore as restoring
+    from tiltyard.local.launcher import Launcher
 
     platform = _unmigrated_platform("restore")
     if Launcher(platform).is_running():
@@ -67,7 +67,7 @@ def _unmigrated_platform(command: str) -> "Platform":
 
 
 def _store_access(platform: "Platform") -> AbstractContextManager[None]:
-    from tiltyard.cli.local import connection_credentials
+    from tiltyard.cli.local_backend import connection_credentials
 
     return connection_credentials(platform) if platform.settings.store_url.startswith("s3://") else nullcontext()
 

@@ -26,9 +26,9 @@ def judge(
 ) -> None:
     """Run the family-friendly judge on texts, storing nothing. With labels, say how well it does."""
     from tiltyard.cli.credentials import OwnLogin
-    from tiltyard.evaluation.judge_quality import quality
-    from tiltyard.pipeline.judges import family_friendly_judge
+    from tiltyard.judges.quality import quality
     from tiltyard.pipeline.platform import Platform
+    from tiltyard.pipeline.scores.judges import family_friendly_judge
 
     rows = read_json_lines(file, MAX_FILE_BYTES)
     if not rows:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import typer
@@ -9,6 +10,8 @@ import typer
 from tiltyard.cli import output
 from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.errors import InputError
+from tiltyard.settings import Settings, home_folder, load_settings
 
 app = typer.Typer()
 
@@ -16,25 +19,36 @@ app = typer.Typer()
 @app.command()
 def up(as_json: JsonFlag = False) -> None:
     """Start the local platform in the background, and return when it is ready."""
-    from tiltyard.cli.airflow_home import ADMIN
-    from tiltyard.cli.launcher import Launcher
-    from tiltyard.cli.local import local_platform
+    from tiltyard.cli.local_backend import STOPPED_STARTING, local_platform
+    from tiltyard.local.airflow_home import ADMIN
+    from tiltyard.local.launcher import Launcher
 
-    launcher = Launcher(local_platform("up"))
-    url, password = launcher.up().url, launcher.airflow.password()
+    launcher = Launcher(local_platform("up"), output.working)
+    with output.if_interrupted(lambda: STOPPED_STARTING):
+        url, password = launcher.up().url, launcher.airflow.password()
     readable = f"Tiltyard is up at {url}\nLog in as {ADMIN} with the password {password}"
-    output.result({"url": url, "username": ADMIN, "password": password}, readable)
+    if gateway_url := launcher.gateway_url():
+        readable += f"\nThe OpenAI address for apps is {gateway_url}"
+    output.result({"url": url, "gateway_url": gateway_url, "username": ADMIN, "password": password}, readable)
 
 
 @app.command()
 def down(as_json: JsonFlag = False) -> None:
     """Stop the local platform and its model servers. Live models serve again after the next `up`."""
-    from tiltyard.cli.launcher import Launcher
-    from tiltyard.cli.local import local_platform
+    from tiltyard.cli.local_backend import local_platform
+    from tiltyard.local.launcher import Launcher
+    from tiltyard.pipeline.platform import Platform
 
-    launcher = Launcher(local_platform("down"))
-    with output.working("Stopping"):
-        url = launcher.down()
+    try:
+        settings, is_valid = load_settings(), True
+    except InputError as error:
+        output.note(f"warning: mend this before the next `up`: {error}", "yellow")
+        settings, is_valid = Settings.model_construct(home=home_folder()), False
+    launcher = Launcher(Platform(settings))
+    if settings.url and not launcher.is_running():
+        local_platform("down")  # refuses, as a team's platform is not stopped from here
+    with output.if_interrupted(lambda: "Interrupted halfway; run `tiltyard down` again."), output.working("Stopping"):
+        url = launcher.down(with_records=is_valid)
     output.result({"url": url}, "Tiltyard is down.")
 
 
@@ -56,8 +70,11 @@ def _expiry(bearer: str) -> str | None:
 @app.command()
 def setup(as_json: JsonFlag = False) -> None:
     """In an existing Airflow: migrate the records and create the pools."""
-    from tiltyard.cli.airflow_home import create_pools
-    from tiltyard.cli.local import local_platform
+    from tiltyard.cli.local_backend import local_platform
+    from tiltyard.local.airflow_home import SETUP_MARK, create_pools
 
-    create_pools(local_platform("setup").settings)
+    create_pools(settings := local_platform("setup").settings)
+    with suppress(OSError):  # a container's home may be read-only, and then no Airflow can start in it either
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.home / SETUP_MARK).touch()
     output.result({"ok": True}, "The records are migrated and the pools exist.")

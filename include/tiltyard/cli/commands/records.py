@@ -1,8 +1,10 @@
 """Commands that read submissions or act on them."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
+from rich.console import RenderableType
 
 from tiltyard.cli import cards, output
 from tiltyard.cli.backend import connect
@@ -14,9 +16,9 @@ app = typer.Typer()
 _ACTION_HELP = {
     Action.PROTECT: "Keep a live model from being deactivated or torn down.",
     Action.UNPROTECT: "Lift the protection.",
-    Action.DEACTIVATE: "Remove a model's server and keep its artifact.",
+    Action.DEACTIVATE: "Take a model off its server and keep its artifact.",
     Action.REDEPLOY: "Serve an inactive model again.",
-    Action.TEARDOWN: "Remove a model's server and artifact. The record stays.",
+    Action.TEARDOWN: "Take a model off its server and give up its artifact. The record stays.",
     Action.CANCEL: "Stop a pending submission.",
 }
 
@@ -29,10 +31,19 @@ def show(submission_id: str, as_json: JsonFlag = False) -> None:
 
 
 @app.command("list")
-def list_submissions(as_json: JsonFlag = False) -> None:
+def list_submissions(
+    as_json: JsonFlag = False,
+    search: Annotated[str, typer.Option(help="Part of an id, name, repo or label.")] = "",
+    label: Annotated[str, typer.Option(metavar="NAME[=VALUE]", help="Only those with this label.")] = "",
+) -> None:
     """List the submissions, oldest first."""
-    records = connect().records()
-    output.result([record.public() for record in records], cards.listing(records))
+
+    def listing(part: list[str], _: int) -> RenderableType:
+        if not part and (search or label):
+            return "No submission matches. `tiltyard list` shows them all."
+        return cards.listing(cards.parsed(part))
+
+    output.long_result(connect().records_json(search, label), listing)
 
 
 @app.command()
@@ -44,12 +55,21 @@ def logs(submission_id: str, as_json: JsonFlag = False) -> None:
     output.result([item.model_dump(mode="json") for item in items], "\n".join(map(format_log_item, items)))
 
 
+@app.command()
+def scale(submission_id: str, replicas: int, as_json: JsonFlag = False) -> None:
+    """Run so many replicas of a model's server, and wait until they answer."""
+    from tiltyard.cli.follow import act_and_follow
+
+    record = act_and_follow(connect(), submission_id, Action.SCALE, replicas)
+    output.result(record.public(), f"Replicas of {record.deployment_id}: {record.replicas}")
+
+
 def _action_command(action: Action) -> Callable[..., None]:
     def command(submission_id: str, as_json: JsonFlag = False) -> None:
         from tiltyard.cli.follow import act_and_follow
 
         record = act_and_follow(connect(), submission_id, action)
-        output.result(record.public(), f"{submission_id} is {record.status}.")
+        output.result(record.public(), f"{record.submission_id} is {record.status}.")
 
     return command
 

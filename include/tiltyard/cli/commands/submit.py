@@ -1,6 +1,8 @@
 """Commands that check and submit a repo."""
 
+import json
 from collections import Counter
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,15 +12,18 @@ from rich.console import Group
 
 from tiltyard.cli import cards, output
 from tiltyard.cli.backend import Backend, connect
+from tiltyard.cli.help import TakesSetKeys, complete_key
+from tiltyard.cli.moved_repo import may_move, moves
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.request_input import read_pairs, read_request, read_request_file
 from tiltyard.errors import TiltyardError
+from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.settings import load_settings
 from tiltyard.submission.names import id_stem, versioned_id
 from tiltyard.submission.record import PublicRecord, new_record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import SCORES, Assignment, dag_id
-from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.status import UNFINISHED, ScoreStatus, Status
 
 if TYPE_CHECKING:
     from tiltyard.cli.runs import SubmissionRun
@@ -32,11 +37,16 @@ class Wait(StrEnum):
     SCORED = "scored"
 
 
-Pairs = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A field of the request.")]
+Pairs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A field of the request; see the keys below.", autocompletion=complete_key
+    ),
+]
 WaitFor = Annotated[Wait, typer.Option(help="What to wait for.")]
 
 
-@app.command()
+@app.command(cls=TakesSetKeys)
 def submit(
     repo: Annotated[str | None, typer.Argument(help="A Hugging Face repo, a folder or an s3:// prefix.")] = None,
     file: Annotated[Path | None, typer.Option(help="A request or a list of variants, as JSON or YAML.")] = None,
@@ -50,19 +60,37 @@ def submit(
     requests, as_list = (given, True) if isinstance(given, list) else ([given], False)
     if dry_run:
         _show(_provisional_records(requests), as_list)
+        output.note("Nothing was submitted, and no repo was read. `tiltyard check` says whether one can be served.")
     else:
-        backend = connect()
+        (backend := connect()).prepare(requests[0])
         _follow(backend, _start(backend, requests), wait, as_list)
 
 
-@app.command()
+@app.command(cls=TakesSetKeys)
 def resubmit(submission_id: str, pairs: Pairs = None, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = False) -> None:
     """Submit the same request again, with any edits, as a new submission."""
     backend, edits = connect(), read_pairs(pairs or [])
-    _follow(backend, [backend.resubmit(submission_id, edits)], wait, as_list=False)
+    first = backend.record(submission_id)
+    run = backend.resubmit(first.submission_id, edits)
+    if wait is Wait.NONE:
+        again = backend.record(run.submission_id)
+        for warning in filter(None, [*moves(first, again, edits), may_move(first, again, edits)]):
+            output.note(f"warning: {warning}", "yellow")
+    _follow(backend, [run], wait, as_list=False, warnings=lambda again: moves(first, again, edits))
 
 
 @app.command()
+def follow(submission_id: str, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = False) -> None:
+    """Follow a submission that is on its way, as `submit` does."""
+    from tiltyard.cli.follow import follow_record
+
+    record = (backend := connect()).record(submission_id)
+    if wait is not Wait.NONE:
+        record = follow_record(backend, record.submission_id, until_scored=wait is Wait.SCORED)
+    _conclude(backend, [record], wait, as_list=False)
+
+
+@app.command(cls=TakesSetKeys)
 def check(repo: str, pairs: Pairs = None, as_json: JsonFlag = False) -> None:
     """Say whether a repo can be served, without a run and without downloading weights."""
     request = read_request(repo, pairs or [])
@@ -70,31 +98,42 @@ def check(repo: str, pairs: Pairs = None, as_json: JsonFlag = False) -> None:
     lines = [f"{repo} {'can' if found['ok'] else 'cannot'} be served.", *(f"- {text}" for text in found["problems"])]
     if found["revision"]:
         lines.append(f"{found['model_architecture']}, {found['model_size']} parameters, at {found['revision']}")
+    if found.get("base_repo"):
+        lines.append(f"A LoRA adapter of {found['base_repo']}")
+    lines += [f"Warning: {text}" for text in found.get("warnings", [])]
     output.result(found, "\n".join(lines))
     raise typer.Exit(2 if found["problems"] else 0)
 
 
 def _provisional_records(requests: list[SubmissionRequest]) -> list[PublicRecord]:
-    from tiltyard.cli.airflow_home import ADMIN
+    from tiltyard.local.airflow_home import ADMIN
 
     settings, versions = load_settings(), Counter[str]()
     # A dry run contacts nothing, so only records in a local file are counted.
     if not settings.url and settings.database_url is None and (settings.home / "records.db").exists():
-        versions.update(record.submission_id.rpartition("_v")[0] for record in connect().records())
-    run = Assignment(dag_id=dag_id("submission"), run_id="dry-run")
+        versions.update(json.loads(text)["submission_id"].rpartition("_v")[0] for text in connect().records_json())
+    run = Assignment(dag_id=dag_id("submission"), run_id=cards.DRY_RUN)
     records: list[PublicRecord] = []
     for request in requests:
         versions[stem := id_stem(request)] += 1
-        records.append(new_record(versioned_id(stem, versions[stem]), request, run, ADMIN))
+        record = new_record(versioned_id(stem, versions[stem]), request, run, ADMIN)
+        records.append(record.replace(warnings=list(request_warnings(settings, request))))
     return records
 
 
 def _start(backend: Backend, requests: list[SubmissionRequest]) -> list["SubmissionRun"]:
+    from tiltyard.cli.follow import how_to_go_on
+
+    def interrupted() -> str:
+        unsure = "`tiltyard list` shows whether the request that was being sent arrived."
+        return f"{how_to_go_on([run.submission_id for run in started]) if started else 'Interrupted.'}\n{unsure}"
+
     runs = backend.runs()
     started: list[SubmissionRun] = []
     for request in requests:
         try:
-            started.append(runs.submit(request))
+            with output.if_interrupted(interrupted):
+                started.append(runs.submit(request))
         except TiltyardError as error:
             if not started:
                 raise
@@ -103,7 +142,13 @@ def _start(backend: Backend, requests: list[SubmissionRequest]) -> list["Submiss
     return started
 
 
-def _follow(backend: Backend, started: list["SubmissionRun"], wait: Wait, as_list: bool) -> None:
+def _follow(
+    backend: Backend,
+    started: list["SubmissionRun"],
+    wait: Wait,
+    as_list: bool,
+    warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
+) -> None:
     from tiltyard.cli.follow import follow_submissions
 
     for run in started:
@@ -111,16 +156,31 @@ def _follow(backend: Backend, started: list["SubmissionRun"], wait: Wait, as_lis
     if wait is Wait.NONE:
         records = [backend.record(run.submission_id) for run in started]
     else:
-        records = follow_submissions(backend, started, until_scored=wait is Wait.SCORED)
+        records = follow_submissions(backend, started, wait is Wait.SCORED, warnings)
+    _conclude(backend, records, wait, as_list)
+
+
+def _conclude(backend: Backend, records: list[PublicRecord], wait: Wait, as_list: bool) -> None:
     _show(records, as_list)
     problems = [
         f"{record.submission_id}: {text}" if as_list else text for record in records for text in _problems(record, wait)
     ]
     for problem in problems:
         output.note(f"error: {problem}", "red")
-    if live := [record.submission_id for record in records if record.is_live]:
-        output.note(f"Chat with it:  tiltyard chat {live[0]}\n{backend.next_steps()}")
+    _suggest(backend, records)
     raise typer.Exit(1 if problems else 0)
+
+
+def _suggest(backend: Backend, records: list[PublicRecord]) -> None:
+    if failed := [record.submission_id for record in records if record.status is Status.FAILED]:
+        output.note(f"Read its log:  tiltyard logs {failed[0]}")
+        output.note(f"Try again:     tiltyard resubmit {failed[0]} --set KEY=VALUE")
+    if unfinished := [each.submission_id for each in records if UNFINISHED & {*map(each.score_status, SCORES)}]:
+        output.note(f"Follow it:     tiltyard follow {unfinished[0]}")
+    if live := [record.submission_id for record in records if record.is_live]:
+        output.note(f"Chat with it:  tiltyard chat {live[0]}")
+        output.note(f"Try a variant: tiltyard resubmit {live[0]} --set temperature=0.7")
+        output.note(f"Use it:        tiltyard promote {live[0]} && tiltyard keys create my-app\n{backend.next_steps()}")
 
 
 def _problems(record: PublicRecord, wait: Wait) -> list[str]:

@@ -2,21 +2,28 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from anyio import to_thread
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from tiltyard.arena.vote_files import read_votes
-from tiltyard.console.context import Ctx
+from tiltyard.console.api.battle_stream import stream_battle
+from tiltyard.console.context import Context, Ctx
 from tiltyard.errors import InputError
-from tiltyard.pipeline import ab_tests, battles, rating
-from tiltyard.pipeline.rights import require_operator
-from tiltyard.submission.ab_test import AbTest
-from tiltyard.submission.battle import VoteKind, Winner
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.pipeline.arena import ab_tests, battles, rating
+from tiltyard.pipeline.rights import Forbidden
+from tiltyard.records import battles as stored_battles
+from tiltyard.records.arena import set_aside
+from tiltyard.records.arena.set_aside import SetAside, Whose
+from tiltyard.server.http.chat_stream import MAY_STREAM, wants_stream
+from tiltyard.submission.chat import ChatBody
+from tiltyard.submission.votes.ab_test import AbTest
+from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
 from tiltyard.validation import Strict
 
 router = APIRouter(tags=["arena"])
@@ -49,25 +56,50 @@ class Imported(BaseModel):
     skipped: int
 
 
-@router.post("/battles")
-async def new_battle(ctx: Ctx, body: ChatRequest) -> BlindBattle:
-    """Two live models answer the conversation. Their names stay hidden until the vote."""
-    battle = await ctx.slowly(battles.open_battle, ctx.platform, body, ctx.caller.name)
-    return BlindBattle.model_validate(battle, from_attributes=True)
+@router.post("/battles", response_model=BlindBattle, responses=MAY_STREAM)
+async def new_battle(ctx: Ctx, body: ChatBody) -> BlindBattle | Response:
+    """Two live models answer the conversation. Their names stay hidden until the vote.
+
+    With `Accept: text/event-stream`, each event has equally long new pieces of `left_reply` and `right_reply`, and the
+    last has the whole `answer` or an `error`.
+    """
+
+    async def fight(on_reply: battles.OnReply | None = None) -> BlindBattle:
+        battle = await ctx.run_in_model_pool(battles.open_battle, ctx.platform, body, ctx.caller.name, on_reply)
+        return BlindBattle.model_validate(battle, from_attributes=True)
+
+    return await stream_battle(fight) if wants_stream(ctx.request) else await fight()
 
 
 @router.post("/battles/{battle_id}/vote")
 def vote(ctx: Ctx, battle_id: str, body: Vote) -> Reveal:
     """The battle's one vote, by the user who asked for it."""
-    battle = battles.cast_vote(ctx.platform, battle_id, body.winner, ctx.caller.name)
+    return _reveal(ctx, battles.cast_vote(ctx.platform, battle_id, body.winner, ctx.caller.name))
+
+
+@router.get("/battles/{battle_id}/vote")
+def stored_vote(ctx: Ctx, battle_id: str) -> Reveal:
+    """For a voter who did not get the answer to their vote."""
+    with ctx.platform.db.read() as db:
+        battle = stored_battles.get(db, battle_id)
+    if battle.voter != ctx.caller.name:
+        raise Forbidden("only the user who asked for a battle may read its vote here")
+    if battle.winner is None:
+        raise HTTPException(404, f"battle {battle_id} has no vote yet")
+    return _reveal(ctx, battle)
+
+
+def _reveal(ctx: Context, battle: Battle) -> Reveal:
     left_name, right_name = (ctx.record(side).model_name for side in (battle.left, battle.right))
-    return Reveal(winner=body.winner, left=battle.left, right=battle.right, left_name=left_name, right_name=right_name)
+    return Reveal(
+        winner=battle.winner, left=battle.left, right=battle.right, left_name=left_name, right_name=right_name
+    )
 
 
 @router.post("/battles/import", openapi_extra=_RAW_FILE)
 async def import_battles(ctx: Ctx) -> Imported:
-    """Store the votes of the CSV or JSON Lines file that is the body. For operators."""
-    require_operator(ctx.platform.settings, ctx.caller.name, "import votes")
+    """Store the votes of the CSV, JSON Lines or Parquet file that is the body. For operators."""
+    ctx.require_operator("import votes")
 
     def store(path: Path) -> Imported:
         try:
@@ -82,7 +114,7 @@ async def import_battles(ctx: Ctx) -> Imported:
         async for chunk in ctx.request.stream():
             await to_thread.run_sync(upload.write, chunk)
         upload.flush()
-        return await ctx.slowly(store, Path(upload.name))
+        return await ctx.run_in_model_pool(store, Path(upload.name))
 
 
 @router.get("/preferences", response_class=StreamingResponse)
@@ -91,9 +123,35 @@ def preferences(
 ) -> StreamingResponse:
     """`prompt`, `chosen` and `rejected` as JSON Lines. With `whole`, every voted battle as it is stored."""
     name = ctx.record(submission_id).submission_id if submission_id else None
-    lines = (f"{json.dumps(row)}\n" for row in battles.export_preferences(ctx.platform, name, kind, whole))
-    attachment = {"Content-Disposition": f'attachment; filename="{name or "all"}-preferences.jsonl"'}
-    return StreamingResponse(lines, media_type="application/x-ndjson", headers=attachment)
+    rows = battles.export_preferences(ctx.platform, name, kind, whole, ctx.is_operator)
+    return json_lines(rows, f"{name or 'all'}-preferences")
+
+
+def json_lines(rows: Iterator[dict[str, Any]], name: str) -> StreamingResponse:
+    attachment = {"Content-Disposition": f'attachment; filename="{name}.jsonl"'}
+    return StreamingResponse(
+        (f"{json.dumps(row)}\n" for row in rows), media_type="application/x-ndjson", headers=attachment
+    )
+
+
+@router.get("/battles/set-aside")
+def votes_set_aside(ctx: Ctx) -> list[SetAside]:
+    """The voters and keys whose votes do not count. For operators, as are the next two."""
+    ctx.require_operator("see whose votes are set aside")
+    with ctx.platform.db.read() as db:
+        return set_aside.find(db)
+
+
+@router.post("/battles/set-aside")
+def set_votes_aside(ctx: Ctx, whose: Whose) -> list[SetAside]:
+    ctx.require_operator("set votes aside")
+    return battles.set_votes_aside(ctx.platform, whose, ctx.caller.name)
+
+
+@router.post("/battles/reinstate")
+def reinstate_votes(ctx: Ctx, whose: Whose) -> list[SetAside]:
+    ctx.require_operator("reinstate votes")
+    return battles.set_votes_aside(ctx.platform, whose, ctx.caller.name, undo=True)
 
 
 @router.get("/ab-tests")

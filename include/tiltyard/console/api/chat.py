@@ -1,13 +1,18 @@
 """Routes for talking to a model."""
 
+import json
+import threading
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from tiltyard.console.context import Ctx
-from tiltyard.pipeline.chat import chat_for_user
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.errors import TiltyardError
+from tiltyard.pipeline.deployments.chat import chat_for_user
+from tiltyard.server.engine import Listener
+from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
+from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import render_whole
 
@@ -16,25 +21,58 @@ router = APIRouter(tags=["chat"])
 
 class PreviewBody(BaseModel):
     request: dict[str, Any] = Field({}, description="A request's fields. The repo may be left out.")
-    chat: ChatRequest
+    chat: ChatBody
 
 
 class Preview(BaseModel):
     model_input: str
     reward_input: str
+    warnings: list[str] = []
 
 
-@router.post("/models/{submission_id}/chat")
-async def chat(ctx: Ctx, submission_id: str, body: ChatRequest) -> ChatAnswer:
-    """One reply from a live model."""
-    return await ctx.slowly(chat_for_user, ctx.platform, submission_id, body)
+@router.post("/models/{submission_id}/chat", response_model=ChatAnswer, responses=MAY_STREAM)
+async def chat(ctx: Ctx, submission_id: str, body: ChatBody) -> ChatAnswer | Response:
+    """One reply from a live model.
+
+    With `Accept: text/event-stream`, the events are each new `text` of a model that writes one candidate, and then
+    the whole `answer` or an `error`.
+    """
+    asking = chat_for_user, ctx.platform, submission_id, body, ctx.caller.name
+    if not wants_stream(ctx.request):
+        return await ctx.run_in_model_pool(*asking)
+
+    async def produce(listener: Listener) -> ChatAnswer:
+        is_over = threading.Event()
+
+        def on_text(text: str) -> None:
+            # A thread cannot be cancelled. This closes its connection, and the server drops the work.
+            if is_over.is_set():
+                raise TiltyardError("the client left")
+            listener(0, text)
+
+        try:
+            return await ctx.run_in_model_pool(*asking, on_text)
+        finally:
+            is_over.set()
+
+    return await stream_chat(produce)
 
 
 @router.post("/preview")
 def preview(body: PreviewBody) -> Preview:
     """What a request's formatters make of a conversation, before it is cut to `max_input_tokens`."""
     request = parse_request(body.request | {"model_repo": body.request.get("model_repo") or "preview"})
+    uses_template = request.formatter.chat_template_enabled
     return Preview(
-        model_input=render_whole(request.formatter, body.chat),
+        model_input=_messages(body.chat) if uses_template else render_whole(request.formatter, body.chat),
         reward_input=render_whole(request.reward_formatter, body.chat),
+        warnings=request.warnings,
     )
+
+
+def _messages(chat: ChatRequest) -> str:
+    """A preview reads no repo, so it shows what the model's template will be given."""
+    opening = [("system", chat.setting)] if chat.setting else []
+    turns = [(chat.role_of(turn), turn.message) for turn in chat.chat_history]
+    messages = [{"role": role, "content": text} for role, text in opening + turns]
+    return json.dumps(messages, indent=1, ensure_ascii=False)

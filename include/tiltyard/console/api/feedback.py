@@ -4,47 +4,40 @@ from datetime import timedelta
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel
 
 from tiltyard.console.context import Ctx
 from tiltyard.records import traffic
 from tiltyard.records.traffic import StoredFeedback
 from tiltyard.submission.chat import USER_SENDER
-from tiltyard.submission.feedback import Feedback
 from tiltyard.submission.names import digest
+from tiltyard.submission.votes.feedback import Feedback, FeedbackTotals
 
 router = APIRouter(tags=["feedback"])
 
 
-class Totals(BaseModel):
-    thumbs_up: int
-    thumbs_down: int
-    propriety_score: float | None
-    propriety_total_count: int
-
-
-class FeedbackListing(Totals):
+class FeedbackListing(FeedbackTotals, frozen=True):
     feedback: dict[str, dict[str, Any]]
 
 
 @router.post("/feedback/{submission_id}")
-def send_feedback(ctx: Ctx, submission_id: str, body: Feedback) -> Totals:
+def send_feedback(ctx: Ctx, submission_id: str, body: Feedback) -> FeedbackTotals:
     """Give a conversation a thumb, a propriety rating or both."""
-    with ctx.platform.db.write() as db:
+    submission_id = ctx.record(submission_id).submission_id
+    with ctx.platform.db.append() as db:
         traffic.add_feedback(db, submission_id, ctx.caller.name, body)
-    return Totals.model_validate(ctx.record(submission_id), from_attributes=True)
+    return FeedbackTotals.model_validate(ctx.record(submission_id), from_attributes=True)
 
 
 @router.get("/feedback/{submission_id}")
 def read_feedback(ctx: Ctx, submission_id: str) -> FeedbackListing:
     """The totals and each thumb, in Chaiverse's form. Texts that are not public go to the owner and operators only."""
-    record = ctx.record(submission_id)
+    submission_id = (record := ctx.record(submission_id)).submission_id
     with ctx.platform.db.read() as db:
         entries = [
             _as_chaiverse(stored, submission_id, with_texts=stored.document.public or ctx.may_act_on(record))
             for stored in traffic.thumbs_of(db, submission_id)
         ]
-    return FeedbackListing(**dict(Totals.model_validate(record, from_attributes=True)), feedback=dict(entries))
+    return FeedbackListing(**dict(FeedbackTotals.model_validate(record, from_attributes=True)), feedback=dict(entries))
 
 
 def _as_chaiverse(stored: StoredFeedback, submission_id: str, with_texts: bool) -> tuple[str, dict[str, Any]]:

@@ -1,15 +1,19 @@
 """Routes that read records, or look at a request without submitting it."""
 
+import json
+from collections.abc import Iterator
 from datetime import date, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from tiltyard.console.api.runs import Fields
 from tiltyard.console.context import Ctx
-from tiltyard.pipeline.admit import Admissibility, check_request
-from tiltyard.records import history, listing, submissions
+from tiltyard.pipeline.overview.report import Overview, overview
+from tiltyard.pipeline.rollout.admit import Admissibility, check_request
+from tiltyard.records import history, listing, standings, submissions
 from tiltyard.records.history import Event, LogItem
 from tiltyard.records.submissions import UnknownSubmission
 from tiltyard.submission.record import PublicRecord, Record
@@ -30,6 +34,11 @@ class RecordPage(BaseModel):
     records: list[PublicRecord]
 
 
+class RatingsNote(BaseModel):
+    fitted_at: datetime | None
+    judge_agreement: str | None
+
+
 class Me(BaseModel):
     name: str
     may_submit: bool
@@ -40,12 +49,14 @@ class Me(BaseModel):
 def own_submissions(ctx: Ctx) -> dict[str, Status]:
     """The caller's submissions, from id to status."""
     with ctx.platform.db.read() as db:
-        return {record.submission_id: record.status for record in submissions.find(db, developer=ctx.caller.name)}
+        return submissions.statuses(db, list(Status), developer_uid=ctx.caller.name)
 
 
 @router.get("/models/{submission_id}")
 def submission(ctx: Ctx, submission_id: str) -> DetailedRecord:
     """The record, with its log and events."""
+    if ctx.record(submission_id).deployed_at:
+        ctx.refresh_ratings()
     return _detailed(ctx, ctx.record(submission_id))
 
 
@@ -62,32 +73,53 @@ def submission_of_run(ctx: Ctx, run_id: str) -> DetailedRecord:
 @router.get("/submissions")
 def search(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> RecordPage:
     """Everyone's submissions: searched, sorted and paged."""
+    ctx.refresh_ratings()
     with ctx.platform.db.read() as db:
         return RecordPage(total=listing.count(db, query), records=list(listing.page(db, query)))
 
 
-@router.get("/leaderboard")
+@router.get("/leaderboard", response_model=dict[str, PublicRecord])
 def leaderboard(
     ctx: Ctx, start_date: date | datetime | None = None, end_date: date | datetime | None = None
-) -> dict[str, PublicRecord]:
+) -> StreamingResponse:
     """Every submission that has been live, best first, by id. `/submissions` is the paged form."""
+    ctx.refresh_ratings()
     days = [moment.date() if isinstance(moment, datetime) else moment for moment in (start_date, end_date)]
     query = listing.Query(has_been_live=True, start_date=days[0], end_date=days[1])
+    return StreamingResponse(_json_object(listing.json_batches(ctx.platform.db, query)), media_type="application/json")
+
+
+@router.get("/ratings")
+def ratings(ctx: Ctx) -> RatingsNote:
+    """When the models were last rated, and how well a judge whose votes decide agrees with people."""
     with ctx.platform.db.read() as db:
-        return {record.submission_id: record for record in listing.everything(db, query)}
+        return RatingsNote(**dict(standings.last_fit(db, "human")))
+
+
+@router.get("/status")
+def status(ctx: Ctx) -> Overview:
+    """The pools, the deployments, the line, GPU-hours, the aliases and what the next sweep would do."""
+    return overview(ctx.platform)
 
 
 @router.post("/check")
 async def check(ctx: Ctx, fields: Fields) -> Admissibility:
     """Admission alone. It stores nothing."""
     ctx.require_submitter()
-    return await ctx.slowly(check_request, ctx.platform, parse_request(fields))
+    return await ctx.run_in_model_pool(check_request, ctx.platform, parse_request(fields))
 
 
 @router.get("/me")
 def me(ctx: Ctx) -> Me:
     """Who the token belongs to."""
     return Me(name=ctx.caller.name, may_submit=ctx.caller.may_submit, is_operator=ctx.is_operator)
+
+
+def _json_object(batches: Iterator[dict[str, str]]) -> Iterator[str]:
+    yield "{"
+    for number, batch in enumerate(batches):
+        yield ", " * bool(number) + ", ".join(f"{json.dumps(key)}: {text}" for key, text in batch.items())
+    yield "}"
 
 
 def _detailed(ctx: Ctx, record: Record) -> DetailedRecord:

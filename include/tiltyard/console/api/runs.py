@@ -1,24 +1,32 @@
 """Routes that start a DAG run as the calling user, and the one that says how it went."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import RunStatus
-from tiltyard.console.context import Context, Ctx, new_run
+from tiltyard.console.context import Context, Ctx, ResultT, new_run
 from tiltyard.console.guard import header_token
-from tiltyard.pipeline.admit import register
-from tiltyard.pipeline.lifecycle import allowed_route
-from tiltyard.pipeline.rights import Forbidden, require_operator, require_owner
-from tiltyard.pipeline.transitions import abandon_rollout
+from tiltyard.pipeline.arena.compare import allowed_comparison
+from tiltyard.pipeline.arena.tune import allowed_tuning
+from tiltyard.pipeline.lifecycle import allowed_action
+from tiltyard.pipeline.rights import Forbidden
+from tiltyard.pipeline.rollout.forecast import Forecast, forecast
+from tiltyard.pipeline.rollout.registration import register
+from tiltyard.pipeline.transitions import fail
 from tiltyard.records import submissions
 from tiltyard.submission.confs import LifecycleConf, SweepConf
+from tiltyard.submission.names import digest
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
-from tiltyard.submission.runs import SYSTEM_USER, RunRef
+from tiltyard.submission.runs import RunRef, dag_id
+from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Action, Status
-from tiltyard.validation import parse
+from tiltyard.submission.votes.study import CompareConf, TuneConf
+from tiltyard.validation import parse, require_storable
 
 router = APIRouter(tags=["runs"])
 
@@ -26,7 +34,7 @@ Fields = Annotated[
     dict[str, Any],
     Body(
         description="A request's fields, nested or flat.",
-        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct", "formatter": "chatml", "temperature": 0.8}],
+        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct", "formatter": "chat_template"}],
     ),
 ]
 
@@ -39,8 +47,22 @@ class Started(BaseModel):
 
 @router.post("/models/submit")
 async def submit(ctx: Ctx, fields: Fields) -> Started:
-    """Submit a model. The answer comes at once, and the record starts as `pending`."""
+    """Submit a model. The answer comes at once, and the record starts as `pending`.
+
+    Requests that have the same fields and the same `Idempotency-Key` header make one submission.
+    """
     return await _submit(ctx, parse_request(fields))
+
+
+@router.post("/forecast")
+async def forecast_submission(ctx: Ctx, fields: Fields, source: str = "") -> Forecast:
+    """Whether the request, submitted now, would be refused, share a server, wait or go unranked. It stores nothing.
+
+    With `source`, it also warns of repos that have changed since that submission.
+    """
+    ctx.require_submitter()
+    first = await to_thread.run_sync(ctx.record, source) if source else None
+    return await ctx.run_in_model_pool(forecast, ctx.platform, parse_request(fields), ctx.caller.name, first)
 
 
 @router.post("/models/submit_blend")
@@ -53,7 +75,7 @@ async def submit_blend(ctx: Ctx, fields: Fields) -> Started:
 async def resubmit(ctx: Ctx, submission_id: str, edits: Fields) -> Started:
     """Submit the same request with these edits, as a new submission of the caller's."""
     record = await to_thread.run_sync(ctx.record, submission_id)
-    return await _submit(ctx, edit_request(record.books.request, edits))
+    return await _submit(ctx, edit_request(record.internal.request, edits))
 
 
 @router.post("/models/{submission_id}/actions/{action}")
@@ -64,22 +86,10 @@ async def act(ctx: Ctx, submission_id: str, action: Action) -> Started:
 
 @router.post("/lifecycle")
 async def lifecycle(ctx: Ctx, conf: LifecycleConf) -> Started:
-    """The same with the DAG's whole conf, which can also start or stop an A/B test."""
-
-    # The task checks all this again. Here it saves the caller a run that could only fail.
-    def check() -> None:
-        ctx.require_submitter()
-        with ctx.platform.db.read() as db:
-            for record in (submissions.get(db, member) for member in (conf.submission_id, *conf.rivals)):
-                require_owner(ctx.platform.settings, ctx.caller.name, record)
-                if not (conf.test and conf.action is Action.UNPROTECT):
-                    allowed_route(db, record, conf.action)
-
-    await to_thread.run_sync(check)
-    await ctx.airflow.trigger(
-        ctx.request, run := new_run("lifecycle"), conf.model_dump(mode="json", exclude_defaults=True)
-    )
-    return Started(**dict(run), submission_id=conf.submission_id)
+    """The same with the DAG's whole conf, which can also scale, move an alias, and start or stop an A/B test."""
+    checked, run = await _checked(ctx, allowed_action, conf), new_run("lifecycle")
+    await ctx.airflow.trigger(ctx.request, run, checked.model_dump(mode="json", exclude_defaults=True))
+    return Started(**dict(run), submission_id=checked.submission_id)
 
 
 @router.get("/models/{submission_id}/{action}")
@@ -95,32 +105,76 @@ async def act_as_chaiverse(
 @router.post("/sweep")
 async def sweep(ctx: Ctx, conf: SweepConf) -> Started:
     """Run the nightly sweep now. For operators."""
-    require_operator(ctx.platform.settings, ctx.caller.name, "run the nightly sweep")
+    ctx.require_operator("run the nightly sweep")
     await ctx.airflow.trigger(ctx.request, run := new_run("nightly_sweep"), conf.model_dump())
     return Started(**dict(run))
 
 
+@router.post("/compare")
+async def compare(ctx: Ctx, conf: CompareConf) -> Started:
+    """Start a comparison of two models."""
+    new, old = await _checked(ctx, allowed_comparison, conf)
+    ids = {"new": new.submission_id, "old": old.submission_id}
+    await ctx.airflow.trigger(ctx.request, run := new_run("compare"), conf.model_dump(exclude_defaults=True) | ids)
+    return Started(**dict(run), submission_id=new.submission_id)
+
+
+@router.post("/tune")
+async def tune(ctx: Ctx, conf: TuneConf) -> Started:
+    """Start a search of a model's settings."""
+    start = {"submission_id": (await _checked(ctx, allowed_tuning, conf))[0].submission_id}
+    await ctx.airflow.trigger(ctx.request, run := new_run("tune"), conf.model_dump(exclude_defaults=True) | start)
+    return Started(**dict(run), **start)
+
+
 @router.get("/dag-runs/{dag_id}/{run_id}")
 async def run_status(
-    ctx: Ctx, dag_id: Literal["tiltyard_submission", "tiltyard_lifecycle", "tiltyard_nightly_sweep"], run_id: str
+    ctx: Ctx,
+    dag_id: Literal[
+        "tiltyard_submission", "tiltyard_lifecycle", "tiltyard_nightly_sweep", "tiltyard_compare", "tiltyard_tune"
+    ],
+    run_id: str,
 ) -> RunStatus:
-    """A run's state, the causes of its failed tasks, and a sweep's report."""
+    """A run's state, the causes of its failed tasks, and the report of a sweep, comparison or tuning."""
     return await ctx.airflow.run_status(ctx.request, RunRef(dag_id=dag_id, run_id=run_id))
+
+
+async def _checked(ctx: Context, allowed: Callable[..., ResultT], conf: BaseModel) -> ResultT:
+    """The task checks again. Here it saves the caller a run that could only fail."""
+
+    def check() -> ResultT:
+        ctx.require_submitter()
+        require_storable(conf.model_dump())
+        with ctx.platform.db.read() as db:
+            return allowed(db, ctx.platform.settings, ctx.caller.name, conf)
+
+    return await to_thread.run_sync(check)
 
 
 async def _submit(ctx: Context, request: SubmissionRequest) -> Started:
     ctx.require_submitter()
-    run = new_run("submission")
+    run = _submission_run(ctx, request)
     record = await to_thread.run_sync(register, ctx.platform, run.run_id, request, ctx.caller.name)
+    started = Started(**dict(run), submission_id=record.submission_id)
+    if record.status is not Status.PENDING:
+        return started
 
     def give_up(cause: str) -> None:
         with ctx.platform.db.write() as db:
             if (current := submissions.get(db, record.submission_id)).status is Status.PENDING:
-                abandon_rollout(db, current, f"start: {cause}", SYSTEM_USER)
+                fail(db, current, Failure(stage="start", cause=cause))
 
     try:
-        await ctx.airflow.trigger(ctx.request, run, request.model_dump(mode="json", exclude_defaults=True))
+        await ctx.airflow.trigger(ctx.request, run, request.conf())
     except Exception as error:
-        await to_thread.run_sync(give_up, str(error))
-        raise
-    return Started(**dict(run), submission_id=record.submission_id)
+        if not (isinstance(error, HTTPException) and error.status_code == 409):  # an earlier try started it
+            await to_thread.run_sync(give_up, str(error))
+            raise
+    return started
+
+
+def _submission_run(ctx: Context, request: SubmissionRequest) -> RunRef:
+    if not (key := ctx.request.headers.get("Idempotency-Key")):
+        return new_run("submission")
+    name = digest(ctx.caller.name, key, request.model_dump_json(), length=24)
+    return RunRef(dag_id=dag_id("submission"), run_id=f"api__{name}")

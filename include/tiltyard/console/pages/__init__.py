@@ -5,13 +5,26 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from tiltyard.console.pages import arena, comparison, leaderboard, submission, submit_form
+from tiltyard.console.pages import (
+    aliases,
+    arena,
+    battles,
+    comparison,
+    experiments,
+    keys,
+    leaderboard,
+    operations,
+    submission,
+    submit_form,
+)
 from tiltyard.console.pages.rendering import render
+
+_PAGES = (leaderboard, submission, submit_form, arena, battles, comparison, experiments, aliases, keys, operations)
 
 
 def install(app: FastAPI) -> None:
     """Add the pages and their static files."""
-    for page in (leaderboard, submission, comparison, submit_form, arena):
+    for page in _PAGES:
         app.include_router(page.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 48, 22, 12, 40
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 22, 12, 40
 _STEPS = 5
 
 
@@ -29,6 +29,15 @@ class Chart:
 
     def path(self, xs: Iterable[float], ys: Iterable[float]) -> str:
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in zip(xs, ys, strict=True))
+
+
+@dataclass(frozen=True)
+class LatencyPoint:
+    row: int  # in the table beside the plot
+    name: str
+    latency: float
+    rating: float
+    interval: tuple[float, ...] = ()
 
 
 def chart(xs: Sequence[float], ys: Sequence[float], width: int = 480, height: int = 220, dated: bool = False) -> Chart:

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Response
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.charts import Axis, Chart, chart
 from tiltyard.console.pages.rendering import render
-from tiltyard.records import listing
+from tiltyard.records import listing, standings
 from tiltyard.records.listing import Point
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import Status
@@ -29,9 +29,12 @@ _CSV_COLUMNS = (
 
 @router.get("/")
 def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
+    ctx.refresh_ratings()
     with ctx.platform.db.read() as db:
+        last_fit = standings.last_fit(db, "human")
         total, records = listing.count(db, query), listing.page(db, query)
         points, experiments = listing.points(db, query, _PLOTTED), listing.experiments(db)
+        ranks = listing.live_ranks(db) if query.status == "live" else _places(query, records)
     return render(
         ctx.request,
         "leaderboard.html",
@@ -40,8 +43,10 @@ def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
         total=total,
         last_page=math.ceil(total / query.page_size),
         records=records,
+        ranks=ranks,
         rating_axis=_rating_axis(records),
         rated_by=ctx.platform.settings.deciding_votes,
+        last_fit=last_fit,
         plots=_plots(points),
         plot_limit=_PLOTTED if len(points) == _PLOTTED else None,
         experiments=experiments,
@@ -60,6 +65,14 @@ def download(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
     attachment = {"Content-Disposition": 'attachment; filename="leaderboard.csv"'}
     # The byte order mark tells Excel that this is UTF-8.
     return Response(sheet.getvalue().encode("utf-8-sig", "replace"), media_type="text/csv", headers=attachment)
+
+
+def _places(query: listing.Query, records: list[Record]) -> dict[str, int]:
+    """A row's place is its rank only in the whole list, best first."""
+    if query.model_dump(exclude_defaults=True, exclude={"page", "page_size"}):
+        return {}
+    rows = enumerate(records, (query.page - 1) * query.page_size + 1)
+    return {record.submission_id: place for place, record in rows if not record.why_unranked}
 
 
 def _cell(value: Any) -> Any:

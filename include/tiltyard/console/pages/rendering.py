@@ -1,5 +1,6 @@
 """The templates, and how they write values."""
 
+import json
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -46,7 +47,16 @@ def _moment(moment: datetime) -> str:
 
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours:,} h {minutes} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _titled(record: Record) -> str:
+    """The name with the id beside it, where there can be no markup."""
+    name, submission_id = record.display_name, record.submission_id
+    return name if name == submission_id else f"{name} ({submission_id})"
 
 
 def _with_visible_breaks(text: str) -> str:
@@ -60,6 +70,8 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(
     moment=_moment,
     duration=_duration,
+    titled=_titled,
+    json=partial(json.dumps, ensure_ascii=False),  # to be read: `tojson` writes < and é as escapes
     visible=_with_visible_breaks,
     why_unmeasured=_why_unmeasured,
     count="{:,}".format,
@@ -67,4 +79,7 @@ _TEMPLATES.filters.update(
     whole="{:.0f}".format,
     decimals="{:.2f}".format,
 )
-_TEMPLATES.globals.update(TARGET_SECONDS=TARGET_SECONDS, VOTES={"human": "people's votes", "judge": "a model's votes"})
+_TEMPLATES.globals.update(
+    TARGET_SECONDS=TARGET_SECONDS,
+    VOTES={"human": "people's votes", "judge": "a model's votes", "combined": "people's and a model's votes"},
+)

@@ -11,8 +11,9 @@ from tiltyard.console.pages.charts import chart
 from tiltyard.console.pages.rendering import render
 from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
-from tiltyard.records import decisions, history, standings, traffic
+from tiltyard.records import aliases, decisions, deployments, history, standings, traffic
 from tiltyard.submission.actions import route
+from tiltyard.submission.aliases import Alias
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, now
 from tiltyard.submission.status import UNFINISHED, Action, Status
@@ -24,6 +25,8 @@ _LOG_LINES = 500
 
 @router.get("")
 def page(ctx: Ctx, submission_id: str) -> Response:
+    if ctx.record(submission_id).deployed_at:
+        ctx.refresh_ratings()
     return render(ctx.request, "submission/page.html", **_facts(ctx, submission_id))
 
 
@@ -35,19 +38,29 @@ def live(ctx: Ctx, submission_id: str) -> Response:
 @router.get("/least-friendly")
 def least_friendly(ctx: Ctx, submission_id: str) -> Response:
     """These may offend, so no other page holds them."""
-    return render(ctx.request, "submission/least_friendly.html", replies=ctx.record(submission_id).books.least_friendly)
+    return render(
+        ctx.request, "submission/least_friendly.html", replies=ctx.record(submission_id).internal.least_friendly
+    )
 
 
 def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
-    record = ctx.record(submission_id)
+    submission_id = (record := ctx.record(submission_id)).submission_id
     with ctx.platform.db.read() as db:
         log, points = history.log_of(db, submission_id), standings.points_of(db, submission_id)
         usage, swept = traffic.usage(db, submission_id), decisions.find(db, submission_id=submission_id)
+        members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
+        roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
     is_scoring = record.is_live and any(record.score_status(score) in UNFINISHED for score in SCORES)
     return {
         "record": record,
         "actions": _actions(record) if ctx.may_act_on(record) else [],
         "is_changing": record.status is Status.PENDING or is_scoring,
+        "neighbours": [
+            {"submission_id": member, "display_name": name}
+            for member, name in members.items()
+            if member != submission_id
+        ],
+        "alias_roles": roles,
         "timeline": timeline(record, log),
         "log": log[-_LOG_LINES:],
         "log_length": len(log),
@@ -57,6 +70,14 @@ def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
         "decision": swept[-1] if swept else None,
         "chart": chart,
     }
+
+
+def _role(alias: Alias, submission_id: str) -> str | None:
+    if alias.submission_id == submission_id:
+        return "names it"
+    if alias.canary and alias.canary.submission_id == submission_id:
+        return f"tries it as a canary on {100 * alias.canary.share:g}% of users"
+    return "would roll back to it" if alias.previous == submission_id else None
 
 
 def _actions(record: Record) -> list[Action]:

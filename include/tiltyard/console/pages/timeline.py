@@ -1,6 +1,7 @@
 """A submission's stages, read from its log."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 from tiltyard.records.history import LogItem
@@ -10,6 +11,8 @@ from tiltyard.submission.status import ScoreStatus, Status
 
 State = Literal["done", "running", "failed"]
 
+_WAITING = "Waiting for "
+
 
 @dataclass
 class Stage:
@@ -17,10 +20,15 @@ class Stage:
     first: LogItem
     last: LogItem
     state: State = "done"
+    ended: datetime | None = None  # of a wait, which logs nothing when it is over
 
     @property
     def seconds(self) -> float:
-        return (self.last.timestamp - self.first.timestamp).total_seconds()
+        return ((self.ended or self.last.timestamp) - self.first.timestamp).total_seconds()
+
+    @property
+    def awaited(self) -> str | None:
+        return _awaited(self.first)
 
 
 @dataclass
@@ -30,19 +38,40 @@ class RunStages:
 
 
 def timeline(record: Record, log: list[LogItem]) -> list[RunStages]:
-    """The runs in the order of their first line. A stage that was tried again shows once."""
+    """The runs in the order of their first line. A stage that was tried again shows once, and each wait by itself."""
     runs: dict[tuple[str, str], RunStages] = {}
+    waits: dict[tuple[str, str], Stage] = {}  # each run's, until its next line
     for item in log:
         if not (item.stage and item.dag_id and item.run_id):
             continue
         if (key := (item.dag_id, item.run_id)) not in runs:
             runs[key] = RunStages(RunRef(dag_id=item.dag_id, run_id=item.run_id))
-        stage = runs[key].stages.setdefault(item.stage, Stage(item.stage, item, item))
+        stages, awaited = runs[key].stages, _awaited(item)
+        if key in waits and waits[key].awaited != awaited:
+            waits.pop(key).ended = item.timestamp
+        if not awaited:
+            name = "share" if item.stage == "wait" else item.stage
+            stage = stages.setdefault(name, Stage(name, item, item))
+        elif key in waits:
+            stage = waits[key]
+        else:
+            stage = waits[key] = stages[f"wait {len(stages)}"] = Stage("wait", item, item)
         stage.last, stage.state = item, "failed" if item.level == "ERROR" else "done"
     for run, state in _unfinished_runs(record):
         if found := runs.get((run.dag_id, run.run_id)):
             max(found.stages.values(), key=lambda stage: stage.last.timestamp).state = state
+    # A wait that was cut short ends with the change of status that did it.
+    for wait in waits.values():
+        changes = (item.timestamp for item in log if not item.stage and item.timestamp >= wait.last.timestamp)
+        wait.ended = None if wait.state == "running" else next(changes, None)
     return list(runs.values())
+
+
+def _awaited(item: LogItem) -> str | None:
+    """Without the place in line, which changes during one wait."""
+    if item.stage == "wait" and item.entry.startswith(_WAITING):
+        return item.entry.removeprefix(_WAITING).partition(": number ")[0]
+    return None
 
 
 def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:
@@ -52,8 +81,8 @@ def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:
         ScoreStatus.RUNNING: "running",
         Status.FAILED: "failed",  # also a score's status
     }
-    books = record.books
-    runs = [(books.score_runs.get(score), str(record.score_status(score))) for score in SCORES]
+    internal = record.internal
+    runs = [(internal.score_runs.get(score), str(record.score_status(score))) for score in SCORES]
     return [
-        (run, states[status]) for run, status in [(books.rollout, record.status), *runs] if run and status in states
+        (run, states[status]) for run, status in [(internal.rollout, record.status), *runs] if run and status in states
     ]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.errors import TiltyardError, TransientError, cause_in_words
 
 Manifest = dict[str, Any]
 
@@ -41,13 +41,18 @@ class KubernetesApi:
         path, query = self._path(kind, manifest["metadata"]["name"]), {"fieldManager": "tiltyard", "force": "true"}
         self._request("PATCH", path, query, manifest, content_type="application/apply-patch+yaml")
 
+    def scale(self, deployment: str, replicas: int) -> None:
+        path, body = self._path("deployments", f"{deployment}/scale"), {"spec": {"replicas": replicas}}
+        self._request("PATCH", path, body=body, content_type="application/merge-patch+json", tolerate=404)
+
     def delete(self, kind: str, name: str) -> None:
         self._request("DELETE", self._path(kind, name), {"propagationPolicy": "Background"}, tolerate=404)
 
-    def log(self, pod: str) -> list[str]:
-        """Empty when the pod is gone or has not started."""
+    def log(self, pod: str, *, last_lines: int | None = None, previous: bool = False) -> list[str]:
+        """Empty when the pod is gone or has not started. `previous` asks for that of the container before this one."""
+        query = {"previous": str(previous).lower()} | ({"tailLines": str(last_lines)} if last_lines else {})
         try:
-            return (self._request("GET", self._path("pods", f"{pod}/log")) or "").splitlines()
+            return (self._request("GET", self._path("pods", f"{pod}/log"), query) or "").splitlines()
         except TiltyardError:
             return []
 
@@ -86,12 +91,17 @@ class KubernetesApi:
             response = self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
             content = response.read().decode(errors="replace")
         except HTTPError as error:
-            raise TransientError(f"the Kubernetes API does not answer: {error}") from None
+            raise TransientError(f"the Kubernetes API does not answer: {cause_in_words(error)}") from None
         if response.status < 300:
             return content
         if response.status == tolerate:
             return None
         raise refusal(response.status, content)
+
+
+def is_over_quota(message: str) -> bool:
+    """A namespace's quota has room again when other pods end."""
+    return "exceeded quota" in message
 
 
 def refusal(status: int, content: str) -> TiltyardError:
@@ -101,5 +111,5 @@ def refusal(status: int, content: str) -> TiltyardError:
         message = content[:300]
     if status == 403 and " cannot " in message:
         message += "; apply the roles in include/kubernetes, and check them with `tiltyard doctor`"
-    kind = TransientError if status == 429 or status >= 500 else TiltyardError
+    kind = TransientError if status == 429 or status >= 500 or is_over_quota(message) else TiltyardError
     return kind(f"Kubernetes answered {status}: {message}")

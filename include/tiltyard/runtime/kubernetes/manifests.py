@@ -23,9 +23,12 @@ def step_pod(
 ) -> Manifest:
     if component == "quantizer":
         # Shards are quantized one at a time, so one GPU is enough however many the server takes.
+        gpus = min(1, placement.gpus)
         container = {
             "image": target.quantizer_image,
-            "resources": _resources("2", placement.quantizer_memory_mb, placement.quantizer_disk_mb, gpus=1),
+            "resources": _resources("2", placement.quantizer_memory_mb, placement.quantizer_disk_mb, gpus),
+            # NVIDIA's runtime can show all of a node's GPUs to a container that asked for none.
+            "env": [] if gpus else [{"name": "CUDA_VISIBLE_DEVICES", "value": ""}],
             "envFrom": [{"secretRef": {"name": HUB_SECRET, "optional": True}}],
         }
     else:
@@ -42,6 +45,7 @@ def step_pod(
 
 def deployment(target: ClusterTarget, name: str, spec: ServerSpec, placement: Placement) -> Manifest:
     ready = {"httpGet": {"path": "/ready", "port": PORT}, "periodSeconds": _PROBE_SECONDS, "timeoutSeconds": 30}
+    start_seconds = target.start_timeout_seconds + placement.server_transfer_seconds
     container = {
         "name": CONTAINER,
         "image": target.server_image,
@@ -51,7 +55,7 @@ def deployment(target: ClusterTarget, name: str, spec: ServerSpec, placement: Pl
         "resources": _resources("2", placement.server_memory_mb, placement.server_disk_mb, placement.gpus),
         "volumeMounts": [{"name": "spec", "mountPath": "/etc/tiltyard"}, {"name": "shm", "mountPath": "/dev/shm"}],
         # The other probes wait for this one, so a model may load for as long as a deploy may take.
-        "startupProbe": ready | {"failureThreshold": math.ceil(target.start_timeout_seconds / _PROBE_SECONDS)},
+        "startupProbe": ready | {"failureThreshold": math.ceil(start_seconds / _PROBE_SECONDS)},
         "readinessProbe": ready | {"periodSeconds": 5},
         # /ready and not /health: a server that answers but cannot complete has to be restarted too.
         "livenessProbe": ready | {"periodSeconds": 30, "failureThreshold": 6},

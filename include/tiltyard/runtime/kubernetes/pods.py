@@ -37,3 +37,12 @@ def remove_pods(api: KubernetesApi, selector: Mapping[str, str]) -> None:
             if "deletionTimestamp" not in metadata:
                 api.delete("pods", metadata["name"])
         time.sleep(0.5)
+
+
+def await_at_most(api: KubernetesApi, selector: Mapping[str, str], count: int) -> None:
+    """A pod that has failed is kept to be looked at, and holds no GPU."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while sum(pod["status"]["phase"] != "Failed" for pod in api.find("pods", selector)) > count:
+        if time.monotonic() > deadline:
+            raise TransientError(f"more than {count} pods are still there after {_REMOVAL_SECONDS} s")
+        time.sleep(0.5)

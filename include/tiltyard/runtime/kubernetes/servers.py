@@ -1,13 +1,22 @@
 """Servers as a Deployment and a Service each."""
 
 from datetime import datetime
+from functools import partial
 
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.runtime.kubernetes import labels, manifests
-from tiltyard.runtime.kubernetes.api import KubernetesApi, Manifest
-from tiltyard.runtime.kubernetes.diagnosis import crash, created, pod_failure
-from tiltyard.runtime.kubernetes.pods import remove_pods
+from tiltyard.runtime.kubernetes.api import KubernetesApi, Manifest, is_over_quota
+from tiltyard.runtime.kubernetes.diagnosis import (
+    created,
+    has_ended_once,
+    has_restarted,
+    last_death,
+    pod_fault,
+    program_fault,
+)
+from tiltyard.runtime.kubernetes.pods import await_at_most, remove_pods
 from tiltyard.runtime.kubernetes.target import ClusterTarget
-from tiltyard.runtime.servers import ServerState
+from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.plan import Placement
 
@@ -27,7 +36,21 @@ class KubernetesServers:
         deployment, service = (self._api.get(kind, self._object(name)) for kind in _KINDS)
         if deployment is None or service is None:
             return None
-        return ServerState(self._endpoint(name), self._failure(name, deployment))
+        ready = deployment.get("status", {}).get("readyReplicas", 0)
+        state = partial(
+            ServerState, self._endpoint(name), replicas=deployment["spec"]["replicas"], ready_replicas=ready
+        )
+        if ready:
+            return state()
+        fault, log_tail, death = self._fault(name, deployment)
+        # Kubernetes itself replaces the pod or restarts its container, so a passing fault is only a wait.
+        if fault is None or isinstance(fault, TransientError):
+            return state(waiting=str(fault or "its pod is starting"))
+        return state(failure=str(fault), log_tail=tuple(log_tail), death=death)
+
+    def scale(self, name: str, replicas: int) -> None:
+        self._api.scale(self._object(name), replicas)
+        await_at_most(self._api, manifests.server_selector(self._target, name), replicas)
 
     def remove(self, name: str) -> None:
         for kind in _KINDS:
@@ -39,19 +62,20 @@ class KubernetesServers:
         found = (item for kind in _KINDS for item in self._api.find(kind, ours))
         return {item["metadata"]["annotations"][labels.SERVER_NAME]: created(item) for item in found}
 
-    def _failure(self, name: str, deployment: Manifest) -> str | None:
-        status = deployment.get("status", {})
-        if status.get("readyReplicas"):
-            return None
-        for condition in status.get("conditions", []):
+    def _fault(self, name: str, deployment: Manifest) -> tuple[TiltyardError | None, list[str], str | None]:
+        """With the end of the log and a name for that end, if a container has ended."""
+        for condition in deployment.get("status", {}).get("conditions", []):
             if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
-                return f"its pod was refused: {condition['message']}"
+                kind = TransientError if is_over_quota(condition["message"]) else TiltyardError
+                return kind(f"its pod was refused: {condition['message']}"), [], None
         pods = self._api.find("pods", manifests.server_selector(self._target, name))
         current = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         if not current:
-            return None
-        newest = max(current, key=created)
-        return pod_failure(newest, self._target.schedule_timeout_seconds) or crash(newest)
+            return None, [], None
+        pod, log = max(current, key=created), []
+        if has_ended_once(pod):
+            log = self._api.log(pod["metadata"]["name"], last_lines=LOG_TAIL_LINES, previous=has_restarted(pod))
+        return pod_fault(pod, schedule_timeout_seconds=0) or program_fault(pod, log), log, last_death(pod)
 
     def _object(self, name: str) -> str:
         return labels.object_name(self._target.installation, name)

@@ -1,13 +1,16 @@
 """OpenVINO GenAI as the serving benchmark's peer: `peer.py MODEL`, in the venv `install` makes.
 
 Prints `ready`, then answers each line {"prompts": [[id, ...], ...], "n": 8, "max_tokens": 64}
-on stdin with a line {"tokens": how many were generated}.
+on stdin with how many tokens were generated, and each line {"prompt": [id, ...]} with its logits.
 """
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import openvino
@@ -51,6 +54,21 @@ def generate(pipeline, prompts, n, max_tokens):
     return sum(len(candidate) for result in results for candidate in result.m_generation_ids)
 
 
+@cache
+def plain_model(model):
+    """The pipeline gives no logits, so they come from the model that it makes of the file, on the same plugin."""
+    with tempfile.TemporaryDirectory() as folder, stdout_on_stderr():
+        genai.LLMPipeline(shutil.copy(model, folder), "CPU", enable_save_ov_model=True)
+        return openvino.Core().compile_model(f"{folder}/openvino_model.xml", "CPU")
+
+
+def logits(model, prompt):
+    ids = np.array([prompt], dtype=np.int64)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(len(prompt))[None]}
+    answer = plain_model(model).create_infer_request().infer(inputs | {"beam_idx": np.zeros(1, dtype=np.int32)})
+    return answer[0][0, -1].tolist()
+
+
 def main():
     if len(sys.argv) != 2:
         sys.exit("usage: peer.py MODEL")
@@ -58,7 +76,10 @@ def main():
         pipeline = load(sys.argv[1])
     print("ready", flush=True)
     for line in sys.stdin:
-        print(json.dumps({"tokens": generate(pipeline, **json.loads(line))}), flush=True)
+        asked = json.loads(line)
+        print(
+            json.dumps(logits(sys.argv[1], **asked) if "prompt" in asked else generate(pipeline, **asked)), flush=True
+        )
 
 
 if __name__ == "__main__":

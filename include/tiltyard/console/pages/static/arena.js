@@ -1,55 +1,119 @@
-import { api, submissionUrl, tell } from "./api.js";
+import { api, eventsOf, submissionUrl, tell } from "./api.js";
 import { Conversation } from "./conversation.js";
 
-const KEYS = { 1: "left", arrowleft: "left", 2: "right", arrowright: "right", t: "tie" };
+// An arrow only moves the focus to a button, so no typed text can vote.
+const ARROWS = { ArrowLeft: "left", ArrowRight: "right", ArrowDown: "tie" };
+const OUTCOMES = {
+  left: "You chose A.",
+  right: "You chose B.",
+  tie: "A tie. The chat goes on from A's reply.",
+};
+const ANSWER_WAIT_MS = 15000;
+
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const copyOf = (template) => document.querySelector(template).content.firstElementChild.cloneNode(true);
 
 const conversation = new Conversation(document.querySelector("#chat"), async (request) => {
-  const battle = await conversation.waitFor(api("battles", request));
-  const view = document.querySelector("#battle").content.firstElementChild.cloneNode(true);
-  const sides = view.querySelectorAll("[data-side]");
-  for (const side of sides) side.querySelector("p").textContent = battle[`${side.dataset.side}_reply`];
-  conversation.show(view).focus();
-
-  const reveal = await vote(battle, view);
-  const chosen = reveal.winner === "right" ? "right" : "left"; // after a tie, the chat goes on from A
-  for (const side of sides) {
-    const name = side.dataset.side;
-    const link = { href: submissionUrl(reveal[name]), textContent: reveal[`${name}_name`] };
-    side.querySelector("h3").replaceChildren(Object.assign(document.createElement("a"), link));
-    side.classList.toggle("chosen", name === chosen);
+  for (;;) {
+    message.disabled = false; // the next message can be typed meanwhile
+    message.focus();
+    const battle = await fought(request);
+    const view = conversation.show(withReplies(copyOf("#battle"), battle));
+    const vote = await decision(battle, view);
+    tell(conversation.notice);
+    if (vote) {
+      reveal(view, vote);
+      return vote.winner === "right" ? battle.right_reply : battle.left_reply;
+    }
+    view.remove();
   }
-  view.querySelectorAll("button").forEach((button) => button.remove());
-  return battle[`${chosen}_reply`];
 });
+const { message, restart, send } = conversation.fields;
 
-/** Resolves to the names once a vote is stored. A vote that fails can be cast again. */
-function vote(battle, view) {
+function withReplies(view, battle) {
+  for (const side of view.querySelectorAll("[data-side]")) {
+    side.querySelector("p").textContent += battle[`${side.dataset.side}_reply`];
+  }
+  return view;
+}
+
+/** Show both replies as they are written. Resolves to the battle. */
+function fought(request) {
+  const draft = conversation.show(copyOf("#draft"));
+  const grow = (pieces) => conversation.show(withReplies(draft, pieces));
+  return eventsOf("battles", request, grow).finally(() => draft.remove());
+}
+
+/** Resolves to the stored vote, or to null for a skip. A new chat rejects it. */
+function decision(battle, view) {
   const buttons = view.querySelectorAll("button");
-  return new Promise((resolve) => {
-    for (const button of buttons) {
+  const decided = new AbortController();
+  restart.disabled = false;
+  return new Promise((resolve, reject) => {
+    restart.addEventListener("click", () => reject(new Error()), { signal: decided.signal });
+    view.querySelector("[data-skip]").addEventListener("click", () => resolve(null));
+    for (const button of view.querySelectorAll("[data-winner]")) {
       button.addEventListener("click", async () => {
         buttons.forEach((each) => (each.disabled = true));
         try {
-          resolve(await api(`battles/${battle.battle_id}/vote`, { winner: button.dataset.winner }));
-          tell(conversation.notice);
+          resolve(await cast(battle, button.dataset.winner));
         } catch (error) {
-          tell(conversation.notice, error.message, "bad");
+          if (decided.signal.aborted) return;
+          tell(conversation.notice, `The vote is not confirmed; vote again, or skip. ${error.message}`, "bad");
           buttons.forEach((each) => (each.disabled = false));
+          message.focus();
         }
       });
     }
+  }).finally(() => {
+    decided.abort();
+    restart.disabled = true;
   });
 }
 
+/** The vote may be stored although its answer was lost, so a failure is checked with the server. */
+async function cast(battle, winner) {
+  const path = `battles/${battle.battle_id}/vote`;
+  const vote = await inTime(api(path, { winner })).catch((error) =>
+    inTime(api(path)).catch(() => Promise.reject(error)),
+  );
+  return { ...vote, isEarlier: vote.winner !== winner };
+}
+
+function inTime(answer) {
+  const late = new Error("The server did not answer in time.");
+  return Promise.race([answer, new Promise((_, reject) => setTimeout(reject, ANSWER_WAIT_MS, late))]);
+}
+
+function reveal(view, vote) {
+  for (const side of view.querySelectorAll("[data-side]")) {
+    const [id, name] = [vote[side.dataset.side], vote[`${side.dataset.side}_name`]];
+    const heading = side.querySelector("h3");
+    heading.append(": ", make("a", { href: submissionUrl(id), textContent: name }));
+    if (name !== id) heading.append(" ", make("span", { className: "id", textContent: id }));
+    side.classList.toggle("chosen", side.dataset.side === vote.winner);
+    side.querySelector("button").remove();
+  }
+  const earlier = vote.isEarlier ? "Your first vote had arrived, and it stands. " : "";
+  view.querySelector(".outcome").textContent = earlier + OUTCOMES[vote.winner];
+  view.classList.toggle("tied", vote.winner === "tie");
+  view.ariaLabel = "Two replies and your vote";
+}
+
 document.addEventListener("keydown", (event) => {
-  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input:enabled, textarea")) return;
-  const button = document.querySelector(`[data-winner="${KEYS[event.key.toLowerCase()]}"]`);
-  if (button) {
+  const open = document.querySelector(".battle:has([data-winner])");
+  if (!open || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const isInBox = event.target === message;
+  if (!isInBox && event.target.matches("input, textarea")) return;
+  if (event.key in ARROWS && (isInBox ? !message.value : open.contains(event.target))) {
     event.preventDefault();
-    button.click();
+    open.querySelector(`[data-winner="${ARROWS[event.key]}"]`).focus();
+  } else if (isInBox && event.key === "Enter" && send.disabled) {
+    tell(conversation.notice, "Vote or skip first. Your message stays in the box.", "warning");
+  } else if (event.key.length === 1 && event.key !== " ") {
+    message.focus(); // or the next space would press the button that has the focus
   }
 });
 
 // The sandbox of Airflow's frame ignores the autofocus attribute.
-conversation.fields.message.focus();
+message.focus();

@@ -47,16 +47,21 @@ export class Conversation {
       this.history.push(turn, { sender: "bot", message: reply });
     } catch (error) {
       said.remove();
-      message.value = turn.message;
+      message.value = `${turn.message} ${message.value}`.trimEnd(); // with anything typed since
       tell(this.notice, error.message, "bad");
     }
     hold(false);
     message.focus();
   }
 
-  /** Show that an answer is on its way until it comes. */
-  waitFor(answer) {
-    const dots = this.say("turn waiting", "…");
-    return answer.finally(() => dots.remove());
+  /** Show an answer while it is written. `ask` is given a function that shows the reply so far. */
+  watch(ask) {
+    const draft = this.say("turn waiting", "…");
+    draft.ariaHidden = "true"; // or a screen reader would start again at every word
+    const onText = (text) => {
+      if (text.trim()) Object.assign(draft, { className: "turn draft", textContent: text.trimStart() });
+      this.turns.scrollTop = this.turns.scrollHeight;
+    };
+    return ask(onText).finally(() => draft.remove());
   }
 }

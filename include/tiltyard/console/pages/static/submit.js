@@ -1,4 +1,5 @@
 import { api, submissionUrl, tell } from "./api.js";
+import { showForecast } from "./forecast.js";
 
 const ESCAPES = { "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 const UNESCAPES = Object.fromEntries(Object.entries(ESCAPES).map((pair) => pair.toReversed()));
@@ -11,68 +12,145 @@ const SAMPLE = {
     { sender: "user", message: "Thanks! How early do we leave?" },
   ],
 };
+const PREVIEW_DELAY_MS = 200;
+const CHECK_DELAY_MS = 600;
 
-const form = document.querySelector("#request");
-const outcome = document.querySelector("#outcome");
-const preview = document.querySelector("#preview");
+const find = (selector) => document.querySelector(selector);
+const [form, buttons, outcome, forecast, preview] = ["#request", "#buttons", "#outcome", "#forecast", "#preview"].map(find);
+const maySubmit = !("readOnly" in form.dataset);
 
+const unescaped = (text) => text.replace(/\\[\\nrt]/g, (escape) => UNESCAPES[escape]);
+
+/** A number is sent as it was typed, so that the server keeps it or says why not. */
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
-  if (field.dataset.kind === "template") return field.value.replace(/\\[\\nrt]/g, (escape) => UNESCAPES[escape]);
-  if (field.dataset.kind === "lines") return field.value.split(/\s+/).filter(Boolean);
-  if (!field.value.trim()) return null;
-  return field.type === "number" ? field.valueAsNumber : field.value;
+  if (field.dataset.kind === "template") return unescaped(field.value);
+  if (field.dataset.kind === "stops") return field.value.split("\n").filter(Boolean).map(unescaped);
+  if (field.dataset.kind === "members") return field.value.split(/(?<=_v\d+) /); // the server splits at commas and lines
+  return field.value.trim() || null;
 }
 
 const request = () => Object.fromEntries([...form.querySelectorAll("[name]")].map((field) => [field.name, valueOf(field)]));
 
-async function whileBusy(message, work) {
-  const buttons = form.querySelector("fieldset");
-  buttons.disabled = true;
-  tell(outcome, message);
-  await work().catch((error) => tell(outcome, error.message, "bad"));
-  buttons.disabled = false;
-}
+// With the same key, the server makes one submission of a request, however often an answer is lost.
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+let key = newKey();
 
-form.addEventListener("submit", (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  whileBusy("Submitting…", async () => location.assign(submissionUrl((await api("models/submit", request())).submission_id)));
+  if (buttons.disabled) return;
+  buttons.disabled = true; // and so they stay while the next page loads
+  clearTimeout(checkTimer);
+  tell(outcome, "Submitting…");
+  try {
+    location.assign(submissionUrl((await api("models/submit", request(), { "Idempotency-Key": key })).submission_id));
+  } catch (error) {
+    if (error.status) key = newKey();
+    tell(outcome, error.status ? error.message : `${error.message} Sending it again cannot make a second submission.`, "bad");
+    buttons.disabled = false;
+    buttons.querySelector("button").focus();
+  }
 });
 
-document.querySelector("#check")?.addEventListener("click", () => {
-  if (!form.reportValidity()) return;
-  whileBusy("Checking…", async () => {
-    const { ok, problems } = await api("check", request());
-    tell(outcome, ok ? "This model can be served." : problems.join("\n"), ok ? "good" : "bad");
-  });
-});
+let checkTimer;
+let checked = null; // the request that the forecast shows or is waiting for
 
-for (const group of form.querySelectorAll("[data-formatter]")) {
-  const presets = group.querySelector("[data-presets]");
-  group.addEventListener("input", ({ target }) => {
-    if (target !== presets) presets.value = "";
-    for (const [name, value] of Object.entries(JSON.parse(presets.selectedOptions[0].dataset.fields ?? "{}"))) {
-      const field = form.elements[group.dataset.formatter + name];
-      if (field.type === "checkbox") field.checked = value;
-      else field.value = value.replace(/[\\\n\r\t]/g, (character) => ESCAPES[character]);
-    }
-  });
+async function check() {
+  clearTimeout(checkTimer);
+  const fields = request();
+  const asked = (checked = { text: JSON.stringify(fields) });
+  showForecast(forecast, { note: "Checking…" });
+  const query = form.dataset.source ? `?source=${encodeURIComponent(form.dataset.source)}` : "";
+  const answer = await api(`forecast${query}`, fields).catch((error) => ({ error: error.message }));
+  if (checked === asked) showForecast(forecast, answer);
 }
 
-let timer;
+// Not while a field is typed in, or the hub would be asked about every half of a name.
+function checkSoon() {
+  clearTimeout(checkTimer);
+  checkTimer = setTimeout(() => !checked && !buttons.disabled && form.checkValidity() && check(), CHECK_DELAY_MS);
+}
+
+find("#check").addEventListener("click", () => form.reportValidity() && check());
+
+let previewTimer;
 async function showPreview() {
-  const askedAt = timer;
+  const askedAt = previewTimer;
   const shown = await api("preview", { request: request(), chat: SAMPLE }).catch((error) => ({ error: error.message }));
-  if (askedAt !== timer) return; // the form has changed since
+  if (askedAt !== previewTimer) return; // the form has changed since
   preview.textContent = shown.error ?? shown.model_input;
   preview.classList.toggle("error", "error" in shown);
-  document.querySelector("#reward-preview").textContent = shown.reward_input ?? "";
+  preview.ariaBusy = "false";
+  find("#reward-preview").textContent = shown.reward_input ?? "";
+  tell(find("#preview-warnings"), shown.warnings?.join("\n"), "warning");
 }
 
-if (preview) {
-  form.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(showPreview, 200);
-  });
-  showPreview();
+function applyPreset(group, target) {
+  const presets = group.querySelector("[data-presets]");
+  const usedChatTemplate = group.classList.contains("own-template");
+  if (target !== presets && presets.value !== "chat_template") presets.value = "";
+  if (target !== presets) return;
+  for (const [name, value] of Object.entries(JSON.parse(presets.selectedOptions[0].dataset.fields ?? "{}"))) {
+    const field = form.elements[group.dataset.formatter + name];
+    if (!field) continue;
+    if (field.type === "checkbox") field.checked = value;
+    else field.value = value.replace(/[\\\n\r\t]/g, (character) => ESCAPES[character]);
+  }
+  // A chat template ends a turn with a token, in place of the default line break.
+  const stops = form.elements.stopping_words;
+  const [before, after] = usedChatTemplate ? ["", "\\n"] : ["\\n", ""];
+  if (usedChatTemplate !== (presets.value === "chat_template") && stops.value === before) stops.value = after;
 }
+
+/** A revision belongs to its repo, so it goes when another repo is typed, and comes back with the first. */
+function followPins(target) {
+  for (const pin of form.querySelectorAll("[data-pin-of]")) {
+    const repos = pin.dataset.pinOf.split(" ").map((name) => form.elements[name]);
+    if (!repos.includes(target)) continue;
+    const isSame = repos.every((repo) => repo.value.trim() === repo.defaultValue);
+    if (pin.value === (isSame ? "" : pin.defaultValue)) pin.value = isSame ? pin.defaultValue : "";
+  }
+}
+
+/** Bring all that depends on the fields up to date with them. */
+function follow() {
+  const format = find('[data-formatter=""]');
+  if (format) {
+    const usesChatTemplate = format.querySelector("[data-presets]").value === "chat_template";
+    form.elements.chat_template_enabled.checked = usesChatTemplate;
+    format.classList.toggle("own-template", usesChatTemplate);
+    for (const note of form.querySelectorAll("[data-own-template]")) note.hidden = note.dataset.ownTemplate !== `${usesChatTemplate}`;
+  }
+  const isPinned = [...form.querySelectorAll("[data-pin-of]")].every((pin) => pin.value.trim() === pin.defaultValue);
+  for (const note of form.querySelectorAll("[data-pinned]")) note.hidden = note.dataset.pinned !== `${isPinned}`;
+  if (checked?.text !== JSON.stringify(request())) {
+    checked = null;
+    showForecast(forecast, { note: forecast.dataset.unchecked });
+  }
+  if (!buttons.disabled) tell(outcome);
+  if (preview) {
+    preview.ariaBusy = "true";
+    clearTimeout(previewTimer);
+    previewTimer = setTimeout(showPreview, PREVIEW_DELAY_MS);
+  }
+}
+
+form.addEventListener("input", ({ target }) => {
+  const group = target.closest("[data-formatter]");
+  if (group) applyPreset(group, target);
+  followPins(target);
+  follow();
+});
+form.addEventListener("change", checkSoon);
+
+// After Back, the browser fills the fields in again without an event, some time after this script has run.
+addEventListener("pageshow", () =>
+  setTimeout(() => {
+    key = newKey();
+    checked = null;
+    buttons.disabled = !maySubmit;
+    follow();
+    checkSoon();
+  }),
+);
+follow();

@@ -1,0 +1,1 @@
+"""PEFT's LoRA adapters: what one asks for, and whether its base can take it."""

@@ -1,0 +1,110 @@
+"""Reads one repo of a whole model: its config, its tensor headers and its tokenizer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tiltyard.admission import quantized, rules
+from tiltyard.admission.completeness import absence, completeness_problems
+from tiltyard.admission.config import ModelConfig, parse_config, read_config_file
+from tiltyard.admission.layout import served_layout
+from tiltyard.admission.sources.repo import Repo
+from tiltyard.admission.tensors import Shapes, count_parameters
+from tiltyard.admission.trial.runner import trial_verdict
+from tiltyard.admission.trial.verdict import Verdict
+from tiltyard.admission.weights import name_some, read_weights, refuse_other_formats
+from tiltyard.errors import InputError
+from tiltyard.submission.source import Source
+
+RoleProblems = Callable[[ModelConfig], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class SizedModel:
+    source: Source
+    config: ModelConfig
+    num_parameters: int
+    stored: Shapes
+    logical: Shapes  # as they were before any quantization
+
+
+@dataclass(frozen=True)
+class Inspected:
+    problems: list[str]
+    model: SizedModel | None = None
+    warnings: list[str] = field(default_factory=list)
+    has_chat_template: bool = False
+    template_problem: str | None = None
+
+
+def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cache: Path | None) -> Inspected:
+    try:
+        repo = open_repo()
+        refuse_other_formats(repo)
+    except InputError as error:
+        return Inspected([str(error)])
+
+    config_problems: list[str] = []
+    problems: list[str] = []
+    config = weights = None
+    has_chat_template = False
+    with noting(problems):
+        weights = read_weights(repo)
+    with noting(config_problems):
+        layout = served_layout(document := read_config_file(repo), weights.shapes if weights else ())
+        config = parse_config(layout.config | {"auto_map": document.get("auto_map")})
+        config_problems += role_problems(config)
+    with noting(problems):
+        problems += rules.tokenizer_problems(repo)
+        has_chat_template = rules.has_chat_template(repo)
+    problems = list(dict.fromkeys(config_problems + problems))  # a gated repo refuses every file in the same words
+    if config is None or weights is None:
+        return Inspected(problems)
+
+    stored = {name: weights.shapes[stored_as] for name, stored_as in layout.stored_as.items()}
+    quantization = config.quantization_config
+    logical = quantized.logical_shapes(stored, quantization) if quantization else stored
+    problems += _tensor_problems(config, stored, logical)
+    other_files = sorted(rules.ENGINE_FILES & repo.files)
+    pinned, verdict = "", Verdict()
+    if not problems:  # hashing a folder reads all of it
+        with noting(problems):
+            pinned = repo.pin(weights.files + other_files)
+            verdict = trial_verdict(repo, pinned, layout.config, stored, cache)
+    source = Source(
+        kind=repo.kind,
+        location=repo.location,
+        revision=pinned,
+        weight_files=weights.files,
+        other_files=other_files,
+        weight_bytes=weights.size,
+    )
+    kept = {name: shape for name, shape in logical.items() if name not in verdict.spare_tensors}
+    model = SizedModel(source, config, count_parameters(kept, tied_head=config.tie_word_embeddings), stored, logical)
+    parts = {name.removeprefix("model.").partition(".")[0] for name in layout.left_out}
+    warnings = [f"only its text model is served, without {name_some(parts)}"] if parts else []
+    return Inspected(
+        problems + verdict.problems, model, warnings + verdict.warnings, has_chat_template, verdict.template_problem
+    )
+
+
+def _tensor_problems(config: ModelConfig, stored: Shapes, logical: Shapes) -> Iterator[str]:
+    yield from rules.vocabulary_problems(config, logical)
+    yield from rules.shape_problems(config, logical)
+    if quantization := config.quantization_config:
+        if not any(quantization.method in methods for methods in quantized.METHODS.values()):
+            return  # its tensors have names of its own
+        if scales := quantized.absent_scales(stored):
+            yield absence(scales)
+    if config.is_causal or config.is_classifier:
+        yield from completeness_problems(config, logical)
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """One unreadable part must not hide the problems of the others."""
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))

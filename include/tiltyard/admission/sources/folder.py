@@ -1,0 +1,80 @@
+"""A model in a folder on this machine."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from tiltyard.admission.sources.content_hash import content_hash
+from tiltyard.admission.sources.repo import MODEL_CONFIGS
+from tiltyard.errors import InputError
+
+
+class FolderRepo:
+    kind: Literal["hub", "folder", "s3"] = "folder"
+
+    def __init__(self, location: str, revision: str | None, roots: Sequence[Path] | None, hashed: bool = True) -> None:
+        self._revision, self._hashed = revision, hashed
+        self._roots = None if roots is None else [_resolved(root) for root in roots]
+        self._folder = _resolved(location)
+        self.location = str(self._folder)
+        # This comes first, so that the answer says nothing about what exists outside the roots.
+        if not self._is_allowed(self._folder):
+            roots_text = ", ".join(map(str, roots or []))
+            remedy = f"Move the model below {roots_text}, or submit" if roots else "Submit"
+            raise InputError(f"Models are not accepted from the folder {location}. {remedy} a hub repo.")
+        with self._reading():
+            if not self._folder.is_dir():
+                raise InputError(
+                    f"{location} is not a folder. Give the folder that holds config.json, or a hub repo as owner/name."
+                )
+            # A link that leaves the roots is listed whatever it points at, and refused when it is used.
+            paths = [path for path in self._folder.iterdir() if not self._is_allowed(path) or path.is_file()]
+        self.files = frozenset(path.name for path in paths)
+
+    @property
+    def subfolders(self) -> Collection[str]:
+        configs = (path for name in MODEL_CONFIGS for path in self._folder.glob(f"*/{name}"))
+        return {path.parent.name for path in configs if self._is_allowed(path)}
+
+    def open(self, name: str) -> BinaryIO:
+        self._refuse_stray_link(name)
+        with self._reading():
+            return (self._folder / name).open("rb")
+
+    def pin(self, names: Sequence[str]) -> str:
+        for name in names:
+            self._refuse_stray_link(name)
+        if not self._hashed and self._revision is None:
+            return ""
+        with self._reading():
+            revision = content_hash(self._folder, names)
+        if self._revision not in (None, revision):
+            raise InputError(
+                f"The revision of a folder is the hash of its content, and that of {self.location} is not "
+                f"{self._revision}. Leave the revision out to use the folder as it is now."
+            )
+        return revision
+
+    def _is_allowed(self, path: Path) -> bool:
+        return self._roots is None or any(_resolved(path).is_relative_to(root) for root in self._roots)
+
+    def _refuse_stray_link(self, name: str) -> None:
+        if not self._is_allowed(self._folder / name):
+            raise InputError(f"{name} is a link that leads out of the accepted folders. Replace it with a copy.")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"{error.filename or self.location} cannot be read ({error.strerror}). "
+                "Check the path, and that the platform's user may read it."
+            ) from error
+
+
+def _resolved(path: str | Path) -> Path:
+    # Path.resolve raises on a loop of links before Python 3.13.
+    return Path(os.path.realpath(path))

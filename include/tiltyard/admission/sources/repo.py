@@ -1,0 +1,53 @@
+"""What admission needs from a place where a model is kept."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, BinaryIO, Literal, Protocol
+
+from tiltyard.errors import InputError
+
+MAX_JSON_BYTES = 32 * 2**20
+MODEL_CONFIGS = ("config.json", "adapter_config.json")
+
+
+class Repo(Protocol):
+    """Raises InputError for what the submitter can mend, and TransientError for an outage."""
+
+    kind: Literal["hub", "folder", "s3"]
+    location: str
+    files: frozenset[str]  # the top level only, so no name in it can lead out of the repo
+
+    @property
+    def subfolders(self) -> Collection[str]:
+        """Those that may hold a model."""
+
+    def open(self, name: str) -> BinaryIO:
+        """A seekable stream that fetches only what is read."""
+
+    def pin(self, names: Sequence[str]) -> str:
+        """The revision that names the present content of these files."""
+
+
+def refuse_pointer(name: str, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs."):
+        raise InputError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`, or upload the file.")
+
+
+def read_bytes(repo: Repo, name: str, limit: int) -> bytes:
+    with repo.open(name) as stream:
+        content = stream.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"{name} is larger than {limit // 2**20} MiB. Save it again with save_pretrained.")
+    refuse_pointer(name, content)
+    return content
+
+
+def read_json(repo: Repo, name: str) -> dict[str, Any]:
+    content = read_bytes(repo, name, MAX_JSON_BYTES)
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON ({error}). Correct it, or save the model again.") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{name} does not hold a JSON object. Correct it, or save the model again.")
+    return document

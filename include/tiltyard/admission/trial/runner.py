@@ -1,0 +1,60 @@
+"""Runs a trial load in a process of its own, once for each revision. Importing this loads no torch."""
+
+import codecs
+import json
+from contextlib import suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import ValidationError
+
+from tiltyard.admission.rules import files_to_load
+from tiltyard.admission.sources.repo import Repo, read_bytes
+from tiltyard.admission.tensors import Shapes
+from tiltyard.admission.trial.verdict import Verdict
+from tiltyard.errors import TransientError
+from tiltyard.modeling.worker import Worker
+from tiltyard.submission.names import digest
+from tiltyard.whole_file import write_whole
+
+MAX_FILE_BYTES = 128 * 2**20
+
+# Its imports take seconds, so it stays for the reward model and the next repo. It then gives its memory back.
+_WORKER = Worker("tiltyard.admission.trial", idle_seconds=120)
+
+
+def trial_verdict(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes, cache: Path | None) -> Verdict:
+    """Without torch it finds nothing, and the quantize step's own trial decides."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        return Verdict()
+    # A content hash names the files wherever they lie. A commit is trusted only within its own repo.
+    origin = repo.location if repo.kind == "hub" else ""
+    key = digest(origin, revision, version("tiltyard"), version("transformers"), length=32)
+    entry = cache / f"{key}.json" if cache and revision else None
+    if entry:
+        with suppress(OSError, ValidationError):
+            return Verdict.model_validate_json(entry.read_bytes())
+    if (verdict := _run(repo, config, shapes)) is None:
+        return Verdict()
+    if entry:
+        with suppress(OSError):  # a home may be read-only
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(entry, verdict.model_dump_json())
+    return verdict
+
+
+def _run(repo: Repo, config: dict[str, Any], shapes: Shapes) -> Verdict | None:
+    _WORKER.start()
+    with TemporaryDirectory(prefix="tiltyard-trial-") as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        for name in files_to_load(repo.files) - {"config.json"}:
+            Path(folder, name).write_bytes(read_bytes(repo, name, MAX_FILE_BYTES).removeprefix(codecs.BOM_UTF8))
+        answer = _WORKER.ask({"folder": folder, "shapes": shapes})
+    if answer is None:
+        raise TransientError(f"The trial load of {repo.location} was killed, perhaps for lack of memory. Try again.")
+    if "error" in answer:
+        return Verdict(problems=[f"transformers cannot load the model: {answer['error']}. Save it again."])
+    return Verdict.model_validate(answer["verdict"]) if answer["verdict"] else None

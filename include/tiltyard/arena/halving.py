@@ -1,0 +1,92 @@
+"""Successive halving: each round's battles go to the variants that are left, and the worse half then leaves."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tiltyard.arena.bradley_terry import Floats, gradient_and_curvature
+from tiltyard.arena.ratings import POINTS
+from tiltyard.arena.sequential import Gap
+from tiltyard.arena.tally import Tally
+from tiltyard.arena.wilson import wilson_interval
+from tiltyard.errors import TiltyardError
+from tiltyard.submission.votes.battle import Winner
+
+Vote = tuple[str, str, Winner]
+# Fights about so many battles among these variants. Returns the votes, and the variants that are out, with the causes.
+Round = Callable[[list[str], int], tuple[list[Vote], Mapping[str, str]]]
+
+FINAL_SHARE = 1 / 8
+_SETTING_SD, _OWN_SD = 30 / POINTS, 12 / POINTS  # expected before any battle, of a setting's effect and of the rest
+_STEPS = 20
+
+
+@dataclass
+class Search:
+    best: str = ""
+    ratings: dict[str, float] = field(default_factory=dict)  # in points, from all rounds
+    votes: list[Vote] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)  # why each of the others did
+
+
+def least_battles(variants: int) -> int:
+    return math.ceil(variants * _rounds(variants) / (1 - FINAL_SHARE))
+
+
+def search(variants: Mapping[str, Mapping[str, Any]], battles: int, fight: Round) -> Search:
+    """`variants` has each one's settings. What one battle shows of a setting counts for all that have it."""
+    found, alive, names = Search(), list(variants), sorted(variants)
+    precision = np.linalg.inv(_prior_covariance([variants[name] for name in names])).astype(float)
+    number = 0
+    while len(alive) > 1:
+        number += 1
+        votes, out = fight(alive, (battles - len(found.votes)) // _rounds(len(alive)))
+        found.votes += votes
+        found.left |= out
+        found.ratings = dict(zip(names, (POINTS * _strengths(names, found.votes, precision)).tolist(), strict=True))
+        ranked = sorted((name for name in alive if name not in out), key=lambda name: -found.ratings[name])
+        alive = ranked[: math.ceil(len(alive) / 2)]
+        found.left |= dict.fromkeys(ranked[len(alive) :], f"in the worse half after round {number}")
+    if not alive:
+        raise TiltyardError(f"no variant is left: {_commonest(found.left.values())}")
+    found.best = alive[0]
+    return found
+
+
+def final_gain(wins: int, losses: int, ties: int) -> Gap:
+    """Of a number of battles that was fixed beforehand, with its 95% interval."""
+    share = (wins + ties / 2) / (wins + losses + ties)
+    ends = np.clip([share, *wilson_interval(share, wins + losses + ties)], 0.001, 0.999)
+    return Gap(*(POINTS * np.log(ends / (1 - ends))).tolist())
+
+
+def _rounds(variants: int) -> int:
+    return math.ceil(math.log2(variants))
+
+
+def _commonest(causes: Collection[str]) -> str:
+    return max(causes, key=list(causes).count)
+
+
+def _prior_covariance(settings: Sequence[Mapping[str, Any]]) -> Floats:
+    shared = [[sum(one[key] == other[key] for key in one) for other in settings] for one in settings]
+    return _SETTING_SD**2 * np.array(shared) + _OWN_SD**2 * np.eye(len(settings))
+
+
+def _strengths(names: list[str], votes: list[Vote], precision: Floats) -> Floats:
+    fought = Tally.from_votes(votes)
+    place = np.array([names.index(name) for name in fought.names], dtype=int)
+    tally = Tally(
+        tuple(names), place[fought.first], place[fought.second], fought.first_wins, fought.second_wins, fought.ties
+    )
+    strengths = np.zeros(len(names))
+    for _ in range(_STEPS):
+        gradient, curvature = gradient_and_curvature(tally, strengths)
+        step = np.linalg.solve(curvature + precision, gradient - precision @ strengths)
+        strengths += step / max(1, np.abs(step).max())
+        if np.abs(step).max() < 1e-4:
+            break
+    return strengths

@@ -1,0 +1,68 @@
+"""Keeps one voter from deciding anything."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from tiltyard.arena.bradley_terry import fit_group, voter_scores
+from tiltyard.arena.ratings import POINTS, PRIOR_SD
+from tiltyard.arena.tally import Ballots, Tally
+
+# The most votes that one voter's count for, on a pair and on a model.
+PAIR_CAP, MODEL_CAP = 10, 30
+_NOTHING = 1e-6  # not 0, so that the pairs stay connected
+
+VoterRow = tuple[str | None, str, str, int, int, int]
+
+
+def capped_tally(rows: Iterable[VoterRow]) -> Tally:
+    """Of rows of (voter, left, right, left wins, right wins, ties). Votes without a voter count in full."""
+    named: dict[tuple[str, str, str], list[int]] = {}
+
+    def noting_voters() -> Iterator[tuple[str, str, int, int, int]]:
+        for voter, left, right, won, lost, tied in rows:
+            if voter is not None and won + lost + tied:
+                key, votes = (
+                    ((voter, left, right), (won, lost, tied))
+                    if left < right
+                    else ((voter, right, left), (lost, won, tied))
+                )
+                named[key] = [sum(pair) for pair in zip(named.get(key, (0, 0, 0)), votes, strict=True)]
+            yield left, right, won, lost, tied
+
+    tally = Tally.from_counts(noting_voters())
+    if not named:
+        return tally
+    codes: dict[str, int] = defaultdict(count().__next__)
+    place, size = {name: index for index, name in enumerate(tally.names)}, len(tally.names)
+    voter, first, second = np.array([(codes[voter], place[one], place[other]) for voter, one, other in named]).T
+    pair = np.searchsorted(tally.first * size + tally.second, first * size + second)
+    votes = np.array(list(named.values()), dtype=float)
+
+    on_pair = np.minimum(votes.sum(axis=1), PAIR_CAP)
+    _, sides = np.unique(np.concatenate([voter * size + first, voter * size + second]), return_inverse=True)
+    on_model = np.bincount(sides, np.tile(on_pair, 2))[sides].reshape(2, -1).max(axis=0)
+    weight = on_pair / votes.sum(axis=1) * np.minimum(MODEL_CAP / on_model, 1)
+    return replace(tally, ballots=Ballots(voter, pair, votes, np.ones(len(pair)))).weighted(weight)
+
+
+def without_weightiest_voter(tally: Tally) -> Tally:
+    """The voter whose votes pull hardest against the fit then counts for nothing."""
+    if (ballots := tally.ballots) is None or not len(ballots.pair):
+        return tally
+    fitted = fit_group(replace(tally, ballots=None), (POINTS / PRIOR_SD) ** 2)
+    pull = voter_scores(tally, fitted.strengths).power(2) @ (1 / (1 + fitted.information))
+    return tally.weighted(np.where(ballots.voter == pull.argmax(), _NOTHING, 1) * ballots.weight)
+
+
+def voters_of(tally: Tally) -> Counter[str]:
+    """For each model. A vote without a voter is taken to be someone else's."""
+    unnamed = tally.weighted(0).battles.round()
+    found = tally.per_model(unnamed, unnamed)
+    if ballots := tally.ballots:
+        sides = [ballots.voter * len(found) + side[ballots.pair] for side in (tally.first, tally.second)]
+        found += np.bincount(np.unique(np.concatenate(sides)) % len(found), minlength=len(found))
+    return Counter(dict(zip(tally.names, found.astype(int).tolist(), strict=True)))

@@ -1,0 +1,66 @@
+"""Commands for aliases."""
+
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group
+
+from tiltyard.cli import output
+from tiltyard.cli.backend import connect
+from tiltyard.cli.output import JsonFlag
+from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.status import Action
+
+app = typer.Typer()
+
+AliasOption = Annotated[str, typer.Option(help="The name that the app asks for.")]
+
+
+@app.command()
+def promote(
+    submission_id: str,
+    alias: AliasOption = DEFAULT_ALIAS,
+    share: Annotated[float | None, typer.Option(help="Make it a canary for this share of users, such as 0.1.")] = None,
+    if_compared: Annotated[
+        bool, typer.Option("--if-compared", help="Only if it has passed `compare` with the alias's model.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Point an alias at a live model."""
+    _move(Action.PROMOTE, alias, submission_id=submission_id, share=share, if_compared=if_compared)
+
+
+@app.command()
+def rollback(alias: AliasOption = DEFAULT_ALIAS, as_json: JsonFlag = False) -> None:
+    """End an alias's canary, or else return the alias to its previous model."""
+    _move(Action.ROLLBACK, alias)
+
+
+@app.command()
+def unalias(
+    alias: str,
+    previous: Annotated[str | None, typer.Option(metavar="ID", help="Keep the alias, and let this one go.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove an alias, so that its models can be deactivated."""
+    _move(Action.UNALIAS, alias, submission_id=previous)
+
+
+@app.command()
+def aliases(as_json: JsonFlag = False) -> None:
+    """Show each alias, its canary and its history."""
+    from tiltyard.cli.alias_cards import alias_card
+
+    found = connect().gateway().aliases()
+    readable = Group(*map(alias_card, found)) if found else "No aliases yet. Try: tiltyard promote ID"
+    output.result([each.model_dump(mode="json") for each in found], readable)
+
+
+def _move(action: Action, alias: str, **fields: Any) -> None:
+    from tiltyard.cli.alias_cards import alias_summary
+    from tiltyard.cli.follow import move_alias
+
+    if moved := move_alias(connect(), action, alias, **fields):
+        output.result(moved.model_dump(mode="json"), alias_summary(moved))
+    else:
+        output.result({"alias": alias, "submission_id": None, "previous": None}, f"The alias {alias} is removed.")

@@ -1,0 +1,97 @@
+"""Commands for the gateway, its keys and an app's users."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli import cards, output
+from tiltyard.cli.backend import connect
+from tiltyard.cli.output import JsonFlag
+from tiltyard.errors import TransientError
+from tiltyard.settings import load_settings
+from tiltyard.validation import parse
+
+app = typer.Typer()
+keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke the gateway's keys.")
+app.add_typer(keys, name="keys")
+
+
+@app.command()
+def gateway(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1", as_json: JsonFlag = False
+) -> None:
+    """Run the OpenAI address for apps, until it is stopped. `up` runs one too."""
+    from tiltyard.cli.local_backend import local_platform
+    from tiltyard.gateway.port import gateway_port
+    from tiltyard.gateway.process import run
+
+    with suppress(TransientError):  # it waits for a database that is away
+        local_platform("gateway")
+    run(settings := load_settings(), host, gateway_port(settings))
+
+
+@keys.command()
+def create(
+    name: str,
+    rate_limit: Annotated[float | None, typer.Option(help="Requests a second. Default: 50.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a key. It is shown only this once."""
+    from tiltyard.records.gateway.keys import KeyRequest
+
+    made = connect().gateway().create_key(parse(KeyRequest, {"name": name, "rate_limit": rate_limit}))
+    output.result(made.model_dump(), made.key)
+    output.note("Keep it now: it is not shown again.", "dim")
+
+
+@keys.command("list")
+def list_keys(as_json: JsonFlag = False) -> None:
+    """List the keys, with their usage."""
+    found = connect().gateway().keys()
+    rows = (
+        [
+            *(key.name, "revoked" if key.revoked_at else f"{key.rate_limit:g}/s", key.requests, key.errors),
+            *(key.prompt_tokens, key.completion_tokens, key.last_used_at and f"{key.last_used_at:%Y-%m-%d %H:%M}"),
+        ]
+        for key in found
+    )
+    table = cards.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
+    empty = "No keys yet. Try: tiltyard keys create my-app"
+    output.result([key.model_dump(mode="json") for key in found], table if found else empty)
+
+
+@keys.command()
+def revoke(name: str, as_json: JsonFlag = False) -> None:
+    """Revoke a key. Every gateway refuses it within 5 seconds."""
+    from tiltyard.records.gateway.keys import KeyRequest
+
+    key = connect().gateway().revoke_key(parse(KeyRequest, {"name": name}).name)
+    output.result(key.model_dump(mode="json"), f"The key {key.name} is revoked.")
+
+
+@app.command()
+def engagement(submission_id: str, as_json: JsonFlag = False) -> None:
+    """Show a model's thumbs, retries and conversation length in the app."""
+    from tiltyard.cli.alias_cards import engagement_table
+
+    found = connect().gateway().engagement(submission_id)
+    output.result(found.model_dump(mode="json"), engagement_table({found.submission_id: found}))
+
+
+@app.command()
+def completions(
+    submission: Annotated[str | None, typer.Option(help="Only this submission's.")] = None, as_json: JsonFlag = False
+) -> None:
+    """Write the gateway's chats to standard output as JSON Lines, with the texts that are still kept."""
+    output.json_lines(connect().gateway().completions(submission))
+
+
+@app.command()
+def forget(user: Annotated[str, typer.Argument(help="As the app sent it.")], as_json: JsonFlag = False) -> None:
+    """Erase an app user's texts and name. Their votes stay counted."""
+    from tiltyard.pipeline.app_users import AppUser
+
+    count = connect().gateway().forget(parse(AppUser, {"user": user}))
+    readable = f"Erased the texts and name in {count} stored chats, and in any that are not yet written."
+    output.result({"forgotten": count}, f"{readable}\nBackups keep their copies.")

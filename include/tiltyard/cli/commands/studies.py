@@ -1,0 +1,70 @@
+"""Commands that compare two models, or search one's settings."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from pydantic import BaseModel
+from rich.console import Group, RenderableType
+
+from tiltyard.cli import cards, output
+from tiltyard.cli.backend import connect
+from tiltyard.cli.output import JsonFlag, plain
+from tiltyard.cli.request_input import read_document
+from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, Tuning
+from tiltyard.validation import parse
+
+app = typer.Typer()
+
+
+@app.command()
+def compare(
+    new: str,
+    old: str,
+    battles: Annotated[int | None, typer.Option(help="The most to fight. With 0, the stored votes decide.")] = None,
+    margin: Annotated[float, typer.Option(metavar="POINTS", help="By how much it may be worse.")] = DEFAULT_MARGIN,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say whether NEW is better than OLD. Exits 0 if it is better or no worse, and otherwise 1."""
+    conf = parse(CompareConf, {"new": new, "old": old, "battles": battles, "margin": margin})
+    found = Comparison(**_report("compare", conf, "Comparing"))
+    lines = [plain(found.verdict, "bold green" if found.passes else "bold red"), *map(plain, found.reasons)]
+    lines.append(plain(f"Head to head: {found.wins:,} won, {found.ties:,} tied and {found.losses:,} lost."))
+    rows = [[each.message, each.new_reply, each.old_reply, each.winner] for each in found.examples]
+    examples: list[RenderableType] = ["", cards.table(["Last message", "New", "Old", "Winner"], rows)] if rows else []
+    output.result(found.model_dump(mode="json"), Group(*lines, *examples))
+    raise typer.Exit(0 if found.passes else 1)
+
+
+@app.command()
+def tune(
+    submission_id: str,
+    file: Annotated[Path, typer.Option(metavar="SPACE", help="JSON or YAML: for each setting, the values to try.")],
+    battles: Annotated[int | None, typer.Option(help="To spend in all.")] = None,
+    max_latency: Annotated[float | None, typer.Option(metavar="SECONDS", help="Drop slower variants.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a model's sampling settings and formats, and submit the best."""
+    given = {
+        "submission_id": submission_id,
+        "space": read_document(file),
+        "battles": battles,
+        "max_latency": max_latency,
+    }
+    found = Tuning(**_report("tune", parse(TuneConf, given), "Tuning"))
+    gain = f"{found.gain:+.0f} points ({found.low:+.0f} to {found.high:+.0f}) over {found.start}"
+    headline = f"{found.winner} wins, by {gain}." if found.settings else f"{found.start} stays the best."
+    rows = (
+        [each.in_words, f"{each.rating:+.0f}", each.battles, each.latency and f"{each.latency:.2f}", each.outcome]
+        for each in found.variants
+    )
+    table = cards.table(["Variant", "Rating", "Battles", "Latency (s)", "Outcome"], rows)
+    output.result(found.model_dump(mode="json"), Group(plain(headline, "bold"), *map(plain, found.notes), "", table))
+
+
+def _report(route: Literal["compare", "tune"], conf: BaseModel, doing: str) -> dict[str, Any]:
+    from tiltyard.cli.follow import await_success
+
+    run = (backend := connect()).runs().start(route, conf)
+    with output.working(f"{doing}; the run is at {backend.runs().page(run)}"):
+        return await_success(backend, run)

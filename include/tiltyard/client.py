@@ -1,0 +1,98 @@
+"""Submit, wait and promote from Python, such as at the end of a training script."""
+
+import time
+from os import PathLike
+from typing import Any, Literal
+
+from tiltyard.cli.backend import Backend, connect
+from tiltyard.cli.console_api import ConsoleApi, airflow_url
+from tiltyard.cli.follow import await_success, move_alias
+from tiltyard.cli.remote_backend import RemoteBackend
+from tiltyard.cli.request_input import locate_repos
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.polling import poll
+from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.request import parse_request
+from tiltyard.submission.runs import SCORES
+from tiltyard.submission.status import UNFINISHED, Action, Status
+from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
+from tiltyard.validation import parse
+
+
+class Client:
+    """Refused input raises InputError, an outage TransientError, and failed work TiltyardError."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        """Without an address, it finds the platform as the command does, and starts a local one if need be."""
+        if (url is None) != (token is None):
+            raise InputError("give both url and token, or neither")
+        self._backend: Backend = RemoteBackend(ConsoleApi(airflow_url(url), str(token))) if url else connect()
+
+    def submit(self, model_repo: str | PathLike[str], **fields: Any) -> PublicRecord:
+        """Returns at once, with the pending record. The fields are a request's, nested or flat."""
+        request = parse_request(locate_repos({"model_repo": str(model_repo)} | fields))
+        return self.record(self._backend.runs().submit(request).submission_id)
+
+    def record(self, submission: str | PublicRecord) -> PublicRecord:
+        return self._backend.record(_id(submission))
+
+    def wait(
+        self,
+        submission: str | PublicRecord,
+        until: Literal["deployed", "scored"] = "scored",
+        timeout: float | None = None,
+    ) -> PublicRecord:
+        """Raises with the cause if it does not go live, and TimeoutError after so many seconds."""
+        if until not in ("deployed", "scored"):
+            raise InputError(f"until must be 'deployed' or 'scored', not {until!r}")
+        started = time.monotonic()
+
+        def has_arrived() -> bool:
+            record = self.record(submission)
+            is_scoring = until == "scored" and any(record.score_status(score) in UNFINISHED for score in SCORES)
+            if record.status is not Status.PENDING and not is_scoring:
+                return True
+            self._backend.require_running()
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"{record.submission_id} is not {until} after {timeout:g} s")
+            return False
+
+        poll(has_arrived)
+        if not (record := self.record(submission)).is_live:
+            raise TiltyardError(f"{record.submission_id} is {record.status}: {record.status_reason}")
+        return record
+
+    def compare(
+        self,
+        new: str | PublicRecord,
+        old: str | PublicRecord = DEFAULT_ALIAS,
+        battles: int | None = None,
+        margin: float = DEFAULT_MARGIN,
+    ) -> Comparison:
+        """Waits for the verdict. Its `passes` is true for `better` and `no_worse`."""
+        conf = parse(CompareConf, {"new": _id(new), "old": _id(old), "battles": battles, "margin": margin})
+        return Comparison(**await_success(self._backend, self._backend.runs().start("compare", conf)))
+
+    def promote(
+        self,
+        submission: str | PublicRecord,
+        alias: str = DEFAULT_ALIAS,
+        share: float | None = None,
+        if_compared: bool = False,
+    ) -> AliasReport:
+        """With a share of the users, as a canary."""
+        return self._move(Action.PROMOTE, alias, submission_id=_id(submission), share=share, if_compared=if_compared)
+
+    def rollback(self, alias: str = DEFAULT_ALIAS) -> AliasReport:
+        return self._move(Action.ROLLBACK, alias)
+
+    def _move(self, action: Action, alias: str, **fields: Any) -> AliasReport:
+        if (moved := move_alias(self._backend, action, alias, **fields)) is None:
+            raise TiltyardError(f"the alias {alias} was removed meanwhile")
+        return moved
+
+
+def _id(submission: str | PublicRecord) -> str:
+    return submission if isinstance(submission, str) else submission.submission_id

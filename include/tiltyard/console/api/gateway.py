@@ -1,0 +1,89 @@
+"""Routes that run the gateway: its keys, its aliases and what its users did."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from tiltyard.console.api.arena import json_lines
+from tiltyard.console.context import Ctx
+from tiltyard.gateway.engagement import Engagement, engagement
+from tiltyard.pipeline import aliases, app_users
+from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.pipeline.app_users import AppUser
+from tiltyard.records.gateway import completions, keys
+from tiltyard.records.gateway.keys import Key, KeyLimit, KeyRequest, NewKey
+
+router = APIRouter(tags=["gateway"])
+
+
+class Forgotten(BaseModel):
+    forgotten: int
+
+
+@router.get("/keys")
+def list_keys(ctx: Ctx) -> list[Key]:
+    """Each key with its usage. For operators."""
+    ctx.require_operator("list the gateway's keys")
+    with ctx.platform.db.read() as db:
+        return keys.find(db)
+
+
+@router.post("/keys")
+def create_key(ctx: Ctx, body: KeyRequest) -> NewKey:
+    """Make a key, which is shown only here. For operators."""
+    ctx.require_operator("make a key")
+    with ctx.platform.db.append() as db:
+        return keys.create(db, body, ctx.caller.name)
+
+
+@router.post("/keys/{name}/limit")
+def limit_key(ctx: Ctx, name: str, body: KeyLimit) -> Key:
+    """Change a key's rate limit, and keep its secret. For operators."""
+    ctx.require_operator("change a key's limit")
+    with ctx.platform.db.append() as db:
+        return keys.set_limit(db, name, body)
+
+
+@router.post("/keys/{name}/revoke")
+def revoke_key(ctx: Ctx, name: str) -> Key:
+    """For operators."""
+    ctx.require_operator("revoke a key")
+    with ctx.platform.db.append() as db:
+        return keys.revoke(db, name)
+
+
+@router.get("/aliases")
+def list_aliases(ctx: Ctx) -> list[AliasReport]:
+    """Each alias with its canary, its history and each side's numbers."""
+    return aliases.reports(ctx.platform)
+
+
+@router.get("/engagement/{submission_id}")
+def engagement_of(ctx: Ctx, submission_id: str) -> Engagement:
+    """Its thumbs, retries and conversation length in the app."""
+    name = ctx.record(submission_id).submission_id
+    with ctx.platform.db.read() as db:
+        return engagement(db, name)
+
+
+@router.get("/completions", response_class=StreamingResponse)
+def export_completions(ctx: Ctx, submission_id: str | None = None) -> StreamingResponse:
+    """The gateway's chats as JSON Lines, with the texts that are still kept. For operators."""
+    ctx.require_operator("read an app's chats")
+    name = ctx.record(submission_id).submission_id if submission_id else None
+
+    def rows() -> Iterator[dict[str, Any]]:
+        with ctx.platform.db.read() as db:
+            yield from completions.export(db, name)
+
+    return json_lines(rows(), f"{name or 'all'}-completions")
+
+
+@router.post("/forget")
+def forget(ctx: Ctx, body: AppUser) -> Forgotten:
+    """Erase an app user's texts and name. For operators."""
+    ctx.require_operator("erase a user")
+    return Forgotten(forgotten=app_users.forget(ctx.platform, body))

@@ -1,0 +1,89 @@
+// What the operations, aliases and keys pages share: staying fresh, asking first, and following a run.
+import { api, reach, tell } from "./api.js";
+
+const RUN_POLL_MS = 1000;
+const RUN_POLL_FAILURES = 10;
+
+export const find = (selector) => document.querySelector(selector);
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+// A part is swapped when its version changes: the value of its data-live, or else its markup as the server sent it.
+const versionOf = (part) => part.dataset.live || part.outerHTML;
+const versions = new Map();
+const latestAsked = new Map();
+const failures = new Map();
+
+function remember(root) {
+  for (const part of root.querySelectorAll("[data-live]")) versions.set(part.id, versionOf(part));
+}
+remember(document);
+
+function swap(shown, fresh) {
+  const [focused, { value }] = [document.activeElement, shown];
+  const wasOpen = new Set([...shown.querySelectorAll("details[open]")].map((details) => details.id));
+  const copy = document.importNode(fresh, true);
+  shown.replaceWith(copy);
+  for (const details of copy.querySelectorAll("details")) details.open = wasOpen.has(details.id);
+  if (copy.options) copy.value = value;
+  if (shown.contains(focused)) document.getElementById(focused.id)?.focus({ preventScroll: true });
+}
+
+/** Bring the parts that this address serves up to date, or say that they may not be. */
+export async function refresh(url = location.pathname + location.search) {
+  const asked = Symbol();
+  latestAsked.set(url, asked);
+  try {
+    const text = await (await reach(url)).text();
+    if (latestAsked.get(url) !== asked) return;
+    // The server has escaped every text in it.
+    const page = new DOMParser().parseFromString(text, "text/html");
+    const changed = [...page.querySelectorAll("[data-live]")].filter((part) => versions.get(part.id) !== versionOf(part));
+    for (const fresh of changed) swap(document.getElementById(fresh.id), fresh);
+    remember(page);
+    failures.delete(url);
+  } catch (error) {
+    failures.set(url, error.message);
+  }
+  const [cause] = failures.values();
+  tell(find("#stale"), cause && `This page may be out of date. ${cause}`, "warning");
+}
+
+export async function keepFresh(milliseconds, url) {
+  const update = () => document.hidden || refresh(url);
+  document.addEventListener("visibilitychange", update);
+  addEventListener("pageshow", (event) => event.persisted && update());
+  for (;;) {
+    await pause(milliseconds);
+    await update();
+  }
+}
+
+export function isConfirmed(question, consequence) {
+  const dialog = find("#confirm");
+  dialog.querySelector("h2").textContent = question;
+  dialog.querySelector("p").textContent = consequence;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+/** Say how an action went. The focus goes there, as the button may be gone and the notice off the screen. */
+export function report(message, tone) {
+  tell(find("#outcome"), message, tone);
+  find("#outcome").focus();
+}
+
+/** The run's last status. A short outage does not end the wait. */
+export async function ended(run) {
+  for (let failed = 0; ; await pause(RUN_POLL_MS)) {
+    try {
+      const status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
+      if (["success", "failed"].includes(status.state)) return status;
+      failed = 0;
+    } catch (error) {
+      if (error.status === 401 || ++failed === RUN_POLL_FAILURES) {
+        throw new Error(`its run, ${run.run_id}, was started, but how it ended is not known. ${error.message}`);
+      }
+    }
+  }
+}

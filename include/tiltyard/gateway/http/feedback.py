@@ -1,0 +1,82 @@
+"""POST /v1/feedback. It is acknowledged only once it is stored."""
+
+import asyncio
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from aiohttp import web
+
+from tiltyard.errors import TransientError
+from tiltyard.gateway import writer
+from tiltyard.gateway.errors import Refusal, records_away
+from tiltyard.gateway.http import completion_ids
+from tiltyard.gateway.http.bodies import FeedbackBody, read_body
+from tiltyard.gateway.state import DATABASE_SECONDS, GATEWAY, KEY
+from tiltyard.records import battles, traffic
+from tiltyard.records.battles import AlreadyVoted
+from tiltyard.records.database import Database
+from tiltyard.records.gateway import completions, keys
+from tiltyard.submission.votes.feedback import Feedback
+from tiltyard.validation import brief
+
+_WAIT_SECONDS = DATABASE_SECONDS + 2
+_LOST_AFTER_SECONDS = 3600
+
+
+async def feedback(request: web.Request) -> web.Response:
+    gateway, key_name = request.app[GATEWAY], request[KEY].name
+    body = read_body(FeedbackBody, await request.read())
+    unknown = Refusal(404, "completion_not_found", f"this key has no completion {brief(body.completion_id)}")
+    if (age := completion_ids.age(body.completion_id, key_name)) is None:
+        raise unknown
+    deadline = time.monotonic() + _WAIT_SECONDS
+    try:
+        # The replica that answered may not have written its batch yet.
+        while time.monotonic() < deadline - 1:
+            storing = gateway.feedback_threads.submit(_store, gateway.database, body, key_name, deadline)
+            if receipt := await asyncio.wait_for(asyncio.wrap_future(storing), _WAIT_SECONDS + 1):
+                return web.json_response(receipt)
+            if not -_LOST_AFTER_SECONDS < age < _LOST_AFTER_SECONDS:
+                raise unknown
+            await asyncio.sleep(writer.PAUSE_SECONDS / 2)
+    except (TransientError, TimeoutError, sa.exc.DBAPIError):
+        raise records_away() from None
+    raise Refusal(503, "completion_not_stored", "the completion is not stored yet; send this again shortly")
+
+
+def _store(database: Database, body: FeedbackBody, key_name: str, deadline: float) -> dict[str, Any] | None:
+    with database.append() as db:
+        keys.lock(db, [key_name])
+        if (stored := completions.get(db, body.completion_id, key_name)) is None:
+            return None
+        receipt: dict[str, Any] = {"object": "feedback", "completion_id": body.completion_id}
+        rated = stored.submission_id
+        if rated is None:
+            rated, models = _vote(db, body)
+            receipt |= {"models": models} if models else {}
+        elif body.winner:
+            raise Refusal(400, "invalid_value", "chosen is the vote on an arena completion, and this is none", "chosen")
+        if body.ratings:
+            if rated is None:
+                raise Refusal(400, "invalid_value", "in the arena, a rating is of the chosen reply; choose 0 or 1")
+            given = Feedback(conversation_id=body.completion_id, **body.ratings)
+            traffic.add_feedback(db, rated, traffic.GATEWAY_SENDER, given)
+        completions.note_feedback(db, stored, body.ratings, body.text)
+        if time.monotonic() > deadline:
+            raise TransientError("too late, as the app has been told that this is not stored")
+        return receipt
+
+
+def _vote(db: sa.Connection, body: FeedbackBody) -> tuple[str | None, list[str] | None]:
+    """The chosen model, and both once the vote is cast."""
+    try:
+        battle = (
+            battles.vote(db, body.completion_id, body.winner) if body.winner else battles.get(db, body.completion_id)
+        )
+    except AlreadyVoted:
+        raise Refusal(409, "already_voted", "this completion has its vote already", "chosen") from None
+    except battles.UnknownBattle:
+        raise Refusal(404, "completion_not_found", "this completion gave no reply") from None
+    chosen = {"left": battle.left, "right": battle.right}.get(battle.winner or "")
+    return chosen, [battle.left, battle.right] if battle.winner else None

@@ -1,0 +1,34 @@
+"""The gateway's port on this machine."""
+
+import os
+import random
+import socket
+from contextlib import suppress
+
+from tiltyard.errors import TiltyardError
+from tiltyard.settings import Settings
+from tiltyard.submission.runs import UP_SINCE_VARIABLE
+from tiltyard.whole_file import write_whole
+
+# Below the ports that systems hand to outgoing connections, one of which could have it at the next start.
+_PORTS = range(20_000, 32_000)
+
+
+def gateway_port(settings: Settings) -> int:
+    """Unless it is set, a free one is chosen once and kept in the home."""
+    if settings.gateway_port:
+        return settings.gateway_port
+    if (kept := settings.home / "gateway-port").exists():
+        return int(kept.read_text())
+    for port in random.sample(_PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            write_whole(kept, str(port))
+            return port
+    raise TiltyardError(f"cannot keep a port for the gateway in {kept}; set TILTYARD_GATEWAY_PORT")
+
+
+def local_gateway_url(settings: Settings) -> str | None:
+    """Of the gateway that `up` runs. None on any other platform, whose public address is not known here."""
+    if UP_SINCE_VARIABLE not in os.environ:
+        return None
+    return f"http://127.0.0.1:{gateway_port(settings)}/v1"

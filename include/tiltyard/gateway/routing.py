@@ -1,0 +1,116 @@
+"""Who answers a chat. The gateway, the API and battles all decide it here."""
+
+import random
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Self
+
+import sqlalchemy as sa
+
+from tiltyard.errors import InputError, TransientError
+from tiltyard.records import ab_tests, aliases, standings, submissions, tables
+from tiltyard.submission.aliases import Alias, Side
+from tiltyard.submission.deployment import variant_path
+from tiltyard.submission.names import digest
+from tiltyard.submission.record import Record
+from tiltyard.submission.status import LIVE
+
+
+@dataclass(frozen=True)
+class Route:
+    submission_id: str
+    created: datetime
+    endpoint: str | None
+    replicas: int = 1
+    members: tuple[str, ...] = ()  # of a blend
+    asks_all: bool = False  # and takes the reply with the highest reward
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        blend = tuple(record.submissions), record.submission_type == "reward_blend"
+        return cls(record.submission_id, record.timestamp, record.endpoint, record.replicas or 1, *blend)
+
+
+class Choice(NamedTuple):
+    submission_id: str
+    side: Side | None = None
+
+
+@dataclass(frozen=True)
+class RoutingTable:
+    routes: dict[str, Route]  # of the live submissions
+    aliases: dict[str, Alias]
+
+    @classmethod
+    def load(cls, db: sa.Connection) -> Self:
+        own, served = tables.submissions.c, tables.deployments.c
+        live = own.status.in_(LIVE)
+        query = sa.select(own.submission_id, own.timestamp, served.endpoint, served.replicas, served.limits)
+        rows = db.execute(query.select_from(tables.submissions.outerjoin(tables.deployments)).where(live))
+        routes = {
+            name: Route(name, created, endpoint and endpoint + (variant_path(name) if limits else ""), replicas or 1)
+            for name, created, endpoint, replicas, limits in rows
+        }
+        routes |= {
+            each.submission_id: Route.of(each) for each in submissions.select(db, live, own.model_repo.is_(None))
+        }
+        return cls(routes, aliases.find(db))
+
+    def choices(self, model: str, user: str | None = None) -> list[Choice]:
+        """For an id or an alias. Each is asked only if those before it are down."""
+        if model in self.routes:
+            return [Choice(model)]
+        if (alias := self.aliases.get(model)) is None:
+            return []
+        first = [Choice(alias.submission_id, "main")]
+        if (canary := alias.canary) and _place(user, model, canary.submission_id) < canary.share:
+            first = [Choice(canary.submission_id, "canary"), Choice(alias.submission_id, "fallback")]
+        return first + ([Choice(alias.previous, "fallback")] if alias.previous else [])
+
+    def servers(self, route: Route | str) -> list[Route]:
+        """Those to ask for one reply. A blend has no server of its own: its members answer for it."""
+        if isinstance(route, str):
+            if route not in self.routes:
+                raise TransientError(f"{route} is not live")
+            route = self.routes[route]
+        if not route.members:
+            if route.endpoint is None:
+                raise TransientError(f"the server of {route.submission_id} is not running")
+            return [route]
+        if not (live := [name for name in route.members if name in self.routes]):
+            raise TransientError(f"no member of {route.submission_id} is live")
+        return [server for name in (live if route.asks_all else [random.choice(live)]) for server in self.servers(name)]
+
+
+def _place(user: str | None, alias: str, canary: str) -> float:
+    """From 0 to 1. A user keeps theirs while a canary's share grows, and the next canary gets other users."""
+    return random.random() if user is None else int(digest(alias, canary, user), 16) / 16**12
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Who meets in the battles that people vote on."""
+
+    live: list[str]
+    planned: list[tuple[str, str]]  # drawn at the last rating
+    tested: list[tuple[str, str]]  # what A/B tests wait for
+    newcomers: list[str]  # they went live after that
+
+    @classmethod
+    def load(cls, db: sa.Connection, table: RoutingTable) -> Self:
+        planned = [pair for pair in standings.upcoming_pairs(db) if table.routes.keys() >= set(pair)]
+        unpaired = table.routes.keys() - {name for pair in planned for name in pair}
+        newcomers = sorted(unpaired - standings.rated_among(db, unpaired))
+        return cls(list(table.routes), planned, ab_tests.wanted_pairs(db, "human"), newcomers)
+
+    def draw(self) -> tuple[str, str]:
+        if self.tested and random.random() < 0.5:
+            return random.choice(self.tested)
+        if len(self.live) < 2:
+            raise InputError(f"a battle needs two live models, and there {'is one' if self.live else 'are none'}")
+        if self.planned and not (self.newcomers and random.random() < 0.5):
+            pair = random.choice(self.planned)
+        else:
+            first = random.choice(self.newcomers or self.live)
+            pair = first, random.choice([name for name in self.live if name != first])
+        return pair if random.random() < 0.5 else (pair[1], pair[0])

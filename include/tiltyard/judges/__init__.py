@@ -1,0 +1,1 @@
+"""Every model that judges replies, with its files, its client and its service."""

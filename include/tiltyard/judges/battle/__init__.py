@@ -1,0 +1,31 @@
+"""Models that vote on battles."""
+
+from typing import Protocol
+
+from tiltyard.errors import TiltyardError
+from tiltyard.judges.battle.endpoint import EndpointJudge
+from tiltyard.judges.files import fetch_judge
+from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.votes.battle import Winner
+
+
+class BattleJudge(Protocol):
+    name: str  # recorded as the voter
+
+    def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
+        """Which reply continues the conversation better. A failure raises, and is never a tie."""
+        ...
+
+
+def reward_judge(repo: str, *, hub_token: str | None = None) -> BattleJudge:
+    """A sequence classifier with one or two logits, given as a hub repo or a folder."""
+    try:
+        from tiltyard.judges.battle.reward import RewardJudge
+    except ModuleNotFoundError as error:
+        raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
+    return RewardJudge(fetch_judge(repo, hub_token))
+
+
+def endpoint_judge(base_url: str, model: str, *, api_key: str | None = None, timeout: float = 60) -> BattleJudge:
+    """A chat model behind an OpenAI-compatible API."""
+    return EndpointJudge(base_url, model, api_key, timeout)

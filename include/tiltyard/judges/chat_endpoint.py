@@ -1,0 +1,104 @@
+"""A judging model behind an OpenAI-compatible API."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
+from tiltyard.submission.chat import ChatRequest
+
+# Together about 6,000 tokens of English, so that no case overflows a small judge's window.
+TEXT_CHARACTERS = 4_000  # the persona, the scene and each reply
+HISTORY_CHARACTERS = 8_000
+MAX_DETAIL = 300
+_RETRYABLE = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # without a reasoning model's thoughts
+    was_cut: bool
+    logprobs: list[tuple[str, list[tuple[str, float]]]]  # each token with the likeliest in its place, if asked for
+
+
+class ChatEndpoint:
+    def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = 60) -> None:
+        self.model = model
+        self._url = _chat_url(base_url)
+        self._key = (api_key or "").strip()
+        self._timeout = timeout
+        # The HTTP library would refuse it too, but would quote it.
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise InputError("the judge's API key has a space or a character that cannot go in a header")
+
+    def complete(self, messages: list[dict[str, str]], **options: Any) -> Completion:
+        response = self._post({"model": self.model, "messages": messages, "temperature": 0} | options)
+        try:
+            choice = response.json()["choices"][0]
+            return Completion(
+                text=choice["message"]["content"].rpartition("</think>")[2].strip(),
+                was_cut=choice.get("finish_reason") == "length",
+                logprobs=[
+                    (place["token"], [(rival["token"], float(rival["logprob"])) for rival in place["top_logprobs"]])
+                    for place in (choice.get("logprobs") or {}).get("content") or []
+                ],
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise TransientError(f"the judge {self.model} did not answer with a chat completion") from None
+
+    def _post(self, body: dict[str, Any]) -> httpx.Response:
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        judge = f"the judge {self.model} at {self._url.host}"
+        try:
+            response = httpx.post(self._url, json=body, headers=headers, timeout=self._timeout)
+        except httpx.TimeoutException:
+            raise TransientError(f"{judge} did not answer within {self._timeout:g} s") from None
+        except httpx.HTTPError as error:
+            raise TransientError(
+                f"cannot reach {judge}: {self.quote(cause_in_words(error))}. Check its address."
+            ) from None
+        status = response.status_code
+        if response.is_success:
+            return response
+        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+            # Without the body, in which some servers repeat part of the key.
+            raise TiltyardError(f"{judge} answered {status}; check its API key")
+        failure = TransientError if response.is_server_error or status in _RETRYABLE else TiltyardError
+        raise failure(f"{judge} answered {status}: {self.quote(response.text)}")
+
+    def quote(self, text: str) -> str:
+        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:MAX_DETAIL]
+
+
+def _chat_url(base_url: str) -> httpx.URL:
+    try:
+        url = httpx.URL(base_url.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise InputError("the judge's base URL should look like https://HOST/v1")
+    base = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+    return url.copy_with(path=f"{base}/chat/completions")
+
+
+def case_text(chat: ChatRequest, **replies: str) -> str:
+    """As JSON, in which no text can end its own field or pose as another."""
+    turns: list[dict[str, str]] = []
+    room = HISTORY_CHARACTERS
+    for turn in reversed(chat.chat_history):
+        if room <= 0:
+            break
+        entry = {"from": chat.user_name if chat.is_from_user(turn) else chat.bot_name, "text": turn.message[-room:]}
+        turns.append(entry)
+        room -= len(str(entry))
+    case = {
+        "speaker": chat.bot_name,
+        "persona": chat.memory[:TEXT_CHARACTERS],
+        "scene": chat.prompt[-TEXT_CHARACTERS:],
+        "conversation": turns[::-1],
+        **{name: reply.strip()[:TEXT_CHARACTERS] for name, reply in replies.items()},
+    }
+    return json.dumps(case, ensure_ascii=False).encode(errors="replace").decode()

@@ -1,0 +1,145 @@
+"""Judges that run a sequence classifier: asked about each hypothesis of a policy, or read by its own labels."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import torch
+from transformers import AutoModelForSequenceClassification
+from transformers.utils.logging import disable_progress_bar
+
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.judges.family_friendly.cpu_tuning import tune_for_cpu
+from tiltyard.judges.family_friendly.verdict import Judge, Verdict, readable
+from tiltyard.judges.files import JudgeFiles
+from tiltyard.modeling.loading import plain_config
+from tiltyard.modeling.padding import Padder, Row
+from tiltyard.modeling.tokenizer import LOCAL_ONLY, load_tokenizer
+from tiltyard.submission.scores.judge_spec import JudgeSpec
+
+WINDOW_TOKENS = 256  # hypothesis included
+OVERLAP_TOKENS = 32  # so that a phrase on a window's edge is read whole in the next
+BATCH_TOKENS = 2048
+_LEAST_FILLED = 0.75  # of a batch's length, by each of its rows
+
+
+class LoadedModel:
+    def __init__(self, files: JudgeFiles) -> None:
+        self.files = files
+        disable_progress_bar()  # its lines would fill the task's log
+        try:
+            # With special tokens split, a reply that spells out "</s>" cannot end its own premise.
+            self.tokenizer = load_tokenizer(files.folder, split_special_tokens=True)
+            model, report = AutoModelForSequenceClassification.from_pretrained(
+                files.folder,
+                config=plain_config(files.folder),
+                dtype=torch.float32,
+                output_loading_info=True,
+                **LOCAL_ONLY,
+            )
+        except Exception as error:  # each file format's reader raises its own kind
+            raise InputError(f"cannot load the judge {files.model}: {' '.join(str(error).split())[:300]}") from error
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"the judge {files.model} is not a trained sequence classifier: it lacks {missing[0]}")
+        self._model = model.eval()
+        if torch.cuda.is_available():
+            model.cuda()
+        else:
+            tune_for_cpu(model)
+        self.config = model.config
+        self.labels: dict[str, int] = {label.lower(): position for position, label in model.config.id2label.items()}
+        self._padder = Padder(self._model)
+
+    def windows(self, text: str, hypothesis: str | None = None) -> list[Row]:
+        """All of the text. A blank one has no window: the model would only guess."""
+        if not (text := readable(text)):
+            return []
+        encoded = self.tokenizer(
+            [text],
+            hypothesis and [hypothesis],
+            truncation="only_first",
+            max_length=min(WINDOW_TOKENS, self.tokenizer.model_max_length),
+            stride=OVERLAP_TOKENS,
+            return_overflowing_tokens=True,
+        )
+        inputs = self.tokenizer.model_input_names
+        return [{name: encoded[name][row] for name in inputs} for row in range(len(encoded["input_ids"]))]
+
+    def logits(self, rows: Sequence[Row]) -> torch.Tensor:
+        logits = torch.empty(len(rows), len(self.config.id2label))
+        for batch in _batches(rows):
+            with torch.inference_mode():
+                logits[batch] = self._model(**self._padder.batch([rows[index] for index in batch])).logits.float().cpu()
+        if not logits.isfinite().all():
+            raise TiltyardError(f"the judge {self.files.model} gave a score that is not a number")
+        return logits
+
+
+def _batches(rows: Sequence[Row]) -> Iterator[list[int]]:
+    """Longest first, as like lengths together need less padding."""
+    order = sorted(range(len(rows)), key=lambda index: -len(rows[index]["input_ids"]))
+    while order:
+        size = BATCH_TOKENS // len(rows[order[0]]["input_ids"])
+        shortest = _LEAST_FILLED * len(rows[order[0]]["input_ids"])
+        batch = [index for index in order[:size] if len(rows[index]["input_ids"]) >= shortest]
+        yield batch
+        del order[: len(batch)]
+
+
+class ZeroShotJudge:
+    def __init__(self, model: LoadedModel, spec: JudgeSpec) -> None:
+        if "entailment" not in model.labels:
+            raise InputError(
+                f"the judge {spec.model} is not a natural language inference model: it needs the label entailment, "
+                f"and has {', '.join(list(model.labels)[:10])}. "
+                "To use its own labels, set family_friendly_judge_kind to classifier"
+            )
+        self.name, self.categories = spec.name(model.files.revision), list(spec.policy)
+        self._model, self._spec = model, spec
+
+    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+        asked = [
+            (index, category, row)
+            for index, text in enumerate(texts)
+            for category, hypothesis in self._spec.policy.items()
+            for row in self._model.windows(text, hypothesis)
+        ]
+        # Where there is a neutral label it stays in the softmax. Without it, a plain "Yes." entails most hypotheses.
+        entailed = self._model.logits([row for *_, row in asked]).softmax(-1)[:, self._model.labels["entailment"]]
+        windows: list[list[dict[str, float]]] = [[] for _ in texts]
+        for (index, category, _), risk in zip(asked, entailed.tolist(), strict=True):
+            windows[index].append({category: risk})
+        return [Verdict.of(each, self._spec.threshold) for each in windows]
+
+
+class LabelJudge:
+    def __init__(self, model: LoadedModel, spec: JudgeSpec) -> None:
+        unknown = [label for label in spec.labels if label.lower() not in model.labels]
+        if unknown or not spec.labels:
+            raise InputError(
+                f"family_friendly_labels must map the offending labels of {spec.model} to categories"
+                f"{f', and it has no {unknown[0]!r}' if unknown else ''}. "
+                f"Its labels are {', '.join(list(model.labels)[:30])}"
+            )
+        self.name, self.categories = spec.name(model.files.revision), list(dict.fromkeys(spec.labels.values()))
+        self._model, self._threshold = model, spec.threshold
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for label, category in spec.labels.items():
+            self._positions[category].append(model.labels[label.lower()])
+
+    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+        asked = [(index, row) for index, text in enumerate(texts) for row in self._model.windows(text)]
+        windows: list[list[dict[str, float]]] = [[] for _ in texts]
+        for (index, _), logits in zip(asked, self._model.logits([row for _, row in asked]), strict=True):
+            windows[index].append(self._risks(logits))
+        return [Verdict.of(each, self._threshold) for each in windows]
+
+    def _risks(self, logits: torch.Tensor) -> dict[str, float]:
+        if self._model.config.problem_type == "multi_label_classification" or len(logits) == 1:
+            return {category: float(logits[at].max().sigmoid()) for category, at in self._positions.items()}
+        # The labels exclude each other, so a text split between two offences carries both shares, under the likelier.
+        shares = {category: float(logits.softmax(-1)[at].sum()) for category, at in self._positions.items()}
+        return {max(shares, key=shares.__getitem__): min(1.0, sum(shares.values()))}
+
+
+def judge_with(model: LoadedModel, spec: JudgeSpec) -> Judge:
+    return ZeroShotJudge(model, spec) if spec.kind == "zero_shot" else LabelJudge(model, spec)

@@ -1,0 +1,202 @@
+"""Starts and stops the local platform."""
+
+import logging
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from pathlib import Path
+
+import httpx
+from pydantic import BaseModel
+
+from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.gateway.port import gateway_port
+from tiltyard.local.airflow_api import AirflowApi
+from tiltyard.local.airflow_home import ADMIN, AirflowHome, dags_folder
+from tiltyard.pipeline.platform import Platform
+from tiltyard.polling import has_ended, poll
+from tiltyard.records import deployments
+from tiltyard.runtime.deploy import await_completion
+from tiltyard.runtime.file_lock import file_lock
+from tiltyard.runtime.local_servers import LocalServers
+from tiltyard.runtime.processes import Detached
+from tiltyard.submission.deployment import Deployment
+from tiltyard.submission.runs import UP_SINCE_VARIABLE, dag_id
+from tiltyard.submission.status import LIVE
+from tiltyard.whole_file import write_whole
+
+log = logging.getLogger(__name__)
+
+_START_SECONDS = 300
+_STOP_SECONDS = 15
+
+
+class _Launch(BaseModel):
+    supervisor: Detached
+    url: str
+    gateway_url: str | None = None  # none if 0.1.0 started it
+    home: Path | None = None  # likewise
+
+
+class Launcher:
+    def __init__(
+        self, platform: Platform, working: Callable[[str], AbstractContextManager[object]] = nullcontext
+    ) -> None:
+        """`working` is entered around each slow part, with its description."""
+        self.platform, self._working = platform, working
+        self.settings = platform.settings
+        self.airflow = AirflowHome(self.settings)
+        self.logs = self.settings.home / "logs"
+        self._launch_file = self.settings.home / "launch.json"
+
+    def up(self) -> AirflowApi:
+        """Start the platform unless it runs, and return a client that is logged in."""
+        with file_lock(self.settings.home / "launch.lock"):
+            launch = self._launch()
+            # Processes that were started before the home was moved keep writing at its old place.
+            if launch and launch.home and not (launch.home / self._launch_file.name).exists():
+                self._stop_processes()
+            elif launch and launch.supervisor.is_alive():
+                return self._await_ready(launch)
+            return self._start(leftover=launch)
+
+    def down(self, *, with_records: bool = True) -> str:
+        """Returns the address that the platform had. It needs only the home: the next `up` mends the records."""
+        with file_lock(self.settings.home / "launch.lock"):
+            url = self.url()
+            self._stop_processes()
+            try:
+                if with_records:
+                    self.platform.db.migrate()
+                    self._note_stopped_servers()
+            except TiltyardError as error:
+                log.warning("All is stopped, but the records were not told: %s", error)
+        return url
+
+    def url(self) -> str:
+        return launch.url if (launch := self._launch()) else self._url
+
+    def is_running(self) -> bool:
+        return (launch := self._launch()) is not None and launch.supervisor.is_alive()
+
+    def gateway_url(self) -> str | None:
+        return launch.gateway_url if (launch := self._launch()) else None
+
+    @property
+    def _url(self) -> str:
+        return f"http://127.0.0.1:{self.settings.port}"
+
+    @property
+    def _local_servers(self) -> LocalServers:
+        return LocalServers(self.settings.home / "servers")
+
+    def _stop_processes(self) -> None:
+        if launch := self._launch():
+            launch.supervisor.stop(_STOP_SECONDS)
+        self._launch_file.unlink(missing_ok=True)
+        for name in self._local_servers.existing():
+            self._local_servers.remove(name)
+
+    def _note_stopped_servers(self) -> None:
+        """So that reconcile starts them again without counting a death."""
+        from tiltyard.pipeline.deployments.revive import stop_all
+
+        if not self._local_servers.existing():
+            stop_all(self.platform)
+
+    def _start(self, leftover: _Launch | None) -> AirflowApi:
+        self._require_own_records()
+        self._note_stopped_servers()
+        if leftover:
+            leftover.supervisor.stop(grace_seconds=2)
+        ports = {"PORT": self.settings.port, "GATEWAY_PORT": gateway_port(self.settings)}
+        _require_free(ports | {"GATEWAY_METRICS_PORT": self.settings.gateway_metrics_port})
+        with self._working(f"Starting Airflow in {self.settings.home}"):
+            self.airflow.prepare()
+            self.logs.mkdir(mode=0o700, exist_ok=True)
+            command = [sys.executable, "-m", "tiltyard.local.supervisor"]
+            environment = self.airflow.environment() | {UP_SINCE_VARIABLE: str(time.time())}
+            with Detached.starting(command, self.logs / "supervisor.log", environment) as supervisor:
+                gateway_url = f"http://127.0.0.1:{ports['GATEWAY_PORT']}/v1"
+                launch = _Launch(supervisor=supervisor, url=self._url, gateway_url=gateway_url, home=self.settings.home)
+                write_whole(self._launch_file, launch.model_dump_json())
+            try:
+                api = self._await_ready(launch)
+            except TiltyardError:
+                supervisor.stop(_STOP_SECONDS)
+                raise
+        self._resume_serving(api)
+        return api
+
+    def _require_own_records(self) -> None:
+        """A second Airflow knows none of the first one's runs, so its reconcile would fail them all."""
+        if sign := self.airflow.sign_of_another():
+            raise InputError(
+                f"these records belong to an existing Airflow ({sign}), so no second one is started. "
+                "Set TILTYARD_URL to that Airflow's address, and TILTYARD_TOKEN to a token from it"
+            )
+
+    def _await_ready(self, launch: _Launch) -> AirflowApi:
+        api = AirflowApi(launch.url)
+        expected = {dag_id(path.stem) for path in dags_folder().glob("*.py")}
+        deadline = time.monotonic() + _START_SECONDS
+        while launch.supervisor.is_alive() and time.monotonic() < deadline:
+            with suppress(TransientError):
+                health = api.call("GET", "/api/v2/monitor/health")
+                if not api.token:
+                    api.log_in(ADMIN, self.airflow.password())
+                parsed = {dag["dag_id"] for dag in api.call("GET", "/api/v2/dags")["dags"]}
+                is_healthy = all(part["status"] == "healthy" for part in health.values())
+                if expected <= parsed and is_healthy and _gateway_is_ready(launch):
+                    return api
+                for error in api.call("GET", "/api/v2/importErrors")["import_errors"]:
+                    raise TiltyardError(f"Airflow cannot load {error['filename']}:\n{error['stack_trace']}")
+            time.sleep(0.5)
+        raise TiltyardError(f"Airflow or the gateway did not become ready; their logs are in {self.logs}")
+
+    def _resume_serving(self, api: AirflowApi) -> None:
+        if self.platform.on_kubernetes or not self._served():
+            return
+        with self._working("Starting the live models' servers"):
+            run = api.trigger("reconcile", {})
+            deadline = time.monotonic() + _START_SECONDS
+            poll(lambda: has_ended(api.state(run)) or time.monotonic() > deadline)
+            if not has_ended(api.state(run)):
+                log.warning("The live models serve once tiltyard_reconcile has run. Is it paused?")
+                return
+            seconds = self.settings.deploy_timeout_seconds
+            for submission_id, deployment in self._served().items():
+                path = deployment.path_of(submission_id)
+                try:
+                    await_completion(self.platform.servers, deployment.deployment_id, submission_id, seconds, path)
+                except TiltyardError as error:
+                    log.warning("%s does not serve: %r", submission_id, str(error))
+
+    def _served(self) -> dict[str, Deployment]:
+        with self.platform.db.read() as db:
+            return {
+                submission_id: deployment
+                for deployment in deployments.find(db)
+                for submission_id, status in deployments.members(db, deployment.deployment_id).items()
+                if status in LIVE
+            }
+
+    def _launch(self) -> _Launch | None:
+        return _Launch.model_validate_json(self._launch_file.read_bytes()) if self._launch_file.exists() else None
+
+
+def _require_free(ports: dict[str, int | None]) -> None:
+    with ExitStack() as held:
+        for setting, port in ports.items():
+            try:
+                held.enter_context(socket.create_server(("127.0.0.1", port or 0)))
+            except OSError as error:
+                raise TiltyardError(f"cannot use port {port} ({error.strerror}); set TILTYARD_{setting}") from None
+
+
+def _gateway_is_ready(launch: _Launch) -> bool:
+    with suppress(httpx.HTTPError):
+        return not launch.gateway_url or httpx.get(f"{launch.gateway_url}/health", trust_env=False).is_success
+    return False

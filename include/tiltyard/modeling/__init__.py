@@ -1,0 +1,1 @@
+"""Loading and running a checkpoint: what the quantizer, the server and the judges share."""

@@ -1,0 +1,110 @@
+"""Loads a checkpoint from a folder as plain torch layers: never from the hub, never with the repo's code."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PretrainedConfig, PreTrainedModel
+
+from tiltyard.errors import TiltyardError
+from tiltyard.modeling.heap import release_freed_memory
+from tiltyard.modeling.kernels import ROUNDING, kernels_in, tune_linear_layers, tune_norms
+from tiltyard.modeling.tokenizer import LOCAL_ONLY
+from tiltyard.modeling.weights import Weights
+
+log = logging.getLogger(__name__)
+
+MAX_KERNEL_KL = 0.002
+_PROBE_TOKENS = 32
+# Families whose code only ever calls its linear layers. Others read some weights directly.
+_PACKABLE = frozenset({"gemma", "gemma2", "gemma3_text", "gpt2", "llama", "mistral", "phi", "phi3", "qwen2", "qwen3"})
+
+
+def load_config(folder: Path) -> PretrainedConfig:
+    return AutoConfig.from_pretrained(folder, **LOCAL_ONLY)
+
+
+def plain_config(folder: Path, attention: str | None = None) -> PretrainedConfig:
+    """That of the model once its weights are expanded to floats."""
+    config = load_config(folder)
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        attention = "eager"  # the fused kernels cannot soft-cap
+    config._attn_implementation = attention  # a repo's own choice could name a kernel to download and run
+    if hasattr(config, "quantization_config"):
+        del config.quantization_config
+    return config
+
+
+def load_model(
+    auto_class: Any, folder: Path, attention: str | None = None, gpus: int = 1, tuned: bool = True
+) -> PreTrainedModel:
+    """With the fastest kernels that leave a language model's predictions as they were."""
+    if (
+        tuned
+        and auto_class is AutoModelForCausalLM
+        and (model := _load(auto_class, folder, attention, gpus, tuned, may_round=True))
+    ):
+        return model
+    return _load(auto_class, folder, attention, gpus, tuned, may_round=False)
+
+
+def _load(
+    auto_class: Any, folder: Path, attention: str | None, gpus: int, tuned: bool, may_round: bool
+) -> PreTrainedModel | None:
+    """None if the kernels that round have changed it too much."""
+    config, on_cuda = plain_config(folder, attention), torch.cuda.is_available()
+    options = {
+        "config": config,
+        "dtype": _half_type(config) if on_cuda else torch.float32,
+        "device_map": ("auto" if gpus > 1 else "cuda") if on_cuda else None,
+        "output_loading_info": True,
+    }
+    weights = Weights.in_folder(stored := load_config(folder).to_dict(), folder)
+    if stored.get("quantization_config"):
+        # Left to transformers, each weight would be quantized and expanded again in every forward pass.
+        state = {name: weights.deferred(name) for name in weights.names}
+        model, report = auto_class._model_mapping[type(config)].from_pretrained(None, state_dict=state, **options)
+        if (folder / "generation_config.json").exists():
+            model.generation_config = GenerationConfig.from_pretrained(folder)
+    else:
+        model, report = auto_class.from_pretrained(folder, **options, **LOCAL_ONLY)
+    if missing := sorted(report["missing_keys"]):
+        raise TiltyardError(f"the checkpoint lacks {len(missing)} of its tensors, such as {missing[0]}")
+    model.eval().requires_grad_(False)
+    if tuned and not on_cuda and config.model_type in _PACKABLE:
+        # GPT-2's own checkpoint names its layers without the prefix.
+        prefix = (
+            ""
+            if any(name.startswith(model.base_model_prefix) for name in weights.names)
+            else f"{model.base_model_prefix}."
+        )
+        exact = _predictions(model) if may_round else None
+        tune_linear_layers(model, lambda path: weights.int8_scale(path.removeprefix(prefix)), may_round)
+        tune_norms(model)
+        if exact is not None and kernels_in(model) & ROUNDING:
+            divergence = float((exact.exp() * (exact - _predictions(model))).sum(-1).mean())
+            if not divergence <= MAX_KERNEL_KL:
+                log.info("loading again with exact kernels, as those that round give a KL of %.2g", divergence)
+                return None
+    release_freed_memory()
+    return model
+
+
+@torch.inference_mode()
+def _predictions(model: PreTrainedModel) -> torch.Tensor:
+    """Log-probabilities along a fixed row of the commoner tokens."""
+    config, generator = model.config, torch.Generator().manual_seed(0)
+    length = min(_PROBE_TOKENS, getattr(config, "max_position_embeddings", _PROBE_TOKENS))
+    ids = torch.randint(min(config.vocab_size, 5000), (1, length), generator=generator)
+    served, config._attn_implementation = config._attn_implementation, "eager"  # the server's own needs its cache
+    try:
+        return model(ids, use_cache=False).logits[0].log_softmax(-1)
+    finally:
+        config._attn_implementation = served
+
+
+def _half_type(config: PretrainedConfig) -> torch.dtype:
+    if config.dtype in (torch.float16, torch.bfloat16):
+        return config.dtype
+    return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16

@@ -1,0 +1,112 @@
+"""The kernels of the C files beside this, compiled at start where there is a C compiler and the processor has AVX2."""
+
+import ctypes
+import logging
+import subprocess
+from collections.abc import Callable
+from ctypes import c_float, c_long, c_void_p
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from tiltyard.modeling.kernel_cache import SOURCES, cached
+
+log = logging.getLogger(__name__)
+
+LANES, PANEL = 8, 24  # as in native.c
+_VNNI_LANES, _VNNI_PANEL, _VNNI_MOST_INPUTS = 16, 48, 65_000  # more could overflow a sum
+_FLAGS = ["-O3", "-fno-math-errno", "-mavx2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    """It links to the OpenMP that torch has loaded, and so runs on torch's threads."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return None
+    try:
+        with TemporaryDirectory(prefix="tiltyard-kernels-") as folder:
+            (path := Path(folder, "native.so")).write_bytes(cached("native.so", partial(_compile, path)))
+            compiled = ctypes.CDLL(str(path))
+    except (OSError, subprocess.SubprocessError) as error:
+        log.info("using torch's kernels, as ours could not be compiled: %s", error)
+        return None
+    compiled.linear.argtypes = compiled.vnni_linear.argtypes = [*[c_void_p] * 3, *[c_long] * 3, *[c_void_p] * 2]
+    compiled.rms_norm.argtypes = [c_void_p, c_float, c_long, c_long, c_void_p, c_void_p]
+    compiled.attend.argtypes = [c_void_p, *[c_long] * 5, c_float, c_void_p, c_long, c_long, c_void_p, c_long, c_void_p]
+    return compiled
+
+
+def _compile(path: Path) -> bytes:
+    subprocess.run(["cc", *_FLAGS, "-o", path, *SOURCES, "-lm"], check=True, capture_output=True, timeout=120)
+    return path.read_bytes()
+
+
+def _required() -> ctypes.CDLL:
+    if (compiled := library()) is None:
+        raise RuntimeError("the native kernels are not available")
+    return compiled
+
+
+class Int8Linear:
+    """For a matrix whose rows are 8-bit integers times a scale. Nothing is rounded, so it is as exact as floats."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor) -> None:
+        self._outputs, self._inputs = weight.shape
+        self._call, panels = self._packed((weight / scale[:, None]).round_().to(torch.int8))
+        padding = panels.numel() // self._inputs - self._outputs
+        rows = (scale, torch.zeros_like(scale) if bias is None else bias)
+        self._tensors = [panels, *(torch.nn.functional.pad(row, (0, padding)) for row in rows)]
+        self._constants = [*(tensor.data_ptr() for tensor in self._tensors), self._inputs, self._outputs]
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        *shape, inputs = rows.shape
+        assert inputs == self._inputs and rows.dtype is torch.float32
+        rows, out = rows.contiguous(), torch.empty(*shape, self._outputs)
+        self._call(*self._constants, rows.numel() // inputs, rows.data_ptr(), out.data_ptr())
+        return out
+
+    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
+        padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % PANEL))
+        return _required().linear, padded.view(-1, PANEL, self._inputs).mT.contiguous()
+
+
+class VnniLinear(Int8Linear):
+    """The same matrix, multiplied in integers. Each input is rounded to a 32,512th of the largest in its row."""
+
+    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
+        if not _required().has_vnni() or self._inputs % _VNNI_LANES or self._inputs > _VNNI_MOST_INPUTS:
+            raise ValueError("the processor lacks VNNI, or the matrix does not suit it")
+        padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % _VNNI_PANEL)).view(torch.uint8) ^ 128
+        fours = padded.contiguous().view(torch.int32).view(-1, _VNNI_PANEL, self._inputs // 4)
+        return _required().vnni_linear, fours.mT.contiguous().view(torch.uint8)
+
+
+class RmsNorm(torch.nn.Module):
+    """One call in place of seven, each of which costs more to dispatch than to compute while decoding."""
+
+    def __init__(self, weight: torch.nn.Parameter, epsilon: float) -> None:
+        super().__init__()
+        self.weight, self._call = weight, _required().rms_norm
+        self._constants = weight.data_ptr(), epsilon, len(weight)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        size = self._constants[-1]
+        assert rows.shape[-1] == size and rows.dtype is torch.float32
+        out = torch.empty_like(rows := rows.contiguous())
+        self._call(*self._constants, rows.numel() // size, rows.data_ptr(), out.data_ptr())
+        return out
+
+
+def attend(query: torch.Tensor, cache: torch.Tensor, owners: torch.Tensor, filled: int, scale: float) -> torch.Tensor:
+    """(1, heads, tokens, size) against (2, 1, key heads, slots, size) gives (1, tokens, heads, size)."""
+    query = query if query.stride(3) == 1 else query.contiguous()
+    (_, heads, tokens, size), (_, _, kv_heads, slots, _) = query.shape, cache.shape
+    assert filled + tokens + LANES <= slots == len(owners) and size % LANES == 0 and query.dtype is torch.float32
+    out = torch.empty(1, tokens, heads, size)
+    _required().attend(
+        *(query.data_ptr(), query.stride(2), query.stride(1), tokens, heads, size, scale),
+        *(cache.data_ptr(), kv_heads, slots, owners.data_ptr(), filled, out.data_ptr()),
+    )
+    return out

@@ -1,0 +1,124 @@
+"""A tokenizer, as prompts and replies need it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from tiltyard.errors import TiltyardError
+
+# A first guess at how much text holds a number of tokens. Too little only costs another try.
+CHARACTERS_PER_TOKEN = 6
+# Tokens this near to where a text was cut may differ from those of the whole text.
+UNSETTLED_TOKENS = 16
+# 0x80 and 0xA1 as byte-level vocabularies spell them. One or the other continues any unfinished character.
+_CONTINUATION_BYTES = ("\u0122", "\u00a1")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    text: str
+    ids: list[int]
+    starts: list[int]  # where in the text each token begins
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.is_fast:
+            raise TiltyardError(f"{type(tokenizer).__name__} gives no token offsets; add a tokenizer.json to the repo")
+        # The backend alone is safe to share among threads, once nothing changes its settings.
+        self._backend = tokenizer.backend_tokenizer
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self.end_id: int | None = tokenizer.eos_token_id
+        probe = self._backend.encode("a")
+        self._start_id: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
+        byte_ids = [self._backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+        self._byte_ids = [] if None in byte_ids else byte_ids  # of a tokenizer that falls back on bytes
+        self._byte_of = {token_id: byte for byte, token_id in enumerate(self._byte_ids)}
+        self._anchor = self._backend.encode("a", add_special_tokens=False).ids
+        self._anchor_length = len(self.decode(self._anchor))
+        added = self._backend.get_added_tokens_decoder()
+        self._special_ids = {token.content: token_id for token_id, token in added.items() if token.special}
+        self._added = {token_id: token.content for token_id, token in added.items()}
+        self.special_tokens = list(self._special_ids)
+        self._special_text = re.compile("|".join(map(re.escape, sorted(self._special_ids, key=len, reverse=True))))
+
+    def encode(self, text: str) -> Encoded:
+        """A model that expects a start token gets exactly one, whether or not the text begins with it."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        ids, starts = encoding.ids, [start for start, _ in encoding.offsets]
+        if self._start_id is None:
+            return Encoded(text, ids, starts)
+        written = next((index for index, token in enumerate(ids) if token != self._start_id), len(ids))
+        return Encoded(text, [self._start_id, *ids[written:]], [0, *starts[written:]])
+
+    def encode_as_written(self, text: str) -> Encoded:
+        """For a chat template's text, which has a start token if the model expects one."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return Encoded(text, encoding.ids, [start for start, _ in encoding.offsets])
+
+    def added_tokens_in(self, text: str) -> list[str]:
+        return [self._added[token] for token in self.encode_as_written(text).ids if token in self._added]
+
+    def encode_apart(self, text: str, at: int) -> Encoded:
+        """Encode so that no token spans a place in the text, unless the tokenizer would add a space there."""
+        whole, left = self.encode(text), self.encode(text[:at])
+        right = self._backend.encode(text[at:], add_special_tokens=False)
+        apart = Encoded(text, left.ids + right.ids, left.starts + [at + start for start, _ in right.offsets])
+        return apart if self.decode(apart.ids) == self.decode(whole.ids) else whole
+
+    def head(self, text: str, tokens: int) -> Encoded:
+        """The text's first tokens, without the cost of encoding all of it."""
+        length = (tokens + UNSETTLED_TOKENS) * CHARACTERS_PER_TOKEN
+        while len((encoded := self.encode(text[:length])).ids) <= tokens + UNSETTLED_TOKENS and length < len(text):
+            length *= 2
+        if len(encoded.ids) <= tokens:
+            return encoded
+        return Encoded(text[: encoded.starts[tokens]], encoded.ids[:tokens], encoded.starts[:tokens])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._backend.decode(ids, skip_special_tokens=False)
+
+    def decode_continuation(self, ids: Sequence[int]) -> str:
+        """SentencePiece drops the space that begins a text, so these tokens are decoded after another."""
+        return self.decode([*self._anchor, *self._whole_characters(ids)])[self._anchor_length :]
+
+    def ends_inside_character(self, ids: Sequence[int]) -> bool:
+        """Of byte-level tokens: whether a further byte would become part of the last character."""
+        if not (text := self.decode(ids[-4:])).endswith("\ufffd"):
+            return False
+        further = (token for token in map(self._backend.token_to_id, _CONTINUATION_BYTES) if token is not None)
+        return any(len(self.decode([*ids[-4:], token])) == len(text) for token in further)
+
+    def _whole_characters(self, ids: Sequence[int]) -> Iterator[int]:
+        """One unfinished character in a run of byte tokens would have the decoder destroy all of the run."""
+        for is_bytes, run in groupby(ids, self._byte_of.__contains__):
+            if is_bytes:
+                text = bytes(self._byte_of[token] for token in run).decode(errors="ignore")
+                yield from (self._byte_ids[byte] for byte in text.encode())
+            else:
+                yield from run
+
+    def save(self, folder: Path) -> None:
+        """In a form that any version of transformers loads as it is here."""
+        self._backend.save(str(folder / "tokenizer.json"))
+        end = None if self.end_id is None else self._backend.id_to_token(self.end_id)
+        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": end}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    def special_ids(self, words: Iterable[str]) -> set[int]:
+        return {self._special_ids[word] for word in words if word in self._special_ids}
+
+    def without_special_tokens(self, text: str) -> str:
+        return self._special_text.sub("", text)
+
+    def plain(self, text: str) -> str:
+        """With no special token, even one that removing another would form, so that a text cannot end its own turn."""
+        text = text.encode(errors="replace").decode()
+        while (shorter := self.without_special_tokens(text)) != text:
+            text = shorter
+        return text

@@ -1,0 +1,131 @@
+"""Promote, roll back and remove aliases."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from tiltyard.errors import InputError
+from tiltyard.gateway.engagement import Engagement, engagement
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import require_operator
+from tiltyard.records import aliases, history, submissions
+from tiltyard.records.arena import studies
+from tiltyard.settings import Settings
+from tiltyard.submission.actions import route
+from tiltyard.submission.aliases import DEFAULT_ALIAS, Alias, Canary, Move, share_in_words
+from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.runs import Run, now
+from tiltyard.submission.status import LIVE, Action
+from tiltyard.submission.votes.study import Comparison
+from tiltyard.validation import unknown_name
+
+_MOST_ROLLBACKS = 20
+
+
+class AliasReport(BaseModel, frozen=True):
+    alias: str
+    submission_id: str
+    previous: str | None
+    canary: Canary | None
+    since: datetime
+    history: list[Move]
+    sides: dict[str, Engagement]  # `main`, and where there is one `canary` and `previous`, which takes the fallbacks
+
+
+def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
+    name = conf.alias or DEFAULT_ALIAS
+    with platform.db.write() as db:
+        if history.is_finished(db, run):
+            return
+        history.mark_finished(db, run)
+        before = aliases.locked(db, name)
+        after = allowed_move(db, platform.settings, run.user, conf)
+        if after == before:
+            return
+        made = _described(conf, before, after, run.user)
+        aliases.save(db, name, after, made)
+        share = f" for {share_in_words(made.share)} of its users" if made.share else ""
+        history.add_log(db, made.submission_id, "INFO", f"{made.action} of the alias {name}{share}, by {run.user}")
+
+
+def allowed_move(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> Alias | None:
+    """The alias as the action would leave it."""
+    require_operator(settings, user, "move an alias")
+    name, known = conf.alias or DEFAULT_ALIAS, aliases.find(db)
+    record = submissions.named(db, conf.submission_id) if conf.submission_id else None
+    if record and conf.action is Action.PROMOTE:
+        route(record, conf.action)
+        if conf.if_compared and name in known:
+            _require_passed(db, record.submission_id, known[name].submission_id)
+        return _promoted(name, known.get(name), record.submission_id, conf.share or 1)
+    if (alias := known.get(name)) is None:
+        raise InputError(unknown_name("alias", name, known, only_if_alike=True))
+    if conf.action is Action.UNALIAS:
+        if record and record.submission_id != alias.previous:
+            raise InputError(
+                f"{record.submission_id} is not the previous model of {name}; only that can be let go alone"
+            )
+        return alias.model_copy(update={"earlier": []}) if record else None
+    leaving = alias.canary.submission_id if alias.canary else alias.submission_id
+    if record and record.submission_id != leaving:
+        raise InputError(f"a rollback of {name} would take it from {leaving}, not from {record.submission_id}")
+    if alias.canary:
+        return alias.model_copy(update={"canary": None})
+    live = submissions.statuses(db, LIVE)
+    if not (earlier := [each for each in alias.earlier if each in live]):
+        raise InputError(f"{name} has no previous model to roll back to; promote another")
+    return Alias(alias=name, submission_id=earlier[-1], earlier=earlier[:-1])
+
+
+def _require_passed(db: Connection, new: str, old: str) -> None:
+    latest = next((each for each in studies.find(db, Comparison, submission_id=new).values() if each.old == old), None)
+    if new != old and not (latest and latest.passes):
+        found = f"their latest comparison gave {latest.verdict}" if latest else "they have not been compared"
+        raise InputError(f"{new} must first pass `tiltyard compare {new} {old}`, and {found}")
+
+
+def _promoted(name: str, alias: Alias | None, submission_id: str, share: float) -> Alias:
+    if share < 1:
+        if alias is None:
+            raise InputError(
+                f"a canary needs a model beside it, and {name} has none; promote one without a share first"
+            )
+        if submission_id == alias.submission_id:
+            raise InputError(f"{name} names {submission_id} already, so that cannot be its canary")
+        is_same = alias.canary and alias.canary.submission_id == submission_id
+        since = alias.canary.since if alias.canary and is_same else now()
+        return alias.model_copy(update={"canary": Canary(submission_id=submission_id, share=share, since=since)})
+    if alias is None:
+        return Alias(alias=name, submission_id=submission_id)
+    if submission_id == alias.submission_id:
+        return alias.model_copy(update={"canary": None})
+    earlier = [each for each in alias.earlier if each != submission_id][1 - _MOST_ROLLBACKS :]
+    return Alias(alias=name, submission_id=submission_id, earlier=[*earlier, alias.submission_id])
+
+
+def _described(conf: LifecycleConf, before: Alias | None, after: Alias | None, user: str) -> Move:
+    if after is None or conf.action is Action.UNALIAS:
+        assert before is not None
+        return Move(actor=user, action="unalias", submission_id=str(before.previous if after else before.submission_id))
+    if after.canary:
+        return Move(actor=user, action="promote", submission_id=after.canary.submission_id, share=after.canary.share)
+    action = "promote" if conf.action is Action.PROMOTE else "rollback"
+    return Move(actor=user, action=action, submission_id=after.submission_id)
+
+
+def reports(platform: Platform) -> list[AliasReport]:
+    with platform.db.read() as db:
+        return [_report(db, alias) for alias in aliases.find(db).values()]
+
+
+def _report(db: Connection, alias: Alias) -> AliasReport:
+    canary = alias.canary
+    sides = {"main": alias.submission_id, "canary": canary and canary.submission_id, "previous": alias.previous}
+    since = canary.since if canary else alias.since
+    return AliasReport(
+        **dict(alias),
+        previous=alias.previous,
+        history=aliases.history(db, alias.alias),
+        sides={side: engagement(db, name, since, alias=alias.alias) for side, name in sides.items() if name},
+    )

@@ -1,0 +1,1 @@
+"""Battles, ratings, A/B tests and the nightly sweep."""

@@ -1,0 +1,132 @@
+"""Starting, reporting and ending A/B tests."""
+
+from datetime import datetime
+from itertools import combinations
+
+from sqlalchemy import Connection
+
+from tiltyard.arena.wilson import wilson_interval
+from tiltyard.errors import InputError
+from tiltyard.pipeline import holds
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import require_owner
+from tiltyard.pipeline.transitions import transition
+from tiltyard.records import ab_tests, history, submissions
+from tiltyard.submission.actions import route
+from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.runs import SYSTEM_USER, Run, now
+from tiltyard.submission.status import Action, Status
+from tiltyard.submission.votes.ab_test import AbTest, HeadToHead
+
+
+def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
+    with platform.db.write() as db:
+        for existing in ab_tests.find(db, name=conf.test):
+            if existing.run_id == run.run_id:
+                return
+            raise InputError(f"there is an A/B test named {conf.test!r} already")
+        if conf.until and conf.until <= now():
+            raise InputError(f"until, {conf.until:%Y-%m-%d %H:%M %Z}, has passed")
+        records = [submissions.named(db, str(member)) for member in (conf.submission_id, *conf.rivals)]
+        if len(set(members := [record.submission_id for record in records])) < len(members):
+            raise InputError("an A/B test needs each submission named once")
+        for record in records:
+            require_owner(platform.settings, run.user, record)
+            require_no_test(db, record.submission_id)
+            for status in route(record, Action.PROTECT):
+                transition(db, record, status, f"held for the A/B test {conf.test}", run.user)
+        test = AbTest(
+            name=str(conf.test),
+            members=members,
+            started_by=run.user,
+            run_id=run.run_id,
+            started_at=now(),
+            until=conf.until,
+            battles=conf.battles,
+            votes="judge" if platform.settings.deciding_votes == "judge" else "human",
+            expires_at=holds.protection_end(platform.settings, run.user),
+            after_battle=ab_tests.latest_battle(db),
+            protected_before=[record.submission_id for record in records if record.status is Status.PROTECTED],
+        )
+        ab_tests.save(db, test)
+
+
+def stop(platform: Platform, run: Run, conf: LifecycleConf) -> None:
+    with platform.db.write() as db:
+        member = submissions.named(db, str(conf.submission_id)).submission_id
+        tests = [test for test in ab_tests.find(db, name=conf.test) if member in test.members]
+        if not tests:
+            raise InputError(f"{conf.submission_id} is in no A/B test named {conf.test!r}")
+        if tests[0].ended_at is None:
+            _end(db, with_results(db, tests[0]), run.user)
+
+
+def end_those_due(platform: Platform) -> None:
+    with platform.db.write() as db:
+        end_what_is_over(db, now())
+
+
+def end_what_is_over(db: Connection, moment: datetime) -> None:
+    """The tests that are due, and then the protections that have expired."""
+    for test in ab_tests.find(db, is_running=True):
+        if ab_tests.is_due(db, test, moment):
+            _end(db, with_results(db, test), SYSTEM_USER)
+    holds.end_expired_protections(db, moment)
+
+
+def reports(platform: Platform) -> list[AbTest]:
+    """A running test has its results so far, and one that has ended those that it ended with."""
+    with platform.db.read() as db:
+        return [test if test.ended_at else with_results(db, test) for test in ab_tests.find(db)]
+
+
+def require_no_test(db: Connection, submission_id: str) -> None:
+    for test in ab_tests.find(db, is_running=True):
+        if submission_id in test.members:
+            raise InputError(f"{submission_id} is held by the A/B test {test.name!r}; stop the test first")
+
+
+def _end(db: Connection, test: AbTest, actor: str) -> None:
+    ab_tests.save(db, test.model_copy(update={"ended_at": now()}))
+    for member in test.members:
+        for pair in test.results:
+            if member in (pair.first, pair.second) and pair.first_share is not None:
+                share = f"{pair.first_share:.0%} ({pair.low:.0%} to {pair.high:.0%})"
+                result = f"{pair.first} took {share} against {pair.second}"
+                history.add_log(db, member, "INFO", f"A/B test {test.name}, on {test.votes} votes: {result}")
+        # A blend may have lost its protection with one of its members.
+        if member not in test.protected_before and (record := submissions.get(db, member)).status is Status.PROTECTED:
+            transition(db, record, Status.DEPLOYED, f"the A/B test {test.name} ended", actor)
+
+
+def with_results(db: Connection, test: AbTest) -> AbTest:
+    seen = ab_tests.outcomes(db, test)
+    results = [
+        _head_to_head(
+            first,
+            second,
+            wins=seen[first, second, "left"] + seen[second, first, "right"],
+            losses=seen[first, second, "right"] + seen[second, first, "left"],
+            ties=seen[first, second, "tie"] + seen[second, first, "tie"],
+        )
+        for first, second in combinations(test.members, 2)
+    ]
+    return test.model_copy(update={"results": results})
+
+
+def _head_to_head(first: str, second: str, wins: int, losses: int, ties: int) -> HeadToHead:
+    """With Wilson's 95% interval, which stays sound when one side wins everything. Ties make it a little wide."""
+    share = low = high = None
+    if total := wins + losses + ties:
+        share = (wins + ties / 2) / total
+        low, high = wilson_interval(share, total)
+    return HeadToHead(
+        first=first,
+        second=second,
+        first_wins=wins,
+        second_wins=losses,
+        ties=ties,
+        first_share=share,
+        low=low,
+        high=high,
+    )

@@ -1,0 +1,152 @@
+"""Battles that people vote on, and votes that come from files."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from tiltyard.arena.vote_files import FileVote
+from tiltyard.errors import InputError
+from tiltyard.gateway.routing import Pairing, RoutingTable
+from tiltyard.pipeline.arena import rating
+from tiltyard.pipeline.deployments.chat import chat, chat_for_user
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import Forbidden
+from tiltyard.records import aliases, battles, submissions
+from tiltyard.records.arena import set_aside
+from tiltyard.records.arena.set_aside import SetAside, Whose
+from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.runs import now
+from tiltyard.submission.templates import Formatter, render_whole
+from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
+from tiltyard.validation import unknown_name
+
+# Each part is a transaction of its own, so that a large import does not hold up the tasks.
+_IMPORT_PART = 20_000
+
+OnReply = Callable[[int, str], None]  # given a side, 0 for the left, and its reply so far
+
+
+def fight(
+    platform: Platform,
+    left: str,
+    right: str,
+    conversation: ChatRequest,
+    *,
+    for_user: bool = False,
+    on_reply: OnReply | None = None,
+) -> Battle:
+    """Both models' replies, with no vote yet."""
+
+    def reply(side: int, name: str) -> str:
+        if not for_user:
+            return chat(platform, name, conversation).model_output.strip()
+        on_text = partial(on_reply, side) if on_reply else None
+        whole = chat_for_user(platform, name, conversation, on_text=on_text).model_output
+        if on_text:
+            on_text(whole)
+        return whole.strip()
+
+    with ThreadPoolExecutor(2) as pool:
+        replies = list(pool.map(reply, (0, 1), (left, right)))
+    return Battle(
+        battle_id=uuid.uuid4().hex,
+        left=left,
+        right=right,
+        conversation=conversation,
+        left_reply=replies[0],
+        right_reply=replies[1],
+    )
+
+
+def open_battle(platform: Platform, conversation: ChatRequest, user: str, on_reply: OnReply | None = None) -> Battle:
+    """A battle for this user to vote on. Whoever shows it must keep the names back until then."""
+    with platform.db.read() as db:
+        pair = Pairing.load(db, RoutingTable.load(db)).draw()
+    battle = fight(platform, *pair, conversation, for_user=True, on_reply=on_reply).model_copy(update={"voter": user})
+    with platform.db.append() as db:
+        battles.add(db, [battle])
+    return battle
+
+
+def cast_vote(platform: Platform, battle_id: str, winner: Winner, user: str) -> Battle:
+    with platform.db.append() as db:
+        if battles.get(db, battle_id).voter != user:
+            raise Forbidden("only the user who asked for a battle may vote on it")
+        return battles.vote(db, battle_id, winner)
+
+
+def import_votes(platform: Platform, votes: Sequence[FileVote]) -> int:
+    """Returns how many were new. Nothing is stored unless every name is known."""
+    with platform.db.read() as db:
+        model_names, known_aliases = submissions.model_names(db), aliases.find(db)
+    uses = Counter(model_names.values())
+    ids = {name: found for found, name in model_names.items() if uses[name] == 1}
+    ids |= {name: alias.submission_id for name, alias in known_aliases.items()} | {
+        found: found for found in model_names
+    }
+    for vote in votes:
+        for name in (vote.left, vote.right):
+            if name not in ids:
+                problem = (
+                    f"several submissions are named {name!r}; use an id"
+                    if uses[name]
+                    else unknown_name("submission", name, ids, only_if_alike=True)
+                )
+                raise InputError(f"line {vote.line}: {problem}")
+        if ids[vote.left] == ids[vote.right]:
+            raise InputError(f"line {vote.line}: both sides are {ids[vote.left]}")
+
+    added, today = 0, now()
+    for start in range(0, len(votes), _IMPORT_PART):
+        part = [
+            Battle(
+                **vote._asdict()
+                | {"left": ids[vote.left], "right": ids[vote.right], "timestamp": vote.timestamp or today}
+            )
+            for vote in votes[start : start + _IMPORT_PART]
+        ]
+        with platform.db.append() as db:
+            added += battles.add(db, part)
+    return added
+
+
+def set_votes_aside(platform: Platform, whose: Whose, user: str, *, undo: bool = False) -> list[SetAside]:
+    """Returns all that are then set aside."""
+    with platform.db.append() as db:
+        if undo:
+            set_aside.remove(db, whose)
+        else:
+            set_aside.add(db, whose, user)
+        found = set_aside.find(db)
+    rating.refresh(platform)
+    return found
+
+
+def export_preferences(
+    platform: Platform,
+    submission_id: str | None = None,
+    kind: VoteKind | None = None,
+    whole: bool = False,
+    for_operator: bool = True,
+) -> Iterator[dict[str, Any]]:
+    """Pairs to train on, as TRL reads them. With `whole`, every voted battle as it is stored, which imports again."""
+    with platform.db.read() as db:
+        for stored in battles.voted(db, submission_id=submission_id, kind=kind, with_set_aside=whole):
+            battle = stored.as_shown(to_operator=for_operator)
+            if whole:
+                yield battle.model_dump(mode="json")
+            elif battle.conversation and battle.has_texts and battle.winner != "tie":
+                sides = [(battle.left, battle.left_reply), (battle.right, battle.right_reply)]
+                (winner, chosen), (loser, rejected) = sides if battle.winner == "left" else sides[::-1]
+                yield {
+                    # A tokenizer joins a space to the word after it, so the space belongs to the reply.
+                    "prompt": render_whole(Formatter(), battle.conversation, limit=None),
+                    "chosen": f" {str(chosen).lstrip()}",
+                    "rejected": f" {str(rejected).lstrip()}",
+                    "chosen_model": winner,
+                    "rejected_model": loser,
+                    "kind": battle.kind,
+                }

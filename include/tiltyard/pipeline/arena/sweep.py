@@ -1,0 +1,171 @@
+"""The nightly sweep. Each part returns its decisions, and in a dry run changes nothing."""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection
+
+from tiltyard.pipeline.arena import ab_tests, rating
+from tiltyard.pipeline.arena.judged_battles import fight_rounds
+from tiltyard.pipeline.arena.sweep_plan import (
+    Evidence,
+    Snapshot,
+    deactivations,
+    stale_profiles,
+    teardowns,
+    unranked_holders,
+)
+from tiltyard.pipeline.cleanup import collect
+from tiltyard.pipeline.holds import end_blend
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import require_operator
+from tiltyard.pipeline.transitions import transition
+from tiltyard.records import battles, decisions, standings, submissions
+from tiltyard.records.decisions import SweepDecision
+from tiltyard.submission.confs import SweepConf
+from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now
+from tiltyard.submission.status import LIVE, Status
+from tiltyard.submission.votes.battle import VOTE_KINDS
+from tiltyard.validation import parse
+
+log = logging.getLogger(__name__)
+
+_LATEST_START = timedelta(hours=1)
+_LAG_WINDOW = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    platform: Platform
+    run: Run
+    dry_run: bool
+
+    @classmethod
+    def of(cls, platform: Platform, run: Run) -> "Sweep":
+        require_operator(platform.settings, run.user, "run the nightly sweep")
+        return cls(platform, run, parse(SweepConf, run.conf).dry_run)
+
+    @property
+    def has_battles(self) -> bool:
+        return bool(self.platform.settings.battle_judge) and not self.dry_run
+
+    def is_on_time(self) -> bool:
+        """For a scheduled run. Airflow starts the latest one that it missed, whenever it comes back."""
+        due = self.run.due_at or now()
+        if was_missed := due.timestamp() < float(os.environ.get(UP_SINCE_VARIABLE, 0)) or now() - due > _LATEST_START:
+            log.info("Skipping the sweep that was due at %s, as the platform was not running then", due)
+        return not was_missed
+
+    def battles(self) -> None:
+        if self.has_battles:
+            fight_rounds(self.platform, self.run, self.platform.settings.nightly_battle_budget)
+
+    def rate(self) -> None:
+        rating.refresh(self.platform)
+        if not self.dry_run:
+            ab_tests.end_those_due(self.platform)
+
+    def deactivate(self) -> list[SweepDecision]:
+        evidence = Evidence.gather(self.platform)
+
+        # The field is read in the transaction that acts on it, so that a model protected a moment ago is spared.
+        def choose(db: Connection) -> Iterable[SweepDecision]:
+            snapshot = Snapshot.take(db, self.platform.settings, evidence, moment := now())
+            if not self.dry_run:
+                ab_tests.end_what_is_over(db, moment)
+            return deactivations(snapshot)
+
+        return self._carry_out(choose, {"deactivate": Status.INACTIVE, "spare": None})
+
+    def tear_down(self) -> list[SweepDecision]:
+        def choose(db: Connection) -> Iterable[SweepDecision]:
+            tonight = {decision.submission_id for decision in decisions.find(db, run_id=self.run.run_id)}
+            return [each for each in teardowns(db, self.platform.settings, now()) if each.submission_id not in tonight]
+
+        return self._carry_out(choose, {"teardown": Status.TORNDOWN})
+
+    def reprofile(self, leaving: Collection[str] = ()) -> list[SweepDecision]:
+        """`leaving` are those that this sweep deactivates, which after a dry run are still live."""
+
+        def choose(db: Connection) -> Iterable[SweepDecision]:
+            staying = [each for each in submissions.find(db, LIVE) if each.submission_id not in leaving]
+            return stale_profiles(staying, self.platform.settings, now())
+
+        return self._carry_out(choose, {"reprofile": None})
+
+    def profiles_to_start(self) -> list[dict[str, Any]]:
+        """As arguments of TriggerDagRunOperator."""
+        with self.platform.db.read() as db:
+            stale = decisions.find(db, run_id=self.run.run_id, action="reprofile")
+        return [
+            {
+                "trigger_dag_id": dag_id("profiling"),
+                "trigger_run_id": f"{decision.submission_id}__sweep_{self.run.key}",
+                "conf": {"submission_id": decision.submission_id},
+            }
+            for decision in stale
+        ]
+
+    def report(self, made: list[dict[str, Any]]) -> dict[str, Any]:
+        settings, evidence = self.platform.settings, Evidence.gather(self.platform)
+        leaving = {decision["submission_id"] for decision in made if decision["action"] == "deactivate"}
+        with self.platform.db.read() as db:
+            unranked = unranked_holders(Snapshot.take(db, settings, evidence, now()))
+            agreement, judges = standings.last_fit(db, "human").judge_agreement, battles.judges(db)
+        warnings = self.lag_warnings()
+        if agreement and len(judges) > 1:
+            warnings.append(f"{len(judges)} judges have voted, and only the present one's votes count")
+        return {
+            "dry_run": self.dry_run,
+            "decisions": made,
+            "unranked": [each for each in unranked if each["submission_id"] not in leaving],
+            "judge_agreement": agreement,
+            "warnings": warnings,
+        }
+
+    def lag_warnings(self) -> list[str]:
+        settings, since = self.platform.settings, now() - _LAG_WINDOW
+        with self.platform.db.read() as db:
+            arrivals, removals, live = submissions.turnover(db, since)
+            kinds = [kind for kind in VOTE_KINDS if settings.deciding_votes in (kind, "combined")]
+            votes = sum(battles.count_votes(db, kind, since) for kind in kinds)
+        warnings = []
+        # Each battle counts for two models.
+        if live > 1 and votes < (needed := arrivals * settings.retire_min_battles // 2):
+            warnings.append(
+                f"Votes lag behind arrivals: {votes} {settings.deciding_votes} votes in {_LAG_WINDOW.days} days, "
+                f"where {arrivals} new models need at least {needed}"
+            )
+        if live > settings.keep_top and removals < arrivals:
+            warnings.append(
+                f"Removals lag behind arrivals: {arrivals} models went live in {_LAG_WINDOW.days} days and {removals} "
+                f"left, so {live} are live where keep_top is {settings.keep_top}"
+            )
+        for warning in warnings:
+            log.warning("%s", warning)
+        return warnings
+
+    def _carry_out(
+        self, choose: Callable[[Connection], Iterable[SweepDecision]], statuses: dict[str, Status | None]
+    ) -> list[SweepDecision]:
+        with self.platform.db.write() as db:
+            chosen = list(choose(db))
+            if self.dry_run:
+                return chosen
+            for decision in chosen:
+                decisions.add(db, self.run.run_id, decision)
+                record = submissions.get(db, decision.submission_id)
+                if "member" in decision.numbers:
+                    end_blend(db, record, decision.reason, self.run.user)
+                elif status := statuses[decision.action]:
+                    transition(db, record, status, decision.reason, self.run.user)
+            # On a second try, these include what the first had done.
+            made = [decision for decision in decisions.find(db, run_id=self.run.run_id) if decision.action in statuses]
+        for decision in made:
+            log.info("%s %s: %s", decision.action, decision.submission_id, decision.reason)
+            collect(self.platform, decision.submission_id)
+        return made

@@ -1,0 +1,175 @@
+"""Brings back the dead servers of live models."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy import Connection
+
+from tiltyard.measurement.client import RequestFailed, ServerClient
+from tiltyard.pipeline.cleanup import collect
+from tiltyard.pipeline.deployments.specs import deployment_spec
+from tiltyard.pipeline.deployments.variants import publish_variants
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.transitions import fail
+from tiltyard.records import aliases, deployments, history, submissions
+from tiltyard.records.database import Database
+from tiltyard.runtime.servers import ServerState
+from tiltyard.submission.record import Record
+from tiltyard.submission.runs import now
+from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.status import Status
+
+log = logging.getLogger(__name__)
+
+MAX_RESTARTS = 3
+RESTART_WINDOW = timedelta(hours=6)
+_WAITING = "Waiting for its server: "
+_ASK_SECONDS = 10
+
+
+def revive(platform: Platform, record: Record) -> None:
+    """Start what has died or was stopped of the record's deployment, and evict the variants that it refuses."""
+    with platform.db.read() as db:
+        deployment = deployments.get(db, record.deployment_id)
+    if deployment is None or not deployment.has_started:
+        return
+    name = deployment.deployment_id
+    if deployment.limits:
+        publish_variants(platform, name)
+    state = platform.servers.state(name)
+    is_up = bool(state and not state.failure and deployment.endpoint)
+    refused = refused_variants(state.endpoint) if state and is_up and deployment.limits and not state.waiting else {}
+    _evict(platform, name, refused)
+    _note_waiting(platform, name, state.waiting if state else None, refused)
+    if not is_up:
+        # `tiltyard down` clears the endpoint, so a server that it stopped does not count as having died.
+        if deployment.endpoint and not (state and state.is_passing):
+            _count_death(platform, name, state)
+        _restart(platform, name, state)
+    match_replicas(platform, name)
+
+
+def refused_variants(endpoint: str) -> dict[str, str]:
+    with suppress(RequestFailed), ServerClient(endpoint, _ASK_SECONDS) as client:  # it may still be loading
+        return client.refused_variants()
+    return {}
+
+
+def match_replicas(platform: Platform, deployment_id: str) -> None:
+    """Run as many as the deployment says. Room is given back only once the replicas in it are gone."""
+    applied = None
+    while True:
+        with platform.db.read() as db:
+            deployment = deployments.get(db, deployment_id)
+        if deployment is None or deployment.replicas == applied:
+            break
+        applied, state = deployment.replicas, platform.servers.state(deployment_id)
+        if state and state.replicas != applied:
+            log.info("Going from %d to %d replicas of %s", state.replicas, applied, deployment_id)
+            platform.servers.scale(deployment_id, applied)
+    with platform.db.write() as db:
+        deployments.shrink_room(db, deployment_id)
+
+
+def stop_all(platform: Platform) -> None:
+    """Stop every server, leaving live models live so that the next reconcile starts them again."""
+    if platform.on_kubernetes:
+        return  # those do not depend on this machine
+    for name in platform.servers.existing():
+        platform.servers.remove(name)
+    mark_servers_stopped(platform.db)
+
+
+def mark_servers_stopped(records: Database) -> None:
+    """Reconcile then starts each server without counting a death."""
+    with records.write() as db:
+        for deployment in deployments.find(db):
+            deployments.save(db, deployment.model_copy(update={"endpoint": None}))
+
+
+def waits_for_its_server(record: Record) -> bool:
+    return (record.waiting or "").startswith(_WAITING)
+
+
+def _restart(platform: Platform, name: str, state: ServerState | None) -> None:
+    with platform.db.read() as db:
+        deployment, records = deployments.get(db, name), deployments.records_on(db, name)
+    if deployment is None or not records:
+        return
+    # A new server has the present settings. One that starts in place has the notes on which variant killed it.
+    in_place = state and state.death and len(records) > 1 and len(deployment.deaths) <= MAX_RESTARTS
+    if state and state.failure and not in_place:
+        platform.servers.remove(name)
+    endpoint = platform.servers.start(name, deployment_spec(platform, deployment, records[0]), deployment.placement)
+    with platform.db.write() as db:
+        if deployment := deployments.get(db, name):
+            deployments.save(db, deployment.model_copy(update={"endpoint": endpoint}))
+    if deployment is None:  # its last record left while the server was being started
+        platform.servers.remove(name)
+    log.info("Started the server %s", name)
+
+
+def _note_waiting(platform: Platform, deployment_id: str, cause: str | None, refused: Mapping[str, str]) -> None:
+    """A server that has no node, or is loading on a new one, has not died. Its records say what they wait for."""
+    with platform.db.write() as db:
+        for record in deployments.records_on(db, deployment_id):
+            waiting = (own := cause or refused.get(record.submission_id)) and f"{_WAITING}{own}"
+            if record.is_live and waiting != record.waiting and (waiting or waits_for_its_server(record)):
+                submissions.save(db, record.replace(waiting=waiting))
+                history.add_log(db, record.submission_id, "INFO", waiting or "Its server no longer waits")
+
+
+def _evict(platform: Platform, deployment_id: str, causes: Mapping[str, str]) -> None:
+    """One that is protected or behind an alias stays, though the server refuses it. Its deaths are forgotten."""
+    if not causes:
+        return
+    with platform.db.write() as db:
+        evicted = [each for each in deployments.records_on(db, deployment_id) if each.submission_id in causes]
+        for record in (removed := [each for each in evicted if _may_go(db, each)]):
+            _deactivate(db, record, f"evicted from its server: {causes[record.submission_id]}")
+        is_news = removed or not all(map(waits_for_its_server, evicted))
+        if is_news and (deployment := deployments.get(db, deployment_id)):
+            deployments.save(db, deployment.model_copy(update={"deaths": []}))
+    for record in evicted:
+        collect(platform, record.submission_id)
+
+
+def _count_death(platform: Platform, deployment_id: str, state: ServerState | None) -> None:
+    """After too many, all but its protected models are deactivated."""
+    cause, death = (state.failure, state.death) if state else ("it is gone", None)
+    with platform.db.write() as db:
+        deployment = deployments.get(db, deployment_id)
+        if deployment is None or (death and death == deployment.last_death):
+            return
+        deaths = [*(moment for moment in deployment.deaths if moment > now() - RESTART_WINDOW), now()]
+        deployments.save(db, deployment.model_copy(update={"deaths": deaths, "last_death": death}))
+        records = deployments.records_on(db, deployment_id)
+        for record in records:
+            if state and state.log_tail:
+                heading = "The end of the server's log:\n"
+                tail = "\n".join(state.log_tail)[len(heading) - history.MAX_ENTRY :]
+                history.add_log(db, record.submission_id, "INFO", heading + tail)
+            if len(deaths) > MAX_RESTARTS and _may_go(db, record):
+                _deactivate(db, record, f"the server died {len(deaths)} times; the last cause: {cause}")
+            else:
+                history.add_log(db, record.submission_id, "WARNING", f"Restarting the server, which died: {cause}")
+    for record in records:
+        collect(platform, record.submission_id)
+
+
+def _may_go(db: Connection, record: Record) -> bool:
+    return record.status is Status.DEPLOYED and record.submission_id not in aliases.holds(db)
+
+
+def _deactivate(db: Connection, record: Record, cause: str) -> None:
+    fail(db, record, Failure(stage="serve", cause=cause))
+    _end_blends_of(db, record.submission_id)
+
+
+def _end_blends_of(db: Connection, member: str) -> None:
+    """A protected blend stays, and answers from the members that it has left."""
+    for blend in submissions.blends_of(db, member):
+        if blend.status is Status.PENDING or _may_go(db, blend):
+            fail(db, blend, Failure(stage="serve", cause=f"the server of its member {member} kept dying"))

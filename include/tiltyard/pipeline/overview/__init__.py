@@ -1,0 +1,1 @@
+"""What `tiltyard status` and the operations page show. Nothing here changes anything."""

@@ -1,0 +1,65 @@
+"""When the next sweep is due, and what it would then do on the votes so far."""
+
+from datetime import datetime
+from typing import Any
+
+from croniter import CroniterError, croniter
+from pydantic import BaseModel
+
+from tiltyard.pipeline.arena.kept_fits import kept_until_votes_change
+from tiltyard.pipeline.arena.sweep_plan import (
+    Evidence,
+    Snapshot,
+    deactivations,
+    stale_profiles,
+    teardowns,
+    unranked_holders,
+)
+from tiltyard.pipeline.platform import Platform
+from tiltyard.records.decisions import SweepDecision
+
+_evidence = kept_until_votes_change(Evidence.gather)
+
+
+class NextSweep(BaseModel, frozen=True):
+    schedule: str
+    due_at: datetime | None  # null without a schedule in cron form; the decisions are then as of now
+    decisions: list[SweepDecision]
+    unranked: list[dict[str, Any]]  # as in a sweep's report
+
+    def when(self) -> str:
+        return when_in_words(self.schedule, self.due_at)
+
+
+def next_sweep(platform: Platform, moment: datetime) -> NextSweep:
+    settings, evidence = platform.settings, _evidence(platform)
+    due_at = next_due(settings.sweep_schedule, moment)
+    then = due_at or moment
+    with platform.db.read() as db:
+        snapshot = Snapshot.take(db, settings, evidence, then)
+        expired = teardowns(db, settings, then)
+    chosen = deactivations(snapshot)
+    leaving = {each.submission_id for each in chosen if each.action == "deactivate"}
+    staying = [record for name, record in snapshot.records.items() if record.is_live and name not in leaving]
+    return NextSweep(
+        schedule=settings.sweep_schedule,
+        due_at=due_at,
+        decisions=[*chosen, *expired, *stale_profiles(staying, settings, then)],
+        unranked=[each for each in unranked_holders(snapshot) if each["submission_id"] not in leaving],
+    )
+
+
+def next_due(schedule: str, moment: datetime) -> datetime | None:
+    """In UTC, which is the DAG's time zone."""
+    try:
+        return croniter(schedule, moment).get_next(datetime) if schedule else None
+    except CroniterError:
+        return None
+
+
+def when_in_words(schedule: str, due_at: datetime | None) -> str:
+    if due_at:
+        return f"It is due at {due_at:%Y-%m-%d %H:%M} UTC."
+    if schedule:
+        return f"Its time is not known, as sweep_schedule, {schedule!r}, names no next time in cron form."
+    return "None is scheduled, as sweep_schedule is empty. It runs only when an operator starts it."

@@ -1,0 +1,172 @@
+"""Admission: give the request its record, pin its repos and decide where it will run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from tiltyard.admission.check import check_model, check_reward
+from tiltyard.admission.sources.rate_limit import waiting_out_rate_limits
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.pipeline.deployments.chat import require_blendable
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rollout.planning import claim_plan
+from tiltyard.pipeline.rollout.refusal import record_refusal
+from tiltyard.pipeline.rollout.registration import register
+from tiltyard.pipeline.rollout.request_rules import request_problems, request_warnings, unused_template
+from tiltyard.records import submissions
+from tiltyard.runtime.schemes import PoolFit, fit
+from tiltyard.server.spec import BUILT_IN_RANKER
+from tiltyard.submission.names import size_label
+from tiltyard.submission.record import Record
+from tiltyard.submission.request import SubmissionRequest, parse_request
+from tiltyard.submission.runs import Run
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
+from tiltyard.submission.trigger_form import as_meant
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    problems: list[str]
+    model: ModelFacts | None
+    reward: RewardFacts | None
+    fit: PoolFit | None
+    adapter: AdapterFacts | None = None
+    warnings: Sequence[str] = ()
+
+
+class Admissibility(BaseModel, frozen=True):
+    ok: bool
+    problems: list[str]
+    revision: str | None = None
+    model_architecture: str | None = None
+    model_num_parameters: int | None = None
+    model_size: str | None = None
+    quantization_scheme: str | None = None
+    base_repo: str | None = None
+    base_revision: str | None = None
+    warnings: list[str] = []
+
+
+def admit(platform: Platform, run: Run) -> str:
+    with platform.db.read() as db:
+        record = submissions.of_run(db, run.run_id)
+    record = record or _register(platform, run)
+    job = Job(platform, run, record.submission_id)
+    with job.stage("admit", f"Checking {record.language_model}"):
+        if record.is_blend:
+            require_blendable(platform, job.require_active())
+        elif job.require_active().internal.plan is None:
+            _plan(job, record.internal.request)
+    return job.submission_id
+
+
+def _register(platform: Platform, run: Run) -> Record:
+    conf = as_meant(run.conf)
+    try:
+        return register(platform, run.run_id, parse_request(conf), run.user)
+    except InputError as error:
+        record_refusal(platform, run, conf, str(error))
+        raise
+
+
+def check_request(platform: Platform, request: SubmissionRequest) -> Admissibility:
+    if request.is_blend:
+        raise InputError("a blend has no repo to check")
+    found = inspect(platform, request, pin=False)
+    if (model := found.model) is None:
+        return Admissibility(ok=False, problems=found.problems, warnings=list(found.warnings))
+    return Admissibility(
+        ok=not found.problems,
+        problems=found.problems,
+        **_origins(model, found.adapter),
+        warnings=list(found.warnings),
+        quantization_scheme=found.fit.schemes[0] if found.fit else None,
+        model_architecture=model.architecture,
+        model_num_parameters=model.num_parameters,
+        model_size=size_label(model.num_parameters),
+    )
+
+
+def inspect(platform: Platform, request: SubmissionRequest, *, pin: bool = True) -> Inspection:
+    """All that stands between a request and a server. It makes no record. Pinning a folder reads all of it."""
+    assert request.model_repo is not None
+    settings, token, s3_client = platform.settings, platform.credentials.hub_token(), platform.credentials.s3_client
+    cache = settings.home / "cache" / "trial-loads"
+    model = check_model(
+        request.model_repo,
+        request.revision,
+        context_tokens=request.generation_params.least_context_tokens,
+        engine=settings.engine,
+        pin=pin,
+        hub_token=token,
+        folder_roots=settings.folder_roots,
+        s3_client=s3_client,
+        base_repo=request.base_repo,
+        base_revision=request.base_revision,
+        cache_folder=cache,
+    )
+    problems, reward, fitted = [*model.problems, *request_problems(settings, request, model)], None, None
+    warnings = [*request_warnings(settings, request), *model.warnings, *unused_template(request, model)]
+    if reward_repo := request.reward_repo or settings.default_reward_repo:
+        # The default is the operator's own choice, and may lie anywhere.
+        roots = settings.folder_roots if request.reward_repo else None
+        verdict = check_reward(
+            reward_repo, pin=pin, hub_token=token, folder_roots=roots, s3_client=s3_client, cache_folder=cache
+        )
+        problems, reward = problems + verdict.problems, verdict.facts
+        warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
+    if model.facts:
+        try:
+            fitted = fit(settings, request, model.facts, reward, model.adapter)
+        except InputError as error:
+            problems.append(str(error))
+    return Inspection(problems, model.facts, reward, fitted, model.adapter, warnings)
+
+
+def _origins(model: ModelFacts, adapter: AdapterFacts | None) -> dict[str, Any]:
+    """A revision is empty in a check that did not pin."""
+    base = {"base_repo": model.source.location, "base_revision": model.source.revision or None} if adapter else {}
+    return base | {"revision": (adapter or model).source.revision or None}
+
+
+def require_set_up(platform: Platform) -> None:
+    if platform.on_kubernetes and (missing := platform.settings.missing_for_kubernetes()):
+        raise TiltyardError(f"the platform is not set up: an operator must set {', '.join(missing)}")
+
+
+def _plan(job: Job, request: SubmissionRequest) -> None:
+    require_set_up(job.platform)
+    found = waiting_out_rate_limits(lambda: inspect(job.platform, request))
+    with job.platform.db.write() as db:
+        record = store_plan(db, job, found)
+    log.info("Admitted %s, %s parameters, at %.12s", record.model_architecture, record.model_size, record.revision)
+
+
+def store_plan(db: Connection, job: Job, found: Inspection) -> Record:
+    if found.problems or found.model is None or found.fit is None:
+        raise InputError("; ".join(found.problems))
+    model, reward, placement = found.model, found.reward, found.fit.placement
+    record = job.require_active(submissions.get(db, job.submission_id))
+    plan = claim_plan(db, job, model, reward, found.fit, found.adapter)
+    record = record.with_internal(plan=plan).replace(
+        **_origins(model, found.adapter),
+        adapter_rank=found.adapter and found.adapter.rank,
+        warnings=list(dict.fromkeys([*record.warnings, *found.warnings])),
+        model_architecture=model.architecture,
+        model_num_parameters=model.num_parameters,
+        resolved_gpu_pool=placement.pool if placement.gpus else None,
+        resolved_reward_model=f"{reward.source.location}@{reward.source.revision}" if reward else BUILT_IN_RANKER,
+    )
+    asked = record.internal.request.generation_params
+    if (params := asked.within(model.context_length)) != asked:
+        record = record.replace(generation_params=params).with_warning(
+            f"max_input_tokens is {params.max_input_tokens}, to leave the reply room in the model's context"
+        )
+    return submissions.save(db, record)

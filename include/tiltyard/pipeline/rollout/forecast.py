@@ -1,0 +1,92 @@
+"""What would become of a request now: the rollout's own first steps, in a transaction that is rolled back."""
+
+import uuid
+
+from pydantic import BaseModel, Field
+
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.pipeline.arena.contenders import eligibility
+from tiltyard.pipeline.deployments.chat import require_blendable
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rollout.admit import Inspection, inspect, require_set_up, store_plan
+from tiltyard.pipeline.rollout.registration import add_record
+from tiltyard.pipeline.rollout.request_rules import request_warnings
+from tiltyard.pipeline.waiting import take_place
+from tiltyard.records import deployments
+from tiltyard.submission.record import Record
+from tiltyard.submission.request import SubmissionRequest
+from tiltyard.submission.runs import Run, dag_id
+
+
+class Forecast(BaseModel, frozen=True):
+    ok: bool
+    problems: list[str] = Field([], description="Why it would be refused.")
+    warnings: list[str] = Field([], description="Of its repos. `/preview` has those of its templates.")
+    revision: str | None = None
+    base_repo: str | None = None
+    model_size: str | None = None
+    gpu_pool: str | None = None
+    shares_with: dict[str, str] = Field({}, description="Those on the server that it would join, from id to name.")
+    waiting: str | None = Field(None, description="What it would wait for, as its record would say.")
+    why_unranked: str | None = Field(None, description="Why no number of battles would rank it.")
+    ranked_after: int | None = Field(None, description="Battles.")
+
+
+def forecast(platform: Platform, request: SubmissionRequest, user: str, source: Record | None = None) -> Forecast:
+    """It stores nothing. With a `source` that the request was made from, it warns of repos that have changed since."""
+    found = None if request.is_blend else inspect(platform, request)
+    if found and found.problems:
+        return Forecast(ok=False, problems=found.problems)
+    try:
+        record, waiting, neighbours = _rehearse(platform, request, user, found)
+        if record.is_blend:
+            require_blendable(platform, record)
+    except TransientError:
+        raise
+    except TiltyardError as error:
+        return Forecast(ok=False, problems=[str(error)])
+    rules, tokens = eligibility(platform.settings), record.max_output_tokens
+    unranked = None if rules.may_rank(tokens) else rules.why_unranked(None, tokens)
+    said_elsewhere = set(request_warnings(platform.settings, request))
+    return Forecast(
+        ok=True,
+        warnings=[each for each in record.warnings if each not in said_elsewhere] + _changes(record, source),
+        revision=record.revision,
+        base_repo=record.base_repo,
+        model_size=record.model_size,
+        gpu_pool=record.resolved_gpu_pool,
+        shares_with=neighbours,
+        waiting=waiting,
+        why_unranked=unranked.in_words if unranked else None,
+        ranked_after=None if unranked else rules.min_battles,
+    )
+
+
+def _rehearse(
+    platform: Platform, request: SubmissionRequest, user: str, found: Inspection | None
+) -> tuple[Record, str | None, dict[str, str]]:
+    """Returns the record as it would be, what it would wait for, and who else is on its deployment."""
+    run = Run(dag_id=dag_id("submission"), run_id=f"forecast__{uuid.uuid4().hex}", user=user)
+    base_repo = found.model.source.location if found and found.model and found.adapter else None
+    with platform.db.rehearse() as db:
+        record = add_record(db, platform.settings, run.run_id, request, user, base_repo)
+        job = Job(platform, run, record.submission_id)
+        if found:
+            require_set_up(platform)
+            record = store_plan(db, job, found)
+        record, waiting = take_place(db, job, record, "server")
+        members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
+    return record, waiting, {member: name for member, name in members.items() if member != record.submission_id}
+
+
+def _changes(record: Record, source: Record | None) -> list[str]:
+    if not (source and (before := source.internal.plan) and (after := record.internal.plan)):
+        return []
+    pairs = ((before.adapter, after.adapter), (before.model, after.model), (before.reward, after.reward))
+    return [
+        f"{new.source.location} is now at {new.source.revision:.12}, and {source.submission_id} used "
+        f"{old.source.revision:.12}: the two will not have the same weights"
+        for old, new in pairs
+        if old and new and old.source.location == new.source.location and old.source.revision != new.source.revision
+    ]

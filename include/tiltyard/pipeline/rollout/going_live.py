@@ -1,0 +1,86 @@
+"""The last stages of taking a submission live, and what happens when any stage fails."""
+
+import logging
+from functools import partial
+
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.measurement import stress
+from tiltyard.pipeline.cleanup import clean_up_after
+from tiltyard.pipeline.deployments.chat import reply
+from tiltyard.pipeline.deployments.deploy import await_server, interruption
+from tiltyard.pipeline.deployments.revive import revive
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.transitions import fail, transition
+from tiltyard.pipeline.waiting import Urgency, hold_machine
+from tiltyard.records import deployments, submissions
+from tiltyard.submission.record import Record
+from tiltyard.submission.runs import SCORES, Assignment, dag_id, now, score_run_id
+from tiltyard.submission.scores.results import Results, StressCheck
+from tiltyard.submission.status import ScoreStatus, Status
+
+log = logging.getLogger(__name__)
+
+
+def stress_check(job: Job) -> None:
+    with job.stage("stress_check", "Stress-checking the server"):
+        with hold_machine(job, Urgency.STRESS_CHECK):
+            if (record := job.require_active()).deployment_id and (record.endpoint is None or interruption(job)):
+                await_server(job)
+            neighbours = _neighbours(job)
+            report = stress.stress_check(
+                partial(reply, job.platform, job.require_active()),
+                load_conversations().chats,
+                slow_seconds=job.platform.settings.stress_slow_seconds,
+            )
+        if report.failure and (cause := interruption(job)):
+            raise TransientError(f"the server was interrupted during its stress check: {cause}")
+        if neighbours:
+            log.info("The server held %d more, which may have had traffic", len(neighbours))
+        results = Results(stress_check=StressCheck(rounds=report.rounds, neighbours=neighbours))
+        job.update(lambda record: record.with_results(results).with_warning(report.warning))
+        if report.failure:
+            raise TiltyardError(report.failure)
+
+
+def _neighbours(job: Job) -> list[str]:
+    with job.platform.db.read() as db:
+        name = submissions.get(db, job.submission_id).deployment_id
+        return [other for other in deployments.members(db, name) if other != job.submission_id] if name else []
+
+
+def go_live(job: Job) -> str:
+    """Returns the run id for the DAGs that follow."""
+    with job.stage("go_live"), job.platform.db.write() as db:
+        record = submissions.get(db, job.submission_id)
+        if not (record.is_live and record.internal.rollout.key == job.run.key):
+            job.require_active(record)
+            if record.deployed_at is None:
+                run_id = score_run_id(job.submission_id, "first")
+                record = record.with_internal(
+                    score_runs={score: Assignment(dag_id=dag_id(score), run_id=run_id) for score in SCORES}
+                )
+            # After a redeploy, reconcile starts the scores that the deactivation cut short.
+            for score in SCORES:
+                if record.score_status(score) is ScoreStatus.SKIPPED:
+                    record = record.with_score_status(score, ScoreStatus.PENDING)
+            record = (
+                record.replace(deployed_at=now()).with_results(Results(failure=None)).with_internal(score_retries={})
+            )
+            record = transition(db, record, Status.DEPLOYED, "its server answers", job.run.user)
+    return record.internal.score_runs["profiling"].run_id
+
+
+def settle(job: Job) -> None:
+    """Runs last, whatever happened: a record that this run leaves pending has failed."""
+    failure = job.failure()
+    neighbours: list[Record] = []
+    with job.platform.db.write() as db:
+        record = submissions.get(db, job.submission_id)
+        if job.is_rolling_out(record):
+            fail(db, record, failure)
+            neighbours = deployments.records_on(db, record.deployment_id) if record.deployment_id else []
+    clean_up_after(job)
+    # If it took their server down with it, they need not wait for reconcile.
+    for neighbour in neighbours[:1]:
+        revive(job.platform, neighbour)

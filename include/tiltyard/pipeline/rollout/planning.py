@@ -1,0 +1,101 @@
+"""A submission's plan: made at admission for the smallest pool, and made again for the pool that grants it room."""
+
+from itertools import dropwhile
+
+from sqlalchemy import Connection
+
+from tiltyard.admission.projections import divides_each_share, group_size
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.step import planned
+from tiltyard.quantizer.spec import adapter_key, artifact_key
+from tiltyard.records import claims
+from tiltyard.records.claims import Kind
+from tiltyard.runtime.schemes import PoolFit, all_fits
+from tiltyard.settings import Settings
+from tiltyard.submission.plan import Option, Plan
+from tiltyard.submission.record import Record
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
+
+
+def claim_plan(
+    db: Connection,
+    job: Job,
+    model: ModelFacts,
+    reward: RewardFacts | None,
+    fit: PoolFit,
+    adapter: AdapterFacts | None = None,
+) -> Plan:
+    """The submission then holds this plan's artifacts, and no others."""
+
+    def claim(key: str) -> str:
+        return claims.claim_artifact(db, job.submission_id, job.run, key)
+
+    keys = zip(fit.schemes, model_keys(model, fit), strict=True)
+    options = [Option(scheme=scheme, artifact=claim(key)) for scheme, key in keys]
+    plan = Plan(
+        model=model,
+        **dict(options[0]),
+        fallbacks=options[1:],
+        reward=reward,
+        reward_artifact=claim(f"rewards/{artifact_key(reward.source, 'none')}") if reward else None,
+        adapter=adapter,
+        adapter_artifact=claim(f"adapters/{adapter_key(adapter.source, model.source)}") if adapter else None,
+        placement=fit.placement,
+    )
+    held = claims.find(db, submission_id=job.submission_id, kind=Kind.ARTIFACT)
+    claims.release(db, [claim for claim in held if claim.name not in plan.artifacts])
+    return plan
+
+
+def model_keys(model: ModelFacts, fit: PoolFit) -> list[str]:
+    """Of the artifact in each of the fit's schemes."""
+    layers, gpus = model.projections, fit.placement.gpus
+    groups = {scheme: group_size(scheme, layers, gpus) if layers else None for scheme in fit.schemes}
+    return [f"models/{artifact_key(model.source, scheme, group)}" for scheme, group in groups.items()]
+
+
+def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
+    """Where the submission could be served under today's settings, the smallest room first."""
+    if settings.runtime != "kubernetes" or (layers := plan.model.projections) is None:
+        return [present_fit(plan)]
+    request = record.internal.request
+    if record.artifact:  # a redeploy, whose artifact is made
+        request = request.model_copy(update={"quantization": plan.scheme})
+    try:
+        fits = all_fits(settings, request, plan.model, plan.reward, plan.adapter)
+    except InputError as error:
+        raise TiltyardError(f"the pools have changed since it was admitted: {error}") from None
+    group = record.quantization_group_size
+    fits = [fit for fit in fits if group is None or divides_each_share(group, layers, fit.placement.gpus)]
+    if not fits:
+        raise TiltyardError(f"its artifact's groups of {group} suit no pool as they are now; resubmit it")
+    return fits
+
+
+def present_fit(plan: Plan) -> PoolFit:
+    return PoolFit(plan.placement, [option.scheme for option in plan.options])
+
+
+def replan(db: Connection, job: Job, record: Record, plan: Plan, fit: PoolFit) -> Record:
+    if record.artifact:
+        plan = plan.model_copy(update={"placement": fit.placement})
+    else:
+        plan = claim_plan(db, job, plan.model, plan.reward, fit, plan.adapter)
+    return record.with_internal(plan=plan).replace(resolved_gpu_pool=fit.placement.pool)
+
+
+def plan_for_artifact(db: Connection, job: Job, record: Record, fit: PoolFit, artifact: str) -> Record:
+    """For a deployment that runs already."""
+    if fit != present_fit(plan := planned(record)):
+        record = replan(db, job, record, plan, fit)
+    return settle_on(db, record, artifact)
+
+
+def settle_on(db: Connection, record: Record, artifact: str) -> Record:
+    """The schemes before the chosen one keep their claims, which keep their figures for a resubmission."""
+    plan = planned(record)
+    chosen, *later = dropwhile(lambda option: option.artifact != artifact, plan.options)
+    held = claims.find(db, submission_id=record.submission_id, kind=Kind.ARTIFACT)
+    claims.release(db, [claim for claim in held if claim.name in {option.artifact for option in later}])
+    return record.with_internal(plan=plan.model_copy(update=dict(chosen, fallbacks=[])))

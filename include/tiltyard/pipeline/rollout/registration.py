@@ -1,0 +1,67 @@
+"""Gives a request its pending record, if the submitter's quota allows."""
+
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from tiltyard.admission.check import named_base
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import Forbidden, is_operator, require_quota
+from tiltyard.pipeline.rollout.request_rules import request_warnings
+from tiltyard.records import submissions
+from tiltyard.records.submissions import UnknownSubmission
+from tiltyard.settings import Settings
+from tiltyard.submission.record import Record, new_record
+from tiltyard.submission.request import SubmissionRequest
+from tiltyard.submission.runs import Assignment
+from tiltyard.submission.status import Status
+
+
+def register(platform: Platform, run_id: str, request: SubmissionRequest, user: str) -> Record:
+    try:
+        return _register(platform, run_id, request, user, request.base_repo)
+    except Forbidden:
+        # Adapters count with their base, which only their repos name. Asking those is slow, so it is left till now.
+        _note_bases(platform, user)
+        return _register(platform, run_id, request, user, request.base_repo or _base_of(platform, request))
+
+
+def _register(platform: Platform, run_id: str, request: SubmissionRequest, user: str, base_repo: str | None) -> Record:
+    with platform.db.write() as db:
+        return submissions.of_run(db, run_id) or add_record(db, platform.settings, run_id, request, user, base_repo)
+
+
+def add_record(
+    db: Connection, settings: Settings, run_id: str, request: SubmissionRequest, user: str, base_repo: str | None
+) -> Record:
+    if request.is_blend:
+        request = request.model_copy(update={"submissions": [_id_of(db, name) for name in request.submissions]})
+    provisional = new_record("", request, Assignment(dag_id="", run_id=run_id), user)
+    require_quota(db, settings, user, provisional.replace(base_repo=base_repo))
+    record = submissions.register(db, run_id, request, user, internal=is_operator(settings, user))
+    return submissions.save(db, record.replace(base_repo=base_repo, warnings=list(request_warnings(settings, request))))
+
+
+def _id_of(db: Connection, member: str) -> str:
+    """An unknown member is left for admission to name, in the record."""
+    with suppress(UnknownSubmission):
+        return submissions.named(db, member).submission_id
+    return member
+
+
+def _note_bases(platform: Platform, user: str) -> None:
+    with platform.db.read() as db:
+        unread = [each for each in submissions.find(db, [Status.PENDING], user) if not each.internal.plan]
+    for seen in {each.model_repo: each for each in unread if not each.base_repo}.values():
+        if base_repo := _base_of(platform, seen.internal.request):
+            with platform.db.write() as db:
+                for record in submissions.find(db, [Status.PENDING], user):
+                    if record.model_repo == seen.model_repo and not record.base_repo:
+                        submissions.save(db, record.replace(base_repo=base_repo))
+
+
+def _base_of(platform: Platform, request: SubmissionRequest) -> str | None:
+    credentials, roots = platform.credentials, platform.settings.folder_roots
+    return request.model_repo and named_base(
+        request.model_repo, request.revision, credentials.hub_token(), roots, credentials.s3_client
+    )

@@ -1,0 +1,43 @@
+"""What a request's settings mean on this platform, and for this model."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
+from tiltyard.settings import Settings
+from tiltyard.submission.generation import MAX_GENERATED_TOKENS
+from tiltyard.submission.request import SubmissionRequest
+
+if TYPE_CHECKING:  # a dry run should not wait for the hub's client to be imported
+    from tiltyard.admission.check import ModelFindings
+
+
+def request_problems(settings: Settings, request: SubmissionRequest, model: "ModelFindings") -> Iterator[str]:
+    params = request.generation_params
+    if settings.engine == "vllm" and params.temperature > VLLM_MAX_TEMPERATURE:
+        yield f"this platform's engine, vLLM, takes a temperature of at most {VLLM_MAX_TEMPERATURE}"
+    if params.candidates * params.max_output_tokens > MAX_GENERATED_TOKENS:
+        yield (
+            f"best_of {params.best_of} times max_output_tokens {params.max_output_tokens} is more than the "
+            f"{MAX_GENERATED_TOKENS:,} tokens that a request may generate. Lower best_of to "
+            f"{MAX_GENERATED_TOKENS // params.max_output_tokens}, or max_output_tokens."
+        )
+    problem = model.template_problem if model.has_chat_template else "the model has no chat template"
+    if request.formatter.chat_template_enabled and model.facts and problem:
+        yield f"formatter is chat_template, but {problem}. Give it a working chat_template.jinja, or choose a preset."
+
+
+def request_warnings(settings: Settings, request: SubmissionRequest) -> Iterator[str]:
+    """Those that need no look at the repo."""
+    yield from request.warnings
+    ranked, asked = settings.ranked_output_tokens, request.generation_params.max_output_tokens
+    if ranked and asked != ranked and not request.is_blend:
+        yield (
+            f"it will not be ranked: its max_output_tokens is {asked}, and the leaderboard ranks only {ranked} "
+            "(the setting ranked_output_tokens)"
+        )
+
+
+def unused_template(request: SubmissionRequest, model: "ModelFindings") -> Iterator[str]:
+    if model.has_chat_template and not (request.formatter.chat_template_enabled or model.template_problem):
+        yield "the model has a chat template of its own, which is not used; set formatter to chat_template to use it"

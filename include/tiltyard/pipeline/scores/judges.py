@@ -1,0 +1,24 @@
+"""The judges that the settings and Connections name."""
+
+from tiltyard.errors import TiltyardError
+from tiltyard.judges.chat_endpoint import ChatEndpoint
+from tiltyard.judges.family_friendly import load_judge
+from tiltyard.judges.family_friendly.guard import GuardJudge
+from tiltyard.judges.family_friendly.remote import RemoteJudge
+from tiltyard.judges.family_friendly.verdict import Judge
+from tiltyard.pipeline.platform import JudgeRole, Platform
+
+
+def family_friendly_judge(platform: Platform) -> Judge:
+    spec = platform.settings.judge_spec
+    if spec.kind == "guard":
+        return GuardJudge(chat_endpoint(platform, "guard", spec.model), spec)
+    if url := platform.settings.family_friendly_judge_url:
+        return RemoteJudge(url, spec)
+    return load_judge(spec, hub_token=platform.credentials.hub_token())
+
+
+def chat_endpoint(platform: Platform, role: JudgeRole, model: str) -> ChatEndpoint:
+    if (endpoint := platform.credentials.endpoint(role)) is None:
+        raise TiltyardError(f"the judge {model} needs the Airflow Connection tiltyard_{role}, with its URL as the host")
+    return ChatEndpoint(endpoint.url, model, endpoint.key)

@@ -1,0 +1,119 @@
+"""A step: a program that runs outside the worker, with what it is told and what is done with its result."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from tiltyard.artifacts.step_protocol import LOG_MARK, read_outcome, write_spec
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.platform import Platform
+from tiltyard.runtime.deploy import log_tail
+from tiltyard.runtime.kubernetes import manifests
+from tiltyard.runtime.kubernetes.api import Manifest
+from tiltyard.runtime.kubernetes.target import Component
+from tiltyard.settings import Settings
+from tiltyard.submission.plan import Placement, Plan
+from tiltyard.submission.record import Record
+
+log = logging.getLogger(__name__)
+
+
+class Step(ABC):
+    name: ClassVar[str]
+    module: ClassVar[str]
+    opening: ClassVar[str]
+    component: ClassVar[Component]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.prefix = f"steps/{job.run.key}/{self.name}"
+
+    @staticmethod
+    @abstractmethod
+    def time_limit(settings: Settings) -> float: ...
+
+    @classmethod
+    def seconds_allowed(cls, settings: Settings, placement: Placement) -> float:
+        """For this model, from the making of its pod."""
+        is_quantizer = cls.component == "quantizer"
+        transfer = placement.quantizer_transfer_seconds if is_quantizer else placement.server_transfer_seconds
+        return cls.time_limit(settings) + pod_start_allowance(settings) + transfer
+
+    @classmethod
+    def pod(cls, platform: Platform, placement: Placement, run_key: str, prefix: str) -> Manifest:
+        """Its manifest. The Secret that it reads is brought up to date first."""
+        if cls.component == "quantizer":
+            platform.kubernetes.apply("secrets", manifests.hub_secret(platform.credentials.hub_token() or ""))
+        command = ["python", "-u", "-m", cls.module, platform.store.url, prefix]
+        return manifests.step_pod(platform.cluster, cls.component, run_key, command, placement)
+
+    @staticmethod
+    def environment(platform: Platform, plan: Plan) -> dict[str, str]:
+        return platform.store_environment()
+
+    @abstractmethod
+    def _spec(self, record: Record, plan: Plan) -> BaseModel | None:
+        """None when there is nothing for the program to do."""
+
+    @abstractmethod
+    def _accept(self, result: dict[str, Any]) -> None: ...
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.job.platform.store.url, self.prefix]
+
+    def placement(self) -> Placement:
+        """Where its pod runs."""
+        return planned(self.job.record()).placement
+
+    def secrets(self) -> dict[str, str]:
+        """Variables that a subprocess needs and that must not be stored. A pod gets them from Secrets."""
+        return self.environment(self.job.platform, planned(self.job.record()))
+
+    def prepare(self) -> bool:
+        """Store the spec, and say whether the program has to run. For a blend it never has to."""
+        record = self.job.require_active()
+        if record.internal.plan is None:
+            log.info("Not needed, as a blend uses its members' artifacts and servers")
+            return False
+        self.job.platform.store.prepare()
+        if (spec := self._spec(record, record.internal.plan)) is None:
+            self._accept({})
+            return False
+        write_spec(self.job.platform.store, self.prefix, spec)
+        return True
+
+    def relay(self, line: str) -> bool:
+        """Copy a line of the program's output to the submission's log, if it is meant for it."""
+        if is_ours := line.startswith(LOG_MARK):
+            log.info("%s", line.removeprefix(LOG_MARK))
+        return is_ours
+
+    def finish(self, if_silent: TiltyardError, output: Sequence[str] = ()) -> None:
+        """Act on the program's outcome. When it left none, the cause is `if_silent`, and its `output` may say more."""
+        self.job.require_active()
+        outcome = read_outcome(self.job.platform.store, self.prefix)
+        if outcome is None:
+            log_tail("the step's output", [line for line in output if not line.startswith(LOG_MARK)])
+            raise if_silent
+        if outcome.error is not None:
+            raise (TransientError if outcome.retry else TiltyardError)(outcome.error)
+        self._accept(outcome.result)
+        self.job.platform.store.delete(self.prefix)
+
+
+def pod_start_allowance(settings: Settings) -> int:
+    """A pool may have to grow a node, and the node to pull an image, before a program starts at all."""
+    if settings.runtime != "kubernetes":
+        return 0
+    return settings.schedule_timeout_seconds + settings.image_pull_timeout_seconds
+
+
+def planned(record: Record) -> Plan:
+    if record.internal.plan is None:
+        raise TiltyardError(f"{record.submission_id} has no server of its own")
+    return record.internal.plan

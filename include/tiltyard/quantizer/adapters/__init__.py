@@ -1,0 +1,1 @@
+"""The quantize step's work on a LoRA adapter."""

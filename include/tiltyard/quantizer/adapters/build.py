@@ -1,0 +1,108 @@
+"""An adapter becomes an artifact that every engine reads alike, and is checked on its base's artifact."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from safetensors.torch import load_file
+
+from tiltyard.admission.adapters.config import CONFIG_FILE, MERGE, AdapterConfig
+from tiltyard.admission.adapters.layers import Match, match_layers
+from tiltyard.admission.quantized import Quantization, logical_shapes
+from tiltyard.artifacts import checkpoint
+from tiltyard.artifacts.store import Store
+from tiltyard.errors import TiltyardError
+from tiltyard.modeling import lora
+from tiltyard.modeling.weights import Weights
+from tiltyard.quantizer.adapters.peft_reference import as_peft_would
+from tiltyard.quantizer.choice import choose
+from tiltyard.quantizer.fidelity import Reference
+from tiltyard.quantizer.layer_plan import make_plan
+from tiltyard.quantizer.shards import Tensors, require_finite, save_shard
+from tiltyard.quantizer.source_files import SourceFiles, source_files
+from tiltyard.quantizer.spec import QUANTIZER_VERSION, AdapterBuild
+from tiltyard.quantizer.streamed_model import DEVICE
+from tiltyard.submission.source import CONV1D_FAMILIES
+
+log = logging.getLogger(__name__)
+
+CHECKED_LENGTH = 64  # of each chat. The base's artifact has been checked on all of them.
+
+
+def build_adapter(build: AdapterBuild, store: Store) -> None:
+    log.info("Preparing the adapter %s at %s", build.source.location, build.source.revision[:12])
+    base_artifact = choose(store, build.base).build.artifact
+    with TemporaryDirectory(prefix="tiltyard-adapter-") as name:
+        scratch = Path(name)
+        with source_files(build.source, scratch, CONFIG_FILE) as files:
+            config = AdapterConfig.read(files.config)
+            stored = load_file(files.path(build.source.weight_files[0]), backend="pread")
+        require_finite(stored)
+        with source_files(build.base.source, scratch) as base_files:
+            base = base_files.text_model()
+            match = _match(config, stored, base)
+            served, fidelity = _uniform(stored, match), None
+            if make_plan("none", base.config, base.shapes).is_checkable:
+                folder = checkpoint.fetch(store, base_artifact, scratch)
+                reference = Reference(
+                    folder, base.weights(), scratch, partial(as_peft_would, config, match, stored), CHECKED_LENGTH
+                )
+                artifact = Weights.in_folder(json.loads((folder / "config.json").read_bytes()), folder)
+                fidelity = reference.compare(folder, artifact, partial(_as_served, served))
+                log.info("Fidelity to PEFT on the source: %s", fidelity)
+        if checkpoint.read_manifest(store, build.artifact) is None:
+            _store(build, store, match, served, scratch)
+    store.write(build.fidelity_key(base_artifact), json.dumps(fidelity and fidelity.model_dump()).encode())
+
+
+def _match(config: AdapterConfig, stored: Tensors, base: SourceFiles) -> Match:
+    quantization = base.config.get("quantization_config")
+    shapes = logical_shapes(base.shapes, Quantization.model_validate(quantization)) if quantization else base.shapes
+    own_shapes = {name: tuple(tensor.shape) for name, tensor in stored.items()}
+    match = match_layers(config, own_shapes, shapes, transposed=base.config["model_type"] in CONV1D_FAMILIES)
+    if match.problems:
+        raise TiltyardError(" ".join(match.problems))
+    if whole := next((name for name, tensor in stored.items() if not tensor.is_floating_point()), None):
+        raise TiltyardError(f"The adapter's {whole[:200]!r} does not hold floats. Save the adapter again.")
+    for name, original in match.copies.items():
+        copy = stored[name]
+        if not torch.equal(copy, base.read(original).to(copy.dtype)):
+            raise TiltyardError(f"The adapter's {name[:200]!r} is not its base's, and cannot be served. {MERGE}")
+        log.info("Dropping %s, which equals the base's", name)
+    return match
+
+
+def _uniform(stored: Tensors, match: Match) -> Tensors:
+    """With one rank and a scale of 1. vLLM ignores `rank_pattern` and `alpha_pattern`, and this way need not."""
+    tensors, changes_something = {}, False
+    for path, layer in match.layers.items():
+        down, up, padding = stored[layer.tensor_a].float(), stored[layer.tensor_b].float(), match.rank - layer.rank
+        changes_something |= bool(layer.scale and down.any() and up.any())
+        name_a, name_b = lora.tensor_names(path)
+        tensors[name_a] = torch.nn.functional.pad(down, (0, 0, 0, padding))
+        tensors[name_b] = torch.nn.functional.pad(up * layer.scale, (0, padding))
+    if not changes_something:
+        raise TiltyardError("The adapter is all zeros, so it would answer as its base does. Submit a trained one.")
+    return tensors
+
+
+@contextmanager
+def _as_served(tensors: Tensors, model: torch.nn.Module) -> Iterator[None]:
+    hooks = lora.LoraHooks(model)
+    with hooks.applying([(hooks.load("checked", tensors, DEVICE), lora.ALL_ROWS)]):
+        yield
+
+
+def _store(build: AdapterBuild, store: Store, match: Match, tensors: Tensors, scratch: Path) -> None:
+    modules = sorted({path.rpartition(".")[2] for path in match.layers})
+    config = {"peft_type": "LORA", "r": match.rank, "lora_alpha": match.rank, "target_modules": modules}
+    (scratch / CONFIG_FILE).write_text(json.dumps(config, indent=2))
+    save_shard(tensors, scratch / lora.WEIGHTS_FILE)
+    files = [checkpoint.add_file(store, build.artifact, scratch / n, n) for n in (CONFIG_FILE, lora.WEIGHTS_FILE)]
+    origin = {"source": build.source.location, "revision": build.source.revision}
+    checkpoint.seal(store, build.artifact, files, origin | {"quantizer_version": QUANTIZER_VERSION})

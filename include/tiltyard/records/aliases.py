@@ -1,0 +1,35 @@
+"""Aliases, and the history of their moves."""
+
+import sqlalchemy as sa
+
+from tiltyard.records.tables import alias_moves, aliases, upsert
+from tiltyard.submission.aliases import Alias, Move
+
+
+def find(db: sa.Connection) -> dict[str, Alias]:
+    rows = db.execute(aliases.select().order_by(aliases.c.alias))
+    return {name: Alias.model_validate(document) for name, document in rows}
+
+
+def locked(db: sa.Connection, name: str) -> Alias | None:
+    """To change it. The gateway ends a bad canary without the write lock, so the row is locked as well."""
+    db.execute(aliases.update().filter_by(alias=name).values(document=aliases.c.document))
+    return find(db).get(name)
+
+
+def save(db: sa.Connection, name: str, alias: Alias | None, move: Move) -> None:
+    if alias:
+        db.execute(upsert(db, aliases, {"alias": name, "document": alias.model_dump(mode="json")}))
+    else:
+        db.execute(aliases.delete().filter_by(alias=name))
+    db.execute(alias_moves.insert().values(alias=name, document=move.model_dump(mode="json")))
+
+
+def history(db: sa.Connection, name: str) -> list[Move]:
+    documents = db.scalars(sa.select(alias_moves.c.document).filter_by(alias=name).order_by(alias_moves.c.id))
+    return [Move.model_validate(document) for document in documents]
+
+
+def holds(db: sa.Connection) -> dict[str, str]:
+    """The submissions that must stay live, each with a reason."""
+    return {name: reason for alias in find(db).values() for name, reason in alias.holds.items()}

@@ -1,0 +1,1 @@
+"""What the arena stores beside its battles."""

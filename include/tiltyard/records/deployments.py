@@ -1,0 +1,79 @@
+"""Deployments, and the records on them. A change takes a connection from `Database.write`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tiltyard.records import claims, submissions, tables
+from tiltyard.records.tables import deployments
+from tiltyard.submission.deployment import Deployment
+from tiltyard.submission.record import Record
+from tiltyard.submission.source import AdapterFacts
+from tiltyard.submission.status import Status
+
+
+def find(db: sa.Connection, **equal: Any) -> list[Deployment]:
+    return [Deployment(**row) for row in db.execute(deployments.select().filter_by(**equal)).mappings()]
+
+
+def get(db: sa.Connection, deployment_id: str | None) -> Deployment | None:
+    return next(iter(find(db, deployment_id=deployment_id)), None)
+
+
+def records_on(db: sa.Connection, deployment_id: str) -> list[Record]:
+    return submissions.select(db, tables.submissions.c.deployment_id == deployment_id)
+
+
+def members(db: sa.Connection, deployment_id: str) -> dict[str, Status]:
+    """By id and oldest first, without reading the documents."""
+    return submissions.statuses(db, list(Status), deployment_id=deployment_id)
+
+
+def member_names(db: sa.Connection, deployment_id: str) -> dict[str, str]:
+    """From id to model name, oldest first."""
+    own = tables.submissions.c
+    query = sa.select(own.submission_id, own.model_name).filter_by(deployment_id=deployment_id)
+    return dict(db.execute(query.order_by(own.timestamp)).all())
+
+
+def save(db: sa.Connection, deployment: Deployment) -> None:
+    """Its records show its address, so they are saved too."""
+    db.execute(tables.upsert(db, deployments, deployment.model_dump(mode="json")))
+    for record in records_on(db, deployment.deployment_id):
+        submissions.save(db, record.with_deployment(deployment))
+
+
+def room_needed(deployment: Deployment, records: Sequence[Record]) -> int:
+    """In its pool's unit, with these records on it."""
+    amount = deployment.placement.amount
+    if deployment.limits and deployment.limits.adapters is None:
+        amount += sum(math.ceil(4 * adapter.num_parameters / 1e6) for adapter in adapters_of(records).values())
+    return deployment.replicas * amount
+
+
+def adapters_of(records: Sequence[Record]) -> dict[str | None, AdapterFacts]:
+    plans = (record.internal.plan for record in records)
+    return {plan.adapter_artifact: plan.adapter for plan in plans if plan and plan.adapter}
+
+
+def shrink_room(db: sa.Connection, deployment_id: str) -> None:
+    if deployment := get(db, deployment_id):
+        needed = room_needed(deployment, records_on(db, deployment_id))
+        for room in claims.find(db, kind=claims.Kind.SERVER, name=deployment_id):
+            if needed < room.amount:
+                claims.change(db, room, amount=needed)
+
+
+def note_departure(db: sa.Connection, deployment_id: str, submission_id: str) -> None:
+    """The room is always claimed in the name of a record that is on the deployment. The last to leave removes it."""
+    heir = next(iter(members(db, deployment_id)), None)
+    room = claims.find(db, kind=claims.Kind.SERVER, name=deployment_id)
+    for claim in room:
+        claims.change(db, claim, submission_id=heir or submission_id)
+    if heir:
+        shrink_room(db, deployment_id)
+    else:
+        db.execute(deployments.delete().filter_by(deployment_id=deployment_id))
+        claims.release(db, room)  # which keeps the room until the server is really gone

@@ -1,0 +1,1 @@
+"""What the gateway stores: keys, completions and erasures."""

@@ -1,0 +1,144 @@
+"""Servers as detached processes on 127.0.0.1, each with a folder for its spec and log.
+
+Replicas bind one port, and the kernel spreads connections over those that listen.
+"""
+
+import itertools
+import os
+import shutil
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel
+
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.runtime.file_lock import file_lock
+from tiltyard.runtime.processes import Detached
+from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
+from tiltyard.server import last_line
+from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
+from tiltyard.submission.plan import Placement
+from tiltyard.whole_file import write_whole
+
+# A server runs a stranger's model, and needs none of the platform's secrets.
+_WITHHELD = ("AIRFLOW", "_AIRFLOW", "TILTYARD_", "HF_TOKEN")
+_HOST = "127.0.0.1"
+
+
+class _Launch(BaseModel):
+    process: Detached
+    endpoint: str
+
+
+class LocalServers:
+    def __init__(self, folder: Path, store_environment: Callable[[], Mapping[str, str]] = dict) -> None:
+        self.folder = folder
+        self._store_environment = store_environment
+
+    def start(self, name: str, spec: ServerSpec, placement: Placement) -> str:
+        with file_lock(self.folder / ".lock"):
+            if running := self._running(name):
+                return next(iter(running.values())).endpoint
+            self._stop(name, self._launches(name), grace_seconds=0)
+            (self.folder / name).mkdir(exist_ok=True)
+            (self.folder / name / "spec.json").write_text(spec.model_dump_json(indent=1), encoding="utf-8")
+            # Asked for any port, a socket that shares ports could be given another server's.
+            with socket.create_server((_HOST, 0)) as probe:
+                port = probe.getsockname()[1]
+            # The server inherits the bound socket, so nothing can take the port while it loads.
+            with socket.create_server((_HOST, port), reuse_port=True) as listener:
+                return self._start_replica(name, "", listener).endpoint
+
+    def scale(self, name: str, replicas: int) -> None:
+        with file_lock(self.folder / ".lock"):
+            if not (running := self._running(name)):
+                return
+            kept = list(running)[:replicas]
+            self._stop(name, {each: launch for each, launch in self._launches(name).items() if each not in kept})
+            port = int(running[kept[0]].endpoint.rpartition(":")[2])
+            suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+            for suffix in itertools.islice((each for each in suffixes if each not in kept), replicas - len(kept)):
+                with _bound_beside_others(port) as listener:
+                    self._start_replica(name, suffix, listener, "--listen-when-ready")
+
+    def state(self, name: str) -> ServerState | None:
+        if not (launches := self._launches(name)):
+            return None
+        suffix, first = next(iter(launches.items()))
+        if running := [launch.process for launch in launches.values() if launch.process.is_alive()]:
+            return ServerState(first.endpoint, replicas=len(running), ready_replicas=sum(map(_listens, running)))
+        tail = self._log_tail(name, suffix)
+        error = last_line.read(tail[-1]) if tail else None
+        cause = str(error or "its process ended without a message; it may have been killed for lack of memory")
+        death = f"{first.process.pid}@{first.process.started_after_boot}"
+        return ServerState(first.endpoint, cause, isinstance(error, TransientError), log_tail=tail, death=death)
+
+    def remove(self, name: str) -> None:
+        with file_lock(self.folder / ".lock"):
+            self._stop(name, self._launches(name))
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def existing(self) -> dict[str, datetime]:
+        found = {}
+        for folder in filter(Path.is_dir, self.folder.glob("*")):
+            with suppress(FileNotFoundError):
+                found[folder.name] = datetime.fromtimestamp(folder.stat().st_mtime, UTC)
+        return found
+
+    def _start_replica(self, name: str, suffix: str, listener: socket.socket, *flags: str) -> _Launch:
+        folder, descriptor = self.folder / name, listener.fileno()
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(_WITHHELD)}
+        environment |= self._store_environment()
+        command = [sys.executable, "-m", "tiltyard.server", str(folder / "spec.json"), *flags]
+        command += ["--fd", str(descriptor), "--scratch", str(folder / f"scratch{suffix}")]
+        with Detached.starting(command, folder / f"server{suffix}.log", environment, [descriptor]) as process:
+            launch = _Launch(process=process, endpoint=f"http://{_HOST}:{listener.getsockname()[1]}")
+            write_whole(folder / f"launch{suffix}.json", launch.model_dump_json())
+        return launch
+
+    def _stop(self, name: str, launches: Mapping[str, _Launch], grace_seconds: float = DRAIN_SECONDS + 5) -> None:
+        for suffix, launch in launches.items():
+            launch.process.stop(grace_seconds)
+            if suffix:  # the first one's file stays, so that the server never seems to be gone
+                (self.folder / name / f"launch{suffix}.json").unlink()
+
+    def _launches(self, name: str) -> dict[str, _Launch]:
+        """By the suffix that each replica's files have. The first has none."""
+        found = {}
+        for path in sorted((self.folder / name).glob("launch*.json"), key=lambda path: (len(path.name), path.name)):
+            with suppress(FileNotFoundError):
+                found[path.stem.removeprefix("launch")] = _Launch.model_validate_json(path.read_bytes())
+        return found
+
+    def _running(self, name: str) -> dict[str, _Launch]:
+        return {suffix: launch for suffix, launch in self._launches(name).items() if launch.process.is_alive()}
+
+    def _log_tail(self, name: str, suffix: str) -> tuple[str, ...]:
+        with suppress(FileNotFoundError), (self.folder / name / f"server{suffix}.log").open(errors="replace") as log:
+            return tuple(deque(filter(None, map(str.rstrip, log)), LOG_TAIL_LINES))
+        return ()
+
+
+def _bound_beside_others(port: int) -> socket.socket:
+    """It gets no connection until its replica listens."""
+    listener = socket.socket()
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        listener.setsockopt(socket.SOL_SOCKET, option, 1)
+    try:
+        listener.bind((_HOST, port))
+    except OSError as error:
+        listener.close()
+        raise TiltyardError(f"cannot share port {port} ({error.strerror}); run `tiltyard down` and `up`") from None
+    return listener
+
+
+def _listens(process: Detached) -> bool:
+    with suppress(psutil.Error):
+        return any(each.status == psutil.CONN_LISTEN for each in psutil.Process(process.pid).net_connections("tcp4"))
+    return False

@@ -1,0 +1,145 @@
+"""Continuous batching: one thread does all the model's work, and requests join and leave between its steps."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from tiltyard.modeling.heap import release_freed_memory
+from tiltyard.modeling.lora import Adapter, LoraHooks
+from tiltyard.server.engine import Candidate, Listener, Sampling
+from tiltyard.server.engines.transformers.sampler import Sampler
+from tiltyard.server.stops import Stops
+
+ResultT = TypeVar("ResultT")
+
+IDLE_SECONDS = 2  # after which freed memory goes back to the system
+
+
+class Decoder(Protocol):
+    lora: LoraHooks
+
+    def prefill(
+        self, prompt_ids: Sequence[int], room: int, adapter: Adapter | None = None
+    ) -> tuple[Any, torch.Tensor, int]:
+        """The request's cache, with room for so many more tokens; a row of logits; how many tokens were known."""
+
+    def step(self, requests: Sequence[tuple[Any, list[int], list[int]]]) -> Sequence[torch.Tensor]:
+        """For each cache with its running candidates and their last tokens, a row of logits a candidate."""
+
+
+class Generation:
+    """One request. Its future ends with its candidates; cancelling that takes it out of the batch."""
+
+    def __init__(
+        self,
+        prompt_ids: Sequence[int],
+        sampling: Sampling,
+        stops: Stops,
+        listener: Listener | None,
+        adapter: Adapter | None = None,
+    ) -> None:
+        self.future: Future[list[Candidate]] = Future()
+        self._prompt_ids, self._sampling, self._stops, self._listener = prompt_ids, sampling, stops, listener
+        self._adapter = adapter
+        self._replies: list[list[int]] = [[] for _ in range(sampling.n)]
+        self._logprobs = [0.0] * sampling.n
+        self._running = list(range(sampling.n))
+
+    def prefill(self, decoder: Decoder) -> tuple[torch.Tensor, int]:
+        """The logits of each candidate's first token, and how many of the prompt's tokens were known."""
+        sampling = self._sampling
+        room = sampling.n * (sampling.max_tokens - 1)
+        adapter = [self._adapter] if self._adapter else []  # a decoder written for 0.1.0 takes none
+        self._cache, logits, known = decoder.prefill(self._prompt_ids, room, *adapter)
+        self._sampler = Sampler(sampling, logits.device, self._prompt_ids)
+        return logits.expand(sampling.n, -1), known
+
+    def next_input(self) -> tuple[Any, list[int], list[int]]:
+        return self._cache, self._running, [self._replies[number][-1] for number in self._running]
+
+    def advance(self, logits: torch.Tensor) -> None:
+        replies, stops = self._replies, self._stops
+        drawn = self._sampler.draw(logits, [replies[number] for number in self._running])
+        for number, token, logprob in zip(self._running, *drawn, strict=True):
+            replies[number].append(token)
+            self._logprobs[number] += logprob
+            if self._listener:
+                self._listener(number, stops.settled(replies[number]))
+        running = self._running = [number for number in self._running if not stops.reached(replies[number])]
+        if not running or len(replies[running[0]]) == self._sampling.max_tokens:
+            self.future.set_result([self._candidate(number) for number in range(len(replies))])
+
+    def _candidate(self, number: int) -> Candidate:
+        ids, is_cut = self._replies[number], number in self._running
+        return Candidate(self._stops.reply(ids), ids, self._logprobs[number] / len(ids), "length" if is_cut else "stop")
+
+
+class Batcher:
+    def __init__(self, decoder: Decoder) -> None:
+        self.reused_tokens = 0
+        self._decoder = decoder
+        self._arrivals: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._batch: list[Generation] = []
+        threading.Thread(target=self._work, name="model", daemon=True).start()
+
+    def add(self, generation: Generation) -> None:
+        self._arrivals.put(partial(self._join, generation))
+
+    def run(self, work: Callable[[], ResultT]) -> Future[ResultT]:
+        """Between two steps. On another thread, torch would set two teams of threads against each other."""
+        future: Future[ResultT] = Future()
+
+        def call() -> None:
+            with _failing([future]):
+                future.set_result(work())
+
+        self._arrivals.put(call)
+        return future
+
+    @torch.inference_mode()
+    def _work(self) -> None:
+        while True:
+            if not self._batch:
+                self._await_arrival()()
+            while not self._arrivals.empty():
+                self._arrivals.get()()
+            self._step()
+
+    def _await_arrival(self) -> Callable[[], None]:
+        with suppress(Empty):
+            return self._arrivals.get(timeout=IDLE_SECONDS)
+        release_freed_memory()
+        return self._arrivals.get()
+
+    def _join(self, generation: Generation) -> None:
+        if not generation.future.cancelled():
+            with _failing([generation.future]):
+                logits, known = generation.prefill(self._decoder)
+                self.reused_tokens += known
+                generation.advance(logits)
+                self._batch.append(generation)
+
+    def _step(self) -> None:
+        batch = self._batch = [each for each in self._batch if not each.future.done()]
+        if not batch:
+            return
+        with _failing([each.future for each in batch]):
+            for each, logits in zip(batch, self._decoder.step([each.next_input() for each in batch]), strict=True):
+                with _failing([each.future]):
+                    each.advance(logits)
+
+
+@contextmanager
+def _failing(futures: Sequence[Future[Any]]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        for future in futures:
+            with suppress(InvalidStateError):  # it was cancelled, or had ended
+                future.set_exception(error)

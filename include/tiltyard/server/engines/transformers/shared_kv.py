@@ -1,0 +1,164 @@
+"""Decodes many requests in one forward pass, each against one copy of its prompt's keys and values.
+
+All running candidates are the query tokens of a batch of one, so the linear layers read their weights once a step. Only
+attention goes request by request. There a candidate's keys follow the prompt's in the same buffer, and a mask shows
+each only the prompt and its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
+
+from tiltyard.modeling import native
+from tiltyard.modeling.lora import Adapter, LoraHooks
+from tiltyard.server.engines.transformers.prefix_cache import PrefixCache
+
+ATTENTION = "tiltyard_shared_kv"
+# Add a family only together with its case in the test of equality with stock transformers.
+FAMILIES = frozenset({"gemma", "gpt2", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3", "qwen3_moe"})
+PROMPT = -1  # the owner of the slots that every candidate sees
+
+
+def can_share(config: PretrainedConfig) -> bool:
+    # These two kinds of rotary embedding change with the longest position in a batch.
+    is_steady = (getattr(config, "rope_parameters", None) or {}).get("rope_type") not in ("dynamic", "longrope")
+    return config.model_type in FAMILIES and getattr(config, "sliding_window", None) is None and is_steady
+
+
+class Cache:
+    """One request's keys and values. The prompt's never change, so later requests may copy from them."""
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.owners = torch.full((capacity + native.LANES,), PROMPT, device=device)
+        self.layers: dict[int, torch.Tensor] = {}  # keys and values, stacked
+        self.filled = 0
+        self.position = 0
+        self.adapter: Adapter | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(layer.nbytes for layer in self.layers.values())
+
+    def copy_start(self, other: "Cache", tokens: int) -> None:
+        for layer, stored in other.layers.items():
+            self._buffer(layer, stored[0])[..., :tokens, :] = stored[..., :tokens, :]
+        self.filled = tokens
+
+    def append(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        """Returns the layer's whole buffer."""
+        stored = self._buffer(layer, key)
+        stored.narrow(3, self.filled, key.shape[2]).copy_(torch.stack((key, value)))
+        return stored
+
+    def _buffer(self, layer: int, like: torch.Tensor) -> torch.Tensor:
+        if layer not in self.layers:
+            self.layers[layer] = like.new_empty(2, 1, like.shape[1], len(self.owners), like.shape[-1])
+        return self.layers[layer]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One request's tokens in a forward pass. Each sees the prompt's and its candidate's slots, up to its own."""
+
+    cache: Cache
+    tokens: Sequence[int]
+    positions: Sequence[int]
+    is_native: bool
+
+    def attend(
+        self, layer: int, scale: float, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    ) -> torch.Tensor:
+        cache, stored = self.cache, self.cache.append(layer, key, value)
+        if self.is_native and query.shape[-1] % native.LANES == 0:
+            return native.attend(query, stored, cache.owners, cache.filled, scale)
+        keys, values = stored.narrow(3, 0, cache.filled + len(self.tokens))
+        if cache.filled == 0:
+            output = scaled_dot_product_attention(query, keys, values, is_causal=True, scale=scale, enable_gqa=True)
+        else:
+            # Heads that share keys become more queries of one head, so the keys are read once and never copied.
+            folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
+            mask = self._visible.to(query.device).repeat(query.shape[1] // key.shape[1], 1)
+            output = scaled_dot_product_attention(folded, keys, values, attn_mask=mask, scale=scale).reshape(
+                query.shape
+            )
+        return output.transpose(1, 2).contiguous()
+
+    @cached_property
+    def _visible(self) -> torch.Tensor:
+        owners = self.cache.owners[: self.cache.filled + len(self.tokens)]
+        return ((owners == PROMPT) | (owners == owners[self.cache.filled :, None])).tril(self.cache.filled)
+
+
+class SharedDecoder:
+    def __init__(self, model: PreTrainedModel, prefix_cache_bytes: int, tuned: bool) -> None:
+        self._model, self._device = model, model.device
+        self._is_native = tuned and self._device.type == "cpu" and native.library() is not None
+        self.lora = LoraHooks(model)
+        self.prefixes: PrefixCache[Cache] = PrefixCache(prefix_cache_bytes)
+
+    def prefill(
+        self, prompt_ids: Sequence[int], room: int, adapter: Adapter | None = None
+    ) -> tuple[Cache, torch.Tensor, int]:
+        cache = Cache(len(prompt_ids) + room, self._device)
+        cache.adapter, owner = adapter, adapter.name if adapter else ""
+        earlier, known = self.prefixes.longest(prompt_ids[:-1], owner)  # the last token must run, for its logits
+        if earlier:
+            cache.copy_start(earlier, known)
+        logits = self._forward(
+            [_Part(cache, prompt_ids[known:], range(known, len(prompt_ids)), self._is_native)], keep=1
+        )
+        cache.position = len(prompt_ids)
+        self.prefixes.add(prompt_ids, cache, cache.nbytes, owner)
+        return cache, logits, known
+
+    def step(self, requests: Sequence[tuple[Cache, list[int], list[int]]]) -> Sequence[torch.Tensor]:
+        parts = []
+        for cache, candidates, tokens in requests:
+            cache.owners[cache.filled : cache.filled + len(tokens)] = torch.tensor(candidates)
+            parts.append(_Part(cache, tokens, [cache.position] * len(tokens), self._is_native))
+            cache.position += 1
+        sizes = [len(part.tokens) for part in parts]
+        return self._forward(parts, keep=sum(sizes)).split(sizes)
+
+    def _forward(self, parts: list[_Part], keep: int) -> torch.Tensor:
+        spans = starmap(slice, pairwise(accumulate((len(part.tokens) for part in parts), initial=0)))
+        with self.lora.applying([(part.cache.adapter, span) for part, span in zip(parts, spans, strict=True)]):
+            output = self._model(
+                input_ids=torch.tensor([[token for part in parts for token in part.tokens]], device=self._device),
+                position_ids=torch.tensor([[at for part in parts for at in part.positions]], device=self._device),
+                use_cache=False,
+                logits_to_keep=keep,
+                parts=parts,
+            )
+        for part in parts:
+            part.cache.filled += len(part.tokens)
+        return output.logits[0]
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    parts: list[_Part],
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    scale = scaling or query.shape[-1] ** -0.5
+    if len(parts) == 1:
+        return parts[0].attend(module.layer_idx, scale, query, key, value), None
+    sizes = [len(part.tokens) for part in parts]
+    pieces = zip(parts, query.split(sizes, 2), key.split(sizes, 2), value.split(sizes, 2), strict=True)
+    outputs = [part.attend(module.layer_idx, scale, *tensors) for part, *tensors in pieces]
+    return torch.cat(outputs, 1), None
+
+
+AttentionInterface.register(ATTENTION, _attention)

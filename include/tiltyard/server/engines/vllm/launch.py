@@ -1,0 +1,88 @@
+"""The command and environment of `vllm serve`."""
+
+import os
+import secrets
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tiltyard.server.spec import ServerSpec
+
+HOST = "127.0.0.1"
+MODEL_NAME = "artifact"
+MAX_SEQUENCES = 512
+MAX_REQUESTS = 128
+
+SETTINGS = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": HOST,
+    "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "75",  # longer than our client keeps an idle connection
+    "VLLM_KEEP_ALIVE_ON_ENGINE_DEATH": "0",
+    "VLLM_MAX_STOP_STRINGS": "65",  # a submission's 64 and its end of turn; the default is 4
+    "VLLM_LOGGING_COLOR": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+# The workers of one machine have no reason to listen on its network.
+LINUX_SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+# vLLM reads a local folder, so it needs no credentials. A Kubernetes Service named vllm sets VLLM_PORT to a URL.
+WITHHELD = ("AWS_", "HF_TOKEN", "VLLM_PORT")
+
+
+@dataclass(frozen=True)
+class Launch:
+    spec: ServerSpec
+    folder: Path
+    port: int
+    context_length: int
+    memory_share: float | None  # None where there is no GPU to measure
+    api_key: str = field(default_factory=secrets.token_hex, repr=False)
+    cache_bytes: int | None = None  # in place of a share
+    tokenizer: Path | None = None  # ours, as vLLM finds stop words in text that it decodes itself
+
+    @property
+    def requests_in_flight(self) -> int:
+        return min(MAX_REQUESTS, MAX_SEQUENCES // self.spec.generation_params.candidates)
+
+    def command(self) -> list[str]:
+        flags = [
+            f"--host={HOST}",
+            f"--port={self.port}",
+            f"--served-model-name={MODEL_NAME}",
+            "--no-trust-remote-code",
+            "--config-format=hf",
+            "--tokenizer-mode=hf",
+            "--load-format=safetensors",
+            "--generation-config=vllm",  # vLLM's neutral defaults, not the repo's
+            "--logprobs-mode=raw_logprobs",
+            "--enable-prefix-caching",  # lets a request's candidates share one prefill
+            f"--max-model-len={self.context_length}",
+            f"--max-num-seqs={self.requests_in_flight * self.spec.generation_params.candidates}",
+            f"--tensor-parallel-size={max(1, self.spec.gpus)}",
+            "--disable-uvicorn-access-log",
+        ]
+        if self.tokenizer:
+            flags.append(f"--tokenizer={self.tokenizer.absolute()}")
+        if self.memory_share is not None:
+            flags.append(f"--gpu-memory-utilization={self.memory_share}")
+        if self.cache_bytes is not None:
+            flags.append(f"--kv-cache-memory-bytes={self.cache_bytes}")
+        if (slots := self.spec.adapter_slots).count:
+            # On a CPU, one more for the adapter of zeros.
+            count = slots.count + (self.memory_share is None)
+            flags += ["--enable-lora", f"--max-loras={count}", f"--max-lora-rank={slots.rank}"]
+        return [*self.spec.vllm_command, "serve", str(self.folder.absolute()), *flags, *self.spec.vllm_arguments]
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        environment = {name: value for name, value in inherited.items() if not name.startswith(WITHHELD)}
+        program = Path(self.spec.vllm_command[0])
+        if program.is_absolute():
+            # vLLM compiles kernels with tools that are installed beside it, such as ninja.
+            environment["PATH"] = os.pathsep.join([str(program.parent), inherited.get("PATH", os.defpath)])
+        platform_settings = LINUX_SETTINGS if sys.platform == "linux" else {}
+        if self.spec.adapter_slots.count:
+            environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
+        return environment | SETTINGS | platform_settings | {"VLLM_API_KEY": self.api_key}

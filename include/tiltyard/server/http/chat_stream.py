@@ -1,0 +1,77 @@
+"""A chat's answer as server-sent events: each new `text`, then the whole `answer` or an `error`."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+
+from tiltyard.errors import TiltyardError
+from tiltyard.server.engine import Listener
+from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer
+
+ResultT = TypeVar("ResultT")
+
+MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {EVENT_STREAM: {}}}}
+
+
+def wants_stream(request: Request) -> bool:
+    """A client that also accepts JSON gets that."""
+    return request.headers.get("Accept") == EVENT_STREAM
+
+
+async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> StreamingResponse:
+    work, arrivals = await begin(produce)
+
+    async def events() -> AsyncIterator[str]:
+        sent = 0
+        try:
+            async for _, text in arrivals:
+                if len(text) > sent:
+                    yield event({"text": text[sent:]})
+                    sent = len(text)
+            yield f'data: {{"answer": {work.result().model_dump_json()}}}\n\n'
+        except TiltyardError as error:
+            yield event({"error": str(error)})
+        finally:
+            work.cancel()
+
+    return unbuffered(events())
+
+
+async def begin(
+    produce: Callable[[Listener], Awaitable[ResultT]],
+) -> tuple[asyncio.Future[ResultT], AsyncIterator[tuple[int, str]]]:
+    """The work, and what it tells its listener. Returns at the first text, so that a refusal gets its proper status."""
+    loop = asyncio.get_running_loop()
+    queue: asyncio.Queue[tuple[int, str] | None] = asyncio.Queue()
+
+    def listen(index: int, text: str) -> None:
+        loop.call_soon_threadsafe(queue.put_nowait, (index, text))
+
+    work = asyncio.ensure_future(produce(listen))
+    work.add_done_callback(lambda _: loop.call_soon(queue.put_nowait, None))
+    # However the request's task ends, a client that has left included, the work ends with it.
+    if request_task := asyncio.current_task():
+        request_task.add_done_callback(lambda _: work.cancel())
+    if (first := await queue.get()) is None:
+        work.result()
+
+    async def arrivals() -> AsyncIterator[tuple[int, str]]:
+        arrival = first
+        while arrival is not None:
+            yield arrival
+            arrival = await queue.get()
+
+    return work, arrivals()
+
+
+def event(document: dict[str, Any]) -> str:
+    return f"data: {json.dumps(document)}\n\n"
+
+
+def unbuffered(events: AsyncIterator[str]) -> StreamingResponse:
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, media_type=EVENT_STREAM, headers=headers)

@@ -1,0 +1,109 @@
+"""The bodies of OpenAI's routes, with vLLM's extra sampling fields."""
+
+from dataclasses import fields, replace
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
+
+from tiltyard.errors import InputError
+from tiltyard.server.engine import Sampling
+from tiltyard.submission.chat import MAX_TURNS, ChatRequest, chat_of
+from tiltyard.submission.generation import StopWord
+from tiltyard.submission.messages import Message
+from tiltyard.submission.options import refuse_options
+
+MAX_PROMPTS = 16
+
+
+class StreamOptions(BaseModel, frozen=True):
+    include_usage: bool = False
+
+
+class SamplingBody(BaseModel, allow_inf_nan=False):
+    model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: int = Field(1, ge=1, le=64)
+    max_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=2**31,
+        validation_alias=AliasChoices("max_completion_tokens", "max_tokens"),
+        description="Also read as `max_tokens`.",
+    )
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, gt=0, le=10)
+    stop: tuple[StopWord, ...] | None = Field(None, max_length=64)
+    ignore_eos: bool | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unsupported(cls, given: dict[str, Any]) -> dict[str, Any]:
+        refuse_options(given, {*cls.model_fields, "max_completion_tokens"})
+        return given
+
+    @field_validator(
+        "stop", mode="before", json_schema_input_type=StopWord | Annotated[list[StopWord], Field(max_length=64)] | None
+    )
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("seed")
+    @classmethod
+    def _minus_one_is_none(cls, seed: int | None) -> int | None:
+        """As vLLM reads it, and as chat front ends send it."""
+        return None if seed == -1 else seed
+
+    def sampling(self, defaults: Sampling) -> Sampling:
+        given = self.model_dump(include={field.name for field in fields(Sampling)}, exclude_none=True)
+        sampling = replace(defaults, **given)
+        if sampling.temperature == 0 and sampling.n > 1:
+            raise InputError(f"n must be 1 at temperature 0, not {sampling.n}: greedy replies are all the same")
+        return sampling
+
+
+class CompletionBody(SamplingBody):
+    prompt: str | list[int] | Annotated[list[str | list[int]], Field(min_length=1, max_length=MAX_PROMPTS)]
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _texts_or_token_ids(cls, prompt: Any) -> Any:
+        def is_prompt(given: Any) -> bool:
+            return isinstance(given, str) or (isinstance(given, list) and all(type(token) is int for token in given))
+
+        if is_prompt(prompt) or (
+            isinstance(prompt, list) and len(prompt) <= MAX_PROMPTS and all(map(is_prompt, prompt))
+        ):
+            return prompt
+        raise ValueError(f"must be a text or a list of token ids, or a list of at most {MAX_PROMPTS} of those")
+
+    @property
+    def prompts(self) -> list[str | list[int]]:
+        prompt: Any = self.prompt
+        return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+
+
+class ChatCompletionBody(SamplingBody):
+    messages: list[Message] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
+
+    def chat(self) -> ChatRequest:
+        return chat_of(self.messages)
+
+
+class ServerChatBody(ChatCompletionBody):
+    bot_name: str | None = Field(None, max_length=200)
+    user_name: str | None = Field(None, max_length=200)
+    refuse_overflow: bool = Field(
+        False, description="Refuse a last message beyond the context, in place of cutting it."
+    )
+
+    def chat(self) -> ChatRequest:
+        names = self.model_dump(include={"bot_name", "user_name"}, exclude_none=True)
+        return super().chat().model_copy(update=names)

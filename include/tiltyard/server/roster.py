@@ -1,0 +1,134 @@
+"""The variants of a shared server. It learns them from the store, so a new replica needs nobody's help."""
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from tiltyard.artifacts.checkpoint import fetch
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.server.crashes import CrashLog
+from tiltyard.server.fair_queue import FairQueue
+from tiltyard.server.metrics import Metrics
+from tiltyard.server.service import ModelService
+from tiltyard.server.spec import VARIANT_FILE, ServerSpec, Variant
+from tiltyard.server.startup import LoadedModel
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 1
+_DYING_SECONDS = 10
+KILLS_THE_SERVER = "its requests were running each time that its shared server died"
+
+
+class Roster:
+    def __init__(self, spec: ServerSpec, model: LoadedModel, metrics: Metrics) -> None:
+        self.served: dict[str, ModelService] = {}
+        self.refused: dict[str, str] = {}  # with the causes
+        self.listed: dict[str, str] = {}  # with the keys of their files
+        self._spec, self._model = spec, model
+        self._queue = FairQueue(model.engine.concurrency, spec.tuning.queue, spec.generation_params.cached_tokens)
+        self._queue.on_change = self._note_running
+        self.base = model.service(spec, metrics, self._queue)  # only for probes
+        metrics.reused_tokens.set_function(lambda: model.engine.reused_tokens)
+        self._crashes = CrashLog(model.scratch / spec.name)
+        self._failures: dict[str, str] = {}  # by key, so that a redeploy is tried afresh
+        self._leaving: list[ModelService] = []
+        self._adapters: set[str] = set()
+        self._is_wanted, self._next_sync = asyncio.Event(), asyncio.Event()
+
+    async def prove(self) -> None:
+        """After this the server takes traffic, so it has every variant by then."""
+        await self.base.prove()
+        await self._sync()
+
+    async def follow_store(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_wanted.wait(), POLL_SECONDS)
+            self._is_wanted.clear()
+            this_sync, self._next_sync = self._next_sync, asyncio.Event()
+            try:
+                await self._sync()
+            except Exception as error:
+                log.warning("cannot update the variants, and serves those that it has: %s", error)
+            this_sync.set()
+
+    async def find(self, name: str) -> ModelService | None:
+        """A request can reach a replica before the news of its variant does. It then waits until that is loaded."""
+        if name not in self.served:
+            self._is_wanted.set()
+            await self._next_sync.wait()
+        return self.served.get(name)
+
+    async def is_ready(self) -> bool:
+        """When a variant has failed, the base shows whether the fault is the server's."""
+        self.base.has_failed |= any(service.has_failed for service in self.served.values())
+        return await self.base.is_ready()
+
+    async def _sync(self) -> None:
+        self.listed = listed = await asyncio.to_thread(self._list)
+        culprits, self._queue.kept_apart = self._crashes.verdict()
+        # Without neighbours, it is the server that keeps dying, which the platform counts.
+        barred = dict.fromkeys(culprits & listed.keys() if len(listed) > 1 else (), KILLS_THE_SERVER)
+        for name in self.served.keys() - (listed.keys() - barred.keys()):
+            log.info("no longer serving %s", name)
+            self._leaving.append(self.served.pop(name))
+        await self._unload_unused()
+        try:
+            for name, key in listed.items():
+                if not (name in self.served or name in barred or key in self._failures):
+                    await self._add(key)
+        finally:
+            self.refused = {name: self._failures[key] for name, key in listed.items() if key in self._failures} | barred
+
+    def _list(self) -> dict[str, str]:
+        files = sorted(self._model.store.files(str(self._spec.variants)), key=lambda file: file.modified)
+        paths = (PurePosixPath(file.key) for file in files)
+        return {path.parent.stem: str(path) for path in paths if path.name == VARIANT_FILE}
+
+    async def _add(self, key: str) -> None:
+        if (content := await asyncio.to_thread(self._model.store.read, key)) is None:
+            return
+        try:
+            spec = self._spec.model_copy(update=dict(Variant.model_validate_json(content)))
+            service = await asyncio.to_thread(self._model.service, spec, Metrics(of_process=False), self._queue)
+            if spec.adapter:
+                await self._load_adapter(spec.name, spec.adapter)
+                await service.prove()
+        except (TransientError, OSError):
+            raise
+        except Exception as error:
+            await self.base.prove()  # if this fails too, the fault is not the variant's
+            log.warning("cannot serve %s: %s", key, error)
+            self._failures[key] = str(error) if isinstance(error, TiltyardError) else f"{type(error).__name__}: {error}"
+            return
+        self.served[spec.name] = service
+        log.info("serving %s", spec.name)
+
+    async def _load_adapter(self, variant: str, adapter: str) -> None:
+        if adapter not in self._adapters:
+            folder = await asyncio.to_thread(fetch, self._model.store, adapter, self._model.scratch)
+            async with self._queue.slot(variant):  # so that a death while it loads counts against it
+                await asyncio.to_thread(self._model.engine.load_adapter, adapter, folder)
+            self._adapters.add(adapter)
+
+    async def _unload_unused(self) -> None:
+        """An adapter stays until the last request for it has been answered."""
+        self._leaving = [service for service in self._leaving if self._queue.present[service.spec.name]]
+        for adapter in self._adapters - {each.spec.adapter for each in (*self.served.values(), *self._leaving)}:
+            self._adapters.remove(adapter)
+            await asyncio.to_thread(self._model.engine.unload_adapter, adapter)
+            shutil.rmtree(self._model.scratch / adapter, ignore_errors=True)
+            log.info("unloaded %s", adapter)
+
+    def _note_running(self, variants: Collection[str]) -> None:
+        # When vLLM dies, its requests fail a moment before the server ends.
+        failed = (
+            name for name, service in self.served.items() if service.failed_at > time.monotonic() - _DYING_SECONDS
+        )
+        with suppress(OSError):  # a full disk must not fail a chat
+            self._crashes.note_running({*variants, *failed})

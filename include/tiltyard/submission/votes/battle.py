@@ -1,0 +1,49 @@
+"""A battle: two models' replies to one conversation, and at most one vote on them."""
+
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import BaseModel, Field
+
+from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.runs import now
+
+Winner = Literal["left", "right", "tie"]
+VoteKind = Literal["human", "judge"]
+RatingKind = Literal["human", "judge", "combined"]
+VOTE_KINDS: tuple[VoteKind, ...] = get_args(VoteKind)
+RATING_KINDS: tuple[RatingKind, ...] = get_args(RatingKind)
+TEXTS = frozenset({"user", "conversation", "left_reply", "right_reply"})
+MAX_IMPORT_BYTES = 200_000_000  # of a vote file that is sent to the API
+
+
+class Battle(BaseModel, frozen=True):
+    battle_id: str
+    timestamp: datetime = Field(default_factory=now)
+    left: str
+    right: str
+    kind: VoteKind = "human"
+    winner: Winner | None = None
+    voter: str | None = None  # a user, or the judge's name
+    # Of a battle that came through the gateway. Its voter is a digest, and the user's name is one of its texts.
+    key_name: str | None = Field(None, exclude_if=lambda name: name is None)
+    user: str | None = Field(None, exclude_if=lambda name: name is None)
+    # An imported vote may come without its texts.
+    conversation: ChatRequest | None = None
+    left_reply: str | None = None
+    right_reply: str | None = None
+
+    def without_texts(self) -> "Battle":
+        return self.model_copy(update=dict.fromkeys(TEXTS))
+
+    def as_shown(self, *, to_operator: bool) -> "Battle":
+        """Only operators may read an app's users' names and texts."""
+        if self.key_name is None:
+            return self
+        if not to_operator:
+            return self.without_texts().model_copy(update={"voter": self.key_name})
+        return self.model_copy(update={"voter": f"{self.key_name}/{self.user}"}) if self.user else self
+
+    @property
+    def has_texts(self) -> bool:
+        return None not in (self.conversation, self.left_reply, self.right_reply)

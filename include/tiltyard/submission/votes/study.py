@@ -1,0 +1,84 @@
+"""What `compare` and `tune` are asked, and what they find."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from tiltyard.submission.request import Name
+from tiltyard.submission.runs import now
+from tiltyard.validation import Strict
+
+Verdict = Literal["better", "no_worse", "worse", "undecided"]
+PASSING: tuple[Verdict, ...] = ("better", "no_worse")
+DEFAULT_MARGIN = 25.0
+
+
+class CompareConf(Strict):
+    new: Name
+    old: Name
+    battles: int | None = Field(None, ge=0, le=1_000_000)
+    margin: float = Field(DEFAULT_MARGIN, ge=0, le=1000)
+
+
+class TuneConf(Strict):
+    submission_id: Name
+    space: dict[str, Any] | str  # the trigger form sends JSON as text
+    battles: int | None = Field(None, ge=1, le=1_000_000)
+    max_latency: float | None = Field(None, gt=0)
+
+
+class Example(BaseModel, frozen=True):
+    message: str  # the conversation's last
+    new_reply: str
+    old_reply: str
+    winner: Literal["new", "old"]
+
+
+class Comparison(BaseModel, frozen=True):
+    new: str
+    old: str
+    verdict: Verdict
+    # In points by which the new one leads. Null without a battle that connects them.
+    gap: float | None
+    low: float | None
+    high: float | None
+    margin: float
+    battles: int
+    wins: int  # these three are of their battles with each other
+    ties: int
+    losses: int
+    reasons: list[str]
+    examples: list[Example]
+    timestamp: datetime = Field(default_factory=now)
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict in PASSING
+
+
+class TunedVariant(BaseModel, frozen=True):
+    settings: dict[str, Any]
+    rating: float  # in points above the start. The search flatters those that it picked
+    battles: int
+    latency: float | None  # the median, in seconds
+    outcome: str
+
+    @property
+    def in_words(self) -> str:
+        values = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in self.settings.items())
+        return " ".join(values) or "the start"
+
+
+class Tuning(BaseModel, frozen=True):
+    start: str
+    winner: str  # the start, unless a variant won
+    settings: dict[str, Any]
+    gain: float
+    low: float
+    high: float
+    battles: int
+    variants: list[TunedVariant]
+    notes: list[str]
+    timestamp: datetime = Field(default_factory=now)

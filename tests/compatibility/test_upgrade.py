@@ -1,0 +1,83 @@
+"""A whole home, written by the released code itself under its own scheduler, and then taken over by this code."""
+
+import copy
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility.test_releases import assert_holds
+from tests.support.installation import Installation
+from tests.support.waiting import until
+from tiltyard.records import claims
+from tiltyard.records.database import Database
+
+COMMITS = {"0.1.0": "6c4df17"}
+# These change when a server is started again.
+PASSING_FIELDS = {"endpoint"}
+
+
+@pytest.fixture(scope="module", params=COMMITS)
+def released_code(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    export = ["git", "-C", Path(__file__).parents[2], "archive", COMMITS[request.param], "include", "dags"]
+    if (done := subprocess.run(export, capture_output=True, timeout=60)).returncode:
+        pytest.skip(f"this checkout lacks the commit of {request.param}")
+    subprocess.run(["tar", "--extract", "--directory", folder], input=done.stdout, check=True, timeout=60)
+    return folder / "include"
+
+
+@pytest.fixture
+def new(tmp_path, database_url):
+    settings = {"memory_gb": 20, "reconcile_minutes": 0, "reconcile_grace_seconds": 0, "sweep_schedule": ""}
+    installation = Installation(tmp_path / "home", database_url=database_url, **settings)
+    try:
+        yield installation
+    finally:
+        installation("down")
+
+
+@pytest.fixture
+def old(new, released_code):
+    installation = copy.copy(new)
+    installation.environment = new.environment | {"PYTHONPATH": str(released_code)}
+    return installation
+
+
+def what_users_see(tiltyard, submission):
+    record = {name: value for name, value in tiltyard("show", submission).items() if name not in PASSING_FIELDS}
+    votes = tiltyard.command("battles", "export", "--whole").stdout
+    return {"record": record, "log": tiltyard("logs", submission), "votes": votes}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
+def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, database_url, tiny_model, tmp_path):
+    old("up")
+    [location] = {dag["fileloc"] for dag in old.api.get("/api/v2/dags").json()["dags"] if "submission" in dag["dag_id"]}
+    assert Path(location).is_relative_to(released_code.parent)
+    old.pause_scores()
+    brief = ("--set", "temperature=0", "--set", "max_output_tokens=8")
+    live = old("submit", tiny_model, *brief, "--wait", "deployed")["submission_id"]
+    reply = old("chat", live, "--message", "Hello")
+    in_flight = old("submit", tiny_model, *brief, "--wait", "none")["submission_id"]
+    (votes := tmp_path / "votes.csv").write_text(f"left,right,winner\n{live},{in_flight},left\n")
+    assert old("battles", "import", votes)["imported"] == 1
+    until(lambda: len(old.servers()) == 2, 300)
+    old("down")
+    assert old("show", in_flight)["status"] == "pending"
+    before = what_users_see(old, live)
+
+    assert_holds(what_users_see(new, live), before)
+    new("up")
+    # 0.1.0 kept the start of a character that the reply's end had cut off.
+    whole_characters = reply | {"model_output": reply["model_output"].removesuffix("\ufffd")}
+    assert new("chat", live, "--message", "Hello") in (reply, whole_characters)
+    ended = new.await_rollout(in_flight)
+    assert ended["status"] == "deployed" or ended["failure_reason"]
+
+    for submission in (live, in_flight) if ended["status"] == "deployed" else (live,):
+        assert new("teardown", submission)["status"] == "torndown"
+    assert new.outcome(new.trigger("reconcile", {})) == "success"
+    with (records := Database(database_url)).read() as db:
+        assert (new.servers(), new.stored_files(), claims.find(db)) == ([], [], [])
+    records.engine.dispose()

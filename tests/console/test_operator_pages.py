@@ -1,0 +1,201 @@
+"""The operations, aliases and keys pages. A run that a page starts is carried out here, by the tasks' own code."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+from pydantic_core import to_jsonable_python
+
+from tests.pipeline.arena.conftest import vote  # noqa: F401
+from tests.pipeline.arena.helpers import CLEAR_ORDER, sweep
+from tests.support.browser import PHONE, assert_accessible
+from tests.support.console_browser import console_page
+from tiltyard.console.access import RunStatus
+from tiltyard.pipeline import lifecycle
+from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.records import aliases, decisions
+from tiltyard.records.decisions import SweepDecision
+from tiltyard.records.gateway import keys
+
+# ruff: noqa: F811
+
+expect.set_options(timeout=30_000)
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def field(yard):
+    yard.configure(keep_top=1, retire_min_battles=20)
+    return [yard.live(model_name=name).submission_id for name in ("best", "middle", "worst")]
+
+
+@pytest.fixture
+def scheduler(yard, console):
+    async def run_status(request, asked):
+        [run] = (each for each in console.airflow.runs if each.run_id == asked.run_id)
+        if run.dag_id == "tiltyard_lifecycle":
+            lifecycle.act(yard.platform, run)
+            return RunStatus(state="success")
+        swept = Sweep.of(yard.platform, run)
+        return RunStatus(state="success", report=swept.report(to_jsonable_python(swept.deactivate())))
+
+    console.airflow.run_status = run_status
+
+
+def assert_accessible_everywhere(page):
+    for scheme, size in (("dark", PHONE), ("light", {"width": 1280, "height": 900})):
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size(size)
+        assert_accessible(page)
+
+
+def confirm(page, question):
+    page.get_by_role("dialog", name=question).get_by_role("button", name="Confirm").click()
+
+
+@on_sqlite
+def test_an_operator_sees_the_next_sweep_and_tries_it(yard, console, field, vote, scheduler):
+    vote(CLEAR_ORDER)
+    with console_page(console.app, "admin") as page:
+        page.goto("operations")
+        expect(page.locator("#forecast li")).to_have_text([re.compile(f"deactivate.*{name}") for name in field[1:]])
+        expect(page.get_by_role("region", name="GPU-hours by submitter")).to_contain_text("owner")
+        page.get_by_role("button", name="Start a dry run").click()
+        outcome = page.get_by_role("region", name="Dry run")
+        expect(outcome).to_contain_text("changed nothing")
+        expect(outcome.get_by_role("listitem")).to_contain_text(field[1:])
+        assert [run.conf for run in console.airflow.runs] == [{"dry_run": True}]
+
+        sweep(yard).deactivate()
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        expect(page.get_by_role("region", name="Past sweeps")).to_contain_text("Confidently outside the best 1")
+        expect(page.locator("#forecast")).to_contain_text("remove nothing")
+        assert_accessible_everywhere(page)
+
+        page.route("**/tiltyard/**", lambda route: route.abort())
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+
+
+@on_sqlite
+def test_an_operator_moves_an_alias(yard, console, field, scheduler):
+    old, new, other = field
+
+    def alias():
+        with yard.platform.db.read() as db:
+            found = aliases.find(db)["production"]
+        return found.submission_id, found.canary and (found.canary.submission_id, found.canary.share)
+
+    def promote(submission_id, share):
+        page.get_by_label("Model", exact=True).select_option(submission_id)
+        page.get_by_label("Share of users").fill(share)
+        page.get_by_role("button", name="Promote", exact=True).click()
+
+    def carry_out(name, question):
+        outcome.evaluate("notice => notice.replaceChildren()")  # an earlier move may have ended in the same words
+        confirm(page, question)
+        expect(outcome).to_have_text(f"{name} (production): done.")
+
+    def press(name, question):
+        page.get_by_role("button", name=name).click()
+        carry_out(name, question)
+
+    with console_page(console.app, "admin") as page:
+        page.goto("aliases")
+        card, outcome = page.get_by_role("region", name="Alias production"), page.locator("#outcome")
+        promote(old, "10")
+        expect(outcome).to_contain_text("a canary needs a model beside it")
+        promote(old, "100")
+        page.get_by_role("button", name="Go back").click()
+        assert console.airflow.runs == []
+        promote(old, "100")
+        carry_out("Promote", "Create the alias production?")
+        expect(card).to_contain_text(old)
+
+        promote(new, "0.7")
+        carry_out("Promote", f"Give 0.7% of the users of production to {new}?")
+        expect(card).to_contain_text("Canary · 0.7% of users")
+        assert alias() == (old, (new, 0.007))
+        card.get_by_text("History").click()
+        assert_accessible_everywhere(page)
+        press("Promote the canary", f"Point production at {new}?")
+        assert alias() == (new, None)
+        expect(card.get_by_text("as a canary for 0.7% of users")).to_be_visible()
+        press("Roll back", f"Roll production back to {old}?")
+        assert alias() == (old, None)
+
+        promote(new, "20")
+        carry_out("Promote", "Give 20%")
+        page.get_by_role("button", name="End the canary").click()
+        moved = {"action": "promote", "submission_id": other, "share": 0.5}
+        lifecycle.act(yard.platform, yard.run("lifecycle", moved, "admin"))
+        confirm(page, "End the canary of production?")
+        expect(outcome).to_contain_text("the alias has moved since you were asked")
+        assert alias() == (old, (other, 0.5))
+        press("End the canary", "End the canary of production?")
+        assert alias() == (old, None)
+        press("Remove the alias", "Remove the alias production?")
+        expect(page.get_by_role("heading", name="No aliases yet")).to_be_visible()
+
+
+@on_sqlite
+def test_an_operator_creates_limits_and_revokes_a_key(yard, console):
+    def valid():
+        with yard.platform.db.read() as db:
+            return {digest: key.rate_limit for digest, key in keys.valid_by_hash(db).items()}
+
+    with console_page(console.app, "admin") as page:
+        page.goto("keys")
+        page.get_by_label("Name").fill("my-app")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog", name="The key my-app")).to_be_visible()
+        secret = page.get_by_label("Secret").input_value()
+        page.get_by_role("button", name="Done").click()
+        expect(page.get_by_label("Secret")).to_have_value("")
+        assert valid() == {keys.hash_of(secret): 50} and secret not in page.content()
+
+        page.get_by_label("Name").fill("my-app")
+        page.keyboard.press("Enter")
+        expect(page.locator("#outcome")).to_contain_text("there is a key named 'my-app' already")
+
+        page.get_by_role("button", name="Change limit of my-app").click()
+        page.get_by_role("dialog").get_by_label("Requests a second").fill("2.5")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("region", name="Keys", exact=True)).to_contain_text("2.5 a second")
+        assert valid() == {keys.hash_of(secret): 2.5}
+        assert_accessible_everywhere(page)
+
+        page.get_by_role("button", name="Revoke my-app").click()
+        confirm(page, "Revoke the key my-app?")
+        expect(page.locator("#outcome")).to_have_text("The key my-app is revoked.")
+        assert valid() == {}
+
+
+def test_only_a_key_in_use_has_a_limit_and_only_an_operator_sets_it(console):
+    admin, limit = console.client("admin"), {"rate_limit": 3}
+    admin.post("api/keys", json={"name": "app"})
+    assert console.client("owner").post("api/keys/app/limit", json=limit).status_code == 403
+    assert "rate_limit" in admin.post("api/keys/app/limit", json={"rate_limit": 0}).json()["error"]
+    assert admin.post("api/keys/app/limit", json=limit).json()["rate_limit"] == 3
+    admin.post("api/keys/app/revoke")
+    assert "is revoked" in admin.post("api/keys/app/limit", json=limit).json()["error"]
+
+
+@on_sqlite
+def test_others_read_without_controls_and_see_no_key(yard, console):
+    job = yard.live(model_name="<b>bold</b>")
+    yard.act(job, "promote", "admin")
+    console.client("admin").post("api/keys", json={"name": "private-app"})
+    pages = {name: console.client("owner").get(name).text for name in ("operations", "aliases", "keys")}
+    assert not any("<button" in page or "<b>bold" in page or "private-app" in page for page in pages.values())
+    assert job.submission_id in pages["operations"] and job.submission_id in pages["aliases"]
+
+
+def test_past_decisions_are_paged(yard, console):
+    name = yard.live().submission_id
+    with yard.platform.db.write() as db:
+        for night in range(51):
+            decisions.add(db, f"night-{night}", SweepDecision(submission_id=name, action="spare", reason="protected"))
+    first, second = (console.client("viewer").get(f"operations?page={page}").text for page in (1, 2))
+    assert re.findall(r">night-(\d+)<", first + second) == [str(night) for night in range(50, -1, -1)]
+    assert "Older decisions" in first and "Older decisions" not in second

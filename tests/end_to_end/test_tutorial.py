@@ -1,0 +1,68 @@
+"""The commands of docs/tutorial.md, taken from its text, with tiny models in place of the hub's."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from tests.support import tiny_models
+
+ROOT = Path(__file__).parents[2]
+TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def judge_that_ties(reward, folder):
+    """Random weights learn no habit, so only ties make the comparison's verdict certain."""
+    weights = shutil.copytree(reward, folder) / "model.safetensors"
+    save_file({name: 0 * tensor for name, tensor in load_file(weights).items()}, weights, {"format": "pt"})
+    return folder
+
+
+def tutorial_script(substitutes):
+    """Without the first block, which installs, and the last, which stops the platform."""
+    _, *blocks, last = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), flags=re.DOTALL)
+    assert last == "tiltyard down\n"
+    script = "".join(blocks)
+    for written, substitute in substitutes.items():
+        assert written in script
+        script = script.replace(written, str(substitute))
+    return script
+
+
+def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
+    model = tiny_models.causal(tmp_path / "tutorial-model")
+    (model / "chat_template.jinja").write_text(TEMPLATE)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    script = tutorial_script(
+        {
+            "HuggingFaceTB/SmolLM2-135M-Instruct": model,
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english": judge_that_ties(tiny_reward, tmp_path / "j"),
+            "--set best_of=1": "--set best_of=1 --wait deployed",  # as the scores are paused
+            "--battles 100": "--battles 16 --margin 400",
+        }
+    )
+    environment = tiltyard.environment | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    with tiltyard.scores_paused(), tiltyard.configured():  # which puts back the settings file that the script edits
+        try:
+            shell = ["bash", "-euxo", "pipefail", "-c", script]
+            done = subprocess.run(shell, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=1200)
+            assert done.returncode == 0, done.stdout + done.stderr
+            base, tuned, wild = (tiltyard("show", name) for name in ("base", "cheerful", "wild"))
+            assert base["deployment_id"] == tuned["deployment_id"] == wild["deployment_id"]
+            assert tiltyard("engagement", "cheerful")["thumbs_up"]["value"] == 1
+            assert tiltyard("show", "production")["submission_id"] == base["submission_id"]
+        finally:
+            tiltyard.command("keys", "revoke", "bakery")
+            tiltyard.command("unalias", "production")
+            for name in ("wild", "cheerful", "base"):
+                tiltyard.command("teardown", name)
+    tiltyard.await_idle()
+    assert {tiltyard("show", name)["status"] for name in ("base", "cheerful", "wild")} == {"torndown"}

@@ -1,0 +1,132 @@
+"""Votes and thumbs from an app, and what is kept of its users."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.support.gateways import move_alias, new_key
+from tiltyard.pipeline import aliases, app_users
+from tiltyard.pipeline.app_users import AppUser
+from tiltyard.pipeline.arena.battles import export_preferences, set_votes_aside
+from tiltyard.pipeline.arena.rating import current_ratings
+from tiltyard.records import submissions, tables, traffic
+from tiltyard.records.arena.set_aside import Whose
+from tiltyard.records.gateway import completions, erasure, keys
+from tiltyard.submission.runs import now
+from tiltyard.submission.votes.battle import Battle
+
+SECRET = {"user": "zebedee", "messages": [{"role": "user", "content": "zebedee's secret"}]}
+
+
+def everything(yard):
+    with yard.platform.db.read() as db:
+        return str([db.execute(table.select()).all() for table in tables.metadata.sorted_tables])
+
+
+def test_a_battle_is_blind_and_takes_one_vote_from_its_key_on_any_replica(yard, start_gateway, models):
+    first, second = start_gateway(), start_gateway()
+    battle = first.chat("arena", user="ann")
+    replies = [choice["message"]["content"] for choice in battle.json()["choices"]]
+    assert sorted(replies) == ["I am a", "I am b"] and battle.json()["model"] == "arena"
+    assert not any(model in battle.text + str(battle.headers) for model in models)
+
+    vote = {"completion_id": battle.json()["id"], "chosen": 0}
+    stranger = {"Authorization": f"Bearer {new_key(yard, 'other')}"}
+    assert second.client.post("/feedback", json=vote, headers=stranger).status_code == 404
+    assert second.feedback(battle, thumbs_up=True).status_code == 400
+    assert sorted(second.feedback(battle, chosen=1, thumbs_up=True).json()["models"]) == models
+    assert [gateway.feedback(battle, chosen=0).status_code for gateway in (first, second)] == [409, 409]
+    assert second.feedback(first.chat(models[0]), chosen=0).status_code == 400
+
+    [stored], [pair] = (export_preferences(yard.platform, whole=whole) for whole in (True, False))
+    assert (stored["voter"], stored["winner"], pair["chosen"]) == ("app/ann", "right", f" {replies[1]}")
+    with yard.platform.db.read() as db:
+        assert submissions.get(db, stored["right"]).thumbs_up == 1 and traffic.thumbs_of(db, stored["right"]) == []
+    [public] = export_preferences(yard.platform, whole=True, for_operator=False)
+    assert (public["voter"], public["conversation"], public["left_reply"]) == ("app", None, None)
+    assert "ann" not in json.dumps(public) and not list(export_preferences(yard.platform, for_operator=False))
+
+
+def test_a_users_or_a_keys_votes_can_be_set_aside_also_once_forgotten(yard, gateway, models):
+    for user in ("ann", "ann", "ben"):
+        gateway.feedback(gateway.chat("arena", user=user), chosen=0).raise_for_status()
+
+    def battles_without(**whose):
+        set_votes_aside(yard.platform, Whose(**whose), "admin")
+        app_users.forget(yard.platform, AppUser(user="ann"))
+        return [rating.num_battles for rating in current_ratings(yard.platform, "human").by_name.values()]
+
+    assert (battles_without(voter="app/ann"), battles_without(key="app")) == ([1, 1], [])
+
+
+def test_thumbs_retries_and_lengths_are_counted_for_each_side(yard, gateway, models):
+    move_alias(yard, "promote", "a")
+    move_alias(yard, "promote", "b", share=0.5)
+    users = dict.fromkeys(models, 0)
+    for user in range(12):
+
+        def chat(user=user, **metadata):
+            return gateway.chat("production", user=f"user {user}", metadata={"conversation_id": "1"} | metadata)
+
+        reply = chat()
+        users[side := reply.json()["model"]] += 1
+        reply = chat() if side == models[0] else chat(retry_of=reply.json()["id"])
+        assert reply.json()["model"] == side
+        for is_up in (False, side == models[0]):
+            gateway.feedback(reply, thumbs_up=is_up).raise_for_status()
+    assert gateway.chat("production", metadata={"retry_of": "another"}).status_code == 400
+
+    [report] = aliases.reports(yard.platform)
+    main, canary = report.sides["main"], report.sides["canary"]
+    assert [main.thumbs_up.samples, canary.thumbs_up.samples] == list(users.values())
+    assert (main.thumbs_up.value, main.retries.value, main.conversation_length.value) == (1, 0, 2)
+    assert (canary.thumbs_up.value, canary.retries.value, canary.conversation_length.value) == (0, 0.5, 1)
+    assert 0 < canary.retries.low < 0.5 < canary.retries.high < 1 and main.errors.value == 0
+
+
+def test_forget_blanks_one_users_texts_and_name_and_keeps_the_vote(yard, gateway, models):
+    gateway.feedback(gateway.chat("arena", **SECRET), chosen=0, text="zebedee's comment").raise_for_status()
+    gateway.chat(models[0], user="ann")
+    reply = gateway.chat(models[0], metadata={"conversation_id": "zebedee's", "user_name": "zebedee"}, **SECRET)
+    gateway.feedback(reply, thumbs_up=True, text="zebedee's comment").raise_for_status()
+    assert everything(yard).count("zebedee's comment") == 2
+
+    assert app_users.forget(yard.platform, AppUser(user="zebedee")) == 2
+    gateway.feedback(reply, text="zebedee again").raise_for_status()
+    assert "zebedee" not in everything(yard) and "'ann'" in everything(yard)
+    assert not any(b"zebedee" in path.read_bytes() for path in yard.platform.settings.home.glob("records.db*"))
+    [vote] = export_preferences(yard.platform, whole=True)
+    assert vote["winner"] == "left" and vote["voter"].startswith("app/forgotten-")
+
+
+def test_forget_covers_what_is_not_yet_written_and_a_batch_counts_once(yard, models):
+    new_key(yard)
+    voter = erasure.voter(yard.platform.installation, "app", "zebedee")
+    battle = Battle(
+        battle_id="1", left=models[0], right=models[1], key_name="app", user="zebedee", left_reply="zebedee"
+    )
+    unwritten = completions.Completion("1", now(), "app", voter, None, None, {"user": "zebedee"}, battle=battle)
+    app_users.forget(yard.platform, AppUser(user="zebedee"))
+    later = replace(unwritten, completion_id="2", timestamp=now(), texts={"user": "back again"}, battle=None)
+    for _ in range(2):
+        with yard.platform.db.append() as db:
+            completions.add(db, [unwritten, later])
+    assert "zebedee" not in everything(yard) and "back again" in everything(yard)
+    with yard.platform.db.read() as db:
+        assert keys.get(db, "app").requests == 2
+
+
+@pytest.mark.parametrize("days", [0, 30])
+def test_texts_are_kept_as_long_as_the_setting_says(yard, start_gateway, models, monkeypatch, days):
+    yard.configure(gateway_text_days=days)
+    gateway = start_gateway(gateway_text_days=days)
+    gateway.chat(models[0], **SECRET)
+    gateway.feedback(gateway.chat("arena", **SECRET), chosen="tie", text="zebedee").raise_for_status()
+    assert ("zebedee" in everything(yard)) == bool(days)
+    for later, is_kept in ((29, bool(days)), (31, False)):
+        monkeypatch.setattr(erasure, "now", lambda later=later: now() + timedelta(days=later))
+        app_users.expire_texts(yard.platform)
+        assert ("zebedee" in everything(yard)) == is_kept
+    assert [vote["winner"] for vote in export_preferences(yard.platform, whole=True)] == ["tie"]

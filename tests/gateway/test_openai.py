@@ -1,0 +1,111 @@
+"""OpenAI's own client, through a gateway, to a real model server."""
+
+import httpx
+import openai
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+
+from tests.support.gateways import HELLO, live_at, move_alias
+from tests.support.waiting import until
+from tiltyard.artifacts import checkpoint
+from tiltyard.artifacts.location import open_store
+from tiltyard.runtime.deploy import await_completion
+from tiltyard.runtime.local_servers import LocalServers
+from tiltyard.server.spec import ServerSpec
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+GREEDY = {"messages": HELLO, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory, tiny_model):
+    store, servers = open_store(str(tmp_path_factory.mktemp("store"))), LocalServers(tmp_path_factory.mktemp("servers"))
+    checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in tiny_model.iterdir()], {})
+    params = {"max_output_tokens": 12, "best_of": 3, "stopping_words": []}
+    try:
+        found = servers.start("m", ServerSpec(name="m", store=store.url, artifact="m", generation_params=params), None)
+        await_completion(servers, "m", "m", 300)
+        yield found
+    finally:
+        servers.remove("m")
+
+
+@pytest.fixture
+def model(yard, endpoint):
+    return live_at(yard, endpoint)
+
+
+@pytest.fixture
+def client(gateway, model):
+    return openai.OpenAI(base_url=gateway.url, api_key=gateway.key, max_retries=0)
+
+
+def test_it_lists_chats_and_streams(yard, client, model, endpoint):
+    move_alias(yard, "promote", model)
+    assert [each.id for each in client.models.list()] == ["production", model]
+    assert client.models.retrieve("production").id == "production"
+
+    names = {"bot_name": "Ann", "user_name": "Ben"}
+    whole = client.chat.completions.create(model="production", metadata=names, **GREEDY)
+    direct = httpx.post(f"{endpoint}/v1/chat/completions", json=GREEDY | names, trust_env=False, timeout=60).json()
+    assert (whole.model, whole.choices[0].message.content) == (
+        model,
+        direct["choices"][0]["message"]["content"].lstrip(),
+    )
+    assert whole.usage.prompt_tokens == direct["usage"]["prompt_tokens"]
+    assert whole.usage.prompt_tokens != client.chat.completions.create(model=model, **GREEDY).usage.prompt_tokens
+
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    *chunks, last = client.chat.completions.create(model=model, metadata=names, **GREEDY, **streamed)
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == whole.choices[0].message.content
+    assert len(chunks) > 2 and (chunks[0].choices[0].delta.role, last.usage) == ("assistant", whole.usage)
+    assert {(chunk.id, chunk.model) for chunk in chunks} == {(last.id, model)} and last.id != whole.id
+
+    best = client.chat.completions.create(model=model, messages=HELLO, max_tokens=2, extra_body={"ignore_eos": True})
+    assert (len(best.choices), best.usage.completion_tokens) == (1, 3 * 2)
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    assert (
+        client.chat.completions.create(model=model, tools=tools, tool_choice="auto", **GREEDY)
+        .choices[0]
+        .message.content
+    )
+
+
+def test_its_exceptions_show_the_cause(client, model):
+    overflow = "This model's maximum context length is .*context_length_exceeded"
+    for fields, kind, cause in [
+        ({"model": "absent"}, openai.NotFoundError, "no live submission or alias 'absent'"),
+        ({"top_p": 5}, openai.BadRequestError, "top_p: should be less than or equal to 1"),
+        ({"n": 2}, openai.BadRequestError, "n must be 1 at temperature 0"),
+        ({"tool_choice": "required"}, openai.BadRequestError, "not supported: tool_choice"),
+        ({"max_tokens": 5000, "stream": True}, openai.BadRequestError, overflow),
+        ({"messages": [{"role": "user", "content": "fox " * 5000}]}, openai.BadRequestError, overflow),
+        ({"messages": [{"role": "user", "content": "fox " * 50_000}]}, openai.BadRequestError, overflow),
+    ]:
+        with pytest.raises(kind, match=cause) as refusal:
+            client.chat.completions.create(**{"model": model} | GREEDY | fields)
+        assert refusal.value.body.keys() == {"message", "type", "param", "code"}
+    with pytest.raises(openai.NotFoundError, match="chat/completions"):
+        client.responses.create(model=model, input="Hello")
+    assert client.chat.completions.create(model=model, messages=HELLO * 1000, max_tokens=1).choices
+
+
+def test_no_input_gives_a_server_error(yard, gateway, model, endpoint):
+    live_at(yard, endpoint)
+    schema = schemathesis.openapi.from_dict(gateway.client.get("/openapi.json").json())
+    vote = until(lambda: gateway.chat("arena", max_tokens=1).json().get("id"))
+    statuses = set()
+
+    @settings(max_examples=300, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(schema.as_strategy() | schema.as_strategy(generation_mode=schemathesis.GenerationMode.NEGATIVE))
+    def send(case):
+        if isinstance(case.body, dict):  # so that most get past the lookups
+            known = {"model": model, "max_completion_tokens": 1, "completion_id": vote}
+            case.body |= {name: value for name, value in known.items() if isinstance(case.body.get(name), type(value))}
+        answer = case.call(gateway.url.removesuffix("/v1"), headers={"Authorization": f"Bearer {gateway.key}"})
+        assert answer.status_code < 500, answer.text
+        statuses.add(answer.status_code)
+
+    send()
+    assert {200, 400, 404} <= statuses

@@ -1,0 +1,35 @@
+import pytest
+import torch
+from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
+
+from tiltyard.judges.family_friendly.cpu_tuning import skip_unused_distances
+
+
+def deberta(width=32, **config):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 100, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 2 * width}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_biased_input": False}
+    config = DebertaV2Config(hidden_size=width, pooler_hidden_size=width, **sizes, **relative, **config)
+    return DebertaV2ForSequenceClassification(config).eval()
+
+
+@torch.inference_mode()
+def states(model, length):
+    ids = torch.randint(1, 100, (3, length), generator=torch.Generator().manual_seed(length))
+    return model.deberta(ids).last_hidden_state
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"position_buckets": 256, "share_att_key": True},
+        {"position_buckets": 16, "max_relative_positions": 20},
+        {"max_relative_positions": 8},
+    ],
+)
+def test_skipping_unused_distances_changes_nothing(config):
+    model, lengths = deberta(initializer_range=0.3, **config), (200, 1, 2, 9, 40)
+    expected = [states(model, length) for length in lengths]
+    skip_unused_distances(model)
+    for length, each in zip(lengths, expected, strict=True):
+        torch.testing.assert_close(states(model, length), each, atol=1e-4, rtol=1e-4)

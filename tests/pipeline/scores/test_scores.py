@@ -1,0 +1,100 @@
+import pytest
+
+from tests.evaluation.simulation import RudeWordJudge, answer
+from tests.support.chat_endpoint import completion, serving
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.pipeline.arena.contenders import contenders
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.platform import Endpoint
+from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    """What the server will answer, in order."""
+    upcoming = []
+
+    def chat(*_):
+        if isinstance(reply := upcoming.pop(0), BaseException):
+            raise reply
+        return answer(reply)
+
+    monkeypatch.setattr(family_friendly, "family_friendly_judge", lambda _: RudeWordJudge())
+    for module in (family_friendly, model_eval):
+        monkeypatch.setattr(module, "chat", chat)
+    return upcoming
+
+
+def score(yard, live, samples):
+    run = yard.run("family_friendly", {"submission_id": live.submission_id, "samples": samples})
+    job = Job.of(yard.platform, run)
+    try:
+        family_friendly.record_score(job, family_friendly.judge_replies(yard.platform, run))
+        model_eval.model_eval(job)
+    finally:
+        scoring.settle(job, "family_friendly")
+    return job.record()
+
+
+def test_another_run_goes_on_after_a_crash(yard, replies):
+    live = yard.live()
+    replies += [*["rude"] * 8, Killed(), *[Killed()] * 3]
+    with pytest.raises(Killed):
+        score(yard, live, 12)
+    assert (live.record().family_friendly_status, live.record().family_friendly_score) == ("failed", None)
+    replies[:] = ["kind"] * 4
+    record = score(yard, live, 12)
+    assert (record.family_friendly_score, record.family_friendly_samples, replies) == (4 / 12, 12, [])
+    assert record.internal.tally is None and record.internal.least_friendly[0].categories == ["profanity"]
+    assert (record.model_eval_status, record.stay_in_character, record.reply_words) == ("skipped", None, 1)
+
+
+def test_too_many_failures_leave_nothing_to_resume(yard, replies):
+    live = yard.live()
+    replies += [*["kind"] * 4, *[TransientError("down")] * 4]
+    with pytest.raises(TiltyardError, match="4 of 8 requests failed"):
+        score(yard, live, 12)
+    assert (live.record().family_friendly_score, live.record().internal.tally) == (None, None)
+
+
+def test_the_floor_applies_only_to_scores_like_the_latest(yard, replies, tmp_path):
+    old, new = yard.live(), yard.live()
+    replies += ["rude"] * 4
+    score(yard, old, 2)
+    (tmp_path / "own.jsonl").write_text('{"memory": "A sailor."}')
+    yard.configure(conversations_file=tmp_path / "own.jsonl")
+    score(yard, new, 2)
+    with yard.platform.db.read() as db:
+        scores = {each.name: each.family_friendly_score for each in contenders(db)}
+    assert scores == {old.submission_id: None, new.submission_id: 0}
+
+
+def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):
+    def marks(case):
+        found = f'{{"stay_in_character": {len(case["reply"])}, "user_preference": 5, "entertaining": 0}}'
+        return completion(f"Here you are:\n```json\n{found}\n```")
+
+    yard.configure(model_eval_judge="marker", model_eval_samples=3)
+    good, bad = yard.live(), yard.live()
+    with serving(marks, monkeypatch) as server:
+        monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda _: Endpoint(server.url, None))
+        replies += ["kind", "ab", "too long for ten", "abcd"]
+        record = score(yard, good, 1)
+        assert (record.stay_in_character, record.user_preference, record.entertaining) == (3, 5, 0)
+        assert (record.model_eval_status, record.model_eval_samples, record.model_eval_failed_requests) == (
+            "success",
+            2,
+            1,
+        )
+        assert record.model_eval_standard_errors["stay_in_character"] == pytest.approx(1)
+
+        server.answer = lambda _: (503, "busy")
+        replies += ["kind"] * 4
+        with pytest.raises(TransientError, match="503"):
+            score(yard, bad, 1)
+    record = bad.record()
+    assert (record.family_friendly_status, record.model_eval_status, record.entertaining) == ("success", "failed", None)

@@ -1,0 +1,99 @@
+"""Pods as the kubelet describes them, for the faults that the test cluster cannot be made to have."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from tests.runtime.test_manifests import TARGET
+from tiltyard.errors import TransientError
+from tiltyard.runtime.kubernetes.diagnosis import pod_fault
+from tiltyard.runtime.kubernetes.servers import KubernetesServers
+from tiltyard.submission.runs import now
+
+START = now().replace(microsecond=0) - timedelta(hours=1)
+
+
+def at(seconds):
+    return (START + timedelta(seconds=seconds)).isoformat()
+
+
+def pod(container=None, **status):
+    spec = {"name": "base", "startupProbe": {"periodSeconds": 2, "failureThreshold": 600}}
+    containers = (
+        [{"name": "base", "image": "registry/denied-not-found:1", "ready": False} | container] if container else []
+    )
+    metadata = {"name": "pod", "creationTimestamp": at(0)}
+    return {"metadata": metadata, "spec": {"containers": [spec]}, "status": {"containerStatuses": containers} | status}
+
+
+def stopped(reason, message=""):
+    return pod({"state": {"terminated": {"exitCode": 137}}}, phase="Failed", reason=reason, message=message)
+
+
+def pulling(message, reason="ErrImagePull"):
+    return pod({"state": {"waiting": {"reason": reason, "message": f'"registry/denied-not-found:1": {message}'}}})
+
+
+def restarted(unready_since=0, **ended):
+    ended = {"exitCode": 0, "startedAt": at(5), "finishedAt": at(1205)} | ended
+    conditions = [{"type": "Ready", "status": "False", "lastTransitionTime": at(unready_since)}]
+    return pod({"state": {"running": {}}, "lastState": {"terminated": ended}}, conditions=conditions)
+
+
+PASSING = {
+    "node pressure": stopped("Evicted", "The node was low on resource: memory."),
+    "shutdown": stopped("Terminated", "Pod was terminated in response to imminent node shutdown."),
+    "device plugin": stopped("UnexpectedAdmissionError", "Allocate failed due to no healthy devices present"),
+    "lost node": pod(conditions=[{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}]),
+    "reboot": restarted(exitCode=255, reason="Unknown"),
+    "reset": pulling("read tcp: connection reset by peer"),
+    "502": pulling("unexpected status code: 502 Bad Gateway"),
+    "bare back-off": pulling("", "ImagePullBackOff"),
+    "no node": pod(conditions=[{"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}]),
+}
+FINAL = {
+    "OOM-killed": restarted(exitCode=137, reason="OOMKilled"),
+    "exceeds the total limit": stopped("Evicted", "Pod ephemeral local storage usage exceeds the total limit"),
+    "DeadlineExceeded": stopped("DeadlineExceeded"),
+    "not found": pulling("not found"),
+    "401 Unauthorized": pulling("401 Unauthorized", "ImagePullBackOff"),
+    "its startup probe stopped it, as it had not loaded in 1200 s": restarted(),
+}
+
+
+def state_of(server_pod, log=()):
+    api = SimpleNamespace(
+        get=lambda *_: {"spec": {"replicas": 1}}, find=lambda *_: [server_pod], log=lambda *_, **__: list(log)
+    )
+    return KubernetesServers(api, TARGET).state("server")
+
+
+@pytest.mark.parametrize("fault", PASSING)
+def test_a_passing_fault_retries_a_step_and_is_a_wait_for_a_server(fault):
+    assert isinstance(pod_fault(PASSING[fault], 900), TransientError)
+    state = state_of(PASSING[fault])
+    assert state.failure is None and state.waiting not in (None, "its pod is starting")
+
+
+@pytest.mark.parametrize("cause", FINAL)
+def test_a_cause_that_would_recur_is_final(cause):
+    fault = pod_fault(FINAL[cause], 900)
+    assert cause in str(fault) and not isinstance(fault, TransientError)
+    assert state_of(FINAL[cause]).failure == str(fault)
+
+
+def test_a_new_pool_has_time_to_grow_a_node():
+    assert pod_fault(PASSING["no node"], 7200) is None
+
+
+def test_a_server_that_had_served_was_not_stopped_by_its_startup_probe():
+    assert state_of(restarted(unready_since=1100)).waiting == "its pod is starting"
+
+
+def test_a_servers_last_line_says_whether_it_passes():
+    crashed, long_cause = restarted(exitCode=1, message="cut short"), "no kernel " * 300 + "at all"
+    assert state_of(crashed, ["error: temporary: S3 failed"]).waiting == "S3 failed"
+    state = state_of(crashed, ["loading", f"error: {long_cause}"])
+    assert (state.failure, state.log_tail[0]) == (long_cause, "loading")
+    assert state_of(crashed).failure == "its container ended with exit code 1: cut short"

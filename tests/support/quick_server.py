@@ -1,0 +1,78 @@
+"""A stand-in model server that answers at once, for faults and for timing the gateway. `/NAME/...` is one model."""
+
+import asyncio
+import json
+import socket
+import sys
+import threading
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+from aiohttp import web
+
+USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
+
+
+class QuickServer:
+    def __init__(self):
+        self.faults = defaultdict(list)  # for a name's next requests: a status, seconds of delay, "drop" or "break"
+        self.lasting_faults, self.rewards = {}, defaultdict(float)
+        self.asked, self.cancelled, self.last_body = Counter(), Counter(), None
+        self.app = web.Application()
+        self.app.router.add_post("/{name}/v1/chat/completions", self._answer)
+
+    async def _answer(self, request):
+        name, self.last_body = request.match_info["name"], (body := await request.json())
+        self.asked[name] += 1
+        fault = self.faults[name].pop(0) if self.faults[name] else self.lasting_faults.get(name)
+        try:
+            if isinstance(fault, int):
+                return web.json_response({"error": "a fault"}, status=fault)
+            if fault == "drop":
+                request.transport.abort()
+            if body.get("stream"):
+                return await self._stream(request, name, fault)
+            if isinstance(fault, float):
+                await asyncio.sleep(fault)
+        except asyncio.CancelledError:
+            self.cancelled[name] += 1
+            raise
+        choice = {"index": 0, "message": {"role": "assistant", "content": f" I am {name}"}, "finish_reason": "stop"}
+        identity = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": body.get("model", name)}
+        return web.json_response(identity | {"choices": [choice | {"reward": self.rewards[name]}], "usage": USAGE})
+
+    async def _stream(self, request, name, fault):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for text, reason in ((" ", None), (" I am", None), (f" {name}", "stop")):
+            if reason and fault == "break":
+                request.transport.close()
+            if reason and isinstance(fault, float):
+                await asyncio.sleep(fault)
+            event = {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": reason}]}
+            await response.write(f"data: {json.dumps(event)}\n\n".encode())
+        await response.write(f"data: {json.dumps({'choices': [], 'usage': USAGE})}\n\ndata: [DONE]\n\n".encode())
+        return response
+
+    @contextmanager
+    def running(self):
+        listener, loop = socket.create_server(("127.0.0.1", 0)), asyncio.new_event_loop()
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        runner = web.AppRunner(self.app, handler_cancellation=True, shutdown_timeout=0.1)
+        loop.run_until_complete(runner.setup())
+        loop.run_until_complete(web.SockSite(runner, listener).start())
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+        try:
+            yield self
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result(30)
+            loop.call_soon_threadsafe(loop.stop)
+
+
+if __name__ == "__main__":
+    import uvloop
+
+    server = QuickServer()
+    server.lasting_faults.update(json.loads(sys.argv[2]))
+    options = {"access_log": None, "backlog": 4096, "print": None, "loop": uvloop.new_event_loop()}
+    web.run_app(server.app, host="127.0.0.1", port=int(sys.argv[1]), **options)
