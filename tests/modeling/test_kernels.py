@@ -40,7 +40,9 @@ def test_native_attention_equals_torchs(heads, kv_heads, size, prompt):
         torch.testing.assert_close(*outputs, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("kernel", [pytest.param("int8", marks=needs_native), "fp16", "plain"])
+@pytest.mark.parametrize(
+    "kernel", [*(pytest.param(name, marks=needs_native) for name in ("int8", "int16", "fixed16")), "fp16", "plain"]
+)
 @pytest.mark.parametrize("family", ["qwen3", "gpt2"])
 def test_each_kernel_gives_the_plain_logits(tmp_path, monkeypatch, family, kernel):
     folder = tiny_models.causal(tmp_path / "model", family, hidden_size=256, intermediate_size=512)
@@ -70,7 +72,7 @@ def test_each_phase_gets_its_own_kernel_only_for_a_clear_gain():
 
 def test_a_kernel_that_is_wrong_or_cannot_hold_the_weights_is_left_out(monkeypatch):
     monkeypatch.setitem(kernels.KERNELS, "int8", lambda matrix: lambda rows: rows @ matrix.weight.T * 1.01)
-    assert kernels._trial([kernels.Matrix(torch.full((8, 8), 1e6), None, None)]).keys() - {"bf16"} == {"plain"}
+    assert kernels._trial([kernels.Matrix(torch.full((8, 8), 1e6), None, None)]).keys() - kernels.ROUNDING == {"plain"}
 
 
 def test_without_a_compiler_there_is_no_native_library(monkeypatch):
@@ -83,17 +85,30 @@ def has_vnni():
     return native.library() is not None and native.library().has_vnni()
 
 
-@pytest.mark.skipif(not has_vnni(), reason="no VNNI")
-@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 48, 16), (7, 50, 64), (8, 1, 32), (134, 200, 8192)])
-def test_the_vnni_kernel_errs_only_by_rounding_to_16_bits(rows, outputs, inputs):
+def fixed16(weight, bias, scale):
+    return native.Fixed16Linear(weight, bias)
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        pytest.param(native.VnniLinear, 1e-4, marks=pytest.mark.skipif(not has_vnni(), reason="no VNNI")),
+        pytest.param(native.Int16Linear, 2e-4, marks=needs_native),
+        pytest.param(fixed16, 2e-3, marks=needs_native),
+    ],
+)
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 48, 16), (7, 50, 64), (9, 1, 32), (134, 200, 8192)])
+def test_an_integer_kernel_errs_only_by_rounding(kind, error, rows, outputs, inputs):
+    torch.manual_seed(0)
     scale, bias, x = torch.rand(outputs) / 100, torch.randn(outputs), torch.randn(rows, inputs)
     weight = torch.randint(-128, 128, (outputs, inputs)) * scale[:, None]
-    weight[0], x[0] = 127 * scale[0], 3  # the largest sum that there can be
-    kernel, expected = native.VnniLinear(weight, bias, scale), torch.nn.functional.linear(x, weight, bias)
-    assert (kernel(x) - expected).norm() < 1e-4 * expected.norm()
+    weight[-1], weight[0], x[0] = 0, -128 * scale[0], 3  # a dead output, and the largest sum that there can be
+    kernel, expected = kind(weight, bias, scale), torch.nn.functional.linear(x, weight, bias)
+    assert ((kernel(x) - expected).norm(dim=1) < error * expected.norm(dim=1).clamp(min=1)).all()
     assert torch.equal(kernel(x[-1:]), kernel(x)[-1:]) and torch.equal(kernel(0 * x[:1])[0], bias)
-    x[-1, -1] = torch.nan
-    assert kernel(x).isfinite().all(1).tolist() == [True] * (rows - 1) + [False]
+    for poison in (torch.nan, torch.inf):
+        x[-1, -1] = poison
+        assert kernel(x).isfinite().all(1).tolist() == [True] * (rows - 1) + [False]
 
 
 @pytest.fixture

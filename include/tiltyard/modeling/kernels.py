@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tiltyard.modeling.hardware import has_bf16
 from tiltyard.modeling.kernel_cache import cached
-from tiltyard.modeling.native import Int8Linear, RmsNorm, VnniLinear, library
+from tiltyard.modeling.native import Fixed16Linear, Int8Linear, Int16Linear, RmsNorm, VnniLinear, library
 from tiltyard.submission.names import digest
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ TRIAL_WEIGHTS = 10_000_000  # as floats, more than that cache holds
 DECODE_ROWS, PREFILL_ROWS = 8, 192
 MAX_ERROR = 1e-3  # relative to the output
 # These round their inputs. One layer's error says little of what that does, so the whole model is checked afterwards.
-ROUNDING = frozenset({"vnni", "bf16"})
+ROUNDING = frozenset({"int16", "vnni", "fixed16", "bf16"})
 _MAX_ROUNDING_ERROR = 1e-2
 # A larger form must win by more than the noise of a short trial. A second form for prefill costs memory as well.
 DECODE_MARGIN, PREFILL_MARGIN = 1.3, 1.6
@@ -71,13 +71,15 @@ def _plain(matrix: Matrix) -> Kernel:
 
 KERNELS: dict[str, Callable[[Matrix], Kernel]] = {
     "int8": partial(_integer, Int8Linear),
+    "int16": partial(_integer, Int16Linear),
     "vnni": partial(_integer, VnniLinear),
+    "fixed16": lambda matrix: Fixed16Linear(matrix.weight, matrix.bias),
     "fp16": _fp16,
     "bf16": _bf16,
     "plain": _plain,
 }
 # How many times each must beat int8 by the margin: for its size, and bf16 once more for its error.
-_HANDICAPS = {"int8": 0, "vnni": 0, "fp16": 1, "bf16": 2, "plain": 2}
+_HANDICAPS = {"int8": 0, "int16": 0, "vnni": 0, "fixed16": 1, "fp16": 1, "bf16": 2, "plain": 2}
 _UNFIT = (AttributeError, RuntimeError, ValueError)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import subprocess
 from collections.abc import Callable
 from ctypes import c_float, c_long, c_void_p
@@ -16,6 +17,7 @@ from tiltyard.modeling.kernel_cache import SOURCES, cached
 log = logging.getLogger(__name__)
 
 LANES, PANEL = 8, 24  # as in native.c
+_INT16_PANEL, _INT16_NORM = 16, 32_000  # of a row of 16-bit weights, which leaves the inputs about as many bits
 _VNNI_LANES, _VNNI_PANEL, _VNNI_MOST_INPUTS = 16, 48, 65_000  # more could overflow a sum
 _FLAGS = ["-O3", "-fno-math-errno", "-mavx2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
 
@@ -33,6 +35,7 @@ def library() -> ctypes.CDLL | None:
         log.info("using torch's kernels, as ours could not be compiled: %s", error)
         return None
     compiled.linear.argtypes = compiled.vnni_linear.argtypes = [*[c_void_p] * 3, *[c_long] * 3, *[c_void_p] * 2]
+    compiled.int16_linear.argtypes = [*[c_void_p] * 3, *[c_long] * 3, c_float, c_long, *[c_void_p] * 2]
     compiled.rms_norm.argtypes = [c_void_p, c_float, c_long, c_long, c_void_p, c_void_p]
     compiled.attend.argtypes = [c_void_p, *[c_long] * 5, c_float, c_void_p, c_long, c_long, c_void_p, c_long, c_void_p]
     return compiled
@@ -52,13 +55,15 @@ def _required() -> ctypes.CDLL:
 class Int8Linear:
     """For a matrix whose rows are 8-bit integers times a scale. Nothing is rounded, so it is as exact as floats."""
 
+    _stored_as = torch.int8
+
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor) -> None:
         self._outputs, self._inputs = weight.shape
-        self._call, panels = self._packed((weight / scale[:, None]).round_().to(torch.int8))
+        self._call, panels = self._packed((weight / scale[:, None]).round_().to(self._stored_as))
         padding = panels.numel() // self._inputs - self._outputs
         rows = (scale, torch.zeros_like(scale) if bias is None else bias)
         self._tensors = [panels, *(torch.nn.functional.pad(row, (0, padding)) for row in rows)]
-        self._constants = [*(tensor.data_ptr() for tensor in self._tensors), self._inputs, self._outputs]
+        self._constants: list[float] = [*(tensor.data_ptr() for tensor in self._tensors), self._inputs, self._outputs]
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         *shape, inputs = rows.shape
@@ -72,8 +77,36 @@ class Int8Linear:
         return _required().linear, padded.view(-1, PANEL, self._inputs).mT.contiguous()
 
 
+class Int16Linear(Int8Linear):
+    """The same matrix, multiplied in integers. Each input is rounded to 16 bits, or fewer if a sum could overflow."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor) -> None:
+        super().__init__(weight, bias, scale)
+        # A sum is at most the product of its two rows' norms. Rounding adds to each, and floats err a little.
+        rounding = math.sqrt(self._inputs) / 2
+        longest = float((weight.norm(dim=1) / scale).nan_to_num().abs().max()) + rounding
+        self._constants += [self._stored_as.itemsize, 0.99 * 2**31 / longest - rounding]
+
+    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
+        if self._inputs % LANES:
+            raise ValueError(f"the matrix's inputs are not a multiple of {LANES}")
+        padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % _INT16_PANEL)).contiguous()
+        pairs = padded.view(torch.int16 if integers.itemsize == 1 else torch.int32)
+        panels = pairs.view(-1, _INT16_PANEL, self._inputs // 2).mT.contiguous()
+        return _required().int16_linear, panels.flatten().view(integers.dtype)
+
+
+class Fixed16Linear(Int16Linear):
+    """For any matrix, whose weights are then rounded to 16-bit integers too."""
+
+    _stored_as = torch.int16
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__(weight, bias, weight.norm(dim=1).clamp(min=1e-20) / _INT16_NORM)
+
+
 class VnniLinear(Int8Linear):
-    """The same matrix, multiplied in integers. Each input is rounded to a 32,512th of the largest in its row."""
+    """An 8-bit matrix, multiplied with AVX-512. Each input is rounded to a 32,512th of the largest in its row."""
 
     def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
         if not _required().has_vnni() or self._inputs % _VNNI_LANES or self._inputs > _VNNI_MOST_INPUTS:

@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, fresh_ids, timed
 from tiltyard.measurement.prompts import fresh_prompt
+from tiltyard.modeling import native
 from tiltyard.modeling.hardware import CPU_INFO, has_bf16
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
@@ -111,12 +112,14 @@ def kernels(server_log):
 
 
 def floor(facts, config, concurrency):
-    """Seconds a request if arithmetic and memory ran at the best that torch reaches here, and all else were free."""
+    """Seconds a request if arithmetic and memory ran at the best that is reached here, and all else were free."""
     square, long = torch.randn(2048, 2048), torch.randn(2**27)
     products = {"fp32": partial(torch.mm, square, square)}
     if has_bf16():  # elsewhere these two are emulated, and take minutes
         products["bf16"] = partial(torch.mm, *[square.bfloat16()] * 2)
         products["int8"] = partial(torch._int_mm, *[square.to(torch.int8)] * 2)
+    if native.library():
+        products["int16"] = partial(native.Fixed16Linear(square, None), square)
     seconds, kind = min((timed(product), kind) for kind, product in products.items() for _ in range(8))
     flops = 2 * 2048**3 / seconds
     bandwidth = long.nbytes / min(timed(long.sum) for _ in range(5))

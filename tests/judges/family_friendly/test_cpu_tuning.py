@@ -2,7 +2,8 @@ import pytest
 import torch
 from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 
-from tiltyard.judges.family_friendly.cpu_tuning import skip_unused_distances
+from tiltyard.judges.family_friendly.cpu_tuning import multiply_in_integers, skip_unused_distances
+from tiltyard.modeling import native
 
 
 def deberta(width=32, **config):
@@ -33,3 +34,12 @@ def test_skipping_unused_distances_changes_nothing(config):
     skip_unused_distances(model)
     for length, each in zip(lengths, expected, strict=True):
         torch.testing.assert_close(states(model, length), each, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(native.library() is None, reason="no C compiler, or no AVX2")
+def test_multiplying_in_integers_changes_little():
+    model = deberta(width=64, initializer_range=0.1, position_buckets=256, share_att_key=True)
+    expected = states(model, 40)
+    multiply_in_integers(model)
+    assert not any(isinstance(layer, torch.nn.Linear) for layer in model.deberta.modules())
+    assert 0 < (states(model, 40) - expected).norm() < 1e-3 * expected.norm()

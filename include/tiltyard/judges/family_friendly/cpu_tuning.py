@@ -6,15 +6,37 @@ from typing import Any
 import torch
 from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
+from tiltyard.modeling import native
 from tiltyard.modeling.hardware import has_bf16
 
-_LEAST_HALVED = 10_000_000  # parameters. A smaller model gains nothing from bfloat16
+_LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
 
 
 def tune_for_cpu(model: torch.nn.Module) -> None:
+    """By the processor's features and not by a timed trial, so that one machine always gives the same scores."""
     skip_unused_distances(model)
-    if has_bf16() and sum(weight.numel() for weight in model.parameters()) > _LEAST_HALVED:
+    if sum(weight.numel() for weight in model.parameters()) < _LEAST_ROUNDED:
+        return
+    if has_bf16():
         model.bfloat16()
+    elif torch.backends.cpu.get_cpu_capability() == "AVX2" and native.library():  # AVX-512's floats are as quick
+        multiply_in_integers(model)
+
+
+def multiply_in_integers(model: torch.nn.Module) -> None:
+    """In the blocks alone, where nearly all of the arithmetic is."""
+    for path, layer in list(model.named_modules()):
+        is_in_block = any(map(str.isdigit, path.split(".")))
+        if is_in_block and type(layer) is torch.nn.Linear and layer.in_features % native.LANES == 0:
+            model.set_submodule(path, _IntegerLinear(layer))
+
+
+class _IntegerLinear(torch.nn.Module):
+    @torch.no_grad()
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        super().__init__()
+        self.forward = native.Fixed16Linear(layer.weight, layer.bias)
+        self.weight = layer.weight.new_empty(0)  # some models ask a layer's weight for its type or device
 
 
 def skip_unused_distances(model: torch.nn.Module) -> None:
