@@ -49,7 +49,7 @@ async def verdict(ctx: Ctx, new: str, old: str) -> Response:
         conf, settings = parse(CompareConf, {"new": new, "old": old, "battles": 0}), ctx.platform.settings
         with ctx.platform.db.read() as db:
             records = allowed_comparison(db, settings, ctx.caller.name, conf)
-            found = from_stored_votes(ctx.platform, db, *records, DEFAULT_MARGIN)
+        found = from_stored_votes(ctx.platform, *records, DEFAULT_MARGIN)
         return render(ctx.request, "ranking/verdict.html", study=found, new=records[0], old=records[1], chart=chart)
 
     # A verdict rates the whole arena, which takes seconds and much memory in a large one. So only one runs at a time.

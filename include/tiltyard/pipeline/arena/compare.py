@@ -86,17 +86,16 @@ def report(platform: Platform, run: Run) -> Comparison:
     rating.refresh(platform)
     with platform.db.read() as db:
         new, old = submissions.named(db, conf.new), submissions.named(db, conf.old)
-        if conf.battles == 0:
-            found = from_stored_votes(platform, db, new, old, conf.margin)
-        else:
-            fought = battles.between(db, new.submission_id, old.submission_id, run_key=run.key)
-            gap = _gap(_outcomes(new.submission_id, fought)) if fought else None
-            source = (
-                f"{len(fought):,} battles judged by {fought[0].voter if fought else platform.settings.battle_judge}"
-            )
-            found = _comparison(platform.settings, new, old, conf.margin, gap, fought, source)
-        if agreement := standings.last_fit(db, "human").judge_agreement:
-            found = found.model_copy(update={"reasons": [*found.reasons, agreement]})
+        fought = battles.between(db, new.submission_id, old.submission_id, run_key=run.key)
+        agreement = standings.last_fit(db, "human").judge_agreement
+    if conf.battles == 0:
+        found = from_stored_votes(platform, new, old, conf.margin)
+    else:
+        gap = _gap(_outcomes(new.submission_id, fought)) if fought else None
+        source = f"{len(fought):,} battles judged by {fought[0].voter if fought else platform.settings.battle_judge}"
+        found = _comparison(platform.settings, new, old, conf.margin, gap, fought, source)
+    if agreement:
+        found = found.model_copy(update={"reasons": [*found.reasons, agreement]})
     with platform.db.append() as db:
         studies.save(db, run, found)
     return found
@@ -109,14 +108,15 @@ def _ratings_and_judge(platform: Platform) -> tuple[Ratings, str | None]:
     return votes.ratings(platform.settings.deciding_votes), votes.judge
 
 
-def from_stored_votes(platform: Platform, db: Connection, new: Record, old: Record, margin: float) -> Comparison:
+def from_stored_votes(platform: Platform, new: Record, old: Record, margin: float) -> Comparison:
     """By the deciding ratings, so their battles with other models count too."""
     ratings, judge = _ratings_and_judge(platform)
     kind, names, gap = platform.settings.deciding_votes, [new.submission_id, old.submission_id], None
     if math.isfinite(error := ratings.difference_errors(names)[0, 1]):
         gap = Gap.of_estimate(ratings.by_name[names[0]].rating - ratings.by_name[names[1]].rating, float(error))
-    fought = [] if kind == "judge" else battles.between(db, names[0], names[1], kind="human")
-    fought += [] if kind == "human" else battles.between(db, names[0], names[1], kind="judge", voter=judge)
+    with platform.db.read() as db:
+        fought = [] if kind == "judge" else battles.between(db, names[0], names[1], kind="human")
+        fought += [] if kind == "human" else battles.between(db, names[0], names[1], kind="judge", voter=judge)
     return _comparison(platform.settings, new, old, margin, gap, fought, f"the stored {kind} votes")
 
 
