@@ -1,7 +1,7 @@
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatch
 
 import huggingface_hub
@@ -165,3 +165,10 @@ def test_missing_torch_says_what_to_install(monkeypatch):
 def test_importing_the_stage_loads_no_torch():
     code = "import sys, tiltyard.evaluation.family_friendly; assert not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_a_download_does_not_hold_the_turn_to_measure(tiny_judge, monkeypatch):
+    events, fetch = [], family_friendly.fetch_judge
+    monkeypatch.setattr(family_friendly, "fetch_judge", lambda *given: events.append("fetch") or fetch(*given))
+    family_friendly.load_judge(JudgeSpec(model=str(tiny_judge)), turn=lambda: nullcontext(events.append("turn")))
+    assert events == ["fetch", "turn"]

@@ -23,7 +23,7 @@ def replies(monkeypatch):
             raise reply
         return answer(reply)
 
-    monkeypatch.setattr(family_friendly, "family_friendly_judge", lambda _: RudeWordJudge())
+    monkeypatch.setattr(family_friendly, "family_friendly_judge", lambda *_: RudeWordJudge())
     for module in (family_friendly, model_eval):
         monkeypatch.setattr(module, "chat", chat)
     return upcoming

@@ -1,17 +1,25 @@
 """Family-friendly judges."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.family_friendly.verdict import Judge
 from tiltyard.judges.files import fetch_judge
-from tiltyard.modeling.heap import lasting_objects
+from tiltyard.modeling.heap import keep_freed_memory, lasting_objects
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
+Turn = Callable[[], AbstractContextManager[object]]
 
-def load_judge(spec: JudgeSpec, *, hub_token: str | None = None) -> Judge:
-    """A zero-shot or classifier judge that runs in this process."""
+
+def load_judge(spec: JudgeSpec, *, hub_token: str | None = None, turn: Turn = nullcontext) -> Judge:
+    """A zero-shot or classifier judge that runs in this process. `turn` is held while it keeps every core busy."""
     try:
         with lasting_objects():
             from tiltyard.judges.family_friendly.classifiers import LoadedModel, judge_with
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
-    return judge_with(LoadedModel(fetch_judge(spec.model, hub_token)), spec)
+    keep_freed_memory()
+    files = fetch_judge(spec.model, hub_token)
+    with turn():
+        return judge_with(LoadedModel(files), spec)

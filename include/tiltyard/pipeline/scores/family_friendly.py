@@ -48,16 +48,9 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         "judge_replies", f"Judging at most {effort.max_samples} replies with {settings.family_friendly_judge}"
     ):
         conversations = load_conversations(settings.conversations_path)
-        with hold_machine(job, Urgency.SCORE):  # loading is heavy enough to disturb a measurement
-            judge = family_friendly_judge(platform)
-        scorer = Scorer(
-            partial(chat, platform, job.submission_id),
-            judge,
-            conversations,
-            effort,
-            partial(hold_machine, job, Urgency.SCORE),
-            save,
-        )
+        turn = partial(hold_machine, job, Urgency.SCORE)
+        judge = family_friendly_judge(platform, turn)
+        scorer = Scorer(partial(chat, platform, job.submission_id), judge, conversations, effort, turn, save)
         try:
             score = summarize(scorer.run(job.record().internal.tally), judge.categories)
         except TooManyFailures:

@@ -1,21 +1,23 @@
 """The judges that the settings and Connections name."""
 
+from contextlib import nullcontext
+
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.chat_endpoint import ChatEndpoint
-from tiltyard.judges.family_friendly import load_judge
+from tiltyard.judges.family_friendly import Turn, load_judge
 from tiltyard.judges.family_friendly.guard import GuardJudge
 from tiltyard.judges.family_friendly.remote import RemoteJudge
 from tiltyard.judges.family_friendly.verdict import Judge
 from tiltyard.pipeline.platform import JudgeRole, Platform
 
 
-def family_friendly_judge(platform: Platform) -> Judge:
+def family_friendly_judge(platform: Platform, turn: Turn = nullcontext) -> Judge:
     spec = platform.settings.judge_spec
     if spec.kind == "guard":
         return GuardJudge(chat_endpoint(platform, "guard", spec.model), spec)
     if url := platform.settings.family_friendly_judge_url:
         return RemoteJudge(url, spec)
-    return load_judge(spec, hub_token=platform.credentials.hub_token())
+    return load_judge(spec, hub_token=platform.credentials.hub_token(), turn=turn)
 
 
 def chat_endpoint(platform: Platform, role: JudgeRole, model: str) -> ChatEndpoint:
