@@ -113,6 +113,7 @@ class AirflowHome:
             "CORE__PARALLELISM": str(min(settings.step_slots + settings.scoring_slots + 3, 8)),
             "CORE__DAGBAG_IMPORT_TIMEOUT": "120",
             "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder / 'airflow.db'}?timeout=30",
+            "DATABASE__CHECK_MIGRATIONS": "False",  # `prepare` has migrated, and the check is slow
             "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "150",
             "DAG_PROCESSOR__PARSING_PROCESSES": "1",
             "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",

@@ -1,6 +1,7 @@
 """A checkpoint's tensors as the unquantized model names them, read and expanded one at a time."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,9 @@ from tiltyard.submission.source import CONV1D_FAMILIES
 _PACKED_PARTS = ("weight_packed", "weight_scale", "weight_zero_point", "weight_shape", "weight_g_idx")
 
 
-def read_tensor(path: Path, name: str) -> torch.Tensor:
+def open_shard(path: Path) -> Any:
     # Not mapped: a map's pages count as this process's memory, and a file larger than the machine's cannot be mapped.
-    with safe_open(path, "pt", backend="pread") as shard:
-        return shard.get_tensor(name)
+    return safe_open(path, "pt", backend="pread")
 
 
 class Weights:
@@ -31,6 +31,7 @@ class Weights:
         `locate` may wait for that file to arrive.
         """
         self._files, self._locate, self._stored_as = files, locate, stored_as or {}
+        self._open = lru_cache(maxsize=2)(open_shard)  # parsing a header takes longer than reading a small tensor
         self._is_conv1d = config["model_type"] in CONV1D_FAMILIES
         quantization = config.get("quantization_config")
         scaled = [name.removesuffix(".weight_scale") for name in files if name.endswith(".weight_scale")]
@@ -42,7 +43,7 @@ class Weights:
     def in_folder(cls, config: Mapping[str, Any], folder: Path) -> "Weights":
         files: dict[str, str] = {}
         for path in folder.glob("*.safetensors"):
-            with safe_open(path, "pt", backend="pread") as shard:
+            with open_shard(path) as shard:
                 files |= dict.fromkeys(shard.keys(), path.name)
         return cls(config, files, folder.joinpath)
 
@@ -64,7 +65,7 @@ class Weights:
         return self._stored(f"{layer}.weight_scale").float().flatten() if scheme and _is_int8_by_row(scheme) else None
 
     def _stored(self, name: str) -> torch.Tensor:
-        return read_tensor(self._locate(self._files[name]), self._stored_as.get(name, name))
+        return self._open(self._locate(self._files[name])).get_tensor(self._stored_as.get(name, name))
 
     def _expanded(self, layer: str) -> torch.Tensor:
         from compressed_tensors.compressors import BaseCompressor

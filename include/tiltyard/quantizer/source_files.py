@@ -23,7 +23,7 @@ from tiltyard.admission.sources.remote_file import open_remote
 from tiltyard.admission.tensors import Shapes, read_shapes
 from tiltyard.admission.weights import PARALLEL_HEADERS
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.modeling.weights import Weights, read_tensor
+from tiltyard.modeling.weights import Weights, open_shard
 from tiltyard.quantizer.shards import as_safetensors
 from tiltyard.submission.source import Source
 
@@ -40,7 +40,8 @@ class SourceFiles:
     stored_as: dict[str, str] = field(default_factory=dict)  # by tensor, where its file has another name for it
 
     def read(self, tensor: str) -> torch.Tensor:
-        return read_tensor(self.path(self.file_of[tensor]), self.stored_as.get(tensor, tensor))
+        with open_shard(self.path(self.file_of[tensor])) as shard:
+            return shard.get_tensor(self.stored_as.get(tensor, tensor))
 
     def weights(self) -> Weights:
         return Weights(self.config, self.file_of, self.path, self.stored_as)

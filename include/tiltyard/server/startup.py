@@ -1,5 +1,6 @@
 """Turns a spec into a loaded service."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -31,11 +32,14 @@ class LoadedModel:
 
         # Here and below, torch is imported late. It takes seconds, in which the server already answers /health and a
         # bad artifact has already been reported.
-        with lasting_objects():
+        with lasting_objects(), ThreadPoolExecutor(1) as meanwhile:
+            from tiltyard.modeling import kernel_cache, native
+
+            kernel_cache.keep_in(Path(spec.tuning.kernel_cache) if spec.tuning.kernel_cache else None)
+            if spec.engine == "transformers" and spec.tuning.kernels == "auto" and not spec.gpus:
+                meanwhile.submit(native.library)
             import tiltyard.modeling.loading  # noqa: F401
-            from tiltyard.modeling.kernel_cache import keep_in
             from tiltyard.modeling.tokenizer import load_tokenizer
-        keep_in(Path(spec.tuning.kernel_cache) if spec.tuning.kernel_cache else None)
 
         # First, since vLLM takes the GPU memory that is left.
         self._reward = _Reward(spec, fetch(self.store, spec.reward_artifact, scratch)) if spec.reward_artifact else None
