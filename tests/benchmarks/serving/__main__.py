@@ -64,8 +64,9 @@ def compare(repo, scratch, is_thorough):
             measure("stock generate", generate, reference.predict, (1, 1))
     (alone, machine), (together, _) = (probes.floor(facts, load_config(artifact), level) for level in (1, 4))
     row(f"floor at {machine}", alone, together)
-    with contenders.llama_cpp(source, scratch) as peer:
-        measure("llama.cpp's server", *peer, (1, 1)) if peer else print("llama.cpp could not be installed")
+    if is_thorough:
+        with contenders.llama_cpp(source, scratch) as peer:
+            measure(*peer, (1, 1)) if peer else print("llama.cpp could not be installed")
     print(*notes, probes.divergence(artifact), sep="\n", flush=True)
 
 

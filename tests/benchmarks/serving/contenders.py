@@ -18,6 +18,7 @@ from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_T
 from tests.support.services import TOOLS, Process
 from tests.support.waiting import free_port
 from tiltyard.modeling.loading import load_config
+from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.server.engines.vllm.launch import MODEL_NAME
@@ -83,7 +84,7 @@ def openvino(source_folder):
 
 @contextmanager
 def llama_cpp(source_folder, scratch):
-    """Gives `generate` and `predict`, or None where conda-forge's build cannot be had."""
+    """Gives its name, `generate` and `predict`, or None where conda-forge's build cannot be had."""
     if not (program := (environment := TOOLS.parents[1] / "llama.cpp") / "bin" / "llama-server").exists():
         create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
         with suppress(OSError):
@@ -102,6 +103,10 @@ def llama_cpp(source_folder, scratch):
     }
     command = [program, "--model", gguf(source_folder), "--kv-unified", "--no-webui", "--offline"]
     command += [str(word) for name, value in flags.items() for word in (f"--{name}", value)]
+    # It answers 500 to a reply that is not valid UTF-8, which random prompts bring about.
+    tokenizer = load_tokenizer(source_folder)
+    banned = [[token, False] for token in range(len(tokenizer)) if "\ufffd" in tokenizer.decode([token])]
+    sampling = {"top_k": TOP_K, "top_p": 1, "min_p": 0, "ignore_eos": True, "logit_bias": banned}
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False) as client:
 
         def is_ready():
@@ -109,8 +114,8 @@ def llama_cpp(source_folder, scratch):
                 return client.get("/health").is_success
 
         def complete(ids):
-            body = {"prompt": ids, "n_cmpl": CANDIDATES, "n_predict": OUTPUT_TOKENS, "top_k": TOP_K, "ignore_eos": True}
-            answers = client.post("/completion", json=body | {"top_p": 1, "min_p": 0}).raise_for_status().json()
+            body = {"prompt": ids, "n_cmpl": CANDIDATES, "n_predict": OUTPUT_TOKENS}
+            answers = client.post("/completion", json=body | sampling).raise_for_status().json()
             return sum(answer["tokens_predicted"] for answer in answers)
 
         def generate(prompts):
@@ -127,7 +132,8 @@ def llama_cpp(source_folder, scratch):
 
         with Process(command, scratch / "llama.log", is_ready, signal.SIGKILL):
             predict(fresh_ids(64))
-            yield generate, predict
+            has_avx2 = "AVX2 = 1" in (scratch / "llama.log").read_text(errors="replace")
+            yield f"llama.cpp's server{'' if has_avx2 else ', without AVX2'}", generate, predict
 
 
 @contextmanager
