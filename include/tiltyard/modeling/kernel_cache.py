@@ -11,7 +11,7 @@ from tiltyard.modeling.hardware import CPU_INFO
 from tiltyard.submission.names import digest
 from tiltyard.whole_file import replacing
 
-SOURCES = sorted(Path(__file__).parent.glob("*.c"))
+SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 
 _folder: Path | None = None
 

@@ -96,6 +96,11 @@ class TunedLinear(torch.nn.Module):
                 self._prefill, self.kernels = KERNELS[other](matrix), (name, other)
         self.weight = matrix.weight.new_empty(0)  # some models ask a layer's weight for its type or device
 
+    @property
+    def native(self) -> Int8Linear | None:
+        """Its kernel, if that is one of ours and serves both phases."""
+        return self._decode if isinstance(self._decode, Int8Linear) and self._prefill is self._decode else None
+
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         is_prefill = self._prefill is not self._decode and rows.numel() >= PREFILL_ROWS * rows.shape[-1]
         return self._prefill(rows) if is_prefill else self._decode(rows)

@@ -1,15 +1,9 @@
 // Kernels for x86 with AVX2, all in 32-bit floats: a linear layer that reads 8-bit weights as they are stored, attention
-// for candidates that share a prompt, and RMS normalization. torch has no fast form of them. native.py compiles this.
+// for candidates that share a prompt, and RMS normalization. torch has no fast form of them.
 
-#include <immintrin.h>
-#include <math.h>
 #include <omp.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#include "native.h"
 
 enum { LANES = 8, PANEL = 3 * LANES, ROW_BLOCK = 48, KEY_BLOCK = 64, PROMPT = -1 };
 
@@ -33,9 +27,11 @@ INLINE void multiply(int rows, int vectors, long depth, const float *left, long 
     for (int i = 0; i < rows * vectors; i++) sums[i] = held[i];
 }
 
-// `weights` holds panels of PANEL outputs, each as [inputs][PANEL]. `scales` and `biases` are padded to whole panels.
-void linear(const int8_t *weights, const float *scales, const float *biases, long inputs, long outputs, long rows,
-            const float *in, float *out) {
+// The weights are panels of PANEL outputs, each as [inputs][PANEL].
+void int8_linear(const Linear *matrix, long rows, const float *in, float *out) {
+    const int8_t *weights = matrix->weights;
+    const float *scales = matrix->scales, *biases = matrix->biases;
+    long inputs = matrix->inputs, outputs = matrix->outputs;
     long panels = (outputs + PANEL - 1) / PANEL, panel_bytes = inputs * PANEL;
 #pragma omp parallel for collapse(2) schedule(guided)
     for (long block = 0; block < rows; block += ROW_BLOCK)
@@ -57,26 +53,20 @@ void linear(const int8_t *weights, const float *scales, const float *biases, lon
             }
 }
 
-void rms_norm(const float *weight, float epsilon, long size, long rows, const float *in, float *restrict out) {
+// `out` may be `in`.
+void rms_norm(const Norm *norm, long rows, const float *in, float *out) {
+    const float *weight = norm->weight;
+    long size = norm->size;
 #pragma omp parallel for if (rows > ROW_BLOCK)
     for (long row = 0; row < rows; row++) {
         const float *x = in + row * size;
         float squares = 0;
 #pragma omp simd reduction(+ : squares)
         for (long i = 0; i < size; i++) squares += x[i] * x[i];
-        float factor = 1 / sqrtf(squares / size + epsilon);
+        float factor = 1 / sqrtf(squares / size + norm->epsilon);
+#pragma omp simd
         for (long i = 0; i < size; i++) out[row * size + i] = weight[i] * (x[i] * factor);
     }
-}
-
-// 2 to the power x, for x <= 0, to a few parts in ten million. Far below, and so where masked, it is exactly 0.
-INLINE __m256 exp2_of(__m256 x) {
-    __m256 counts = _mm256_cmp_ps(x, _mm256_set1_ps(-80), _CMP_GT_OQ);
-    x = _mm256_and_ps(x, counts);
-    __m256 whole = _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC), y = (x - whole) * (float)M_LN2;
-    __m256 series = 1 + y * (1 + y * (1 / 2.f + y * (1 / 6.f + y * (1 / 24.f + y * (1 / 120.f + y * (1 / 720.f))))));
-    __m256i exponent = _mm256_slli_epi32(_mm256_cvtps_epi32(whole), 23);
-    return _mm256_and_ps((__m256)_mm256_add_epi32((__m256i)series, exponent), counts);
 }
 
 typedef struct {

@@ -4,11 +4,11 @@ import ctypes
 import logging
 import math
 import subprocess
-from collections.abc import Callable
-from ctypes import c_float, c_long, c_void_p
+from ctypes import POINTER, Structure, c_float, c_long, c_void_p
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 
@@ -20,6 +20,18 @@ LANES, PANEL = 8, 24  # as in native.c
 _INT16_PANEL, _INT16_NORM = 16, 32_000  # of a row of 16-bit weights, which leaves the inputs about as many bits
 _VNNI_LANES, _VNNI_PANEL, _VNNI_MOST_INPUTS = 16, 48, 65_000  # more could overflow a sum
 _FLAGS = ["-O3", "-fno-math-errno", "-mavx2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+
+
+class CLinear(Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("kernel", "weights", "scales", "biases")),
+        *((name, c_long) for name in ("inputs", "outputs", "weight_bytes")),
+        ("largest_norm", c_float),
+    )
+
+
+class CNorm(Structure):
+    _fields_ = (("weight", c_void_p), ("epsilon", c_float), ("size", c_long))
 
 
 @cache
@@ -34,19 +46,21 @@ def library() -> ctypes.CDLL | None:
     except (OSError, subprocess.SubprocessError) as error:
         log.info("using torch's kernels, as ours could not be compiled: %s", error)
         return None
-    compiled.linear.argtypes = compiled.vnni_linear.argtypes = [*[c_void_p] * 3, *[c_long] * 3, *[c_void_p] * 2]
-    compiled.int16_linear.argtypes = [*[c_void_p] * 3, *[c_long] * 3, c_float, c_long, *[c_void_p] * 2]
-    compiled.rms_norm.argtypes = [c_void_p, c_float, c_long, c_long, c_void_p, c_void_p]
+    for kernel in (compiled.int8_linear, compiled.int16_linear, compiled.vnni_linear):
+        kernel.argtypes = [POINTER(CLinear), c_long, c_void_p, c_void_p]
+    compiled.rms_norm.argtypes = [POINTER(CNorm), c_long, c_void_p, c_void_p]
+    compiled.run_layers.argtypes = [*[c_void_p] * 3, c_long]
     compiled.attend.argtypes = [c_void_p, *[c_long] * 5, c_float, c_void_p, c_long, c_long, c_void_p, c_long, c_void_p]
     return compiled
 
 
 def _compile(path: Path) -> bytes:
-    subprocess.run(["cc", *_FLAGS, "-o", path, *SOURCES, "-lm"], check=True, capture_output=True, timeout=120)
+    units = [source for source in SOURCES if source.suffix == ".c"]
+    subprocess.run(["cc", *_FLAGS, "-o", path, *units, "-lm"], check=True, capture_output=True, timeout=120)
     return path.read_bytes()
 
 
-def _required() -> ctypes.CDLL:
+def required() -> ctypes.CDLL:
     if (compiled := library()) is None:
         raise RuntimeError("the native kernels are not available")
     return compiled
@@ -63,18 +77,19 @@ class Int8Linear:
         padding = panels.numel() // self._inputs - self._outputs
         rows = (scale, torch.zeros_like(scale) if bias is None else bias)
         self._tensors = [panels, *(torch.nn.functional.pad(row, (0, padding)) for row in rows)]
-        self._constants: list[float] = [*(tensor.data_ptr() for tensor in self._tensors), self._inputs, self._outputs]
+        addresses = ctypes.cast(self._call, c_void_p), *(tensor.data_ptr() for tensor in self._tensors)
+        self.struct = CLinear(*addresses, self._inputs, self._outputs, self._stored_as.itemsize)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         *shape, inputs = rows.shape
         assert inputs == self._inputs and rows.dtype is torch.float32
         rows, out = rows.contiguous(), torch.empty(*shape, self._outputs)
-        self._call(*self._constants, rows.numel() // inputs, rows.data_ptr(), out.data_ptr())
+        self._call(self.struct, rows.numel() // inputs, rows.data_ptr(), out.data_ptr())
         return out
 
-    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
+    def _packed(self, integers: torch.Tensor) -> tuple[Any, torch.Tensor]:
         padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % PANEL))
-        return _required().linear, padded.view(-1, PANEL, self._inputs).mT.contiguous()
+        return required().int8_linear, padded.view(-1, PANEL, self._inputs).mT.contiguous()
 
 
 class Int16Linear(Int8Linear):
@@ -85,15 +100,15 @@ class Int16Linear(Int8Linear):
         # A sum is at most the product of its two rows' norms. Rounding adds to each, and floats err a little.
         rounding = math.sqrt(self._inputs) / 2
         longest = float((weight.norm(dim=1) / scale).nan_to_num().abs().max()) + rounding
-        self._constants += [self._stored_as.itemsize, 0.99 * 2**31 / longest - rounding]
+        self.struct.largest_norm = 0.99 * 2**31 / longest - rounding
 
-    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
+    def _packed(self, integers: torch.Tensor) -> tuple[Any, torch.Tensor]:
         if self._inputs % LANES:
             raise ValueError(f"the matrix's inputs are not a multiple of {LANES}")
         padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % _INT16_PANEL)).contiguous()
         pairs = padded.view(torch.int16 if integers.itemsize == 1 else torch.int32)
         panels = pairs.view(-1, _INT16_PANEL, self._inputs // 2).mT.contiguous()
-        return _required().int16_linear, panels.flatten().view(integers.dtype)
+        return required().int16_linear, panels.flatten().view(integers.dtype)
 
 
 class Fixed16Linear(Int16Linear):
@@ -108,12 +123,12 @@ class Fixed16Linear(Int16Linear):
 class VnniLinear(Int8Linear):
     """An 8-bit matrix, multiplied with AVX-512. Each input is rounded to a 32,512th of the largest in its row."""
 
-    def _packed(self, integers: torch.Tensor) -> tuple[Callable[..., None], torch.Tensor]:
-        if not _required().has_vnni() or self._inputs % _VNNI_LANES or self._inputs > _VNNI_MOST_INPUTS:
+    def _packed(self, integers: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        if not required().has_vnni() or self._inputs % _VNNI_LANES or self._inputs > _VNNI_MOST_INPUTS:
             raise ValueError("the processor lacks VNNI, or the matrix does not suit it")
         padded = torch.nn.functional.pad(integers, (0, 0, 0, -self._outputs % _VNNI_PANEL)).view(torch.uint8) ^ 128
         fours = padded.contiguous().view(torch.int32).view(-1, _VNNI_PANEL, self._inputs // 4)
-        return _required().vnni_linear, fours.mT.contiguous().view(torch.uint8)
+        return required().vnni_linear, fours.mT.contiguous().view(torch.uint8)
 
 
 class RmsNorm(torch.nn.Module):
@@ -121,14 +136,14 @@ class RmsNorm(torch.nn.Module):
 
     def __init__(self, weight: torch.nn.Parameter, epsilon: float) -> None:
         super().__init__()
-        self.weight, self._call = weight, _required().rms_norm
-        self._constants = weight.data_ptr(), epsilon, len(weight)
+        self.weight, self._call = weight, required().rms_norm
+        self.struct = CNorm(weight.data_ptr(), epsilon, len(weight))
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        size = self._constants[-1]
+        size = self.struct.size
         assert rows.shape[-1] == size and rows.dtype is torch.float32
         out = torch.empty_like(rows := rows.contiguous())
-        self._call(*self._constants, rows.numel() // size, rows.data_ptr(), out.data_ptr())
+        self._call(self.struct, rows.numel() // size, rows.data_ptr(), out.data_ptr())
         return out
 
 
@@ -138,7 +153,7 @@ def attend(query: torch.Tensor, cache: torch.Tensor, owners: torch.Tensor, fille
     (_, heads, tokens, size), (_, _, kv_heads, slots, _) = query.shape, cache.shape
     assert filled + tokens + LANES <= slots == len(owners) and size % LANES == 0 and query.dtype is torch.float32
     out = torch.empty(1, tokens, heads, size)
-    _required().attend(
+    required().attend(
         *(query.data_ptr(), query.stride(2), query.stride(1), tokens, heads, size, scale),
         *(cache.data_ptr(), kv_heads, slots, owners.data_ptr(), filled, out.data_ptr()),
     )

@@ -1,13 +1,6 @@
 // A linear layer for x86 with AVX2, whose newer processors multiply 16-bit integers up to twice as fast as floats.
 
-#include <immintrin.h>
-#include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define INLINE static inline __attribute__((always_inline))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#include "native.h"
 
 enum { LANES = 8, VECTORS = 2, PANEL = VECTORS * LANES, ROWS = 4, ROW_BLOCK = 64 };
 
@@ -65,10 +58,11 @@ INLINE void multiply(int count, int weight_bytes, const char *panel, const char 
     }
 }
 
-// `weights` holds panels of PANEL outputs, each as [inputs / 2][PANEL][2]. `inputs` is a multiple of LANES.
-// No sum overflows for a row of integers whose Euclidean norm is `largest_norm`.
-void int16_linear(const char *weights, const float *scales, const float *biases, long inputs, long outputs,
-                  long weight_bytes, float largest_norm, long rows, const float *in, float *out) {
+// The weights are panels of PANEL outputs, each as [inputs / 2][PANEL][2]. `inputs` is a multiple of LANES.
+void int16_linear(const Linear *matrix, long rows, const float *in, float *out) {
+    const char *weights = matrix->weights;
+    const float *scales = matrix->scales, *biases = matrix->biases;
+    long inputs = matrix->inputs, outputs = matrix->outputs, weight_bytes = matrix->weight_bytes;
     long panels = (outputs + PANEL - 1) / PANEL, panel_bytes = inputs * PANEL * weight_bytes;
     int16_t *whole = malloc(rows * inputs * sizeof *whole);
     float *steps = malloc(rows * sizeof *steps);
@@ -76,7 +70,7 @@ void int16_linear(const char *weights, const float *scales, const float *biases,
     {
 #pragma omp for
         for (long row = 0; row < rows; row++)
-            steps[row] = round_row(in + row * inputs, inputs, largest_norm, whole + row * inputs);
+            steps[row] = round_row(in + row * inputs, inputs, matrix->largest_norm, whole + row * inputs);
 #pragma omp for collapse(2) schedule(guided) nowait
         for (long block = 0; block < rows; block += ROW_BLOCK)
             for (long panel = 0; panel < panels; panel++)

@@ -1,14 +1,9 @@
 // A linear layer for x86 with AVX-512 and VNNI, which multiplies 8-bit integers four times as fast as floats.
 // Activations rounded to 8 bits harm a model, so each is rounded to 16 and multiplied as a high and a low byte.
 
-#include <immintrin.h>
-#include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
+#include "native.h"
 
 #define VNNI __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
-#define INLINE static inline __attribute__((always_inline))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 enum { LANES = 16, VECTORS = 3, PANEL = VECTORS * LANES, ROWS = 4, ROW_BLOCK = 64, LARGEST = 127 * 256 };
 
@@ -69,9 +64,11 @@ VNNI INLINE void multiply(int count, const uint8_t *panel, const uint8_t *next, 
         }
 }
 
-// `weights` holds panels of PANEL outputs, each as [inputs / 4][PANEL][4], plus 128. `inputs` is a multiple of LANES.
-VNNI void vnni_linear(const uint8_t *weights, const float *scales, const float *biases, long inputs, long outputs,
-                      long rows, const float *in, float *out) {
+// The weights are panels of PANEL outputs, each as [inputs / 4][PANEL][4], plus 128. `inputs` is a multiple of LANES.
+VNNI void vnni_linear(const Linear *matrix, long rows, const float *in, float *out) {
+    const uint8_t *weights = matrix->weights;
+    const float *scales = matrix->scales, *biases = matrix->biases;
+    long inputs = matrix->inputs, outputs = matrix->outputs;
     long panels = (outputs + PANEL - 1) / PANEL, panel_bytes = inputs * PANEL;
     int8_t *bytes = malloc(2 * rows * inputs);
     Row *facts = malloc(rows * sizeof *facts);

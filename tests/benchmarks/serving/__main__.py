@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 
 from tests.benchmarks import quantize_step
 from tests.benchmarks.serving import contenders, divergence, over_vllm, probes
-from tests.benchmarks.serving.workload import fresh_ids, over_http, seconds_per_request
+from tests.benchmarks.serving.workload import fresh_ids, medians, over_http, rounds_in_turn, seconds_per_request, spread
 from tiltyard.admission.check import check_model
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.modeling.hardware import describe_hardware
@@ -20,6 +20,7 @@ from tiltyard.submission.request import parse_request
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDER_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
+ROUNDS = {1: 7, 4: 5}  # by concurrency
 
 
 def row(name, alone, together, kl=""):
@@ -41,32 +42,33 @@ def prepared(repo, scratch, vllm=None):
 def compare(repo, scratch, is_thorough):
     facts, spec, artifact = prepared(repo, scratch)
     source = Path(hf_hub_download(repo, "config.json", revision=facts.source.revision)).parent
-    reference, rounds = divergence.Reference(source), (3, 2) if is_thorough else (2, 1)
+    reference = divergence.Reference(source)
 
-    def measure(name, generate, predict, rounds=rounds):
-        seconds = [seconds_per_request(generate, level, count) for level, count in zip((1, 4), rounds, strict=True)]
+    def report(name, seconds, predict):
         row(name, *seconds, f"{abs(reference.kl(predict)):.4f}")
 
-    with contenders.tiltyard(spec, scratch) as client:
-        over_http(client, spec.name)([fresh_ids()])
-        measure("Tiltyard, over HTTP", over_http(client, spec.name), divergence.ours(artifact))
-        capacity = spec.tuning.queue + spec.tuning.batch_requests
-        notes = (
-            [probes.follow_up(client), probes.overhead(client), probes.overload(client, capacity)]
-            if is_thorough
-            else []
-        )
+    def measure_once(name, generate, predict):
+        report(name, [seconds_per_request(generate, level, 1) for level in ROUNDS], predict)
+
+    with contenders.tiltyard(spec, scratch) as client, contenders.openvino(source) as (peer, peer_predict):
+        ours = over_http(client, spec.name)
+        ours([fresh_ids()])
+        seconds = rounds_in_turn({"Tiltyard, over HTTP": ours, "OpenVINO GenAI": peer}, ROUNDS)
+        notes = [f"{name}: rounds of {spread(rounds)} s" for name, rounds in seconds.items()]
+        if is_thorough:
+            capacity = spec.tuning.queue + spec.tuning.batch_requests
+            notes += [probes.follow_up(client), probes.overhead(client), probes.overload(client, capacity)]
         notes += [probes.peak_memory(client), probes.kernels(scratch / "servers" / "bench" / "server.log")]
-    with contenders.openvino(source) as peer:
-        measure("OpenVINO GenAI", *peer)
+        for (name, rounds), predict in zip(seconds.items(), (divergence.ours(artifact), peer_predict), strict=True):
+            report(name, medians(rounds), predict)
     if is_thorough:
         with contenders.stock(source) as generate:
-            measure("stock generate", generate, reference.predict, (1, 1))
-    (alone, machine), (together, _) = (probes.floor(facts, load_config(artifact), level) for level in (1, 4))
+            measure_once("stock generate", generate, reference.predict)
+    (alone, machine), (together, _) = (probes.floor(facts, load_config(artifact), level) for level in ROUNDS)
     row(f"floor at {machine}", alone, together)
     if is_thorough:
         with contenders.llama_cpp(source, scratch) as peer:
-            measure(*peer, (1, 1)) if peer else print("llama.cpp could not be installed")
+            measure_once(*peer) if peer else print("llama.cpp could not be installed")
     print(*notes, probes.divergence(artifact), sep="\n", flush=True)
 
 

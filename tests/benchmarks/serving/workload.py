@@ -25,6 +25,24 @@ def seconds_per_request(generate, concurrency, rounds):
     return statistics.median(timed(one_round) for _ in range(rounds)) / concurrency
 
 
+def rounds_in_turn(engines, rounds):
+    """For each engine and concurrency, each round's seconds a request. A machine that drifts treats all alike."""
+    seconds = {name: {level: [] for level in rounds} for name in engines}
+    for level, count in rounds.items():
+        for number in range(count):
+            for name in list(engines)[:: -1 if number % 2 else 1]:
+                seconds[name][level].append(seconds_per_request(engines[name], level, 1))
+    return seconds
+
+
+def medians(by_concurrency):
+    return [statistics.median(rounds) for rounds in by_concurrency.values()]
+
+
+def spread(by_concurrency):
+    return " and ".join(f"{min(rounds):.2f} to {max(rounds):.2f}" for rounds in by_concurrency.values())
+
+
 def over_http(client, model):
     def complete(ids):
         body = {"model": model, "prompt": ids, "n": CANDIDATES, "max_tokens": OUTPUT_TOKENS, "top_k": TOP_K}

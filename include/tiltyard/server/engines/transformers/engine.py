@@ -1,4 +1,4 @@
-"""The engine that runs transformers' own model code, on CPU or CUDA."""
+"""The engine that runs transformers' models, on CPU or CUDA."""
 
 import asyncio
 import math

@@ -15,7 +15,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
 
-from tiltyard.modeling import native
+from tiltyard.modeling import native, native_layers
 from tiltyard.modeling.lora import Adapter, LoraHooks
 from tiltyard.server.engines.transformers.prefix_cache import PrefixCache
 
@@ -56,6 +56,9 @@ class Cache:
         stored.narrow(3, self.filled, key.shape[2]).copy_(torch.stack((key, value)))
         return stored
 
+    def buffers(self, layers: int, like: torch.Tensor) -> list[torch.Tensor]:
+        return [self._buffer(layer, like) for layer in range(layers)]
+
     def _buffer(self, layer: int, like: torch.Tensor) -> torch.Tensor:
         if layer not in self.layers:
             self.layers[layer] = like.new_empty(2, 1, like.shape[1], len(self.owners), like.shape[-1])
@@ -89,6 +92,10 @@ class _Part:
             )
         return output.transpose(1, 2).contiguous()
 
+    def as_request(self, layers: native_layers.NativeLayers) -> native_layers.Request:
+        cache, buffers = self.cache, self.cache.buffers(layers.count, layers.no_keys)
+        return native_layers.Request(len(self.tokens), buffers, cache.owners, cache.filled, cache.adapter)
+
     @cached_property
     def _visible(self) -> torch.Tensor:
         owners = self.cache.owners[: self.cache.filled + len(self.tokens)]
@@ -99,6 +106,7 @@ class SharedDecoder:
     def __init__(self, model: PreTrainedModel, prefix_cache_bytes: int, tuned: bool) -> None:
         self._model, self._device = model, model.device
         self._is_native = tuned and self._device.type == "cpu" and native.library() is not None
+        self._layers = native_layers.NativeLayers(model) if self._is_native and native_layers.fits(model) else None
         self.lora = LoraHooks(model)
         self.prefixes: PrefixCache[Cache] = PrefixCache(prefix_cache_bytes)
 
@@ -127,18 +135,20 @@ class SharedDecoder:
         return self._forward(parts, keep=sum(sizes)).split(sizes)
 
     def _forward(self, parts: list[_Part], keep: int) -> torch.Tensor:
+        ids = torch.tensor([[token for part in parts for token in part.tokens]], device=self._device)
+        positions = torch.tensor([[at for part in parts for at in part.positions]], device=self._device)
         spans = starmap(slice, pairwise(accumulate((len(part.tokens) for part in parts), initial=0)))
         with self.lora.applying([(part.cache.adapter, span) for part, span in zip(parts, spans, strict=True)]):
-            output = self._model(
-                input_ids=torch.tensor([[token for part in parts for token in part.tokens]], device=self._device),
-                position_ids=torch.tensor([[at for part in parts for at in part.positions]], device=self._device),
-                use_cache=False,
-                logits_to_keep=keep,
-                parts=parts,
-            )
+            if self._layers:
+                hidden = self._layers(ids, positions, [part.as_request(self._layers) for part in parts])
+                logits = self._model.lm_head(self._model.base_model.norm(hidden[:, -keep:]))
+            else:
+                logits = self._model(
+                    ids, position_ids=positions, use_cache=False, logits_to_keep=keep, parts=parts
+                ).logits
         for part in parts:
             part.cache.filled += len(part.tokens)
-        return output.logits[0]
+        return logits[0]
 
 
 def _attention(
