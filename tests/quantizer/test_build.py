@@ -236,6 +236,13 @@ def test_a_hub_repo_is_fetched_at_its_commit(store, hub):
     assert drift(hub.folder, artifact) == 0
 
 
+def test_an_admitted_repo_is_built_while_the_hubs_api_is_away(store, hub):
+    source = admit(REPO)
+    hub.api_fault = (503, "")
+    artifact, _ = build(store, source, "none")
+    assert drift(hub.folder, artifact) == 0
+
+
 def test_a_hub_outage_asks_for_a_retry(store, hub, monkeypatch):
     source = admit(REPO)
     hub.file_fault = (503, "")

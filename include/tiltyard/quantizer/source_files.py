@@ -17,7 +17,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tiltyard.admission.layout import UNTRUSTED_KEYS, served_layout
 from tiltyard.admission.sources.content_hash import content_hash
-from tiltyard.admission.sources.hub import HubRepo, plain_hub_errors
+from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.admission.sources.remote_file import open_remote
 from tiltyard.admission.tensors import Shapes, read_shapes
@@ -96,7 +96,7 @@ def source_files(source: Source, scratch: Path, config_file: str = "config.json"
 def _origin(source: Source, scratch: Path) -> AbstractContextManager[_Origin]:
     if source.kind == "hub":
         token = os.environ.get("HF_TOKEN")
-        repo = waiting_out_rate_limits(partial(HubRepo, source.location, source.revision, token))
+        repo = HubCommit(source.location, source.revision, token)
         return nullcontext(
             _Origin(
                 lambda name: waiting_out_rate_limits(partial(_download, source, token, name)),

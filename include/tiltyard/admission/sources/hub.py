@@ -22,28 +22,17 @@ RETRY_WINDOW_SECONDS = 5  # so that a request that timed out is not waited for a
 T = TypeVar("T")
 
 
-class HubRepo:
-    kind: Literal["hub", "folder", "s3"] = "hub"
+class HubCommit:
+    """Reads files whose names are known. That takes no call to the hub's API, which has a rate limit of its own."""
 
-    def __init__(self, location: str, revision: str | None, token: str | None) -> None:
+    def __init__(self, location: str, commit: str, token: str | None) -> None:
         self.location = location
+        self._commit = commit
         # To the hub client, None means "use this machine's login".
-        credentials: str | Literal[False] = token or False
-        self._headers = build_hf_headers(token=credentials) | {"accept-encoding": "identity"}
-        ask = partial(HfApi().model_info, location, revision=revision, token=credentials, timeout=TIMEOUT_SECONDS)
-        info = _retried(ask, location, revision)
-        if info.sha is None:
-            raise InputError(f"{location} has no commits. Upload the model to it.")
-        self._commit = info.sha
-        paths = [file.rfilename.rpartition("/") for file in info.siblings or []]
-        self.files = frozenset(name for folder, _, name in paths if not folder)
-        self.subfolders: Collection[str] = {folder for folder, _, name in paths if folder and name in MODEL_CONFIGS}
+        self._headers = build_hf_headers(token=token or False) | {"accept-encoding": "identity"}
 
     def open(self, name: str) -> BinaryIO:
         return open_remote(partial(self.read_range, name))
-
-    def pin(self, names: Sequence[str]) -> str:
-        return self._commit
 
     def read_range(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         """The bytes, and the size of the whole file."""
@@ -65,6 +54,23 @@ class HubRepo:
                 if len(content) > max(length, READ_AHEAD_BYTES):
                     raise TransientError(f"The hub did not honour a range request for {name} of {self.location}.")
             return content[start : start + length], len(content)
+
+
+class HubRepo(HubCommit):
+    kind: Literal["hub", "folder", "s3"] = "hub"
+
+    def __init__(self, location: str, revision: str | None, token: str | None) -> None:
+        ask = partial(HfApi().model_info, location, revision=revision, token=token or False, timeout=TIMEOUT_SECONDS)
+        info = _retried(ask, location, revision)
+        if info.sha is None:
+            raise InputError(f"{location} has no commits. Upload the model to it.")
+        super().__init__(location, info.sha, token)
+        paths = [file.rfilename.rpartition("/") for file in info.siblings or []]
+        self.files = frozenset(name for folder, _, name in paths if not folder)
+        self.subfolders: Collection[str] = {folder for folder, _, name in paths if folder and name in MODEL_CONFIGS}
+
+    def pin(self, names: Sequence[str]) -> str:
+        return self._commit
 
 
 def _retried(request: Callable[[], T], repo: str, revision: str | None) -> T:
