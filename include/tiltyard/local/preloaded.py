@@ -12,6 +12,7 @@ from importlib import import_module
 from airflow.__main__ import main
 
 from tiltyard.local.waiting_runs import pass_over_waiting_runs
+from tiltyard.modeling.heap import lasting_objects
 from tiltyard.settings import load_settings
 
 _ALWAYS = [
@@ -23,8 +24,9 @@ _ALWAYS = [
 _FOR_KUBERNETES = ["airflow.providers.cncf.kubernetes.operators.pod", "airflow.providers.amazon.aws.hooks.s3"]
 
 if __name__ == "__main__":
-    for module in _ALWAYS + (_FOR_KUBERNETES if load_settings().runtime == "kubernetes" else []):
-        import_module(module)
+    with lasting_objects():
+        for module in _ALWAYS + (_FOR_KUBERNETES if load_settings().runtime == "kubernetes" else []):
+            import_module(module)
     pass_over_waiting_runs()
     try:
         main()

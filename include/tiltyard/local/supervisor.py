@@ -25,6 +25,11 @@ COMPONENTS = {
     "scheduler": ["--skip-serve-logs"],
     "triggerer": ["--skip-serve-logs"],
 }
+_PROGRAMS = {
+    "api-server": "tiltyard.local.api_server",
+    "dag-processor": "tiltyard.local.preloaded",
+    "scheduler": "tiltyard.local.preloaded",
+}
 _START_SECONDS = 300
 _HUNG_SECONDS = 60
 _CHECK_SECONDS = 2
@@ -51,7 +56,7 @@ class _Component:
             _say(f"{self.name} ended with code {code}, and was started again")
 
     def _start(self) -> None:
-        program = "tiltyard.local.preloaded" if self.name in ("scheduler", "dag-processor") else "airflow"
+        program = _PROGRAMS.get(self.name, "airflow")
         arguments = [program, self.name, *COMPONENTS[self.name]] if self.name in COMPONENTS else ["tiltyard.gateway"]
         command = [sys.executable, "-m", *arguments]
         self._hung_at = time.monotonic() + _START_SECONDS

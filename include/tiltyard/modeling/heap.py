@@ -25,7 +25,7 @@ def release_freed_memory() -> None:
 
 @contextmanager
 def lasting_objects() -> Iterator[None]:
-    """For importing torch and transformers. Searching their objects for garbage, now and at exit, takes seconds."""
+    """For large imports, such as torch. Searching their objects for garbage, now and at exit, takes seconds."""
     gc.disable()
     try:
         yield
