@@ -77,6 +77,10 @@ class Platform:
     def store_environment(self) -> dict[str, str]:
         return self.credentials.s3_environment() if self.settings.store_url.startswith("s3://") else {}
 
+    @property
+    def kernel_cache(self) -> Path | None:
+        return None if self.on_kubernetes else self.settings.home / "cache" / "kernels"
+
     @cached_property
     def servers(self) -> Servers:
         if isinstance(target := self.server_target, Path):

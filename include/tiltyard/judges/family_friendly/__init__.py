@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.family_friendly.verdict import Judge
@@ -12,14 +13,18 @@ from tiltyard.submission.scores.judge_spec import JudgeSpec
 Turn = Callable[[], AbstractContextManager[object]]
 
 
-def load_judge(spec: JudgeSpec, *, hub_token: str | None = None, turn: Turn = nullcontext) -> Judge:
+def load_judge(
+    spec: JudgeSpec, *, hub_token: str | None = None, turn: Turn = nullcontext, kernel_cache: Path | None = None
+) -> Judge:
     """A zero-shot or classifier judge that runs in this process. `turn` is held while it keeps every core busy."""
     try:
         with lasting_objects():
             from tiltyard.judges.family_friendly.classifiers import LoadedModel, judge_with
+            from tiltyard.modeling.kernel_cache import keep_in
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
     keep_freed_memory()
+    keep_in(kernel_cache)
     files = fetch_judge(spec.model, hub_token)
     with turn():
         return judge_with(LoadedModel(files), spec)

@@ -59,7 +59,7 @@ def spec_for(platform: Platform, name: str, plan: Plan) -> ServerSpec:
         gpus=real_gpus(settings, plan.placement),
         tuning=Tuning(
             kernels=settings.server_kernels,
-            kernel_cache=None if platform.on_kubernetes else str(settings.home / "cache" / "kernels"),
+            kernel_cache=str(platform.kernel_cache) if platform.kernel_cache else None,
             queue=settings.server_queue,
             batch_requests=settings.server_batch,
             prefix_cache_mb=settings.prefix_cache_mb,

@@ -17,7 +17,7 @@ def family_friendly_judge(platform: Platform, turn: Turn = nullcontext) -> Judge
         return GuardJudge(chat_endpoint(platform, "guard", spec.model), spec)
     if url := platform.settings.family_friendly_judge_url:
         return RemoteJudge(url, spec)
-    return load_judge(spec, hub_token=platform.credentials.hub_token(), turn=turn)
+    return load_judge(spec, hub_token=platform.credentials.hub_token(), turn=turn, kernel_cache=platform.kernel_cache)
 
 
 def chat_endpoint(platform: Platform, role: JudgeRole, model: str) -> ChatEndpoint:
