@@ -3,14 +3,15 @@
 Each argument is one command's words, as a JSON list.
 """
 
-import gc
 import json
 import sys
 
-if __name__ == "__main__":
-    gc.disable()  # the process is short-lived, and collections slow its imports
-    from airflow.__main__ import main
+from tiltyard.modeling.heap import lasting_objects
 
-    for command in sys.argv[1:]:
-        sys.argv = ["airflow", *json.loads(command)]
-        main()
+if __name__ == "__main__":
+    with lasting_objects():  # around the commands too, as they do most of the importing
+        from airflow.__main__ import main
+
+        for command in sys.argv[1:]:
+            sys.argv = ["airflow", *json.loads(command)]
+            main()
