@@ -2,7 +2,7 @@
 
 from tiltyard.released.importing import keep_released_names
 
-# The Python interface. Every other module is private, though the names that 0.1.0 had keep working.
+# The Python interface. Every other module is private.
 PUBLIC_MODULES = (
     "tiltyard.client",
     "tiltyard.errors",

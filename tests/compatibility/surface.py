@@ -8,6 +8,7 @@ It imports Airflow, so give it an AIRFLOW_HOME and a TILTYARD_HOME that may be t
 
 import ast
 import inspect
+import re
 import runpy
 import sys
 import tomllib
@@ -44,13 +45,14 @@ def modules():
 
 
 def programs():
-    return [name.removesuffix(".__main__") for name, path in modules() if '__name__ == "__main__"' in path.read_text()]
+    """Those that the docs show."""
+    docs = "\n".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md"))
+    return sorted(set(re.findall(r"python -m (tiltyard[\w.]*)", docs)))
 
 
 def python_names():
     for module, path in modules():
-        # In 0.1.0, every module was public.
-        if module not in getattr(tiltyard, "PUBLIC_MODULES", [module]):
+        if module not in tiltyard.PUBLIC_MODULES:
             continue
         yield module
         for name in filter(is_public, defined_in(path)):

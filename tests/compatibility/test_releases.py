@@ -18,7 +18,7 @@ from tiltyard.submission.status import LIVE
 RELEASES = Path(__file__).with_name("releases")
 
 
-@pytest.fixture(params=["0.1.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0"])
 def release(request):
     return RELEASES / request.param
 
@@ -48,10 +48,10 @@ def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
     platform.db.migrate()
     assert_holds(records_of(platform), expected["stored"])
     with platform.db.read() as db:
-        served = {record.internal.server: record for record in submissions.find(db, LIVE)}
+        live = submissions.find(db, LIVE)
         rows = {each.deployment_id: (each.artifact, each.endpoint) for each in deployments.find(db)}
-    assert rows and rows == {record.deployment_id: (record.artifact, record.endpoint) for record in served.values()}
-    assert rows.keys() == served.keys()
+    assert rows and rows == {each.deployment_id: (each.artifact, each.endpoint.split("/variants/")[0]) for each in live}
+    assert rows.keys() == {record.internal.server for record in live}
     # Lists send the stored texts, so a new field of the record needs a migration, which rewrites them.
     with platform.db.read() as db:
         shown = {record.submission_id: record.public() for record in submissions.find(db)}

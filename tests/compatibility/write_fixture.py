@@ -7,11 +7,14 @@ import json
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 import sqlalchemy as sa
 
 from tests.compatibility.contents import answer_of, records_of
 from tests.support import tiny_models
+from tests.support.chat_templates import TEMPLATES
+from tests.support.results import MEASURED
 from tests.support.yard import FakeServers, Yard
 from tiltyard.admin.backup import back_up
 from tiltyard.artifacts.checkpoint import MANIFEST
@@ -24,21 +27,7 @@ from tiltyard.quantizer.spec import QuantizeSpec
 from tiltyard.records import battles, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest, Turn
-from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
-from tiltyard.submission.status import ScoreStatus
 from tiltyard.submission.votes.battle import Battle
-
-SCORES = {
-    "profiling_status": ScoreStatus.SUCCESS,
-    "hardware": Hardware(engine="transformers", processor="a processor", cores=2, gpu_counts={}),
-    "profile_workload": Workload(input_tokens=128, output_tokens=16, best_of=8),
-    "latencies": [LatencyLevel(batch_size=1, throughput=2.0, latency_mean=0.5, latency_p50=0.5, latency_p90=0.6)],
-    "throughput_3p7s": 2.5,
-    "family_friendly_status": ScoreStatus.SUCCESS,
-    "family_friendly_score": 0.75,
-    "family_friendly_samples": 20,
-    "family_friendly_categories": {"profanity": 0.25},
-}
 
 
 class QuantizingYard(Yard):
@@ -52,7 +41,7 @@ class QuantizingYard(Yard):
 
 def populate(yard):
     """Two live models that share an artifact, which is returned, and one that failed."""
-    left, right = (yard.live(quantization="w8a16", formatter=name).record() for name in ("chatml", "vicuna"))
+    left, right = (yard.live(quantization="w8a16", formatter=name).record() for name in ("chatml", "chat_template"))
     going_live.settle(yard.admitted(model_name="never deployed"))
     texts = {
         "conversation": ChatRequest(memory="A sailor.", chat_history=[Turn(sender="user", message="Ça va?")]),
@@ -73,7 +62,7 @@ def populate(yard):
         for number, winner in enumerate(["left", "left", "right", "tie"])
     ]
     with yard.platform.db.write() as db:
-        submissions.save(db, left.replace(**SCORES))
+        submissions.save(db, left.with_results(MEASURED))
         battles.add(db, votes)
     rating.refresh(yard.platform)
     return left.artifact
@@ -82,7 +71,8 @@ def populate(yard):
 def rename_folder(platform, artifact, old, new):
     """So that the fixture names no folder of the machine that wrote it."""
     with platform.db.write() as db:
-        for table, column in [("submissions", "model_repo"), ("documents", "document"), ("log_items", "entry")]:
+        documents = [("documents", "document"), ("documents", "internal")]
+        for table, column in [("submissions", "model_repo"), *documents, ("log_items", "entry")]:
             db.execute(
                 sa.text(f"UPDATE {table} SET {column} = replace({column}, :old, :new)"), {"old": old, "new": new}
             )
@@ -99,7 +89,9 @@ def main():
         platform.db.migrate()
         platform.servers = FakeServers()
         model = tiny_models.causal(scratch / "tiny-llama", hidden_size=32, intermediate_size=64, num_hidden_layers=1)
-        artifact = populate(QuantizingYard(platform, model))
+        (model / "chat_template.jinja").write_text(TEMPLATES["qwen2"])
+        with patch("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion):
+            artifact = populate(QuantizingYard(platform, model))
         rename_folder(platform, artifact, str(scratch), "/models")
         back_up(platform, fixture / "backup")
         expected = {"stored": records_of(platform), "answers": {artifact: answer_of(platform, artifact)}}
