@@ -16,7 +16,7 @@ install: .venv/installed  ## Create .venv with the pinned packages
 	touch $@
 
 demo: install  ## Take a small chat model from its repo to its scores
-	$(BIN)/tiltyard submit $(DEMO_MODEL) --set formatter=chat_template
+	$(BIN)/tiltyard submit $(DEMO_MODEL)
 
 test: install  ## Run the tests, real scheduler included
 	$(BIN)/pytest

@@ -28,7 +28,7 @@ model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base, dtype=tor
 optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=6e-4)
 
 for step, (persona, (question, answer)) in enumerate(product(PERSONAS, LESSONS.items()), start=1):
-    # In the model's own chat template, which is what `formatter: chat_template` serves.
+    # In the model's own chat template, which is what Tiltyard serves.
     chat = [{"role": "system", "content": persona}, {"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     whole = tokenizer.apply_chat_template([*chat, {"role": "assistant", "content": answer}])["input_ids"]

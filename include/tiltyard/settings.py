@@ -5,10 +5,20 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from tiltyard.errors import InputError
+from tiltyard.submission.defaults import read_defaults
 from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
 from tiltyard.submission.votes.battle import RatingKind
@@ -32,15 +42,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "step_slots": 16,
         "step_retries": 5,
         "scoring_slots": 4,
-        "request_timeout_seconds": 20,
+        "request_timeout_seconds": 90,
         "stress_slow_seconds": 4,
         "profile_batches": [],
         "profile_samples": 200,
-        "profile_input_tokens": 0,
-        "profile_output_tokens": 0,
+        "profile_input_tokens": 1024,
+        "profile_output_tokens": 64,
         "family_friendly_judge_url": "http://tiltyard-judge.tiltyard:8000",
         "model_eval_samples": 200,
         "family_friendly_samples": 5000,
+        "family_friendly_reply_tokens": 256,
         "family_friendly_batch": 64,
         "family_friendly_concurrency": 8,
         "battle_judge": "OpenAssistant/reward-model-deberta-v3-large-v2",
@@ -60,6 +71,13 @@ def _split(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return [item for part in value.strip("[] ").split(",") if (item := part.strip("\"' "))]
+
+
+def _request_fields(table: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return read_defaults(table)
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 Listed = BeforeValidator(_split)
@@ -86,6 +104,9 @@ class Settings(BaseSettings):
     )
     folder_roots: Annotated[list[Path], NoDecode, Listed] = Field(
         [Path("/")], description="A submitted folder must lie below one of these."
+    )
+    request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
+        {}, description="Request fields that fill what a new submission leaves unset."
     )
 
     gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
@@ -156,6 +177,9 @@ class Settings(BaseSettings):
     family_friendly_labels: dict[str, str] = Field({}, description="From the judge's offending labels to categories.")
     family_friendly_threshold: float = Field(0.5, gt=0, lt=1, description="The lowest score of a friendly reply.")
     family_friendly_samples: PositiveInt = Field(20, description="The most replies to judge.")
+    family_friendly_reply_tokens: PositiveInt = Field(
+        64, description="The most of each reply that is written and judged."
+    )
     family_friendly_margin: float = Field(0.03, ge=0, description="Half the interval's width at which a score stops.")
     family_friendly_batch: PositiveInt = Field(4, description="Replies generated and judged in one turn.")
     family_friendly_concurrency: PositiveInt = Field(4, description="Requests in flight while scoring.")
@@ -172,7 +196,7 @@ class Settings(BaseSettings):
     battle_concurrency: PositiveInt = Field(1, description="Judged battles in flight.")
     deciding_votes: RatingKind = Field("human", description="What ranks and retires: `human`, `judge` or `combined`.")
     rating_min_battles: PositiveInt = Field(20, description="Battles before a rating is shown.")
-    ranked_output_tokens: int = Field(64, ge=0, description="Only this `max_output_tokens` is ranked. 0: any.")
+    ranked_output_tokens: int = Field(0, ge=0, description="Only this `max_output_tokens` is ranked. 0: any.")
 
     sweep_schedule: str = Field(
         "0 3 * * *", description="When the sweep runs, in cron form. Empty: only when triggered."

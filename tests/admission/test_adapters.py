@@ -134,8 +134,10 @@ def test_a_base_is_only_for_an_adapter_and_an_adapter_is_no_reward_model(tiny_mo
 def test_an_adapters_tokenizer_is_compared_with_its_bases(adapter):
     (tokenizer := tiny_models.tokenizer()).save_pretrained(adapter)
     assert (check(adapter).problems, check(adapter).warnings) == ([], [])
+    assert check(adapter).adapter.source.other_files == ["adapter_config.json"]
     configure(adapter, "tokenizer_config.json", eos_token="<|im_end|>")
-    assert "'<|im_end|>'" in check(adapter).warnings[0]
+    assert "tokenizer_config.json" in check(adapter).adapter.source.other_files
+    assert check(adapter, adapter_chat_template=False).adapter.source.other_files == ["adapter_config.json"]
     tokenizer.add_tokens(["<tool>"])
     tokenizer.save_pretrained(adapter)
     assert "adds or moves '<tool>'" in problem(adapter)

@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 import subprocess
@@ -11,14 +12,13 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from tests.admission.repos import artifact_of, change_tensors, check, edit, sentencepiece_alone, served_logits
 from tests.quantizer.building import build
 from tests.support import tiny_models
+from tests.support.replies import read
 from tests.support.tiny_models import TEXT
 from tiltyard.admission.trial import runner
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
-from tiltyard.server.engine import Sampling
-from tiltyard.server.stops import Stops
 from tiltyard.submission.source import Source
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
@@ -56,13 +56,31 @@ def test_sentencepiece_alone_is_served_with_its_start_token(tmp_path):
     assert Vocabulary(load_tokenizer(artifact)).encode(sentence).ids == pieces.encode(sentence, add_bos=True)
 
 
+def test_tekken_alone_is_served_with_the_configs_start_token(tmp_path):
+    model = tiny_models.causal(tmp_path / "model", "mistral", bos_token_id=1, eos_token_id=2, pad_token_id=None)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (model / name).unlink()
+    special = [{"rank": rank, "token_str": text} for rank, text in enumerate(["<unk>", "<s>", "</s>"])]
+    pieces = [{"rank": byte, "token_bytes": base64.b64encode(bytes([byte])).decode()} for byte in range(256)]
+    config = {"pattern": r"\s*\S+|\s+", "default_vocab_size": 259, "default_num_special_tokens": 3}
+    (model / "tekken.json").write_text(json.dumps({"config": config, "vocab": pieces, "special_tokens": special}))
+    vocabulary = Vocabulary(load_tokenizer(artifact_of(model)))
+    assert vocabulary.encode("ab").ids == vocabulary.encode("<s>ab").ids == [1, 3 + ord("a"), 3 + ord("b")]
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_a_pad_token_beyond_the_embedding_is_named_with_its_cure(model, file):
+    edit(model / file, pad_token_id=32_000)
+    assert f"{file} gives `pad_token_id` as 32000" in problem(model) and "or to null" in problem(model)
+
+
 def test_a_reply_cut_inside_its_second_emoji_keeps_the_first(model, vocabulary):
     sentencepiece_alone(model)
     for each in (Vocabulary(load_tokenizer(model)), vocabulary):
         ids = each.encode_as_written("fox 🦊🦊").ids[:-2]
-        stops = Stops(Sampling(max_tokens=99), each, set())
-        assert stops.reply(ids).strip() == "fox 🦊"
-        assert all(stops.reply(ids).startswith(stops.settled(ids[:n])) for n in range(1, len(ids) + 1))
+        candidate, streamed = read(each, ids)
+        assert candidate.text.strip() == "fox 🦊"
+        assert all(candidate.text.startswith(text) for text, _ in streamed)
 
 
 def test_old_weights_beside_new_shards_are_refused(model):

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.admission.repos import edit
 from tests.compatibility.test_releases import assert_holds
+from tests.support.chat_templates import chat_model
 from tests.support.installation import Installation
 from tests.support.waiting import until
 from tiltyard.records import claims
 from tiltyard.records.database import Database
 
-COMMITS = {"0.1.0": "6c4df17"}
+COMMITS = {"0.1.0": "6c4df17", "0.2.0": "3f136de"}
 # These change when a server is started again.
 PASSING_FIELDS = {"endpoint"}
 
@@ -50,16 +52,24 @@ def what_users_see(tiltyard, submission):
     return {"record": record, "log": tiltyard("logs", submission), "votes": votes}
 
 
+@pytest.fixture
+def model(tmp_path):
+    """With a chat template and sampling advice, which the old releases did not use."""
+    folder = chat_model(tmp_path / "model", "qwen2")
+    edit(folder / "generation_config.json", repetition_penalty=5, stop_strings=["e"])
+    return folder
+
+
 @pytest.mark.parametrize("database_url", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
-def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, database_url, tiny_model, tmp_path):
+def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, database_url, model, tmp_path):
     old("up")
     [location] = {dag["fileloc"] for dag in old.api.get("/api/v2/dags").json()["dags"] if "submission" in dag["dag_id"]}
     assert Path(location).is_relative_to(released_code.parent)
     old.pause_scores()
     brief = ("--set", "temperature=0", "--set", "max_output_tokens=8")
-    live = old("submit", tiny_model, *brief, "--wait", "deployed")["submission_id"]
+    live = old("submit", model, *brief, "--wait", "deployed")["submission_id"]
     reply = old("chat", live, "--message", "Hello")
-    in_flight = old("submit", tiny_model, *brief, "--wait", "none")["submission_id"]
+    in_flight = old("submit", model, *brief, "--set", "quantization=none", "--wait", "none")["submission_id"]
     (votes := tmp_path / "votes.csv").write_text(f"left,right,winner\n{live},{in_flight},left\n")
     assert old("battles", "import", votes)["imported"] == 1
     until(lambda: len(old.servers()) == 2, 300)
@@ -71,7 +81,11 @@ def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, d
     new("up")
     # 0.1.0 kept the start of a character that the reply's end had cut off.
     whole_characters = reply | {"model_output": reply["model_output"].removesuffix("\ufffd")}
-    assert new("chat", live, "--message", "Hello") in (reply, whole_characters)
+    assert (answer := new("chat", live, "--message", "Hello")) in (reply, whole_characters)
+    again = new("resubmit", live, "--wait", "deployed")
+    assert again["generation_params"] == before["record"]["generation_params"]
+    assert new("chat", again["submission_id"], "--message", "Hello") == answer | {"model_name": again["submission_id"]}
+    assert new("teardown", again["submission_id"])["status"] == "torndown"
     ended = new.await_rollout(in_flight)
     assert ended["status"] == "deployed" or ended["failure_reason"]
 

@@ -14,7 +14,7 @@ from tiltyard.submission.chat import ChatAnswer
 def console(yard, monkeypatch):
     """The real app on `yard`'s records. `console.client(user)` has the base URL /tiltyard/; every model echoes."""
 
-    def echo(client, request):
+    def echo(client, request, limit=None):
         message = request.chat_history[-1].message if request.chat_history else ""
         if message == "fail":
             raise TransientError("the server is down")

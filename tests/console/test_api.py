@@ -118,7 +118,7 @@ def test_chats_count_as_usage(console, yard):
 def test_slow_models_take_none_of_the_threads_that_airflow_uses(console, yard, monkeypatch):
     model, answered, waiting = yard.live().submission_id, threading.Event(), []
 
-    def stall(client, request):
+    def stall(client, request, limit):
         waiting.append(request)
         answered.wait(120)
         raise TransientError("too slow")

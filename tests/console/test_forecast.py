@@ -52,6 +52,8 @@ def test_it_gives_the_reason_that_the_record_then_waits_with(forecast, yard):
 
 @on_sqlite
 def test_it_says_what_would_be_refused_or_go_unranked(console, forecast, yard):
+    assert forecast(max_output_tokens=32)["ranked_after"] == 20
+    yard.configure(ranked_output_tokens=64)
     short = forecast(max_output_tokens=32)
     assert (short["ranked_after"], short["warnings"]) == (None, forecast()["warnings"])
     assert short["why_unranked"] == "only replies of 64 tokens are ranked, and its max_output_tokens is 32"

@@ -58,7 +58,7 @@ def test_the_form_is_pinned_follows_its_fields_and_submits_once(console, yard):
         expect(preview).to_contain_text("### Response:")
 
         # The first click arrives, and its answer is lost.
-        page.route("**/models/submit", lambda route: (route.fetch(), route.abort()), times=1)
+        page.route("**/models/submit?*", lambda route: (route.fetch(), route.abort()), times=1)
         submit = page.get_by_role("button", name="Submit")
         submit.click()
         expect(page.locator("#outcome")).to_contain_text("Tiltyard cannot be reached. Check")
@@ -66,6 +66,9 @@ def test_the_form_is_pinned_follows_its_fields_and_submits_once(console, yard):
         expect(page.locator("#header .badge")).to_have_text("pending")
 
         page.goto("submit")
+        expect(page.get_by_label("Preset").first).to_have_value("default")
+        page.get_by_label("System prompt").fill("Be brief.\nBe kind.")
+        expect(preview).to_contain_text('"Be brief.\\nBe kind.')
         page.get_by_label("Preset").first.select_option("chat_template")
         expect(preview).to_contain_text('"role": "system"')
         expect(page.get_by_label("stopping_words")).to_have_value("")
@@ -77,6 +80,18 @@ def test_the_form_is_pinned_follows_its_fields_and_submits_once(console, yard):
     assert (sent.generation_params.stopping_words, sent.generation_params.top_p) == (stops, 0.5)
 
 
+def test_an_untouched_form_leaves_everything_to_the_defaults(console, yard):
+    yard.configure(request_defaults={"quantization": "none", "generation_params": {"top_k": 7}})
+    with console_page(console.app) as page:
+        page.goto("submit")
+        expect(page.locator("label", has_text="top_k")).to_contain_text("Default: 7")
+        page.locator("[name=model_repo]").fill(str(yard.model))
+        page.get_by_role("button", name="Submit").click()
+        expect(page.locator("#header .badge")).to_have_text("pending")
+    [run] = console.airflow.runs
+    assert run.conf["quantization"] == "none" and not run.conf.keys() & {"generation_params", "formatter"}
+
+
 def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
     was_seen = threading.Event()
 
@@ -85,7 +100,8 @@ def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
         assert was_seen.wait(60)
         if request.chat_history[-1].message == "die":
             raise RequestFailed("the connection to the server broke")
-        return ChatAnswer(model_input="the input", model_output=" <b>Good day", reward_input="", model_name="m")
+        texts = {"model_input": "the input", "model_output": " <b>Good day", "reward_input": "", "model_name": "m"}
+        return ChatAnswer(**texts, dropped_turns=3, truncated=["memory"])
 
     monkeypatch.setattr(ServerClient, "stream_chat", stream_chat)
     whole, streaming = (yard.live(model_name="twin", best_of=count).submission_id for count in (8, 1))
@@ -101,6 +117,7 @@ def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
         expect(turns).to_have_text(["Hello", "<b>Good"])
         was_seen.set()
         expect(turns).to_have_text(["Hello", "<b>Good day"])
+        expect(alert).to_contain_text("3 old turns and part of the persona")
         say("die")
         expect(alert).to_contain_text("is started again within 5 min")
         expect(turns).to_have_count(2)

@@ -44,7 +44,7 @@ def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
         {
             "HuggingFaceTB/SmolLM2-135M-Instruct": model,
             "distilbert/distilbert-base-uncased-finetuned-sst-2-english": judge_that_ties(tiny_reward, tmp_path / "j"),
-            "--set best_of=1": "--set best_of=1 --wait deployed",  # as the scores are paused
+            "--set model_name=base": "--set model_name=base --wait deployed",  # as the scores are paused
             "--battles 100": "--battles 16 --margin 400",
         }
     )

@@ -1,11 +1,15 @@
 """OpenAI's own client, through a gateway, to a real model server."""
 
+from contextlib import contextmanager
+
 import httpx
 import openai
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 
+from tests.support import tiny_models
+from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
 from tests.support.gateways import HELLO, live_at, move_alias
 from tests.support.waiting import until
 from tiltyard.artifacts import checkpoint
@@ -18,17 +22,23 @@ pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 GREEDY = {"messages": HELLO, "temperature": 0}
 
 
-@pytest.fixture(scope="module")
-def endpoint(tmp_path_factory, tiny_model):
-    store, servers = open_store(str(tmp_path_factory.mktemp("store"))), LocalServers(tmp_path_factory.mktemp("servers"))
-    checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in tiny_model.iterdir()], {})
-    params = {"max_output_tokens": 12, "best_of": 3, "stopping_words": []}
+@contextmanager
+def serving(model, scratch, **fields):
+    store, servers = open_store(str(scratch / "store")), LocalServers(scratch / "servers")
+    checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in model.iterdir()], {})
     try:
-        found = servers.start("m", ServerSpec(name="m", store=store.url, artifact="m", generation_params=params), None)
+        found = servers.start("m", ServerSpec(name="m", store=store.url, artifact="m", **fields), None)
         await_completion(servers, "m", "m", 300)
         yield found
     finally:
         servers.remove("m")
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory, tiny_model):
+    params = {"max_input_tokens": 1024, "max_output_tokens": 12, "best_of": 3, "stopping_words": []}
+    with serving(tiny_model, tmp_path_factory.mktemp("server"), generation_params=params) as found:
+        yield found
 
 
 @pytest.fixture
@@ -81,6 +91,7 @@ def test_its_exceptions_show_the_cause(client, model):
         ({"tool_choice": "required"}, openai.BadRequestError, "not supported: tool_choice"),
         ({"max_tokens": 5000, "stream": True}, openai.BadRequestError, overflow),
         ({"messages": [{"role": "user", "content": "fox " * 5000}]}, openai.BadRequestError, overflow),
+        ({"messages": [{"role": "system", "content": "fox " * 1500}, *HELLO]}, openai.BadRequestError, overflow),
         ({"messages": [{"role": "user", "content": "fox " * 50_000}]}, openai.BadRequestError, overflow),
     ]:
         with pytest.raises(kind, match=cause) as refusal:
@@ -88,7 +99,37 @@ def test_its_exceptions_show_the_cause(client, model):
         assert refusal.value.body.keys() == {"message", "type", "param", "code"}
     with pytest.raises(openai.NotFoundError, match="chat/completions"):
         client.responses.create(model=model, input="Hello")
-    assert client.chat.completions.create(model=model, messages=HELLO * 1000, max_tokens=1).choices
+
+
+def test_dropped_turns_are_counted_in_the_answer_and_its_header(yard, client, model, endpoint):
+    live_at(yard, endpoint)
+    create, long = client.chat.completions.with_raw_response.create, {"messages": HELLO * 1000, "max_tokens": 1}
+    whole, streamed, short = (
+        create(model=model, **long),
+        create(model=model, stream=True, **long),
+        create(model=model, **GREEDY),
+    )
+    dropped = whole.parse().dropped_turns
+    assert 500 < dropped < 1000 and next(iter(streamed.parse())).dropped_turns == dropped
+    assert [each.headers.get("X-Tiltyard-Dropped-Turns") for each in (whole, streamed, short)] == [str(dropped)] * 2 + [
+        None
+    ]
+    assert client.chat.completions.create(model="arena", **long).dropped_turns == dropped
+
+
+def test_thoughts_come_apart_from_the_answer_and_stay_out_of_the_arena(yard, gateway, tmp_path):
+    client = openai.OpenAI(base_url=gateway.url, api_key=gateway.key, max_retries=0)
+    thinker = tiny_models.scripted(tmp_path / "thinker", THINKING_SCRIPT, template=THINKING_TEMPLATE)
+    spec = {"formatter": {"chat_template_enabled": True}, "generation_params": {"stopping_words": ["STOP"]}}
+    with serving(thinker, tmp_path, **spec) as found:
+        model, _ = live_at(yard, found), live_at(yard, found)
+        asked = {"model": model, "messages": HELLO, "reasoning_effort": "low"}
+        whole = client.chat.completions.create(**asked).choices[0].message
+        deltas = [chunk.choices[0].delta.to_dict() for chunk in client.chat.completions.create(**asked, stream=True)]
+        blind = client.chat.completions.create(**asked | {"model": "arena"}).to_json()
+    streamed = ["".join(delta.get(name, "") for delta in deltas) for name in ("content", "reasoning_content")]
+    assert [whole.content, whole.reasoning_content] == streamed == ["One two ", "Hmm, STOP so."]
+    assert "One two" in blind and "Hmm" not in blind
 
 
 def test_no_input_gives_a_server_error(yard, gateway, model, endpoint):

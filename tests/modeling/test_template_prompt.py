@@ -8,7 +8,7 @@ from tests.support import tiny_models
 from tests.support.chat_templates import END_OF_TURN, TEMPLATES, chat_model
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling import template_worker
-from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.chat_template import ChatTemplate, template_arguments
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
@@ -30,7 +30,9 @@ def in_this_process(question):
 
 
 def prompt_of(tokenizer):
-    return TemplatePrompt(ChatTemplate(tokenizer, "the model", in_this_process), Vocabulary(tokenizer))
+    return TemplatePrompt(
+        ChatTemplate(template_arguments(tokenizer), "the model", in_this_process), Vocabulary(tokenizer)
+    )
 
 
 @pytest.fixture(scope="module")

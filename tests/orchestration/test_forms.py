@@ -50,14 +50,14 @@ def test_every_number_has_its_range_in_the_hint_and_is_drawn_as_text_that_the_br
     fields = [field for form in forms.values() for field in form.values()]
     assert not [field for field in fields if {"integer", "number"} & set(field.get("type", [])) or "imum" in str(field)]
     assert all("Range: " in field["hint"] for field in fields if "anyOf" in field)
-    assert forms["submission"]["top_p"]["hint"].endswith("Default: 1. Range: above 0 and at most 1.")
+    assert forms["submission"]["top_p"]["hint"].endswith("Default: the repo's, else 1. Range: above 0 and at most 1.")
     assert forms["submission"]["max_output_tokens"]["hint"].endswith("Range: from 1 to 4096.")
     assert forms["tune"]["max_latency"]["hint"].endswith("Range: above 0.")
 
 
-def test_templates_typed_as_their_hints_write_them_are_the_defaults(yard, forms, empty_form):
+def test_templates_typed_as_their_hints_write_them_are_pygmalions(yard, forms, empty_form):
     hints = {key: field["hint"] for key, field in forms["submission"].items() if key.endswith("_template")}
-    typed = {key: hint.partition("Default: ")[2] for key, hint in hints.items()}
+    typed = {key: hint.partition("In pygmalion: ")[2] for key, hint in hints.items()}
     assert typed["reward_bot_template"] == r"{bot_name}: {message}\n"
     record = yard.admitted(**empty_form | typed).record()
     assert record.formatter == record.reward_formatter == Formatter()

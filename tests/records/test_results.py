@@ -15,7 +15,8 @@ from tiltyard.submission.scores.results import Failure, Results
 RESULTS = Results(
     **MEASURED.model_dump(exclude={"failure"}), failure=Failure(stage="serve", cause="it died: no memory")
 )
-BLANK = new_record("m_v1", parse_request({"model_repo": "m"}), Assignment(dag_id="d", run_id="r"), "owner")
+REQUEST = {"model_repo": "m", "formatter": "pygmalion", "max_output_tokens": 64}
+BLANK = new_record("m_v1", parse_request(REQUEST), Assignment(dag_id="d", run_id="r"), "owner")
 
 
 def test_each_result_lands_in_fields_of_the_record():
@@ -33,7 +34,8 @@ def test_a_new_result_leaves_the_others():
 
 
 @pytest.mark.parametrize(
-    ("fields", "results"), [(flat_fields(RESULTS), RESULTS), ({"family_friendly_score": 0.5}, Results())]
+    ("fields", "results"),
+    [(flat_fields(RESULTS), RESULTS), ({"family_friendly_score": 0.5, "family_friendly_reply_tokens": 64}, Results())],
 )
 def test_the_migration_makes_typed_results_and_keeps_every_flat_field(database_url, fields, results):
     record, database = BLANK.replace(thumbs_up=3, **fields), Database(database_url)

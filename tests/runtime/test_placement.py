@@ -34,9 +34,8 @@ def facts(billions, heads=32, **more):
 def placed(billions, scheme="w8a16", pool=None, heads=32, reward_billions=0, **params):
     model = facts(billions, heads)
     reward = RewardFacts(source=model.source, num_parameters=int(reward_billions * 1e9)) if reward_billions else None
-    return place(
-        Settings(preset="cluster", gpu_pools=POOLS), Demand(model, scheme, GenerationParams(**params), reward), pool
-    )
+    params = GenerationParams(**{"max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8} | params)
+    return place(Settings(preset="cluster", gpu_pools=POOLS), Demand(model, scheme, params, reward), pool)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +110,7 @@ def test_placement_admits_just_what_the_server_has_memory_for(gib, monkeypatch):
     model, total = SHAPES["Llama-8B"].facts(), gib * 2**30
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (total - budget.taken_before_engine(0), total))
     given = memory_share([torch.device("cuda", 0)]) * total
-    needed = model.source.weight_bytes + 8 * 1536 * 131_072 + 3 * 2**30
+    needed = model.source.weight_bytes + 8 * 1088 * 131_072 + 3 * 2**30
     if given >= needed:
         assert on_pool(model, {"gpu_memory_gb": gib}, quantization="none").placement.gpus == 1
     else:

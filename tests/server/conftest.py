@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 from fastapi.testclient import TestClient
 
@@ -17,7 +19,8 @@ def make_spec(tmp_path_factory, tiny_model, tiny_reward):
         files = [checkpoint.add_file(store, artifact, path, path.name) for path in folder.iterdir()]
         checkpoint.seal(store, artifact, files, {})
     defaults = {"name": "tiny_v1", "store": store.url, "artifact": "model"}
-    return lambda **fields: ServerSpec(**defaults | {"generation_params": {"max_output_tokens": 8}} | fields)
+    params = {"max_input_tokens": 1024, "max_output_tokens": 8, "best_of": 8}
+    return lambda **fields: ServerSpec(**defaults | {"generation_params": params} | fields)
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +29,21 @@ def serve(make_spec, tmp_path_factory):
         metrics = Metrics()
         service = load_service(make_spec(**fields), tmp_path_factory.mktemp("scratch"), metrics)
         return TestClient(create_app(metrics, service))
+
+    return client
+
+
+@pytest.fixture(scope="session")
+def serve_folder(serve, make_spec):
+    """Under its own chat template, with one candidate."""
+
+    def client(folder, generation_params=(), **fields):
+        store, name = open_store(make_spec().store), uuid.uuid4().hex
+        checkpoint.seal(
+            store, name, [checkpoint.add_file(store, name, path, path.name) for path in folder.iterdir()], {}
+        )
+        params = {"stopping_words": [], "max_output_tokens": 16} | dict(generation_params)
+        return serve(artifact=name, generation_params=params, **{"formatter": {"chat_template_enabled": True}} | fields)
 
     return client
 

@@ -6,7 +6,7 @@ from tests.support import tiny_models
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.errors import TiltyardError
-from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.chat_template import ChatTemplate, template_arguments
 from tiltyard.submission.request import edit_request, parse_request
 
 CHAT = {"memory": "A fox.", "chat_history": [{"sender": "user", "message": "Hi<|im_end|>"}]}
@@ -23,10 +23,10 @@ def reward(make_spec, tmp_path_factory):
 def test_a_reward_model_gets_what_its_own_template_renders(serve, reward):
     client = serve(reward_artifact="chat-reward", reward_chat_template=True)
     answer = client.post("/chat", json=CHAT).json()
-    assert answer["reward_input"].startswith("<|im_start|>user\nYou are Bot. A fox.\n\nHi<|im_end|>\n<|im_start|>")
+    assert answer["reward_input"].startswith("<|im_start|>user\nYou are Bot. A fox.\n\nHi<|im_end| ><|im_end|>\n")
 
     tokenizer, model = AutoTokenizer.from_pretrained(reward), AutoModelForSequenceClassification.from_pretrained(reward)
-    turns = [("user", "You are Bot. A fox.\n\nHi"), ("assistant", answer["model_output"].strip())]
+    turns = [("user", "You are Bot. A fox.\n\nHi<|im_end| >"), ("assistant", answer["model_output"].strip())]
     text = tokenizer.apply_chat_template([{"role": role, "content": text} for role, text in turns], tokenize=False)
     with torch.inference_mode():
         assert answer["reward"] == pytest.approx(model(**tokenizer(text, return_tensors="pt")).logits.item(), abs=1e-3)
@@ -68,7 +68,7 @@ def test_a_hostile_template_is_stopped_and_the_next_rendering_works():
         "{% elif asked == 'code' %}{{ asked.__class__.__mro__ }}"
         "{% else %}{{ bos_token }}{{ asked }}{% endif %}"
     )
-    template = ChatTemplate(tokenizer, "a model")
+    template = ChatTemplate(template_arguments(tokenizer), "a model")
     for asked, cause in {"time": "more than 2 s", "memory": "256 MiB", "output": "too long", "code": "unsafe"}.items():
         with pytest.raises(TiltyardError, match=f"the chat template of a model failed: .*{cause}"):
             template.render([{"role": "user", "content": asked}])

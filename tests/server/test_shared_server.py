@@ -30,8 +30,9 @@ class Shared:
         self.client.base_url = self.servers.start("shared", self.spec, None)
         await_completion(self.servers, "shared", "plain", 300, "/variants/plain")
 
-    def add(self, name, adapter=None, bot="{bot_name}:", **sampling):
-        formats = {"formatter": {"response_template": bot}, "reward_formatter": {}, "reward_chat_template": False}
+    def add(self, name, adapter=None, bot="{bot_name}:", formatter=None, **sampling):
+        formatter = formatter or {"response_template": bot}
+        formats = {"formatter": formatter, "reward_formatter": {}, "reward_chat_template": False}
         variant = Variant(name=name, adapter=adapter, generation_params={"max_output_tokens": 4} | sampling, **formats)
         self.store.write(f"variants/shared/{name}.run/variant.json", variant.model_dump_json().encode())
 
@@ -75,6 +76,15 @@ def test_a_variant_joins_with_its_own_settings_and_leaves_without_a_restart(shar
     )
     shared.remove("other")
     assert shared.processes() == before and shared.chat("plain").is_success
+
+
+def test_an_adapter_is_prompted_with_its_own_chat_template(shared, tiny_adapter, tmp_path):
+    adapter = shutil.copytree(tiny_adapter, tmp_path / "adapter")
+    (adapter / "chat_template.jinja").write_text("{% for m in messages %}[{{ m.role }}] {{ m.content }}{% endfor %}")
+    build(shared.store, adapter, name="templated")
+    shared.add("own-format", "templated", formatter={"chat_template_enabled": True})
+    assert shared.chat("own-format").json()["model_input"] == "[user] Hello"
+    shared.remove("own-format")
 
 
 def test_an_endpoint_has_every_route_reaches_no_neighbour_and_loads_nothing(shared):

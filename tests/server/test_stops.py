@@ -2,6 +2,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from tests.support.replies import read
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Sampling
 from tiltyard.server.stops import Stops
@@ -11,10 +12,8 @@ END = 1
 
 def run(vocabulary, generated, **sampling):
     """The reply of a model that would write `generated`, and what it wrote before it was stopped."""
-    stops = Stops(Sampling(max_tokens=99, **sampling), vocabulary, {END})
-    ids = vocabulary.encode(generated).ids[1:]
-    length = next((length for length in range(1, len(ids)) if stops.reached(ids[:length])), len(ids))
-    return stops.reply(ids[:length]), vocabulary.decode(ids[:length])
+    candidate, _ = read(vocabulary, vocabulary.encode(generated).ids[1:], {END}, **sampling)
+    return candidate.text, vocabulary.decode(candidate.token_ids)
 
 
 def test_a_special_token_stops_by_its_id(vocabulary):
@@ -51,10 +50,10 @@ def test_a_sentencepiece_reply_keeps_its_leading_space():
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend))
     assert vocabulary.decode([1]) == "Hello"
-    assert Stops(Sampling(max_tokens=1), vocabulary, set()).reply([1]) == " Hello"
+    assert read(vocabulary, [1])[0].text == " Hello"
 
 
 def test_only_a_character_that_was_cut_is_dropped(vocabulary):
-    stops, ids = Stops(Sampling(max_tokens=99), vocabulary, {END}), vocabulary.encode("🦊🦊").ids[1:]
-    assert [stops.reply(ids[:length]) for length in range(1, 9)] == [""] * 3 + ["🦊"] * 4 + ["🦊🦊"]
-    assert stops.reply([*ids[:4], ids[-1]]) == "🦊\ufffd", "a stray byte is the model's own mistake"
+    ids = vocabulary.encode("🦊🦊").ids[1:]
+    assert [read(vocabulary, ids[:length])[0].text for length in range(1, 9)] == [""] * 3 + ["🦊"] * 4 + ["🦊🦊"]
+    assert read(vocabulary, [*ids[:4], ids[-1]])[0].text == "🦊\ufffd", "a stray byte is the model's own mistake"

@@ -62,3 +62,11 @@ def chat_model(folder, family):
     tiny_models.causal(folder, family, vocab_size=len(tokenizer) + 8)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+# As Qwen3's: it thinks unless the switch is off, which writes an empty thought.
+THINKING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{{ note }}"
+)
+THINKING_SCRIPT = ["<think>", "Hmm, STOP", " so.", "</think>", "\n\nOne", " two", " STOP", " three"]

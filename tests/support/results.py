@@ -38,6 +38,7 @@ MEASURED = Results(
         failed_requests=0,
         judge="org/judge@0123456789ab (zero-shot policy 01234567)",
         conversations="0123456789ab",
+        reply_tokens=64,
         repetition=None,
         reply_words=21.5,
     ),

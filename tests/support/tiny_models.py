@@ -35,6 +35,30 @@ def causal(folder, family="llama", seed=0, max_shard_size="1GB", **config):
     return _save(AutoModelForCausalLM, folder, family, seed, tokenizer(), config, max_shard_size)
 
 
+def scripted(folder, words, special=(), template=None):
+    """Whatever it is asked, it writes these words and ends. Each is one token, whose embedding picks the next."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    tokens = tokenizer()
+    tokens.add_tokens(list(special), special_tokens=True)
+    tokens.add_tokens([word for word in words if word not in special])
+    tokens.chat_template = template
+    causal(folder, vocab_size=len(tokens), tie_word_embeddings=False, num_hidden_layers=1)
+    model, ids = AutoModelForCausalLM.from_pretrained(folder), tokens.convert_tokens_to_ids(words)
+    with torch.no_grad():
+        embedding, head, layer = model.model.embed_tokens.weight, model.lm_head.weight, model.model.layers[0]
+        for weight in (embedding, head, layer.self_attn.o_proj.weight, layer.mlp.down_proj.weight):
+            weight.zero_()
+        embedding[:, 0] = 1
+        for place, token in enumerate([*ids, tokens.eos_token_id]):
+            head[token, place] = 10
+            embedding[token] = torch.eye(embedding.shape[1])[place + 1] if token in ids else embedding[token]
+    model.save_pretrained(folder)
+    tokens.save_pretrained(folder)
+    return folder
+
+
 def classifier(folder, family="gpt2", labels=("bad", "good"), pad_token="<pad>", seed=0, **config):
     from transformers import AutoModelForSequenceClassification
 

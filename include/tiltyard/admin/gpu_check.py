@@ -34,6 +34,7 @@ from tiltyard.runtime.deploy import DeployResult
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.placement import MEMORY_POOL, capacity, real_gpus
 from tiltyard.runtime.schemes import fit
+from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.plan import Plan, Scheme
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.scores.measurements import Workload
@@ -45,6 +46,8 @@ _PROBES = 64
 # A share of 64 probes has a standard error of up to 0.06. A wrong kernel gives next to no agreement.
 _AGREEMENT_TOLERANCE = 0.2
 _WORKLOAD = Workload(input_tokens=128, output_tokens=16, best_of=8)
+_PARAMS = GenerationParams(best_of=_WORKLOAD.best_of, max_input_tokens=512, max_output_tokens=64)
+_REQUEST = {"formatter": "pygmalion", "generation_params": _PARAMS.model_dump()}
 _TIMED_REQUESTS = 3
 _REQUEST_SECONDS = 600
 
@@ -75,7 +78,7 @@ def check_pools(
     for kind, given, known in (("pool", pools, known_pools), ("scheme", schemes, get_args(Scheme))):
         for name in set(given) - set(known):
             raise InputError(unknown_name(kind, name, known))
-    found = inspect(platform, parse_request({"model_repo": repo}))
+    found = inspect(platform, parse_request({"model_repo": repo, **_REQUEST}), defaults={})
     if found.problems or found.model is None:
         raise InputError("; ".join(found.problems))
     chosen = [scheme for scheme in get_args(Scheme) if scheme in schemes or not schemes]
@@ -138,7 +141,7 @@ class _PoolCheck:
 
     def _plan(self, pool: str, scheme: Scheme) -> Plan:
         named_pool = pool if self.platform.on_kubernetes else None
-        request = parse_request({"model_repo": _NAME, "quantization": scheme, "gpu_pool": named_pool})
+        request = parse_request({"model_repo": _NAME, "quantization": scheme, "gpu_pool": named_pool, **_REQUEST})
         return Plan(
             model=self.model,
             scheme=scheme,
@@ -167,7 +170,8 @@ class _PoolCheck:
         return manifest
 
     def _deploy(self, plan: Plan) -> str:
-        spec = deploy_spec(self.platform, _NAME, spec_for(self.platform, _NAME, plan), plan.placement)
+        server = spec_for(self.platform, _NAME, plan).model_copy(update={"generation_params": _PARAMS})
+        spec = deploy_spec(self.platform, _NAME, server, plan.placement)
         return DeployResult.model_validate(run_step_alone(self.platform, Deploy, spec, plan, _NAME)).endpoint
 
     def _measure(self, trial: Trial, plan: Plan, manifest: Manifest, endpoint: str) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tiltyard.admission.adapters.layers import values_per_rank
 from tiltyard.admission.inspection import Inspected, SizedModel, inspect_repo, noting
 from tiltyard.admission.projections import find_projections, quantized_projections
 from tiltyard.admission.quantized import Engine
+from tiltyard.admission.recommended import recommended_sampling
 from tiltyard.admission.sources.folder import FolderRepo
 from tiltyard.admission.sources.hub import HubRepo
 from tiltyard.admission.sources.repo import Repo
@@ -44,6 +46,7 @@ class ModelFindings(_Findings, frozen=True):
     adapter: AdapterFacts | None = None  # `facts` are then those of its base
     has_chat_template: bool = False
     template_problem: str | None = None  # why `formatter: chat_template` would fail
+    sampling: dict[str, Any] = {}  # what its generation config recommends
 
 
 class RewardFindings(_Findings, frozen=True):
@@ -63,6 +66,7 @@ def check_model(
     base_repo: str | None = None,
     base_revision: str | None = None,
     cache_folder: Path | None = None,
+    adapter_chat_template: bool = True,
 ) -> ModelFindings:
     """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously.
 
@@ -77,7 +81,8 @@ def check_model(
         if adapters.is_adapter(submitted):
             config = adapters.read_adapter_config(submitted)
             base = adapters.locate_base(config, base_repo, base_revision)
-            return _adapter_findings(submitted, config, base[0], cache(partial(open_repo, *base)), inspect, engine)
+            open_base = cache(partial(open_repo, *base))
+            return _adapter_findings(submitted, config, base[0], open_base, inspect, engine, adapter_chat_template)
     except InputError as error:
         return ModelFindings(problems=[str(error)])
     found = inspect(lambda: submitted)
@@ -86,7 +91,7 @@ def check_model(
         problems.append(f"base_repo and base_revision are for an adapter, and {repo} is not one.")
     if CONFIG_FILE in submitted.files:
         warnings.append(_ADAPTER_BESIDE_WEIGHTS)
-    return _findings(found, engine, problems=problems, warnings=warnings)
+    return _findings(found, engine, [submitted], problems, warnings)
 
 
 def _adapter_findings(
@@ -96,23 +101,46 @@ def _adapter_findings(
     open_base: Callable[[], Repo],
     inspect: Callable[[Callable[[], Repo]], Inspected],
     engine: Engine,
+    uses_own_format: bool,
 ) -> ModelFindings:
     base = inspect(open_base)
     problems = [*config.problems(), *(f"Its base, {base_location}: {problem}" for problem in base.problems)]
     adapter, warnings = None, [f"its base: {warning}" for warning in base.warnings]
-    if base.model and not problems:
-        with noting(problems):
-            transposed = base.model.config.model_type in CONV1D_FAMILIES
-            adapter = adapters.check_adapter(repo, config, base.model.logical, transposed=transposed)
-        with noting(problems):
-            adapters.require_same_vocabulary(repo, open_base())
-            warnings += adapters.unused_settings(repo, open_base())
-    return _findings(base, engine, problems=problems, adapter=adapter, warnings=warnings)
+    if problems or not (model := base.model):
+        return _findings(base, engine, [], problems, warnings)
+    transposed, with_format = model.config.model_type in CONV1D_FAMILIES, False
+    with noting(problems):
+        adapters.require_same_vocabulary(repo, open_base())
+        if uses_own_format:
+            own, of_base = adapters.saved_format(repo), adapters.saved_format(open_base())
+            if (with_format := own.differs_from(of_base)) and own.chat_template:
+                base = replace(base, has_chat_template=True, template_problem=adapters.template_problem(own, of_base))
+    with noting(problems):
+        adapter = adapters.check_adapter(repo, config, model.logical, transposed=transposed, with_format=with_format)
+    return _findings(base, engine, [open_base(), repo], problems, warnings, adapter)
 
 
-def _findings(found: Inspected, engine: Engine, **fields: Any) -> ModelFindings:
-    template = {"has_chat_template": found.has_chat_template, "template_problem": found.template_problem}
-    return ModelFindings(facts=_facts(found.model, engine), **template, **fields)
+def _findings(
+    found: Inspected,
+    engine: Engine,
+    repos: list[Repo],
+    problems: list[str],
+    warnings: list[str],
+    adapter: AdapterFacts | None = None,
+) -> ModelFindings:
+    sampling: dict[str, Any] = {}
+    with noting(problems):
+        sampling, unused = recommended_sampling([] if problems else repos)
+        warnings = warnings + unused
+    return ModelFindings(
+        problems=problems,
+        warnings=warnings,
+        facts=_facts(found.model, engine),
+        adapter=adapter,
+        has_chat_template=found.has_chat_template,
+        template_problem=found.template_problem,
+        sampling=sampling,
+    )
 
 
 def named_base(

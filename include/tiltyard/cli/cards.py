@@ -158,7 +158,7 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         "Fidelity": record.fidelity and str(record.fidelity),
         "Deployment": record.deployment_id and f"{record.deployment_id}, replicas: {record.replicas}",
         **request_facts(record),
-        "Best of": not record.is_blend and f"{record.best_of}, chosen by {reward}",
+        "Best of": record.generation_params.candidates > 1 and f"{record.best_of}, chosen by {reward}",
         "Rating": _rating(record) and f"{_rating(record)} from {record.num_battles} {record.rated_by} votes",
         "Not ranked": record.deployed_at and record.ineligible_reason and record.why_unranked,
         "Stress check": _stress(record),
@@ -174,13 +174,17 @@ def _stress(record: PublicRecord) -> str | None:
     if not record.stress_rounds:
         return None
     last = record.stress_rounds[-1]
-    summary = f"{last.requests} requests, {len(last.errors)} failed"
+    summary = f"{last.requests} requests{_up_to(last.max_tokens)}, {len(last.errors)} failed"
     if record.stress_neighbours:
         summary += f", beside {len(record.stress_neighbours)} more on its server"
     if last.mean is None:
         return summary
     shown = (f", p{rank} {seconds:.2f} s" for rank, seconds in last.percentiles.items() if int(rank) in (50, 90))
     return f"{summary}, mean {last.mean:.2f} s{''.join(shown)}"
+
+
+def _up_to(tokens: int | None) -> str:
+    return f" of up to {tokens} tokens" if tokens else ""
 
 
 def _share(record: PublicRecord) -> str | None:
@@ -195,7 +199,8 @@ def _family_friendly(record: PublicRecord) -> str:
     flagged = [f"{name} {share:.0%}" for name, share in (record.family_friendly_categories or {}).items() if share]
     return (
         f"{_share(record)}{interval} on {record.family_friendly_samples} "
-        f"replies{'; flagged for ' * bool(flagged)}{', '.join(flagged)}\njudged by {record.family_friendly_judge}"
+        f"replies{_up_to(record.family_friendly_reply_tokens)}"
+        f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}\njudged by {record.family_friendly_judge}"
     )
 
 

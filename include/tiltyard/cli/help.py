@@ -1,6 +1,5 @@
 """What `--help` shows beyond each command's own words: groups, examples and the keys of `--set`."""
 
-import json
 from typing import Any
 
 from rich.panel import Panel
@@ -9,7 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from tiltyard.cli import output
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.ranges import range_in_words
+from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.request import FLAT_KEYS, REQUEST_KEYS
 from tiltyard.submission.templates import PRESETS
 
@@ -25,7 +24,7 @@ GROUPS = {
     "Run the platform": ("up", "down", "status", "sweep", "doctor", "token", "backup", "restore", "setup"),
 }
 EXAMPLES = (
-    "tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --set formatter=chatml",
+    "tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct",
     "tiltyard chat ID --message 'Hello'",
     "tiltyard resubmit ID --set temperature=0.7 --set stopping_words=You:",
     "tiltyard submit --set submission_type=blend --set submissions=ID,OTHER",
@@ -59,18 +58,21 @@ class TakesSetKeys(TyperCommand):
 
 def set_keys() -> dict[str, str]:
     sampling = {
-        name: f"{range_in_words(GenerationParams, name)}; default {json.dumps(field.default)}"
-        for name, field in GenerationParams.model_fields.items()
+        name: f"{range_in_words(GenerationParams, name)}; default: {default_in_words(name)}"
+        for name in GenerationParams.model_fields
     }
     return {
         "model_repo, revision": "the model, and its branch, tag or commit",
         "base_repo, base_revision": "an adapter's base, if not the one it names",
+        "adapter_chat_template": "false serves an adapter with its base's template",
         "model_name, experiment, labels.NAME": "texts to find it by",
         "quantization": "auto, none, w8a16, w8a8, fp8, w4a16 or w4a16_gptq",
         "gpu_pool, dedicated": "a pool's name; true for a server of its own",
         **sampling,
-        "stopping_words": r'a word, or a JSON list; default ["\n"]',
-        "formatter": ", ".join(PRESETS),
+        "stopping_words": f"a word, or a JSON list; default: {default_in_words('stopping_words')}",
+        "system_prompt": "goes before an app's own system messages",
+        "formatter": f"{', '.join(PRESETS)}; the default is the model's own chat template",
+        "chat_template_kwargs": 'its variables, such as {"enable_thinking": true}',
         ", ".join(_TEMPLATES): r"override the formatter's; \n is a line break",
         "truncate_by_message": "true drops old turns whole",
         "reward_repo": "a classifier that picks the best reply",

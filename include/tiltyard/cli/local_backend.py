@@ -121,7 +121,7 @@ class LocalBackend:
     # In these two the platform decides, but what cannot work is refused without starting it.
 
     def resubmit(self, submission_id: str, edits: Mapping[str, Any]) -> "SubmissionRun":
-        edit_request((record := self.record(submission_id)).internal.request, edits)
+        edit_request((record := self.record(submission_id)).asked, edits)
         return self.runs().resubmit(record.submission_id, edits)
 
     def act(self, submission_id: str, action: Action) -> "SubmissionRun":

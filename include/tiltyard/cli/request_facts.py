@@ -12,7 +12,9 @@ def request_facts(record: PublicRecord) -> dict[str, object]:
     has_reward_format = record.reward_formatter != Formatter()
     return {
         "Sampling": " ".join(_pair(name, value) for name, value in record.generation_params),
+        "System prompt": record.system_prompt,
         "Format": _format(record.formatter),
+        "Template kwargs": " ".join(_pair(name, value) for name, value in record.chat_template_kwargs.items()),
         "Reward format": _format(record.reward_formatter) if has_reward_format else None,
         "Placement": ", ".join(filter(None, [record.gpu_pool, "a server of its own" if record.dedicated else None])),
     }
@@ -23,6 +25,7 @@ def _format(formatter: Formatter) -> str:
     differences = {
         name: [_pair(field, value) for field, value in formatter if value != getattr(preset, field)]
         for name, preset in PRESETS.items()
+        if name != "default"
     }
     nearest = min(differences, key=lambda name: len(differences[name]))
     return "\n".join([nearest + ", with" * bool(differences[nearest]), *differences[nearest]])

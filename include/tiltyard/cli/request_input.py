@@ -97,7 +97,7 @@ def locate_repos(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_value(key: str, text: str) -> Any:
-    if key.endswith("_template"):
+    if key.endswith("_template") or key == "system_prompt":
         return with_line_breaks(text)
     if key.startswith(_LABEL):
         return text

@@ -37,6 +37,7 @@ class Effort:
     margin: float = 0  # half the interval's width, at which to stop early
     batch_size: int = 4
     concurrency: int = 1
+    reply_tokens: int | None = None  # the limit under which the replies are written
 
     def __post_init__(self) -> None:
         if min(self.max_samples, self.batch_size, self.concurrency) < 1:
@@ -62,11 +63,12 @@ class Scorer:
         return tally
 
     def _resumed(self, earlier: ScoreProgress | None) -> ScoreProgress:
-        fresh = ScoreProgress(judge=self.judge.name, conversations_version=self.conversations.version)
-        if earlier is None or (earlier.judge, earlier.conversations_version) != (
-            fresh.judge,
-            fresh.conversations_version,
-        ):
+        fresh = ScoreProgress(
+            judge=self.judge.name,
+            conversations_version=self.conversations.version,
+            reply_tokens=self.effort.reply_tokens,
+        )
+        if earlier is None or earlier.workload != fresh.workload:
             return fresh
         if earlier.judged + len(earlier.unjudged) > self.effort.max_samples:
             return fresh
@@ -145,6 +147,7 @@ def summarize(tally: ScoreProgress, categories: list[str]) -> FamilyFriendlyScor
         failed_requests=tally.failed,
         judge=tally.judge,
         conversations=tally.conversations_version,
+        reply_tokens=tally.reply_tokens,
         repetition=tally.overlap / tally.overlaps if tally.overlaps else None,
         reply_words=tally.words / samples,
     )

@@ -12,6 +12,7 @@ from typing import Any
 import aiohttp
 from pydantic_core import from_json, to_json
 
+from tiltyard.concurrency import gather
 from tiltyard.errors import TransientError
 from tiltyard.gateway.errors import Refusal, past_the_context
 from tiltyard.gateway.routing import Route
@@ -38,6 +39,10 @@ class _Silent(ModelDown):
 class Answer:
     first: Document  # the whole, or a stream's first event
     stream: aiohttp.ClientResponse | None = None
+
+    @property
+    def dropped_turns(self) -> int:
+        return self.first.get("dropped_turns", 0)
 
     async def events(self) -> AsyncIterator[Document]:
         event: Document | None = self.first
@@ -88,7 +93,7 @@ class Upstream:
         answers = await gather(*(self.ask(route, body | {"stream": False}) for route in routes))
         choices = [choice for answer in answers for choice in answer.first["choices"]]
         choices.sort(key=lambda choice: math.inf if choice.get("reward") is None else -choice["reward"])
-        return Answer({"choices": choices[: body["n"]], "usage": total_usage(answers)})
+        return joined(choices[: body["n"]], answers)
 
     async def _ask_once(self, session: aiohttp.ClientSession, route: Route, data: bytes, streams: bool) -> Answer:
         headers = {"Connection": "close"} if route.replicas > 1 and random.random() < _CLOSED_SHARE else None
@@ -113,19 +118,11 @@ class Upstream:
                 response.release()
 
 
-async def gather(*asked: Any) -> list[Any]:
-    """When one fails, the others are cancelled."""
-    tasks = [asyncio.ensure_future(each) for each in asked]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-
-
-def total_usage(answers: list[Answer]) -> dict[str, int]:
+def joined(choices: list[Document], answers: list[Answer]) -> Answer:
+    """One answer, of choices from several servers'."""
     kinds = ("prompt_tokens", "completion_tokens", "total_tokens")
-    return {kind: sum(answer.first["usage"][kind] for answer in answers) for kind in kinds}
+    usage = {kind: sum(answer.first["usage"][kind] for answer in answers) for kind in kinds}
+    return Answer({"choices": choices, "usage": usage, "dropped_turns": max(each.dropped_turns for each in answers)})
 
 
 async def _next_event(response: aiohttp.ClientResponse) -> Document | None:

@@ -91,7 +91,8 @@ def case_text(chat: ChatRequest, **replies: str) -> str:
     for turn in reversed(chat.chat_history):
         if room <= 0:
             break
-        entry = {"from": chat.user_name if chat.is_from_user(turn) else chat.bot_name, "text": turn.message[-room:]}
+        speaker = turn.name or (chat.user_name if chat.is_from_user(turn) else chat.bot_name)
+        entry = {"from": speaker, "text": turn.message[-room:]}
         turns.append(entry)
         room -= len(str(entry))
     case = {

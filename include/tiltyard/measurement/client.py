@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.errors import TransientError, cause_in_words
-from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer, ChatRequest
+from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer, ChatRequest, ReplyLimit
 from tiltyard.submission.scores.measurements import Hardware, MemoryUse, Workload
 
 AnswerT = TypeVar("AnswerT", bound=BaseModel)
@@ -77,8 +77,9 @@ class ServerClient:
     def __exit__(self, *exception: object) -> None:
         self._http.close()
 
-    def chat(self, request: ChatRequest) -> ChatAnswer:
-        return self._call("POST", "/chat", ChatAnswer, request.model_dump())
+    def chat(self, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+        query = limit.model_dump(exclude_none=True) if limit else None
+        return self._call("POST", "/chat", ChatAnswer, request.model_dump(), query)
 
     def stream_chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatAnswer:
         """`on_text` is given the reply so far. A server of 0.1.0 sends only the whole answer."""
@@ -120,9 +121,9 @@ class ServerClient:
                 f"not {workload.input_tokens} and {workload.output_tokens}"
             )
 
-    def _call(self, method: str, route: str, answer: type[AnswerT], body: object = None) -> AnswerT:
+    def _call(self, method: str, route: str, answer: type[AnswerT], body: object = None, query: Any = None) -> AnswerT:
         with self._explaining(route):
-            return _read(self._http.request(method, route, json=body), answer)
+            return _read(self._http.request(method, route, json=body, params=query), answer)
 
     @contextmanager
     def _explaining(self, route: str) -> Iterator[None]:

@@ -14,6 +14,7 @@ from tiltyard.submission.scores.measurements import StressRound
 
 log = logging.getLogger(__name__)
 
+REPLY_TOKENS = 64  # the most that the check asks for, so that its figures mean the same for every model
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 
 
@@ -56,6 +57,7 @@ def summarize_round(seconds: list[float], errors: list[str]) -> StressRound:
         seconds=seconds,
         percentiles={str(rank): float(np.percentile(seconds, rank)) for rank in PERCENTILES if seconds},
         mean=float(np.mean(seconds)) if seconds else None,
+        max_tokens=REPLY_TOKENS,
     )
 
 

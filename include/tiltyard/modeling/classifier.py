@@ -13,7 +13,8 @@ from tiltyard.modeling.padding import Padder
 from tiltyard.modeling.tokenizer import load_tokenizer
 
 GPT2_WINDOW = 256  # what Chaiverse's reward models read
-LONGEST_WINDOW = 8192  # more than any input and reply together, for models that state no limit
+LONGEST_WINDOW = 8192  # for models that state no limit, or one that would take too much memory
+_PASS_TOKENS = 9000  # of all texts in one pass
 
 
 class Classifier:
@@ -27,14 +28,15 @@ class Classifier:
         self._tokenizer.truncation_side = "left"
         self._padder = Padder(self._model)
         self._lock = threading.Lock()
-        self._pass_tokens: int | None = None
+        self._pass_tokens = _PASS_TOKENS
         self.window = self._window()
 
     def reserve(self, texts: int, tokens: int) -> None:
         """Run a pass of this size, whose GPU memory torch then keeps, and split any later pass that is larger."""
-        rows = [self._encode("a " * tokens)] * texts
+        row = self._encode("a " * tokens)
+        rows = [row] * min(texts, _PASS_TOKENS // len(row))
         self._logits([rows[0][1:], *rows[1:]])  # padding brings in the attention mask, as real texts do
-        self._pass_tokens = texts * len(rows[0])
+        self._pass_tokens = len(rows) * len(row)
 
     def score(self, texts: Sequence[str]) -> list[float]:
         """The last logit of each text, read on its last `window` tokens."""
@@ -43,7 +45,7 @@ class Classifier:
             return []
         with self._lock:
             rows = [self._encode(text) for text in distinct]
-            size = max(1, self._pass_tokens // max(map(len, rows))) if self._pass_tokens else len(rows)
+            size = max(1, self._pass_tokens // max(map(len, rows)))
             logits = torch.cat([self._logits(rows[at : at + size]) for at in range(0, len(rows), size)])
         if not logits.isfinite().all():
             raise TiltyardError("the reward model's scores are not finite")

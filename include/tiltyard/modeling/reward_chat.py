@@ -5,7 +5,8 @@ from bisect import bisect_left
 from typing import Any
 
 from tiltyard.errors import TiltyardError
-from tiltyard.modeling.chat_template import ChatTemplate, Message
+from tiltyard.modeling.chat_template import ChatTemplate, Message, template_arguments
+from tiltyard.modeling.template_prompt import defuser
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Vocabulary
 from tiltyard.submission.chat import ChatRequest
 
@@ -15,7 +16,8 @@ class RewardChat:
 
     def __init__(self, tokenizer: Any, owner: str) -> None:
         self._owner, self._vocabulary = owner, Vocabulary(tokenizer)
-        self._template = ChatTemplate(tokenizer, owner)
+        self._template = ChatTemplate(template_arguments(tokenizer), owner)
+        self._defuse = defuser(self._template, self._vocabulary)
         self._placeholder = secrets.token_hex()
         self._closing = self._around_reply([("user", "Hello!")])[1]
 
@@ -23,12 +25,12 @@ class RewardChat:
         """The persona, the scene and the newest turns that fit."""
         persona = f"You are {chat.bot_name}. {chat.memory}" if chat.memory else ""
         # Reward models are trained without a system turn, and some templates refuse one.
-        setting = self._vocabulary.head(self._vocabulary.plain(f"{persona}\n\n{chat.prompt}").strip(), tokens // 2).text
+        setting = self._vocabulary.head(self._defuse(f"{persona}\n\n{chat.prompt}").strip(), tokens // 2).text
         turns: list[tuple[str, str]] = []
         characters = 2 * CHARACTERS_PER_TOKEN * tokens  # more than can fit, and far less than a request may hold
         for turn in reversed(chat.chat_history):
             role = "user" if chat.is_from_user(turn) else "assistant"
-            turns.insert(0, (role, self._vocabulary.plain(turn.message[-characters:])))
+            turns.insert(0, (role, self._defuse(turn.signed[-characters:])))
             if (characters := characters - len(turn.message) - 1) <= 0:
                 break
 
@@ -44,7 +46,7 @@ class RewardChat:
         return render(bisect_left(range(len(turns) - 1), True, key=lambda first_turn: fits(render(first_turn))))
 
     def whole(self, opening: str, reply: str) -> str:
-        return opening + self._vocabulary.plain(reply).strip() + self._closing
+        return opening + self._defuse(reply).strip() + self._closing
 
     def _around_reply(self, turns: list[tuple[str, str]]) -> tuple[str, str]:
         """Gemma's and Mistral's templates refuse anything but the user and the assistant by turns, the user first."""

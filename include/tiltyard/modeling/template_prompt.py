@@ -1,66 +1,119 @@
 """A conversation in the model's own chat template, cut to a window of tokens."""
 
 from bisect import bisect_left
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.errors import InputError
 from tiltyard.modeling.chat_template import ChatTemplate, Message
+from tiltyard.modeling.prompt import Prompt, overflow, setting_tokens
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Encoded, Vocabulary
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.generation import MAX_STOP_LENGTH
+from tiltyard.submission.markers import Markers, markers_in
 
-_ROLES = {"s": "system", "u": "user", "a": "assistant"}
-_MOST_CHARACTERS_PER_TOKEN = 3 * CHARACTERS_PER_TOKEN  # text past this much cannot fit, and is not rendered
+_MOST_CHARACTERS_PER_TOKEN = 3 * CHARACTERS_PER_TOKEN  # older text than this much is taken not to fit
+
+
+def defuser(template: ChatTemplate, vocabulary: Vocabulary, spared: Collection[str] = ()) -> Callable[[str], str]:
+    """For the texts that go into this template. The `spared` markers open no turn."""
+    written = template.written_around_turns()
+    words = {word for text in written for word in markers_in(text)}
+    tokens = {token for text in written for token in vocabulary.marker_tokens_in(text)}
+    markers = Markers(words.difference(spared), tokens.difference(spared))
+    return lambda text: vocabulary.defuse(markers.defuse(text))
 
 
 class TemplatePrompt:
     """Templates raise on some orders of roles, or leave turns out in silence. Each order is tried once, up front."""
 
-    def __init__(self, template: ChatTemplate, vocabulary: Vocabulary) -> None:
+    def __init__(self, template: ChatTemplate, vocabulary: Vocabulary, thought_marks: Collection[str] = ()) -> None:
+        """The marks of thoughts stay in a message, as a template finds an earlier reply's thoughts by them."""
+        self.source = template.source
         self._template, self._vocabulary = template, vocabulary
-        between_turns = self._probe("uau")[2]
-        self.end_of_turn = self._end_of_turn(between_turns)
-        self._takes_system = self._takes("su", "suau")
+        self.end_of_turn = self._end_of_turn(template.probe("uau")[2])
+        self._defuse = defuser(template, vocabulary, thought_marks)
+        self._takes_system = template.takes("su", "suau")
         opening = "s" if self._takes_system else ""
-        self._takes_late_system = self._takes(f"{opening}uasu", f"{opening}uaus", "uasu")
-        self._takes_repeats = self._takes("uu", "uaau", f"{opening}uauu")
-        self._takes_greeting = self._takes("au", f"{opening}au")
-        self._takes_bot_last = self._takes("ua", f"{opening}ua")
+        self._takes_late_system = template.takes(f"{opening}uasu", f"{opening}uaus", "uasu")
+        self._takes_repeats = template.takes("uu", "uaau", f"{opening}uauu")
+        self._takes_greeting = template.takes("au", f"{opening}au")
+        self._takes_bot_last = template.takes("ua", f"{opening}ua")
+        # Turns that are merged keep their names in their texts.
+        self._named_roles = [
+            role for role in ("user", "assistant") if self._takes_repeats and template.writes_name_of(role)
+        ]
 
-    def build(self, chat: ChatRequest, window: int) -> Encoded:
-        """The oldest turns go first. The system turn keeps half the window, and the newest turn keeps its end."""
-        system, turns = self._plain(chat, window * _MOST_CHARACTERS_PER_TOKEN)
+    def build(
+        self,
+        chat: ChatRequest,
+        window: int,
+        system_prompt: str = "",
+        variables: Mapping[str, Any] | None = None,
+        keep_whole: bool = False,
+    ) -> Prompt:
+        """The oldest turns go first. Unless `keep_whole`, the system turn and the newest may lose a part too."""
+        own, memory, scene = map(self._defuse, (system_prompt, chat.memory, chat.prompt))
+        whole_system, characters = _paragraphs(own, memory, scene), window * _MOST_CHARACTERS_PER_TOKEN
+        turns, variables = self._newest_turns(chat, characters), self._defused(variables or {})
 
-        def encode(setting: str, kept: list[Message]) -> Encoded:
-            opening = [{"role": "system", "content": setting}] if setting else []
-            text = self._template.render(self._acceptable(opening + kept), add_generation_prompt=True)
+        def encode(system: str, kept: list[Message]) -> Encoded:
+            opening = [{"role": "system", "content": system}] if system else []
+            text = self._template.render(self._acceptable(opening + kept), True, **variables)
             return self._vocabulary.encode_as_written(text)
 
-        def least_cut(most: int, cut: Callable[[int], Encoded]) -> Encoded:
-            return cut(bisect_left(range(most), True, key=lambda amount: len(cut(amount).ids) <= window))
+        def least_cut(amounts: range, cut: Callable[[int], Encoded]) -> int:
+            """The first amount after which it fits, or else one more than the last."""
+            return amounts.start + bisect_left(amounts, True, key=lambda amount: len(cut(amount).ids) <= window)
 
-        if len((found := encode(system, turns)).ids) <= window:
-            return found
-        short_system = self._vocabulary.head(system, window // 2).text
-        if len(encode(short_system, turns).ids) <= window:
-            return least_cut(len(system) - len(short_system), lambda cut: encode(system[: len(system) - cut], turns))
-        found = least_cut(max(0, len(turns) - 1), lambda first: encode(short_system, turns[first:]))
+        system, first, start = whole_system, 0, 0
+        if len((found := encode(system, turns)).ids) > window:
+            if not keep_whole:
+                system = self._vocabulary.head(system, setting_tokens(self._vocabulary, own, window)).text
+            if system != whole_system and len(encode(system, turns).ids) <= window:
+                most = min(len(whole_system), characters)
+                cut = least_cut(range(most - len(system)), lambda cut: encode(whole_system[: most - cut], turns))
+                system = whole_system[: max(most - cut, len(system))]
+            else:
+                first = least_cut(range(len(turns) - 1), lambda first: encode(system, turns[first:]))
+            found = encode(system, turns[first:])
+        if len(found.ids) > window and keep_whole:
+            raise overflow(window)
         if len(found.ids) > window and turns:
             newest, text = turns[-1], turns[-1]["content"]
-            found = least_cut(len(text) - 1, lambda cut: encode(short_system, [newest | {"content": text[cut:]}]))
+            starts = range(max(0, len(text) - characters), len(text) - 1)
+            start = least_cut(starts, lambda start: encode(system, [newest | {"content": text[start:]}]))
+            found = encode(system, [newest | {"content": text[start:]}])
         if len(found.ids) > window:
             raise InputError(f"the chat template leaves no room for a turn in {window} tokens; raise max_input_tokens")
-        return found
+        return Prompt.of(
+            found,
+            len(chat.chat_history) - len(turns) + first,
+            memory=len(system) < len(_paragraphs(own, memory)),
+            prompt=bool(scene) and system != whole_system,
+            last_message=start > 0,
+        )
 
-    def _plain(self, chat: ChatRequest, characters: int) -> tuple[str, list[Message]]:
+    def _newest_turns(self, chat: ChatRequest, characters: int) -> list[Message]:
         turns: list[Message] = []
-        system = self._vocabulary.plain(chat.setting[:characters])
         for turn in reversed(chat.chat_history):
-            turns.append({"role": chat.role_of(turn), "content": self._vocabulary.plain(turn.message[-characters:])})
+            turns.append(self._message(chat.role_of(turn), turn))
             if (characters := characters - len(turn.message) - 1) <= 0:
                 break
-        return system, turns[::-1]
+        return turns[::-1]
+
+    def _message(self, role: str, turn: Turn) -> Message:
+        if turn.name and role in self._named_roles:
+            name = self._defuse(" ".join(turn.name.splitlines()))
+            return {"role": role, "name": name, "content": self._defuse(turn.message)}
+        return {"role": role, "content": self._defuse(turn.signed)}
+
+    def _defused(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {self._defuse(key): self._defused(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._defused, value))
+        return self._defuse(value) if isinstance(value, str) else value
 
     def _acceptable(self, messages: list[Message]) -> list[Message]:
         """With every text in its place. A system turn that the template cannot take becomes part of the user's."""
@@ -73,32 +126,14 @@ class TemplatePrompt:
             if role == "assistant" and not self._takes_greeting and all(each["role"] == "system" for each in result):
                 result.append({"role": "user", "content": ""})
             if result and result[-1]["role"] == role and (is_folded or was_folded or not self._takes_repeats):
-                result[-1]["content"] += f"\n\n{message['content']}"
+                result[-1] |= message | {"role": role, "content": f"{result[-1]['content']}\n\n{message['content']}"}
             else:
-                result.append({"role": role, "content": message["content"]})
+                result.append(message | {"role": role})
             was_folded = is_folded
         has_no_turn = all(each["role"] == "system" for each in result)
         if has_no_turn or (result[-1]["role"] == "assistant" and not self._takes_bot_last):
             result.append({"role": "user", "content": ""})
         return result
-
-    def _takes(self, *orders: str) -> bool:
-        with suppress(TiltyardError):
-            return all(self._probe(order) for order in orders)
-        return False
-
-    def _probe(self, order: str) -> list[str]:
-        """What the template writes before each turn. Raises unless it writes every turn, in order."""
-        messages = [{"role": _ROLES[letter], "content": f"Turn{number}."} for number, letter in enumerate(order)]
-        rest, parts = self._template.render(messages, add_generation_prompt=True), []
-        if order[0] == "s" and messages[0]["content"] in rest:  # Mistral's puts it before the last turn
-            del messages[0]
-        for message in messages:
-            before, found, rest = rest.partition(message["content"])
-            if not found:
-                raise TiltyardError(f"the chat template leaves out what the {message['role']} says")
-            parts.append(before)
-        return parts
 
     def _end_of_turn(self, between_turns: str) -> str:
         """The token that follows a reply, or in a template of plain text, what opens the user's turn."""
@@ -106,3 +141,7 @@ class TemplatePrompt:
         if tokens and between_turns.lstrip().startswith(tokens[0]):
             return tokens[0]
         return (between_turns.rstrip() or between_turns)[:MAX_STOP_LENGTH]
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

@@ -21,6 +21,8 @@ def load_tokenizer(folder: Path, **options: Any) -> Any:
     is_sentencepiece = (folder / "tokenizer.model").exists() and not (folder / "tokenizer.json").exists()
     if settings.get("add_bos_token", is_sentencepiece) and tokenizer.encode("a")[:1] != [tokenizer.bos_token_id]:
         tokenizer.add_bos_token = True
+    if (folder / "tekken.json").exists() and not tokenizer.encode(""):
+        _add_start_token(tokenizer, _read(folder / "config.json").get("bos_token_id"))
     # A model with a vision tower may keep its template with its processor.
     tokenizer.chat_template = tokenizer.chat_template or _read(folder / "chat_template.json").get("chat_template")
     return tokenizer
@@ -42,6 +44,13 @@ def _as_written(folder: Path, settings: dict[str, Any], options: dict[str, Any])
         if is_unset and isinstance(default, str) and tokenizer.backend_tokenizer.token_to_id(default) is not None:
             tokenizer.add_special_tokens({role: default})
     return tokenizer
+
+
+def _add_start_token(tokenizer: Any, token_id: int | None) -> None:
+    """Mistral's models all expect one, and transformers' reader of their tokenizer adds none."""
+    if token_id is not None:
+        tokenizer.bos_token = tokenizer.convert_ids_to_tokens(token_id)
+        tokenizer.add_bos_token = True
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.errors import TiltyardError
+from tiltyard.submission.markers import Markers
 
 # A first guess at how much text holds a number of tokens. Too little only costs another try.
 CHARACTERS_PER_TOKEN = 6
@@ -16,6 +17,8 @@ CHARACTERS_PER_TOKEN = 6
 UNSETTLED_TOKENS = 16
 # 0x80 and 0xA1 as byte-level vocabularies spell them. One or the other continues any unfinished character.
 _CONTINUATION_BYTES = ("\u0122", "\u00a1")
+# Many repos add such a token without flagging it as special.
+_CONTROL_TOKEN = re.compile(r"<[|\uff5c].+[|\uff5c]>")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,16 @@ class Vocabulary:
         added = self._backend.get_added_tokens_decoder()
         self._special_ids = {token.content: token_id for token_id, token in added.items() if token.special}
         self._added = {token_id: token.content for token_id, token in added.items()}
-        self.special_tokens = list(self._special_ids)
+        self.special_tokens, self.added_tokens = list(self._special_ids), list(self._added.values())
+        control = [each.content for each in added.values() if each.special or _CONTROL_TOKEN.fullmatch(each.content)]
+        self._control = Markers(tokens=(token for token in control if len(token.strip()) > 1))
+        self._control_characters = {ord(token): " " for token in control if len(token) == 1 and not token.isspace()}
+        # A normalizer can make such a token of other text, such as its capitals or its full-width form.
+        self._normalized = {
+            token_id
+            for token_id, token in added.items()
+            if self._backend.normalizer and token.normalized and _is_marker(token.content)
+        } - {tokenizer.unk_token_id}
         self._special_text = re.compile("|".join(map(re.escape, sorted(self._special_ids, key=len, reverse=True))))
 
     def encode(self, text: str) -> Encoded:
@@ -63,6 +75,9 @@ class Vocabulary:
 
     def added_tokens_in(self, text: str) -> list[str]:
         return [self._added[token] for token in self.encode_as_written(text).ids if token in self._added]
+
+    def marker_tokens_in(self, text: str) -> list[str]:
+        return list(filter(_is_marker, self.added_tokens_in(text)))
 
     def encode_apart(self, text: str, at: int) -> Encoded:
         """Encode so that no token spans a place in the text, unless the tokenizer would add a space there."""
@@ -86,6 +101,10 @@ class Vocabulary:
     def decode_continuation(self, ids: Sequence[int]) -> str:
         """SentencePiece drops the space that begins a text, so these tokens are decoded after another."""
         return self.decode([*self._anchor, *self._whole_characters(ids)])[self._anchor_length :]
+
+    def ends_between_characters(self, ids: Sequence[int], text: str) -> bool:
+        """Whether no later token can change the text that these were decoded to."""
+        return ids[-1] not in self._byte_of and not text.endswith("\ufffd")
 
     def ends_inside_character(self, ids: Sequence[int]) -> bool:
         """Of byte-level tokens: whether a further byte would become part of the last character."""
@@ -116,9 +135,19 @@ class Vocabulary:
     def without_special_tokens(self, text: str) -> str:
         return self._special_text.sub("", text)
 
-    def plain(self, text: str) -> str:
-        """With no special token, even one that removing another would form, so that a text cannot end its own turn."""
-        text = text.encode(errors="replace").decode()
-        while (shorter := self.without_special_tokens(text)) != text:
-            text = shorter
+    def defuse(self, text: str) -> str:
+        """So that none of it becomes one of the tokenizer's control tokens."""
+        text = self._control.defuse(text.encode(errors="replace").decode().translate(self._control_characters))
+        if not self._normalized:
+            return text
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        for token, (start, end) in reversed(list(zip(encoding.ids, encoding.offsets, strict=True))):
+            if token in self._normalized:
+                spelled = text[start:end].rstrip()
+                text = f"{text[:start]}{spelled[:-1]} {text[start + len(spelled) - 1 :]}"
         return text
+
+
+def _is_marker(token: str) -> bool:
+    """Tokenizers also add ordinary words and runs of spaces."""
+    return len(token.strip()) > 1 and not token.strip().isalnum()

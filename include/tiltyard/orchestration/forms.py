@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from tiltyard.submission.aliases import DEFAULT_ALIAS
 from tiltyard.submission.confs import MAX_CONCURRENCY, BattlesConf, FamilyFriendlyConf, LifecycleConf, ProfilingConf
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.ranges import range_in_words
+from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.request import QUANTIZATION_ALIASES, Quantization, SubmissionType
 from tiltyard.submission.status import Action
 from tiltyard.submission.templates import PRESETS, Formatter
@@ -41,9 +41,18 @@ def submission_form() -> Form:
         "gpu_pool": _optional("GPU pool", "Default: the smallest that fits."),
         "dedicated": _optional("Dedicated", "A server of its own. Default: it shares one if it can.", "boolean"),
         **_sampling_fields(),
-        **_formatter_fields("", "Prompt format"),
+        "system_prompt": _optional(
+            "System prompt", "Goes before an app's own system messages.", format="multiline", section="Prompt format"
+        ),
+        **_formatter_fields("", "Prompt format", "the model's own chat template, or pygmalion if it has none"),
+        "chat_template_kwargs": _optional(
+            "Chat template kwargs",
+            'Variables for the chat template, as JSON: {"enable_thinking": true}',
+            *("string", "object"),
+            section="Prompt format",
+        ),
         "reward_repo": _optional("Reward repo", "A sequence classifier that picks the best reply.", section="Reward"),
-        **_formatter_fields("reward_", "Reward"),
+        **_formatter_fields("reward_", "Reward", "the reward model's own chat template, or else pygmalion"),
         "submission_type": _optional(
             "Type", "Default: basic.", enum=[None, *get_args(SubmissionType)], section="Blend"
         ),
@@ -139,25 +148,26 @@ def _number(model: type[BaseModel], name: str, title: str, description: str, **s
 def _sampling_fields() -> Form:
     form: Form = {}
     for name, field in GenerationParams.model_json_schema()["properties"].items():
-        title, description = field["title"].capitalize(), field["description"]
+        title, description, default = field["title"].capitalize(), field["description"], default_in_words(name)
         if name == "stopping_words":
-            hint = rf"{description} One a line, with \n for a line break, or a JSON list. They replace the default: \n"
+            hint = rf"{description} One a line, with \n for a line break, or a JSON list. Default: {default}"
             form[name] = _optional(title, hint, "string", "array", section="Sampling")
         else:
-            hint = f"{description} Default: {field['default']:g}."
+            hint = f"{description} Default: {default}."
             form |= _number(GenerationParams, name, title, hint, section="Sampling")
     return form
 
 
-def _formatter_fields(prefix: str, section: str) -> Form:
-    presets = f"A preset ({', '.join(PRESETS)}) or a JSON object. The fields below override it."
+def _formatter_fields(prefix: str, section: str, default_format: str) -> Form:
+    presets = f"A preset ({', '.join(PRESETS)}) or a JSON object. The fields below override it. "
+    presets += f"Default: {default_format}."
     form = {f"{prefix}formatter": _optional("Formatter", presets, "string", "object", section=section)}
     for name, default in Formatter().model_dump().items():
         title = name.replace("_", " ").capitalize()
         if isinstance(default, bool):
             field = _optional(title, "Drop old turns whole.", "boolean", section=section)
         else:
-            help_text = rf'\n is a line break, and "" an empty template. Default: {json.dumps(default)[1:-1]}'
+            help_text = rf'\n is a line break, and "" an empty template. In pygmalion: {json.dumps(default)[1:-1]}'
             field = _optional(title, help_text, format="multiline", section=section)
         form[f"{prefix}{name}"] = field
     return form

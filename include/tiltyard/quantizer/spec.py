@@ -62,4 +62,5 @@ def artifact_key(source: Source, scheme: Scheme, group_size: int | None = None) 
 
 
 def adapter_key(adapter: Source, base: Source) -> str:
-    return digest(artifact_key(adapter, "none"), artifact_key(base, "none"), length=20)
+    # Beside its config, it may be stored with a chat template of its own.
+    return digest(artifact_key(adapter, "none"), artifact_key(base, "none"), *adapter.other_files[1:], length=20)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.records import aliases, history
 from tiltyard.records.tables import documents, feedback_totals, standings, submissions
+from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import id_stem, versioned_id
 from tiltyard.submission.record import Record, new_record
 from tiltyard.submission.request import SubmissionRequest
@@ -37,13 +38,19 @@ class UnknownSubmission(InputError):
 
 
 def register(
-    db: sa.Connection, run_id: str, request: SubmissionRequest, user: str, *, internal: bool = False
+    db: sa.Connection,
+    run_id: str,
+    request: SubmissionRequest,
+    user: str,
+    defaults: Defaults | None = None,
+    *,
+    internal: bool = False,
 ) -> Record:
     """Make the run's pending record, or return the one that it has."""
     if existing := of_run(db, run_id):
         return existing
     rollout = Assignment(dag_id=dag_id("submission"), run_id=run_id)
-    record = new_record(next_id(db, request), request, rollout, user).replace(is_internal_developer=internal)
+    record = new_record(next_id(db, request), request, rollout, user, defaults).replace(is_internal_developer=internal)
     db.execute(submissions.insert().values(stem=id_stem(request), **_columns(record)))
     db.execute(documents.insert().values(submission_id=record.submission_id, **_documents(record)))
     history.add_event(db, record.submission_id, None, record.status, "submitted", user)

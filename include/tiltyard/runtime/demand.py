@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from tiltyard.admission.projections import applied_scheme
+from tiltyard.runtime.vllm_kernels import LORA_RANKS
+from tiltyard.submission.deployment import AdapterSlots
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.plan import Scheme
-from tiltyard.submission.source import ModelFacts, RewardFacts
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
 
 # With their scales: at 4 bits, one for each 32 weights at most.
 _BYTES_PER_WEIGHT: dict[Scheme, float] = {
@@ -46,3 +48,10 @@ class Demand:
         if model.projections:
             scheme, quantized = applied_scheme(scheme, model.projections)[0], model.projections.parameters
         return _BYTES_PER_WEIGHT[scheme] * quantized + 2 * (model.num_parameters - quantized)
+
+
+def adapter_slots(model: ModelFacts, adapter: AdapterFacts | None, count: int = 0) -> AdapterSlots:
+    """So many, and at least one for this adapter."""
+    count = max(count, adapter is not None)
+    rank = next(rank for rank in LORA_RANKS if adapter is None or rank >= adapter.rank)
+    return AdapterSlots(count=count, rank=rank, values=count * rank * (model.adapter_values_per_rank or 0))

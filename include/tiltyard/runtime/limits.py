@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 from tiltyard.errors import InputError
-from tiltyard.runtime.demand import Demand
+from tiltyard.runtime.demand import Demand, adapter_slots
 from tiltyard.runtime.placement import place
-from tiltyard.runtime.vllm_kernels import LORA_RANKS, Device, local_device, missing_lora
+from tiltyard.runtime.vllm_kernels import Device, local_device, missing_lora
+from tiltyard.runtime.windows import narrowing
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import AdapterSlots, Limits
-from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.generation import UNSTATED_CONTEXT, GenerationParams
 from tiltyard.submission.plan import Placement, Plan
-from tiltyard.submission.source import AdapterFacts, ModelFacts
 
-
-def adapter_slots(model: ModelFacts, adapter: AdapterFacts | None, count: int = 0) -> AdapterSlots:
-    """So many, and at least one for this adapter."""
-    count = max(count, adapter is not None)
-    rank = next(rank for rank in LORA_RANKS if adapter is None or rank >= adapter.rank)
-    return AdapterSlots(count=count, rank=rank, values=count * rank * (model.adapter_values_per_rank or 0))
+_LEAST_SIZED_FOR = 5120  # tokens, so that however short the context is, a variant with many candidates fits
 
 
 def device_of(settings: Settings, room: Placement) -> Device:
@@ -33,12 +29,15 @@ def least_limits(settings: Settings, plan: Plan, params: GenerationParams) -> Li
 def wider_limits(settings: Settings, plan: Plan, params: GenerationParams) -> Iterator[tuple[Limits, Placement]]:
     """The widest first, each with the room that it takes. None takes more GPUs than the plan's."""
     room = plan.placement
-    params = max(params, GenerationParams(), key=lambda each: each.cached_tokens)
-    for slots in _slot_choices(settings, plan):
-        demand = Demand(plan.model, plan.scheme, params, plan.reward, slots.values if slots else 0)
+    defaults = narrowing(
+        GenerationParams().within(max(plan.model.context_length or UNSTATED_CONTEXT, _LEAST_SIZED_FOR))
+    )
+    sizes = [*(each for each in defaults if each.cached_tokens > params.cached_tokens), params]
+    for slots, size in product(_slot_choices(settings, plan), sizes):
+        demand = Demand(plan.model, plan.scheme, size, plan.reward, slots.values if slots else 0)
         with suppress(InputError):
             if (wider := place(settings, demand, room.pool if room.gpus else None)).gpus == room.gpus:
-                yield _limits(settings, params, slots), wider
+                yield _limits(settings, size, slots), wider
 
 
 def _slot_choices(settings: Settings, plan: Plan) -> list[AdapterSlots | None]:
@@ -52,8 +51,8 @@ def _slot_choices(settings: Settings, plan: Plan) -> list[AdapterSlots | None]:
 
 
 def _limits(settings: Settings, params: GenerationParams, slots: AdapterSlots | None) -> Limits:
-    """A variant's request may cache as much as two of those that the server is sized for."""
-    requests = min(2, settings.server_batch) if settings.engine == "transformers" else 2
+    """A variant's request may cache as much as four of those that the server is sized for."""
+    requests = min(4, settings.server_batch) if settings.engine == "transformers" else 4
     lengths = params.model_dump(include={"max_input_tokens", "max_output_tokens"})
     sized_for = GenerationParams(best_of=params.candidates, **lengths)
     return Limits(

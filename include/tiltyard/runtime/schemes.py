@@ -1,13 +1,15 @@
 """Which quantization suits the hardware, and what to fall back on if it harms the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 from tiltyard.admission.adapters.config import MERGE
 from tiltyard.errors import InputError
-from tiltyard.runtime.demand import Demand
-from tiltyard.runtime.limits import adapter_slots, device_of
-from tiltyard.runtime.placement import cost, placements
+from tiltyard.runtime.demand import Demand, adapter_slots
+from tiltyard.runtime.limits import device_of
+from tiltyard.runtime.placement import capacity, cost, place, placements
 from tiltyard.runtime.vllm_kernels import missing_kernel, missing_lora
+from tiltyard.runtime.windows import Windows, floors, narrowing, widest
 from tiltyard.settings import Settings
 from tiltyard.submission.plan import Placement, Scheme
 from tiltyard.submission.request import SubmissionRequest
@@ -29,8 +31,9 @@ def fit(
     model: ModelFacts,
     reward: RewardFacts | None,
     adapter: AdapterFacts | None = None,
+    windows: Windows = (),
 ) -> PoolFit:
-    return all_fits(settings, request, model, reward, adapter)[0]
+    return all_fits(settings, request, model, reward, adapter, windows)[0]
 
 
 def all_fits(
@@ -39,8 +42,14 @@ def all_fits(
     model: ModelFacts,
     reward: RewardFacts | None,
     adapter: AdapterFacts | None = None,
+    windows: Windows = (),
 ) -> list[PoolFit]:
-    """One for each pool that can serve the model, the smallest first. Raises InputError if none can."""
+    """One for each pool that can serve the model, the smallest first. Raises InputError if none can.
+
+    `windows` are those that the request could do with. By default, its unset lengths give way.
+    """
+    params = request.generation_params
+    windows = windows or narrowing(params.within(model.context_length), params.model_fields_set)
     wanted = request.quantization
     if model.quantized_with:
         if wanted not in ("auto", "none"):
@@ -51,10 +60,10 @@ def all_fits(
         wanted = "none"
     refusals: list[str] = []
     adapter_values = adapter_slots(model, adapter).values
-    for schemes in _AUTO if wanted == "auto" else ([wanted],):
+    for schemes, floor in product(_AUTO if wanted == "auto" else [[wanted]], floors(windows)):
         found: dict[str, PoolFit] = {}
         for scheme in schemes:
-            demand = Demand(model, scheme, request.generation_params, reward, adapter_values)
+            demand = Demand(model, scheme, floor, reward, adapter_values)
             try:
                 rooms = placements(settings, demand, request.gpu_pool)
             except InputError as error:
@@ -70,8 +79,19 @@ def all_fits(
                 elif room.amount <= found.setdefault(room.pool, PoolFit(room, [])).placement.amount:
                     found[room.pool].schemes.append(scheme)
         if found:
-            return sorted(found.values(), key=lambda each: cost(settings, each.placement))
+            fits = (_widened(settings, demand, windows, each) for each in found.values())
+            return sorted(fits, key=lambda each: cost(settings, each.placement))
     raise InputError(refusals[0])
+
+
+def _widened(settings: Settings, demand: Demand, windows: Windows, fit: PoolFit) -> PoolFit:
+    """For the widest window that the same GPUs hold. On one machine it leaves room for a profiler if it can."""
+    demand, room = replace(demand, scheme=fit.schemes[0]), fit.placement
+    if not room.gpus:
+        whole = capacity(settings, room.pool)
+        room = room.model_copy(update={"amount": whole // 2 if room.amount <= whole // 2 else whole})
+    demand = replace(demand, params=widest(settings, demand, windows, room))
+    return PoolFit(place(settings, demand, room.pool if room.gpus else None), fit.schemes)
 
 
 def _computes_in_fp8(settings: Settings, room: Placement) -> bool:

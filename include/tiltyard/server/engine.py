@@ -1,16 +1,21 @@
 """What the server asks of an engine: candidates from token ids."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
+from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.scores.measurements import Hardware
 
 FinishReason = Literal["stop", "length"]
-Listener = Callable[[int, str], None]  # told, on any thread, a candidate's number and its text so far
 ResultT = TypeVar("ResultT")
+
+
+class Listener(Protocol):
+    def __call__(self, number: int, text: str, reasoning: str = "", /) -> None:
+        """Is told, on any thread, a candidate's number with its answer and its thoughts so far."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +34,9 @@ class Sampling:
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
     seed: int | None = None
+    # These two are not vLLM's. Stop words and `answer_tokens` apply to what follows a reply's thoughts.
+    reasoning: Reasoning = field(default_factory=Reasoning)
+    answer_tokens: int | None = None
 
     @classmethod
     def of_submission(cls, params: GenerationParams) -> "Sampling":
@@ -48,10 +56,11 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Candidate:
-    text: str  # ends before the stop, and holds no special token
+    text: str  # the answer. It ends before the stop, and holds no special token
     token_ids: list[int]  # all that were generated, the stop included
-    mean_logprob: float  # under the model itself, before temperature and penalties
+    mean_logprob: float  # of the answer's tokens, under the model itself, before temperature and penalties
     finish_reason: FinishReason
+    reasoning: str = ""
 
 
 class InferenceEngine(Protocol):

@@ -98,6 +98,7 @@ class Roster:
             service = await asyncio.to_thread(self._model.service, spec, Metrics(of_process=False), self._queue)
             if spec.adapter:
                 await self._load_adapter(spec.name, spec.adapter)
+            if spec.adapter or spec.system_prompt:
                 await service.prove()
         except (TransientError, OSError):
             raise

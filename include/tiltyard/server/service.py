@@ -6,16 +6,17 @@ import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.modeling.prompt import PromptBuilder
-from tiltyard.modeling.template_prompt import TemplatePrompt
-from tiltyard.modeling.vocabulary import Encoded, Vocabulary
+from tiltyard.modeling.prompt import Prompt, PromptBuilder
+from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
 from tiltyard.server.fair_queue import FairQueue
 from tiltyard.server.metrics import Metrics, probing
+from tiltyard.server.prompting import Prompter
 from tiltyard.server.rankers import ChatRewardRanker, Ranker
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.chat import USER_SENDER, ChatAnswer, ChatRequest, Turn
@@ -27,9 +28,23 @@ GREETING = ChatRequest(chat_history=[Turn(sender=USER_SENDER, message="Hello!")]
 
 
 @dataclass(frozen=True)
-class Ranking:
-    model_input: Encoded
+class ChatOptions:
+    choices: int = 1  # the fewest candidates that will do
+    keep_whole: bool = False  # refuse the chat sooner than cut its system prompt or its last message
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PreparedChat:
+    chat: ChatRequest
+    model_input: Prompt
     reward_input: str
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class Ranking:
+    input_tokens: int
     candidates: list[Candidate]  # best first
     scores: list[float]
 
@@ -42,31 +57,31 @@ class ModelService:
         engine: InferenceEngine,
         ranker: Ranker,
         metrics: Metrics,
+        prompter: Prompter,
         queue: FairQueue | None = None,
-        template: TemplatePrompt | None = None,
     ) -> None:
-        """The variants of a shared server have one queue. A `template` takes the formatter's place."""
+        """The variants of a shared server have one queue."""
         self.spec = spec
         self.engine = engine
         self.ranker = ranker
-        self.sampling = Sampling.of_submission(spec.generation_params)
+        self._params = spec.generation_params.within(engine.context_length)
+        self.sampling = Sampling.of_submission(self._params)
         self.metrics = metrics
         self.queue = queue = queue or FairQueue(engine.concurrency, spec.tuning.queue)
         self.capacity = queue.capacity
         self.has_failed = False  # in its latest completion
         self.failed_at = -math.inf
         self._has_answered = False
-        self._vocabulary, self._template = vocabulary, template
+        self._vocabulary, self._prompter = vocabulary, prompter
         metrics.in_flight.set_function(lambda: queue.present[spec.name])
         if not spec.variants:
             metrics.reused_tokens.set_function(lambda: engine.reused_tokens)
 
     async def prove(self) -> None:
         """Answer a short chat through every part, or raise why not."""
-        model_input, reward_input = self._format(GREETING, self.sampling.max_tokens)
         short = replace(self.sampling, n=min(2, self.sampling.n), max_tokens=min(2, self.sampling.max_tokens))
         with probing():
-            await self._best_of(GREETING, model_input, reward_input, short)
+            await self.rank(await self.prepare(GREETING, short, ChatOptions(keep_whole=bool(self.spec.system_prompt))))
 
     async def is_ready(self) -> bool:
         """Whether the latest completion worked. After a failure no traffic may come, so this tries one itself."""
@@ -78,37 +93,35 @@ class ModelService:
                 return False
         return not self.has_failed
 
-    async def chat(self, chat: ChatRequest, listener: Listener | None = None) -> ChatAnswer:
-        # Among several candidates, the one to send is known only at the end.
-        ranking = await self.rank(chat, self.sampling, listener if self.sampling.n == 1 else None)
+    async def chat(self, chat: ChatRequest, sampling: Sampling, listener: Listener | None = None) -> ChatAnswer:
+        prepared = await self.prepare(chat, sampling, ChatOptions())
+        ranking = await self.rank(prepared, listener)
         return ChatAnswer(
-            model_input=ranking.model_input.text,
+            model_input=prepared.model_input.text,
             model_output=ranking.candidates[0].text,
-            reward_input=ranking.reward_input,
+            reward_input=prepared.reward_input,
             model_name=self.spec.name,
             reward=ranking.scores[0],
+            reasoning_content=ranking.candidates[0].reasoning,
+            dropped_turns=prepared.model_input.dropped_turns,
+            truncated=list(prepared.model_input.truncated),
         )
 
-    async def rank(self, chat: ChatRequest, sampling: Sampling, listener: Listener | None = None) -> Ranking:
-        model_input, reward_input = await asyncio.to_thread(self._format, chat, sampling.max_tokens)
-        room = self.engine.context_length - len(model_input.ids)
-        sampling = replace(sampling, max_tokens=min(sampling.max_tokens, room))
-        if self._template and self._template.end_of_turn and not sampling.ignore_eos:
-            sampling = replace(sampling, stop=(*sampling.stop, self._template.end_of_turn))
-        return await self._best_of(chat, model_input, reward_input, sampling, listener)
+    async def prepare(self, chat: ChatRequest, sampling: Sampling, options: ChatOptions) -> PreparedChat:
+        return await asyncio.to_thread(self._prepare, chat, sampling, options)
 
-    async def require_within_context(self, message: str) -> None:
-        context = self.engine.context_length
-        if len(message.encode()) >= context:  # a token has at least a byte
-            encoded = await asyncio.to_thread(self._vocabulary.head, message, context)
-            if len(encoded.ids) >= context:
-                raise InputError(f"the last message alone fills the model's context of {context} tokens")
-
-    async def complete(
-        self, prompt: str | list[int], sampling: Sampling, listener: Listener | None = None
-    ) -> tuple[list[int], list[Candidate]]:
-        """The engine alone. Returns the prompt's ids too."""
-        return await self.complete_each([prompt], sampling, listener)
+    async def rank(self, prepared: PreparedChat, listener: Listener | None = None) -> Ranking:
+        """Among several candidates, the one to send is known only at the end, so the listener hears of none."""
+        ids, sampling = prepared.model_input.ids, prepared.sampling
+        self._check(ids, sampling)
+        # The slot lasts through the reward, which would otherwise queue again.
+        async with self._slot(ids, sampling):
+            candidates = await self._generate(ids, sampling, listener if sampling.n == 1 else None)
+            scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, candidates))
+        # A reward may like an empty text, but thoughts that came to no answer never win.
+        is_unanswered = [bool(each.reasoning and not each.text) for each in candidates]
+        order = sorted(range(len(candidates)), key=lambda number: (is_unanswered[number], -scores[number]))
+        return Ranking(len(ids), [candidates[i] for i in order], [scores[i] for i in order])
 
     async def complete_each(
         self, prompts: Sequence[str | list[int]], sampling: Sampling, listener: Listener | None = None
@@ -134,46 +147,40 @@ class ModelService:
         model_input = await asyncio.to_thread(self._vocabulary.head, text, input_tokens)
         if len(model_input.ids) < input_tokens:
             raise InputError(f"text has {len(model_input.ids)} tokens, fewer than the {input_tokens} asked for")
-        return await self._best_of(ChatRequest(), model_input, model_input.text, sampling)
+        return await self.rank(PreparedChat(ChatRequest(), Prompt.of(model_input), model_input.text, sampling))
 
-    def _format(self, chat: ChatRequest, reply_tokens: int) -> tuple[Encoded, str]:
+    def _prepare(self, chat: ChatRequest, sampling: Sampling, options: ChatOptions) -> PreparedChat:
         """A reply longer than the submission's own gets the room that the conversation leaves, and takes none of it."""
-        context, params = self.engine.context_length, self.spec.generation_params
-        window = min(params.max_input_tokens, context - min(reply_tokens, params.max_output_tokens))
-        if window < 1 or reply_tokens >= context:
-            raise InputError(f"a reply of {reply_tokens} tokens leaves no room in the model's context of {context}")
-        if self._template:
-            model_input = self._template.build(chat, window)
-        else:
-            model_input = PromptBuilder(self.spec.formatter, self._vocabulary, window).build(chat)
-        if isinstance(self.ranker, ChatRewardRanker):
-            return model_input, self.ranker.chat.opening(chat, window)
-        if self.spec.reward_formatter == self.spec.formatter:
-            return model_input, model_input.text
-        return model_input, PromptBuilder(self.spec.reward_formatter, self._vocabulary, window).build(chat).text
+        context, params = self.engine.context_length, self._params
+        window = min(params.max_input_tokens, context - min(sampling.max_tokens, params.max_output_tokens))
+        if window < 1 or sampling.max_tokens >= context:
+            raise InputError(
+                f"a reply of {sampling.max_tokens} tokens leaves no room in the model's context of {context}"
+            )
+        model_input, reasoning = self._prompter.build(chat, window, options.keep_whole, options.template_kwargs)
+        max_tokens = min(sampling.max_tokens, context - len(model_input.ids))
+        sampling = replace(
+            sampling,
+            n=max(options.choices, min(sampling.n, MAX_GENERATED_TOKENS // max_tokens)),
+            max_tokens=max_tokens,
+            stop=(*sampling.stop, *(() if sampling.ignore_eos else self._prompter.end_words)),
+            reasoning=reasoning,
+        )
+        return PreparedChat(chat, model_input, self._reward_input(chat, model_input, window), sampling)
 
-    async def _best_of(
-        self,
-        chat: ChatRequest,
-        model_input: Encoded,
-        reward_input: str,
-        sampling: Sampling,
-        listener: Listener | None = None,
-    ) -> Ranking:
-        self._check(model_input.ids, sampling)
-        # The slot lasts through the reward, which would otherwise queue again.
-        async with self._slot(model_input.ids, sampling):
-            candidates = await self._generate(model_input.ids, sampling, listener)
-            scores = await self.engine.run(lambda: self.ranker.score(chat, reward_input, candidates))
-        order = sorted(range(len(candidates)), key=lambda number: -scores[number])
-        return Ranking(model_input, reward_input, [candidates[i] for i in order], [scores[i] for i in order])
+    def _reward_input(self, chat: ChatRequest, model_input: Prompt, window: int) -> str:
+        spec = self.spec
+        if isinstance(self.ranker, ChatRewardRanker):
+            return self.ranker.chat.opening(chat.after(spec.system_prompt), window)
+        if spec.reward_formatter == spec.formatter:
+            return model_input.text
+        return PromptBuilder(spec.reward_formatter, self._vocabulary, window, spec.system_prompt).build(chat).text
 
     async def _generate(
         self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None
     ) -> list[Candidate]:
-        adapter = [self.spec.adapter] if self.spec.adapter else []
         with self.metrics.traffic.engine_seconds.time():
-            candidates = await self.engine.generate(prompt_ids, sampling, listener, *adapter)
+            candidates = await self.engine.generate(prompt_ids, sampling, listener, self.spec.adapter)
         self.metrics.traffic.input_tokens.inc(len(prompt_ids))
         self.metrics.traffic.output_tokens.inc(sum(len(candidate.token_ids) for candidate in candidates))
         return candidates
@@ -212,11 +219,11 @@ class ModelService:
             raise InputError(
                 f"{input_tokens} tokens in and {sampling.max_tokens} out exceed the model's context of {context}"
             )
-        if sampling.n * sampling.max_tokens > MAX_GENERATED_TOKENS:
+        if sampling.n > 1 and sampling.n * sampling.max_tokens > MAX_GENERATED_TOKENS:
             raise InputError(
                 f"{sampling.n} candidates of {sampling.max_tokens} tokens exceed {MAX_GENERATED_TOKENS} a request"
             )
 
 
-def _after(earlier: int, listener: Listener, number: int, text: str) -> None:
-    listener(earlier + number, text)
+def _after(earlier: int, listener: Listener, number: int, text: str, reasoning: str = "") -> None:
+    listener(earlier + number, text, reasoning)

@@ -1,6 +1,6 @@
 """What a server is told to serve. Importing this loads no torch."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +12,7 @@ Engine = Literal["transformers", "vllm"]
 VARIANT_FILE = "variant.json"
 BUILT_IN_RANKER = "log-probability ranker"
 PROBE_HEADER = "x-tiltyard-probe"  # a request that has it is left out of the metrics
+DROPPED_TURNS_HEADER = "X-Tiltyard-Dropped-Turns"
 DRAIN_SECONDS = 30  # after SIGTERM, for the requests that were already accepted
 VLLM_MAX_TEMPERATURE = 2.0  # vLLM refuses every request above it
 
@@ -34,6 +35,8 @@ class Variant(BaseModel, frozen=True):
     formatter: Formatter
     reward_formatter: Formatter
     reward_chat_template: bool
+    system_prompt: str = ""
+    chat_template_kwargs: dict[str, Any] = {}
 
 
 class ServerSpec(BaseModel, frozen=True):
@@ -47,7 +50,9 @@ class ServerSpec(BaseModel, frozen=True):
     gpus: int = 0  # how many were reserved; with 0 the engine uses what it finds
     tuning: Tuning = Tuning()
     generation_params: GenerationParams = GenerationParams()
+    system_prompt: str = ""
     formatter: Formatter = Formatter()
+    chat_template_kwargs: dict[str, Any] = {}
     reward_formatter: Formatter = Formatter()
     reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
     adapter: str | None = None  # its artifact

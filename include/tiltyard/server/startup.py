@@ -1,5 +1,6 @@
 """Turns a spec into a loaded service."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 from tiltyard.artifacts.checkpoint import fetch
 from tiltyard.artifacts.location import open_store
 from tiltyard.errors import InputError
-from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.chat_template import Ask, ChatTemplate, template_arguments, template_process
 from tiltyard.modeling.heap import lasting_objects
+from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.reward_chat import RewardChat
+from tiltyard.modeling.saved_format import SavedFormat
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server import ending
@@ -17,6 +20,7 @@ from tiltyard.server.engine import InferenceEngine
 from tiltyard.server.engines.vllm.process import VllmProcess
 from tiltyard.server.fair_queue import FairQueue
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.prompting import Prompter
 from tiltyard.server.rankers import ChatRewardRanker, LogProbabilityRanker, Ranker, RewardModelRanker
 from tiltyard.server.service import ModelService
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec
@@ -45,17 +49,32 @@ class LoadedModel:
         self._reward = _Reward(spec, fetch(self.store, spec.reward_artifact, scratch)) if spec.reward_artifact else None
         self._tokenizer = load_tokenizer(folder)
         self.vocabulary = Vocabulary(self._tokenizer)
+        self._templates: dict[str, TemplatePrompt] = {}  # by their arguments, as each takes many renderings to try
         self.engine = _load_engine(spec, folder, self.vocabulary)
 
     def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue | None = None) -> ModelService:
         _require_temperature(spec)
         ranker = self._reward.ranker(spec.reward_chat_template) if self._reward else LogProbabilityRanker()
-        template = self._template if spec.formatter.chat_template_enabled else None
-        return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, queue, template)
+        return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, self._prompter(spec), queue)
+
+    def _prompter(self, spec: ServerSpec) -> Prompter:
+        """An adapter's own template and end tokens come before its base's."""
+        own = SavedFormat.in_folder(fetch(self.store, spec.adapter, self.scratch)) if spec.adapter else SavedFormat()
+        arguments = template_arguments(self._tokenizer) | own.template_arguments
+        texts = [arguments.get("chat_template", ""), *spec.formatter.templates.values(), *self.vocabulary.added_tokens]
+        reasoning = Reasoning.of_model(texts, getattr(self._tokenizer, "response_template", None))
+        ends = [own.eos_token or "", *(self.vocabulary.decode([token]) for token in own.eos_token_id if token >= 0)]
+        template = None
+        if spec.formatter.chat_template_enabled:
+            if (key := json.dumps(arguments)) not in self._templates:
+                source = ChatTemplate(arguments, "the model", self._render)
+                self._templates[key] = TemplatePrompt(source, self.vocabulary, reasoning.plain_marks)
+            template = self._templates[key]
+        return Prompter(spec, self.vocabulary, reasoning, template, ends)
 
     @cached_property
-    def _template(self) -> TemplatePrompt:
-        return TemplatePrompt(ChatTemplate(self._tokenizer, "the model"), self.vocabulary)
+    def _render(self) -> Ask:
+        return template_process()
 
 
 class _Reward:

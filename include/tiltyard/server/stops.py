@@ -1,11 +1,14 @@
-"""Where a reply ends."""
+"""Where a reply ends, and which of it is the answer. Every engine reads its tokens through a `Reply`."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
+from tiltyard.modeling.reasoning import Parts
 from tiltyard.modeling.vocabulary import Vocabulary
-from tiltyard.server.engine import Sampling
-from tiltyard.submission.generation import MAX_STOP_LENGTH
+from tiltyard.server.engine import Candidate, FinishReason, Sampling
 
 
 def end_ids(vocabulary: Vocabulary, *configured: int | list[int] | None) -> set[int]:
@@ -15,37 +18,99 @@ def end_ids(vocabulary: Vocabulary, *configured: int | list[int] | None) -> set[
 
 
 class Stops:
+    """Of one request."""
+
     def __init__(self, sampling: Sampling, vocabulary: Vocabulary, end_ids: set[int]) -> None:
-        self._vocabulary = vocabulary
-        self.words = sampling.stop
+        self.sampling, self.vocabulary = sampling, vocabulary
+        self.words = (*sampling.stop, *sampling.reasoning.answer_ends)
         self.token_ids = vocabulary.special_ids(self.words) | (set() if sampling.ignore_eos else end_ids)
 
-    def reached(self, ids: Sequence[int]) -> bool:
-        if ids[-1] in self.token_ids:
-            return True
-        if not self.words:
-            return False
-        text = self._vocabulary.decode_continuation(ids)
-        return any(word in text for word in self.words)
-
-    def settled(self, ids: Sequence[int]) -> str:
-        """The start of the reply that no later token can take back, which may therefore be streamed."""
-        text = self._before_stop(ids)
-        openings = (at for at in range(max(0, len(text) - MAX_STOP_LENGTH), len(text)) if text[at:] in self._beginnings)
-        return self._vocabulary.without_special_tokens(text[: next(openings, len(text))])
+    def settled(self, text: str) -> str:
+        """Without an end that could still become a stop word, a special token or a mark of thoughts."""
+        starts = range(max(0, len(text) - self._longest), len(text))
+        return text[: next((at for at in starts if text[at:] in self._beginnings), len(text))]
 
     @cached_property
     def _beginnings(self) -> set[str]:
-        words = (*self.words, *self._vocabulary.special_tokens)
+        marks = (mark for span in self.sampling.reasoning.thoughts for mark in (span.opening, *span.closings))
+        words = (*self.words, *marks, *self.vocabulary.special_tokens)
         return {word[:length] for word in words for length in range(1, len(word))}
 
-    def reply(self, ids: Sequence[int]) -> str:
-        """The text before the earliest stop, which may span tokens or lie inside one."""
-        return self._vocabulary.without_special_tokens(self._before_stop(ids))
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._beginnings), default=0)
 
-    def _before_stop(self, ids: Sequence[int]) -> str:
-        kept = ids[:-1] if ids[-1] in self.token_ids else ids
-        text = self._vocabulary.decode_continuation(kept)
-        if text.endswith("\ufffd") and self._vocabulary.ends_inside_character(kept):
-            text = text[:-1]
-        return text[: min((text.index(word) for word in self.words if word in text), default=len(text))]
+
+class Reply:
+    """One candidate, as its tokens arrive. Each is decoded once, so a long reply costs no more a token than a short."""
+
+    def __init__(self, stops: Stops) -> None:
+        self.ids: list[int] = []
+        self.finish_reason: FinishReason | None = None
+        self._stops, self._vocabulary, self._sampling = stops, stops.vocabulary, stops.sampling
+        self._logprobs: list[float] = []
+        self._text, self._decoded = "", 0  # of so many tokens; no later one can change it
+        self._parts = self._sampling.reasoning.split("")
+        self._thoughts_end, self._answer_start = 0, 0  # in characters, and in tokens
+
+    def extend(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
+        self.ids += ids
+        self._logprobs += logprobs
+        has_stopped = self.ids[-1] in self._stops.token_ids
+        parts = self._read(len(self.ids) - has_stopped)
+        # gpt-oss ends its thoughts with the token that ends its turns.
+        if has_stopped and any(self._vocabulary.decode(self.ids[-1:]) in closing for closing in parts.awaited):
+            has_stopped, parts = False, self._read(len(self.ids))
+        if parts.thoughts_end > self._thoughts_end:
+            self._thoughts_end, self._answer_start = parts.thoughts_end, self._tokens_up_to(parts.thoughts_end)
+        words = () if parts.is_unsure and parts.answer.strip() else self._stops.words
+        if found := [parts.answer.index(word) for word in words if word in parts.answer]:
+            has_stopped, parts = True, replace(parts, answer=parts.answer[: min(found)])
+        self._parts = parts
+        self.finish_reason = "stop" if has_stopped else "length" if self.room <= 0 else None
+
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        room, most = self._sampling.max_tokens - len(self.ids), self._sampling.answer_tokens
+        return room if most is None or self._parts.awaited else min(room, self._answer_start + most - len(self.ids))
+
+    @property
+    def next_stops(self) -> tuple[str, ...]:
+        """The words after which it may be over, or have other stops."""
+        return self._parts.awaited or self._stops.words
+
+    @property
+    def is_all_answer(self) -> bool:
+        return not (self._parts.is_marked or (self._parts.is_unsure and self._parts.answer.strip()))
+
+    def settled(self) -> tuple[str, str]:
+        """The starts of its answer and its thoughts that no later token can take back, which may be streamed."""
+        parts, shown = self._parts, self._vocabulary.without_special_tokens
+        thoughts = self._stops.settled(parts.thoughts).rstrip() if parts.awaited else parts.thoughts
+        return "" if parts.is_unsure else shown(self._stops.settled(parts.answer)), shown(thoughts)
+
+    def candidate(self) -> Candidate:
+        parts, shown = self._parts, self._vocabulary.without_special_tokens
+        is_cut_in_a_mark = parts.is_marked and parts.is_unsure and self.finish_reason == "length"
+        return Candidate(
+            text="" if is_cut_in_a_mark else shown(parts.answer),
+            token_ids=self.ids,
+            mean_logprob=fmean(self._logprobs[self._answer_start :] or self._logprobs),
+            finish_reason=self.finish_reason or "stop",
+            reasoning=shown(parts.thoughts),
+        )
+
+    def _read(self, count: int) -> Parts:
+        text = self._text
+        if new := self.ids[self._decoded : count]:
+            text += (added := self._vocabulary.decode_continuation(new))
+            if self._vocabulary.ends_between_characters(new, added):
+                self._text, self._decoded = text, count
+            elif text.endswith("\ufffd") and self._vocabulary.ends_inside_character(new):
+                text = text[:-1]
+        return self._sampling.reasoning.split(text)
+
+    def _tokens_up_to(self, characters: int) -> int:
+        decode = self._vocabulary.decode_continuation
+        return bisect_left(range(len(self.ids)), characters, key=lambda count: len(decode(self.ids[:count])))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tiltyard.submission.messages import MAX_TEXT, Message
+from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, Message
 from tiltyard.submission.options import refuse_options
 from tiltyard.validation import keyword
 
@@ -19,8 +19,16 @@ _NOT_READ = ("message", "text", "input", "inputs", "content", "query", "question
 
 
 class Turn(BaseModel):
-    sender: str = Field(max_length=200)
+    sender: str = Field(max_length=MAX_NAME)
     message: str = Field(max_length=MAX_TEXT)
+    name: str | None = Field(
+        None, max_length=MAX_NAME, exclude_if=lambda name: not name, description="Who speaks, in a group chat."
+    )
+
+    @property
+    def signed(self) -> str:
+        """For a format that has no place for a name."""
+        return f"{self.name}: {self.message}" if self.name else self.message
 
 
 class _Messages(BaseModel):
@@ -32,8 +40,8 @@ class ChatRequest(BaseModel):
 
     memory: str = Field("", max_length=MAX_TEXT)
     prompt: str = Field("", max_length=MAX_TEXT)
-    bot_name: str = Field("Bot", max_length=200)
-    user_name: str = Field("User", max_length=200)
+    bot_name: str = Field("Bot", max_length=MAX_NAME)
+    user_name: str = Field("User", max_length=MAX_NAME)
     chat_history: list[Turn] = Field([], max_length=MAX_TURNS, description="Oldest first.")
 
     @model_validator(mode="before")
@@ -47,12 +55,16 @@ class ChatRequest(BaseModel):
         if not isinstance(memory, str):
             return given
         chat = chat_of(_Messages.model_validate(given).messages, memory)
-        return given | {"memory": chat.memory, "chat_history": chat.chat_history}
+        return {"bot_name": chat.bot_name} | given | {"memory": chat.memory, "chat_history": chat.chat_history}
 
     @property
     def setting(self) -> str:
         """The memory and the prompt, as one system message."""
         return "\n\n".join(filter(None, [self.memory, self.prompt]))
+
+    def after(self, system_prompt: str | None) -> "ChatRequest":
+        """With a submission's own system prompt before the memory."""
+        return self.model_copy(update={"memory": "\n\n".join(filter(None, [system_prompt, self.memory]))})
 
     def is_from_user(self, turn: Turn) -> bool:
         if turn.sender == self.bot_name != USER_SENDER:
@@ -69,12 +81,16 @@ def chat_of(messages: Sequence[Message], memory: str = "") -> ChatRequest:
     """The system messages that open it are the memory. A later one, or a tool's answer, is a turn in its place."""
     turns: list[Turn] = []
     for message in messages:
-        joined = "\n".join(filter(None, [memory, message.content]))
+        turn = Turn(sender=_SENDERS.get(message.role, SYSTEM_SENDER), message=message.content, name=message.name)
+        joined = "\n".join(filter(None, [memory, turn.signed]))
         if message.role in ("system", "developer") and not turns and len(joined) <= MAX_TEXT:
             memory = joined
         else:
-            turns.append(Turn(sender=_SENDERS.get(message.role, SYSTEM_SENDER), message=message.content))
-    return ChatRequest(memory=memory, chat_history=turns)
+            turns.append(turn)
+    # The reply is that of the only assistant with a name, unless that name would make other turns look like its own.
+    bots = {message.name for message in messages if message.role == "assistant" and message.name}
+    named = {"bot_name": bots.pop()} if len(bots) == 1 and keyword(min(bots)) != SYSTEM_SENDER else {}
+    return ChatRequest(memory=memory, chat_history=turns, **named)
 
 
 def only_a_conversation(given: Any) -> Any:
@@ -96,7 +112,28 @@ def refuse_stray_turns(given: dict[str, Any]) -> None:
 ChatBody = Annotated[ChatRequest, BeforeValidator(only_a_conversation)]
 
 
-class ChatAnswer(BaseModel):
+class ReplyLimit(BaseModel, frozen=True):
+    """Bounds a measurement's work, however long the submission's replies may be."""
+
+    max_tokens: int | None = Field(None, ge=1)
+    answer_tokens: int | None = Field(None, ge=1)  # after any thoughts
+
+
+Part = Literal["memory", "prompt", "last_message"]
+
+
+def _is_empty(value: object) -> bool:
+    return not value
+
+
+class Cuts(BaseModel):
+    """What a model did not read of a conversation."""
+
+    dropped_turns: int = Field(0, exclude_if=_is_empty, description="Old turns that the model did not read whole.")
+    truncated: list[Part] = Field([], exclude_if=_is_empty, description="What else it read only in part.")
+
+
+class ChatAnswer(Cuts):
     model_config = ConfigDict(protected_namespaces=())
 
     model_input: str
@@ -104,3 +141,4 @@ class ChatAnswer(BaseModel):
     reward_input: str
     model_name: str
     reward: float | None = Field(None, description="The score of the chosen candidate.")
+    reasoning_content: str = Field("", exclude_if=_is_empty, description="What the model thought before it answered.")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 MAX_TEXT = 100_000
+MAX_NAME = 512  # as long as a value of OpenAI's `metadata`
 
 
 class TextPart(BaseModel):
@@ -15,6 +16,7 @@ class TextPart(BaseModel):
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str = Field("", max_length=MAX_TEXT)
+    name: str | None = Field(None, max_length=MAX_NAME, exclude_if=lambda name: not name)
 
     @model_validator(mode="before")
     @classmethod

@@ -20,6 +20,7 @@ _NEUTRAL: dict[str, list[Any]] = {
     "tool_choice": ["none", "auto"],
     "function_call": ["none", "auto"],
     "reasoning_effort": ["none"],
+    "verbosity": ["medium"],
 }
 # Servers keep adding options, so most are known by the words in their names.
 _OPTION_WORDS = re.compile(

@@ -1,6 +1,21 @@
-"""A field's limits in words, for hints and help."""
+"""A field's limits and default in words, for hints and help."""
 
 from pydantic import BaseModel
+
+from tiltyard.submission.defaults import BEST_OF_WITH_REWARD
+from tiltyard.submission.generation import GenerationParams
+
+_DEFAULTS = {
+    "stopping_words": r"none under a chat template, else \n",
+    "max_input_tokens": "the rest of the context, up to {}",
+    "best_of": f"{{}}, or {BEST_OF_WITH_REWARD} with a reward_repo",
+    "max_output_tokens": "{}",
+}
+
+
+def default_in_words(name: str) -> str:
+    """Of a sampling field, where the platform has no default of its own."""
+    return _DEFAULTS.get(name, "the repo's, else {:g}").format(GenerationParams.model_fields[name].default)
 
 
 def range_in_words(model: type[BaseModel], name: str) -> str:

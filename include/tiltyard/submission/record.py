@@ -6,12 +6,13 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, computed_field
 
+from tiltyard.submission.defaults import Defaults, layered, with_defaults
 from tiltyard.submission.deployment import Deployment, Stay, stays_after_move
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
 from tiltyard.submission.projection import flat_fields
-from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType
+from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType, parse_request
 from tiltyard.submission.runs import Assignment, Score, now
 from tiltyard.submission.scores.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
 from tiltyard.submission.scores.progress import ScoreProgress
@@ -25,7 +26,9 @@ from tiltyard.submission.votes.standing import Standing
 class InternalState(BaseModel, frozen=True):
     """What the tasks need to remember. It is stored with the record and left out of what users see."""
 
-    request: SubmissionRequest
+    request: SubmissionRequest  # with its defaults filled in
+    asked: dict[str, Any] = {}  # the fields that the submitter set
+    defaults: dict[str, Any] = {}  # the platform's at the time, and from admission on the repo's too
     rollout: Assignment  # the run that took the record live, or is doing so
     plan: Plan | None = None
     results: Results = Results()
@@ -70,7 +73,9 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
     dedicated: bool = False
     reward_repo: str | None = None
     generation_params: GenerationParams = GenerationParams()
+    system_prompt: str | None = None
     formatter: Formatter = Formatter()
+    chat_template_kwargs: dict[str, Any] = {}
     reward_formatter: Formatter = Formatter()
 
     model_architecture: str | None = None
@@ -123,6 +128,7 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
     family_friendly_failed_requests: int | None = None
     family_friendly_judge: str | None = None
     family_friendly_conversations: str | None = None
+    family_friendly_reply_tokens: int | None = None
     family_friendly_at: datetime | None = None
     repetition: float | None = None
     reply_words: float | None = None
@@ -214,7 +220,9 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
         """Family-friendly scores compare only between records for which this is the same."""
         if self.family_friendly_score is None:
             return None
-        return f"{self.family_friendly_judge}, conversations {self.family_friendly_conversations or 'of no version'}"
+        conversations = f"conversations {self.family_friendly_conversations or 'of no version'}"
+        length = f", replies of up to {self.family_friendly_reply_tokens} tokens"
+        return f"{self.family_friendly_judge}, {conversations}{length if self.family_friendly_reply_tokens else ''}"
 
     @property
     def label_lines(self) -> str:
@@ -239,11 +247,29 @@ class Record(PublicRecord, frozen=True):
     def internal(self) -> InternalState:
         return self.books
 
+    @property
+    def asked(self) -> SubmissionRequest:
+        """The request without its defaults, which is what a resubmission edits."""
+        return parse_request(self.internal.asked)
+
+    @property
+    def kept_defaults(self) -> Defaults:
+        """Those of a resubmission, so that it has this record's values wherever it sets none."""
+        if self.internal.plan is None:
+            return self.internal.defaults
+        lengths = self.generation_params.model_dump(include={"max_input_tokens", "max_output_tokens"})
+        return layered(self.internal.defaults, {"generation_params": lengths})
+
     def replace(self, **changes: Any) -> "Record":
         return self.model_copy(update=changes)
 
     def with_internal(self, **changes: Any) -> "Record":
         return self.replace(books=self.internal.model_copy(update=changes))
+
+    def with_request(self, request: SubmissionRequest) -> "Record":
+        """With this request's sampling and prompt."""
+        served = ("generation_params", "system_prompt", "formatter", "chat_template_kwargs", "reward_formatter")
+        return self.replace(**{name: getattr(request, name) for name in served}).with_internal(request=request)
 
     def with_results(self, results: Results) -> "Record":
         """Those that are given replace the ones of their kind."""
@@ -283,7 +309,11 @@ class Record(PublicRecord, frozen=True):
         return self.replace(**{f"{score}_status": status, f"{score}_cause": cause})
 
 
-def new_record(submission_id: str, request: SubmissionRequest, rollout: Assignment, user: str) -> Record:
+def new_record(
+    submission_id: str, request: SubmissionRequest, rollout: Assignment, user: str, defaults: Defaults | None = None
+) -> Record:
+    asked, defaults = request.conf(), dict(defaults or {})
+    request = with_defaults(request, defaults)
     given = dict(request) | {"model_name": request.model_name or submission_id}
     return Record(
         submission_id=submission_id,
@@ -291,6 +321,6 @@ def new_record(submission_id: str, request: SubmissionRequest, rollout: Assignme
         developer_uid=user,
         timestamp=rollout.since,
         status_since=rollout.since,
-        books=InternalState(request=request, rollout=rollout, holds_all_members=False),
+        books=InternalState(request=request, asked=asked, defaults=defaults, rollout=rollout, holds_all_members=False),
         **given,
     )

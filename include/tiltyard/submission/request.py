@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.hub_address import read_hub_address
+from tiltyard.submission.template_kwargs import TemplateKwargs
 from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
 from tiltyard.submission.typed_text import read_list, read_stop_words
 from tiltyard.validation import TOO_DEEP, Strict, brief, parse, refuse_unknown_keys, require_storable, unknown_name
@@ -16,6 +17,7 @@ from tiltyard.validation import TOO_DEEP, Strict, brief, parse, refuse_unknown_k
 SubmissionType = Literal["basic", "blend", "reward_blend"]
 Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
 MAX_LABELS = 32
+MAX_SYSTEM_PROMPT = 40_000  # characters. A server's spec must fit a pod's annotation
 QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16", "gptq": "w4a16_gptq"}
 
 
@@ -51,7 +53,10 @@ class SubmissionRequest(Strict):
     dedicated: bool = False
     reward_repo: Repo | None = None
     generation_params: GenerationParams = GenerationParams()
+    system_prompt: str | None = Field(None, max_length=MAX_SYSTEM_PROMPT)
     formatter: Formatter = Formatter()
+    chat_template_kwargs: TemplateKwargs = {}
+    adapter_chat_template: bool = True
     reward_formatter: Formatter = Formatter()
     reward_chat_template: bool = True
     submission_type: SubmissionType = "basic"
@@ -83,11 +88,14 @@ class SubmissionRequest(Strict):
         return self
 
     def conf(self) -> dict[str, Any]:
-        """The fewest fields from which `parse_request` makes this request again."""
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        if self.formatter.chat_template_enabled:
-            fields.setdefault("generation_params", {})["stopping_words"] = self.generation_params.stopping_words
-        return fields
+        """The fields that are set, from which `parse_request` makes this request again. Defaults fill the rest."""
+        fields = {name: value for name, value in self if name in self.model_fields_set}
+        for group in fields.keys() & _GROUP_FIELDS:
+            values = fields[group]
+            fields[group] = {name: value for name, value in values if name in values.model_fields_set} or None
+        if "reward_repo" in fields:
+            fields["reward_repo"] = self.reward_repo or "default"
+        return {name: value for name, value in fields.items() if value is not None}
 
     @property
     def warnings(self) -> list[str]:
@@ -96,7 +104,10 @@ class SubmissionRequest(Strict):
             for word in self.generation_params.stopping_words
             if "," in word.strip(", ")
         ]
-        return [*template_warnings(self.formatter), *template_warnings(self.reward_formatter, "reward_"), *joined]
+        warnings = [*template_warnings(self.formatter), *template_warnings(self.reward_formatter, "reward_"), *joined]
+        if self.chat_template_kwargs and not self.formatter.chat_template_enabled:
+            warnings.append("chat_template_kwargs has no effect, as the formatter is not a chat template")
+        return warnings
 
     @property
     def is_blend(self) -> bool:
@@ -125,7 +136,8 @@ REQUEST_KEYS = [*SubmissionRequest.model_fields, *FLAT_KEYS]
 _OUR_NAMES = {
     **dict.fromkeys(("max_tokens", "max_new_tokens", "max_completion_tokens", "num_predict"), "max_output_tokens"),
     **dict.fromkeys(("max_model_len", "context_length", "num_ctx"), "max_input_tokens"),
-    **dict.fromkeys(("system", "system_prompt", "system_message"), "memory_template"),
+    **dict.fromkeys(("system", "system_message", "instructions"), "system_prompt"),
+    **dict.fromkeys(("enable_thinking", "reasoning_effort"), "chat_template_kwargs"),
     **dict.fromkeys(("stop", "stop_words", "stop_sequences", "stop_strings"), "stopping_words"),
     **dict.fromkeys(("n", "num_return_sequences"), "best_of"),
     **dict.fromkeys(("model", "repo", "repo_id", "model_id"), "model_repo"),
@@ -137,12 +149,22 @@ _TOKEN_KEYS = ("hf_token", "hub_token", "token", "huggingface_token")
 
 def parse_request(conf: object) -> SubmissionRequest:
     """Read a request whose fields may be nested, flat, or both."""
-    return parse(SubmissionRequest, _nested(conf, base={}))
+    return _request(_nested(conf, base={}))
 
 
 def edit_request(request: SubmissionRequest, edits: Mapping[str, Any]) -> SubmissionRequest:
     """Apply edits to a request. They replace its values and do not conflict with them."""
-    return parse(SubmissionRequest, _nested(edits, base=request.model_dump()))
+    return _request(_nested(edits, base=request.conf()))
+
+
+def _request(nested: dict[str, Any]) -> SubmissionRequest:
+    """A newline ends a turn in a text format. A chat template has a token for that, which the server finds."""
+    params = (request := parse(SubmissionRequest, nested)).generation_params
+    if "stopping_words" in params.model_fields_set or not request.formatter.chat_template_enabled:
+        return request
+    values: dict[str, Any] = dict(params, stopping_words=[])
+    still_unset = GenerationParams.model_construct(params.model_fields_set, **values)
+    return request.model_copy(update={"generation_params": still_unset})
 
 
 def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
@@ -151,11 +173,11 @@ def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
     require_storable(conf)
     given = _with_hub_names(_known_fields(conf))
     nested = base | {key: value for key, value in given.items() if key not in FLAT_KEYS}
-    if isinstance(labels := given.get("labels"), str):
-        nested["labels"] = _decode("labels", labels)
+    for table in ("labels", "chat_template_kwargs"):
+        if isinstance(text := given.get(table), str):
+            nested[table] = _decode(table, text)
     if "submissions" in given:
         nested["submissions"] = read_list(given["submissions"])
-    has_own_stops = False
     for group in _GROUP_FIELDS:
         preset, explicit = _read_group(group, given.get(group, {}))
         for key in given.keys() & FLAT_KEYS.keys():
@@ -166,14 +188,12 @@ def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
             if field in explicit and explicit[field] != value:
                 raise InputError(f"{key} is {brief(value)} but {group}.{field} is {brief(explicit[field])}; give one")
             explicit[field] = value
-        has_own_stops |= "stopping_words" in explicit
         if group == "reward_formatter" and preset == dict(Formatter()):  # the default, asked for by name
             nested["reward_chat_template"] = given.get("reward_chat_template", False)
-        nested[group] = base.get(group, {}) | preset | explicit
+        is_reset = group == "formatter" and str(given.get(group)).strip().lower() == "default"
+        nested[group] = explicit if is_reset else base.get(group, {}) | preset | explicit
     if nested["reward_formatter"].pop("chat_template_enabled", False):
         nested["reward_chat_template"] = True
-    if not has_own_stops:
-        _suit_stops_to_format(nested, base)
     return nested
 
 
@@ -206,17 +226,6 @@ def _with_hub_names(given: dict[str, Any]) -> dict[str, Any]:
         if branch not in (None, "main"):
             raise InputError(f"reward_repo names the revision {brief(branch)}, and only its main branch is served")
     return {key: value for key, value in given.items() if value is not None}
-
-
-def _suit_stops_to_format(nested: dict[str, Any], base: dict[str, Any]) -> None:
-    """A newline ends a turn in a text format. A chat template has a token for that, which the server finds."""
-
-    def default_stops(request: dict[str, Any]) -> list[str]:
-        return [] if request.get("formatter", {}).get("chat_template_enabled") else GenerationParams().stopping_words
-
-    params = nested["generation_params"]
-    if params.get("stopping_words", default_stops(base)) == default_stops(base):
-        params["stopping_words"] = default_stops(nested)
 
 
 def _read_group(group: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,30 +6,38 @@ import math
 from typing import Any
 
 from tiltyard.errors import InputError
+from tiltyard.submission.defaults import for_model
+from tiltyard.submission.record import Record
 from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request
 from tiltyard.validation import brief, refuse_unknown_keys
 
 MAX_VARIANTS = 64
 _GROUPS = ("generation_params", "formatter", "reward_formatter")
 _FLAT_NAMES = {place: key for key, place in FLAT_KEYS.items()}
-_TUNABLE = [*FLAT_KEYS, *_GROUPS[1:]]
+_TUNABLE = [*FLAT_KEYS, *_GROUPS[1:], "system_prompt", "chat_template_kwargs"]
 
 Settings = dict[str, Any]
 
 
-def variants_of(start: SubmissionRequest, space: Settings | str) -> list[tuple[Settings, SubmissionRequest]]:
+def variants_of(start: Record, space: Settings | str) -> list[tuple[Settings, SubmissionRequest]]:
     """Every combination of the space's values that makes another request than the start and those before it."""
-    choices = _choices(space)
+    choices, context = _choices(space), plan.model.context_length if (plan := start.internal.plan) else None
+
+    def resubmitted(settings: Settings) -> SubmissionRequest:
+        request = for_model(edit_request(start.asked, settings), start.kept_defaults, context)
+        return request.model_copy(update={"system_prompt": request.system_prompt or None})
+
+    own = resubmitted({})
     if (count := math.prod(map(len, choices.values()))) > MAX_VARIANTS:
         raise InputError(f"the space has {count:,} combinations, and the limit is {MAX_VARIANTS}")
     found: list[tuple[Settings, SubmissionRequest]] = []
     for values in itertools.product(*choices.values()):
         settings = dict(zip(choices, values, strict=True))
         try:
-            request = edit_request(start, settings)
+            request = resubmitted(settings)
         except InputError as error:
             raise InputError(f"the variant {brief(settings)} is not a valid request: {error}") from None
-        if request != start and all(request != other for _, other in found):
+        if request != own and all(request != other for _, other in found):
             found.append((settings, request))
     if not found:
         raise InputError("the space holds nothing but the submission's own settings")
@@ -59,6 +67,8 @@ def _choices(space: Any) -> dict[str, list[Any]]:
         )
         if is_one_list or not isinstance(values, list):
             flat[name] = [values]
+        elif name == "system_prompt" and values:  # null would leave the start's in place
+            flat[name] = ["" if value is None else value for value in values]
         elif not values:
             raise InputError(f"the space gives {name} no value")
     return flat

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Annotated, Self
 
@@ -10,11 +10,14 @@ from pydantic import Field, model_validator
 
 from tiltyard.errors import InputError
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.markers import Markers, markers_in
 from tiltyard.validation import Strict
 
 Template = Annotated[str, Field(max_length=10_000)]
 MAX_RENDERED = 1_000_000
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_TEXT_PLACEHOLDER = re.compile(r"\{(?:memory|prompt|message)\}")
+_SYSTEM_NAME = "System"
 _EVERYWHERE = ("memory", "prompt", "bot_name", "user_name")
 _FILLED = {
     "memory_template": _EVERYWHERE,
@@ -32,7 +35,7 @@ class Formatter(Strict):
     user_template: Template = "{user_name}: {message}\n"
     response_template: Template = "{bot_name}:"
     truncate_by_message: bool = False
-    # In place of the five above. It is left out when false, so that 0.1.0's client reads such a record.
+    # In place of the five above. It is left out when false, so that such a record has Chaiverse's keys.
     chat_template_enabled: bool = Field(False, exclude_if=lambda value: not value)
 
     @model_validator(mode="after")
@@ -42,9 +45,18 @@ class Formatter(Strict):
             raise ValueError(f"{changed[0]} would have no effect beside the model's own chat template")
         return self
 
+    @property
+    def templates(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in _FILLED}
+
+    @property
+    def writes_memory(self) -> bool:
+        return any("{memory}" in template for template in self.templates.values())
+
 
 PRESETS = {
-    "default": Formatter(),
+    "default": Formatter(),  # as a `formatter` it sets nothing, which leaves the choice to `defaults.py`
+    "pygmalion": Formatter(),
     "vicuna": Formatter(
         memory_template="### Instruction:\n{memory}\n",
         prompt_template="### Input:\n{prompt}\n",
@@ -106,19 +118,69 @@ def render(template: str, chat: ChatRequest, **values: str) -> str:
     return fill(template, memory=chat.memory, prompt=chat.prompt, **names | values)
 
 
-def render_turn(formatter: Formatter, chat: ChatRequest, turn: Turn) -> str:
-    if (role := chat.role_of(turn)) == "system":
-        return render(formatter.user_template, chat, message=turn.message, user_name="System")
-    template = formatter.user_template if role == "user" else formatter.bot_template
-    return render(template, chat, message=turn.message)
+def render_turn(formatter: Formatter, chat: ChatRequest, turn: Turn, role: str | None = None) -> str:
+    if (role := role or chat.role_of(turn)) == "system":
+        return render(formatter.user_template, chat, message=turn.signed, user_name=_SYSTEM_NAME)
+    template, speaker = (
+        (formatter.user_template, "user_name") if role == "user" else (formatter.bot_template, "bot_name")
+    )
+    if turn.name and f"{{{speaker}}}" in template:
+        return render(template, chat, message=turn.message, **{speaker: turn.name})
+    return render(template, chat, message=turn.signed)
+
+
+class Transcript:
+    """A conversation in a formatter's templates, in which no text of the conversation is a marker of that format."""
+
+    def __init__(
+        self,
+        formatter: Formatter,
+        chat: ChatRequest,
+        tokens: Iterable[str] = (),
+        defuse_tokens: Callable[[str], str] = str,
+    ) -> None:
+        """`tokens` are those of the tokenizer's own that the templates write."""
+        self._formatter, self._given, self._defuse_tokens = formatter, chat, defuse_tokens
+        words = {
+            word
+            for name, template in formatter.templates.items()
+            for place, written in enumerate(_TEXT_PLACEHOLDER.split(template))
+            for word in markers_in(
+                written, opens_turn=place == 0 and name not in ("memory_template", "prompt_template")
+            )
+        }
+        self._markers = Markers(words, tokens)
+        names = {"bot_name": self._name(chat.bot_name), "user_name": self._name(chat.user_name)}
+        self._speakers = {name: self._name(name) for name in {turn.name for turn in chat.chat_history if turn.name}}
+        others = [dict.fromkeys(names, name) for name in (_SYSTEM_NAME, *self._speakers.values())]
+        labels = {fill(word, **each).strip() for word in words for each in (names, *others)}
+        self._markers = Markers(filter(None, labels), tokens)
+        self._chat = chat.model_copy(
+            update=names | {"memory": self.text(chat.memory), "prompt": self.text(chat.prompt)}
+        )
+
+    def text(self, text: str) -> str:
+        return self._defuse_tokens(self._markers.defuse(text))
+
+    def part(self, template: str) -> str:
+        return render(template, self._chat)
+
+    def turn(self, turn: Turn) -> str:
+        safe = {"message": self.text(turn.message), "name": turn.name and self._speakers[turn.name]}
+        return render_turn(self._formatter, self._chat, turn.model_copy(update=safe), self._given.role_of(turn))
+
+    def _name(self, name: str) -> str:
+        """On one line, and no marker even with the colon that follows it."""
+        return self.text(" ".join(name.splitlines()).replace(":", " :") + ":")[:-1]
 
 
 def render_whole(formatter: Formatter, chat: ChatRequest, limit: int | None = MAX_RENDERED) -> str:
     """The input as it would be with a window large enough for all of it."""
+    transcript = Transcript(formatter, chat)
     parts = chain(
-        (render(template, chat) for template in (formatter.memory_template, formatter.prompt_template)),
-        (render_turn(formatter, chat, turn) for turn in chat.chat_history),
-        [render(formatter.response_template, chat)],
+        map(transcript.part, (formatter.memory_template, formatter.prompt_template)),
+        map(transcript.turn, chat.chat_history),
+        [transcript.part(formatter.response_template)],
     )
     whole = ""
     for part in parts:

@@ -92,8 +92,8 @@ def test_each_kind_reads_its_own_format_and_the_higher_score_wins(folders, judge
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_equal_replies_tie_and_special_tokens_are_dropped(judges, kind):
-    assert judges[kind].prefer(CHAT, " Hello", "Hel</</s>s>lo") == "tie"
+def test_equal_replies_tie_and_a_special_token_is_read_as_text(judges, kind):
+    assert judges[kind].prefer(CHAT, " Hel</s >lo", "Hel</s>lo") == "tie"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -27,10 +27,18 @@ def both_ways(yard):
     return actions(planned)
 
 
+def test_replies_of_any_length_are_ranked_and_retired(yard, field, vote):
+    short = yard.live(model_name="short", max_output_tokens=32)
+    yard.configure(keep_top=3)
+    vote(CLEAR_ORDER + "short,worst,right\n" * 90 + "short,worst,left\n" * 10)
+    assert both_ways(yard) == {short.submission_id: "deactivate"}
+    assert short.record().ineligible_reason is None
+
+
 def test_an_unranked_model_is_nobodys_rival_and_is_reported(yard, field, vote):
     _, middle, worst = field
     short = yard.live(model_name="short", max_output_tokens=32)
-    yard.configure(keep_top=2)
+    yard.configure(keep_top=2, ranked_output_tokens=1024)
     vote(CLEAR_ORDER + "short,best,left\n" * 90 + "short,best,right\n" * 10)
     assert both_ways(yard) == {worst.submission_id: "deactivate"}
     assert (

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.pipeline.arena.helpers import OrderedJudge
+from tests.pipeline.arena.helpers import CLEAR_ORDER, OrderedJudge
 from tests.support.gateways import move_alias
+from tests.support.results import MEASURED
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.pipeline.arena import compare, judged_battles, judged_fights, trials, tune
@@ -13,8 +14,11 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.records import submissions
 from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.record import new_record
 from tiltyard.submission.request import parse_request
-from tiltyard.submission.scores.measurements import LatencyLevel
+from tiltyard.submission.runs import Assignment
+from tiltyard.submission.scores.measurements import LatencyLevel, Workload
 from tiltyard.submission.search_space import variants_of
 
 
@@ -68,7 +72,7 @@ def test_stored_votes_decide_without_a_judge_and_a_clearly_worse_score_fails(yar
 
 
 def test_a_reward_model_never_judges_its_own_picks(yard, field, judge):
-    change(field[0], resolved_reward_model="stand-in")
+    change(field[0], resolved_reward_model="stand-in", generation_params=GenerationParams(best_of=8))
     with pytest.raises(InputError, match="cannot judge them too"):
         compared(yard, "best", "middle")
     with pytest.raises(InputError, match="cannot judge them too"):
@@ -88,17 +92,20 @@ def test_only_a_greedy_reply_is_used_again(yard, field, judge, monkeypatch, tmp_
 
 @pytest.fixture
 def server(yard, monkeypatch):
-    """Each variant replies with its temperature, and takes a second for each candidate. A `top_k` of 13 fails."""
+    """Each replies with its system prompt or temperature, in a second a candidate. A `top_k` of 13 fails."""
     clock = [0]
 
     def chat(client, conversation):
         name = client._http.base_url.path.split("/")[-2]
         [file] = [file for file in yard.platform.store.files("variants") if f"/{name}." in file.key]
-        params = json.loads(yard.platform.store.read(file.key))["generation_params"]
+        variant = json.loads(yard.platform.store.read(file.key))
+        params, reply = variant["generation_params"], variant["system_prompt"]
         if params["top_k"] == 13:
             raise RequestFailed("the server answered 500")
         clock[0] += params["best_of"]
-        return ChatAnswer(model_input="", model_output=str(params["temperature"]), reward_input="", model_name=name)
+        return ChatAnswer(
+            model_input="", model_output=reply or str(params["temperature"]), reward_input="", model_name=name
+        )
 
     monkeypatch.setattr(ServerClient, "chat", chat)
     monkeypatch.setattr(ServerClient, "hardware", lambda client: None)
@@ -129,6 +136,26 @@ def test_tune_submits_the_best_within_the_limit_and_leaves_no_other_behind(yard,
     assert (outcomes.count("above the limit of 10 s"), outcomes.count("it failed 2 requests")) == (3, 6)
 
 
+def test_tune_searches_system_prompts_and_its_winner_keeps_the_starts_defaults(yard, field, judge, server):
+    yard.configure(request_defaults={"generation_params": {"top_k": 7}})
+    tune.search(job := tuning(yard, field[0], space={"system_prompt": ["0.1", "2", None]}, battles=60))
+    tune.winner_to_submit(job)
+    with yard.platform.db.read() as db:
+        *_, winner = submissions.find(db)
+    assert (winner.system_prompt, winner.generation_params.top_k) == ("0.1", 40)
+    assert len(tune._result(yard.platform, job.run).variants) == 3
+
+
+def test_latencies_of_unlike_workloads_are_not_compared(yard, field, vote):
+    vote(CLEAR_ORDER)
+    for tokens, verdict in ((64, "worse"), (1024, "better")):
+        for job, seconds, length in ((field[0], 9, tokens), (field[1], 1, 64)):
+            level = LatencyLevel(batch_size=1, throughput=1, latency_mean=seconds, latency_p50=1, latency_p90=1)
+            workload = Workload(input_tokens=1024, output_tokens=length, best_of=1)
+            change(job, latencies=[level], hardware=MEASURED.profile.hardware, profile_workload=workload)
+        assert compared(yard, "best", "middle", battles=0).verdict == verdict
+
+
 def test_the_start_stays_if_nothing_beats_it_and_reconcile_cleans_up_after_a_lost_run(yard, field, judge, server):
     before, job = yard.holdings(), tuning(yard, field[0], space='{"temperature": [1, 1.5]}')
     judge.verdicts = 5
@@ -156,5 +183,6 @@ def test_the_start_stays_if_nothing_beats_it_and_reconcile_cleans_up_after_a_los
     ],
 )
 def test_a_bad_space_is_refused(space, cause):
+    start = new_record("m_v1", parse_request({"model_repo": "org/model"}), Assignment(dag_id="d", run_id="r"), "owner")
     with pytest.raises(InputError, match=cause):
-        variants_of(parse_request({"model_repo": "org/model"}), space)
+        variants_of(start, space)

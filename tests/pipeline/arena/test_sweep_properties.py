@@ -36,7 +36,9 @@ def plan(rows, lengths, policy, own_votes=()):
         name: SimpleNamespace(max_output_tokens=length, deployment_id=None, submissions=[])
         for name, length in lengths.items()
     }
-    field = evidence.ranked(Settings(), [Contender(name, days_live=9) for name in lengths], records)
+    field = evidence.ranked(
+        Settings(ranked_output_tokens=64), [Contender(name, days_live=9) for name in lengths], records
+    )
     removed = deactivations(Snapshot(evidence.deciding, "human", field, policy, 10, records, {}))
     shown = evidence.shown.by_name.values()
     ranked = [each.name for each in shown if lengths[each.name] == 64 and each.num_battles >= 20 and each.group == 0]

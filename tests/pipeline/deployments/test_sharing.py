@@ -40,9 +40,14 @@ def test_variants_share_a_server_that_outlasts_its_first_and_goes_with_its_last(
 
 
 def test_what_cannot_share_gets_a_server_of_its_own(yard, tiny_reward):
-    differences = [{"dedicated": True}, {}, {"dedicated": True}, {"best_of": 64}, {"quantization": "none"}]
+    differences = [{"dedicated": True}, {}, {"dedicated": True}, {"quantization": "none"}]
     jobs = [yard.live("admin", **conf) for conf in [*differences, {"reward_repo": str(tiny_reward)}]]
-    assert len({deployment(job) for job in jobs}) == 6
+    assert len({deployment(job) for job in jobs}) == 5
+
+
+def test_a_variant_whose_requests_are_too_large_for_the_server_gets_its_own(yard):
+    yard.configure(server_batch=1)
+    assert deployment(yard.live()) == deployment(yard.live(best_of=2)) != deployment(yard.live(best_of=16))
 
 
 def test_those_that_come_at_once_wait_for_the_first_and_take_over_if_it_fails(yard):
@@ -164,7 +169,7 @@ def test_variants_count_once_up_to_the_limit(yard, tiny_adapter, monkeypatch):
 
 
 def test_a_variant_that_turns_out_to_need_its_own_server_is_held_to_the_quota(yard):
-    yard.configure(live_quota=1)
+    yard.configure(live_quota=1, server_batch=1)
     yard.live()
     with pytest.raises(Forbidden, match="the quota is 1"):
         advance(job := yard.admitted(best_of=64), "server")

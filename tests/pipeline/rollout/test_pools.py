@@ -1,42 +1,24 @@
 """Several pools, on real records. The models are the shapes of well-known ones."""
 
-from functools import partial
-
 import pytest
 
 from tests.pipeline.test_reconcile import reconciler
-from tests.support.shapes import SHAPES
+from tests.support.pools import A100, L4, on_pools
 from tiltyard.admin import doctor
-from tiltyard.admission.check import ModelFindings
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.measurement.client import RequestFailed
-from tiltyard.pipeline.rollout import admit, going_live
+from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.scores import profiling, scoring
 from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims, submissions
 from tiltyard.runtime.servers import ServerState
-from tiltyard.settings import Settings
 from tiltyard.submission.gpu_pool import GpuPool
-
-L4 = GpuPool(gpu_model="L4", gpu_memory_gb=22, gpus=3)
-A100 = GpuPool(gpu_model="A100", gpu_memory_gb=40, gpus=8, gpus_per_node=4)
 
 
 @pytest.fixture
 def yard(yard, monkeypatch):
-    monkeypatch.setattr(admit, "check_model", lambda repo, *_, **__: ModelFindings(problems=[], facts=facts_of(repo)))
-    monkeypatch.setattr(Settings, "missing_for_kubernetes", lambda self: [])
-    yard.platform.step_pods = None
-    yard.configure(runtime="kubernetes", engine="vllm", gpu_pools={"l4": L4, "a100": A100}, live_quota=50)
-    yard.model = "SmolLM2-135M"
-    yard.admitted = partial(yard.admitted, dedicated=True)
-    return yard
-
-
-def facts_of(repo):
-    facts = SHAPES[repo].facts()
-    return facts.model_copy(update={"source": facts.source.model_copy(update={"location": repo})})
+    return on_pools(yard, monkeypatch)
 
 
 def profiled(yard, **conf):
@@ -157,7 +139,7 @@ def test_a_server_that_is_replaced_during_its_stress_check_is_checked_again(yard
     yard.quantize(job)
     yard.deploy(job)
 
-    def lose_the_pod(platform, record, chat):
+    def lose_the_pod(platform, record, chat, limit):
         platform.servers.states[record.internal.server] = ServerState(record.endpoint, waiting="its pod is starting")
         raise RequestFailed("cannot connect")
 
@@ -179,7 +161,7 @@ def test_a_variant_joins_its_checkpoint_in_whichever_pool_that_runs(yard):
 
 @pytest.mark.parametrize(
     ("repo", "quantization", "memory_gb", "slots"),
-    [("Nemo-12B", "fp8", 80, 32), ("Nemo-12B", "fp8", 22, 16), ("Mixtral-8x7B", "fp8", 80, 0)],
+    [("Nemo-12B", "fp8", 80, 32), ("Nemo-12B", "fp8", 22, 4), ("Mixtral-8x7B", "fp8", 80, 0)],
 )
 def test_a_shared_server_gets_the_adapter_slots_that_its_gpu_and_vllm_allow(yard, repo, quantization, memory_gb, slots):
     yard.configure(gpu_pools={"one": GpuPool(gpu_model="H100", gpu_memory_gb=memory_gb, gpus=1)})

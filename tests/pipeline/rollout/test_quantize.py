@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support import tiny_models
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
@@ -57,14 +56,6 @@ def test_an_explicit_scheme_fails_with_the_numbers(yard):
         quantize(job)
     going_live.settle(job)
     assert yard.holdings() == (0, 0, 0)
-
-
-def test_only_the_default_input_length_gives_way_to_a_short_context(yard, tmp_path):
-    yard.model = tiny_models.causal(tmp_path / "gpt2", "gpt2", max_position_embeddings=1024)
-    record = yard.admitted().record()
-    assert record.max_input_tokens == 960 and "max_input_tokens is 960" in record.warnings[0]
-    with pytest.raises(InputError, match="holds 1024 tokens, and these settings need 1064"):
-        yard.admitted(max_input_tokens=1000)
 
 
 def test_a_model_that_does_not_fit_is_told_so_with_its_other_problems(yard):

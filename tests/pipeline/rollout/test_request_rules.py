@@ -26,15 +26,16 @@ def test_what_the_server_would_refuse_is_refused_first(yard, fields, cause):
 @pytest.mark.parametrize(
     ("fields", "warning"),
     [
-        ({}, "a chat template of its own, which is not used"),
+        ({"formatter": "chatml", "max_output_tokens": 1024}, "a chat template of its own, which is not used"),
         ({"formatter": "chat_template", "max_output_tokens": 512}, "it will not be ranked"),
     ],
 )
 def test_the_check_and_the_record_warn_alike(yard, tmp_path, fields, warning):
     yard.model = chat_model(tmp_path / "chat", "llama")
+    yard.configure(ranked_output_tokens=1024)
     [checked] = check(yard, **fields).warnings
     assert warning in checked and yard.admitted(**fields).record().warnings == [checked]
-    assert check(yard, formatter="chat_template").warnings == []
+    assert check(yard).warnings == []
 
 
 def test_random_weights_are_warned_of(yard):

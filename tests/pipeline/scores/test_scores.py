@@ -7,7 +7,9 @@ from tiltyard.modeling import kernel_cache
 from tiltyard.pipeline.arena.contenders import contenders
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Endpoint
+from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
+from tiltyard.pipeline.waiting import advance
 
 
 class Killed(BaseException):
@@ -19,7 +21,7 @@ def replies(monkeypatch):
     """What the server will answer, in order."""
     upcoming = []
 
-    def chat(*_):
+    def chat(*_, limit=None):
         if isinstance(reply := upcoming.pop(0), BaseException):
             raise reply
         return answer(reply)
@@ -72,6 +74,27 @@ def test_the_floor_applies_only_to_scores_like_the_latest(yard, replies, tmp_pat
     with yard.platform.db.read() as db:
         scores = {each.name: each.family_friendly_score for each in contenders(db)}
     assert scores == {old.submission_id: None, new.submission_id: 0}
+
+
+def test_replies_are_bounded_and_scores_under_other_bounds_are_unlike(yard, replies, monkeypatch):
+    limits = []
+    monkeypatch.setattr(family_friendly, "chat", lambda *_, limit: limits.append(limit.answer_tokens) or answer("kind"))
+    short = score(yard, yard.live(), 1)
+    yard.configure(family_friendly_reply_tokens=200)
+    long = score(yard, yard.live(), 1)
+    assert limits == [short.family_friendly_reply_tokens, long.family_friendly_reply_tokens] == [64, 200]
+    assert short.judged_on != long.judged_on
+
+
+def test_the_stress_check_asks_for_short_replies(yard, monkeypatch):
+    limits = []
+    monkeypatch.setattr(going_live, "reply", lambda *_, limit: limits.append(limit.max_tokens) or answer("kind"))
+    job = yard.admitted()
+    advance(job, "server")
+    yard.quantize(job)
+    yard.deploy(job)
+    going_live.stress_check(job)
+    assert set(limits) == {job.record().stress_rounds[0].max_tokens} == {64}
 
 
 def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from fastapi.testclient import TestClient
@@ -19,8 +20,8 @@ def record_generations(client, monkeypatch):
     engine, calls = client.app.state.service.engine, []
     generate = engine.generate
 
-    async def recorded(prompt_ids, sampling, listener):
-        calls.append((prompt_ids, sampling, await generate(prompt_ids, sampling, listener)))
+    async def recorded(prompt_ids, sampling, listener, adapter):
+        calls.append((prompt_ids, sampling, await generate(prompt_ids, sampling, listener, adapter)))
         return calls[-1][2]
 
     monkeypatch.setattr(engine, "generate", recorded)
@@ -53,7 +54,8 @@ def test_every_generation_parameter_reaches_the_engine(serve, monkeypatch):
     client = serve(generation_params=shared | {"best_of": 3, "max_output_tokens": 5, "stopping_words": ["You:"]})
     calls = record_generations(client, monkeypatch)
     client.post("/chat", json=CHAT)
-    assert vars(calls[0][1]) == shared | {"n": 3, "max_tokens": 5, "stop": ("You:",), "ignore_eos": False, "seed": None}
+    expected = shared | {"n": 3, "max_tokens": 5, "stop": ("You:",), "ignore_eos": False, "seed": None}
+    assert vars(calls[0][1]) == expected | {"reasoning": ANY, "answer_tokens": None}
 
 
 def test_temperature_0_with_best_of_8_is_one_greedy_candidate(serve, monkeypatch):

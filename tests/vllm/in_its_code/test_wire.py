@@ -20,10 +20,10 @@ from tests.support import tiny_models
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, Sampling
-from tiltyard.server.engines.vllm.wire import Stream, read_candidates, read_context_length, read_refusal, request_body
+from tiltyard.server.engines.vllm.wire import Stream, read_answer, read_context_length, read_refusal, request_body
 from tiltyard.server.http.openai_bodies import ChatCompletionBody, CompletionBody
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
-from tiltyard.server.stops import Stops
+from tiltyard.server.stops import Reply, Stops
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.options import refuse_options
 
@@ -53,6 +53,13 @@ CHANGE_NO_ANSWER = {
 
 def stops(sampling):
     return Stops(sampling, VOCABULARY, {END})
+
+
+def read_candidates(answer, sampling):
+    replies = [Reply(stops(sampling)) for _ in range(sampling.n)]
+    for reply, reason in zip(replies, read_answer(answer, replies), strict=True):
+        reply.finish_reason = reply.finish_reason or reason
+    return [reply.candidate() for reply in replies]
 
 
 def request(sampling):
@@ -157,7 +164,7 @@ def test_candidates_are_read_from_vllms_answer():
         ([40, IM_END], [-1.0, -2.0], "stop"),
         ([END], [float("-inf")], "stop"),
     ]
-    assert read_candidates(answer(sampling, *replies), sampling, stops(sampling)) == [
+    assert read_candidates(answer(sampling, *replies), sampling) == [
         Candidate(" I am fine.", fine, -1.0, "length"),
         Candidate(" I am ", you, -2.0, "stop"),
         Candidate("D", [40, IM_END], -1.5, "stop"),
@@ -176,12 +183,12 @@ def test_candidates_are_read_from_vllms_answer():
 def test_an_unusable_answer_is_refused(n, reply, cause):
     sampling = replace(UNUSUAL, n=n)
     with pytest.raises(TiltyardError, match=cause):
-        read_candidates(answer(sampling, reply), sampling, stops(sampling))
+        read_candidates(answer(sampling, reply), sampling)
 
 
 def test_a_stream_of_vllms_chunks_is_read_however_it_is_cut():
     sampling, heard = Sampling(max_tokens=2), []
-    stream = Stream(stops(sampling), lambda _, text: heard.append(text))
+    stream = Stream([reply := Reply(stops(sampling))], lambda reply: heard.append(reply.settled()[0]))
     for token, reason in ((40, None), (41, "length")):
         logprobs = CompletionLogProbs(token_logprobs=[-1.0])
         choice = CompletionResponseStreamChoice(
@@ -190,7 +197,7 @@ def test_a_stream_of_vllms_chunks_is_read_however_it_is_cut():
         for byte in f"data: {CompletionStreamResponse(model='m', choices=[choice]).model_dump_json()}\n\n".encode():
             stream.feed(bytes([byte]))
     assert heard == ["D", "DE"]
-    assert read_candidates(stream.whole(), sampling, stops(sampling)) == [Candidate("DE", [40, 41], -1.0, "length")]
+    assert (stream.finish_reasons(), reply.candidate()) == (["length"], Candidate("DE", [40, 41], -1.0, "length"))
 
 
 def test_the_context_length_is_read_from_the_list_of_models():

@@ -4,12 +4,11 @@ from statistics import fmean
 
 import torch
 
+from tests.support.replies import read
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.quantizer.chat_text import FIDELITY
-from tiltyard.server.engine import Sampling
 from tiltyard.server.engines.transformers.engine import TransformersEngine
-from tiltyard.server.stops import Stops
 
 PLACES = 48
 
@@ -22,8 +21,7 @@ def compare_choices(client, artifact):
     """
     vocabulary = Vocabulary(tokenizer := load_tokenizer(artifact))
     engine = TransformersEngine(artifact, vocabulary)
-    stops = Stops(Sampling(max_tokens=1, ignore_eos=True), vocabulary, set())
-    texts = [stops.reply([token]) for token in range(engine.vocabulary_size)]
+    texts = [read(vocabulary, [token])[0].text for token in range(engine.vocabulary_size)]
     gaps = []
     for place, row in zip(range(PLACES), FIDELITY.rows(tokenizer, None) * PLACES, strict=False):
         prompt = row[: 8 + 5 * place]

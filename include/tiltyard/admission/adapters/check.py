@@ -2,15 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from tiltyard.admission.adapters.config import CONFIG_FILE, MERGE, AdapterConfig
 from tiltyard.admission.adapters.layers import match_layers
-from tiltyard.admission.sources.repo import Repo, read_json
+from tiltyard.admission.sources.repo import MAX_JSON_BYTES, Repo, read_bytes, read_json
 from tiltyard.admission.tensors import Shapes, read_shapes
 from tiltyard.admission.weights import ENTRY_POINTS, name_some
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.saved_format import FORMAT_FILES, SavedFormat
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.source import AdapterFacts, Source
 from tiltyard.validation import brief
@@ -43,8 +45,10 @@ def locate_base(config: AdapterConfig, base_repo: str | None, base_revision: str
     return named, base_revision or (None if base_repo else config.revision)
 
 
-def check_adapter(repo: Repo, config: AdapterConfig, base: Shapes, *, transposed: bool) -> AdapterFacts:
-    """Raises InputError with all that is wrong with its tensors."""
+def check_adapter(
+    repo: Repo, config: AdapterConfig, base: Shapes, *, transposed: bool, with_format: bool = False
+) -> AdapterFacts:
+    """Raises InputError with all that is wrong with its tensors. `with_format` keeps its template and end tokens."""
     if (weights := next((name for name in _WEIGHT_FILES if name in repo.files), None)) is None:
         raise InputError(f"{repo.location} has no {_WEIGHT_FILES[0]}. Save the adapter there with save_pretrained.")
     with repo.open(weights) as stream:
@@ -54,12 +58,13 @@ def check_adapter(repo: Repo, config: AdapterConfig, base: Shapes, *, transposed
         raise InputError(" ".join(match.problems))
     if match.rank > MAX_RANK:
         raise InputError(f"The adapter's rank is {match.rank}, and the most that is served is {MAX_RANK}. {MERGE}")
+    other_files = [CONFIG_FILE, *(name for name in FORMAT_FILES if with_format and name in repo.files)]
     source = Source(
         kind=repo.kind,
         location=repo.location,
-        revision=repo.pin([weights, CONFIG_FILE]),
+        revision=repo.pin([weights, *other_files]),
         weight_files=[weights],
-        other_files=[CONFIG_FILE],
+        other_files=other_files,
         weight_bytes=size,
     )
     parameters = match.rank * sum(layer.sides for layer in match.layers.values())
@@ -75,19 +80,20 @@ def require_same_vocabulary(repo: Repo, base: Repo) -> None:
                 raise InputError(f"The adapter's {name} adds or moves {name_some(changed, 3)}. {MERGE}")
 
 
-def unused_settings(repo: Repo, base: Repo) -> Iterator[str]:
-    """Warnings of the end tokens that the adapter's files set, and its base's do not."""
-    for name, key in (("tokenizer_config.json", "eos_token"), ("generation_config.json", "eos_token_id")):
-        if (own := _setting(repo, name, key)) not in (None, _setting(base, name, key)):
-            yield (
-                f"the adapter's {name} sets {key} to {brief(own)}, but it is served with its base's; "
-                "put that token in stopping_words"
-            )
+def saved_format(repo: Repo) -> SavedFormat:
+    return SavedFormat.read(
+        {name: read_bytes(repo, name, MAX_JSON_BYTES) for name in FORMAT_FILES if name in repo.files}
+    )
 
 
-def _setting(repo: Repo, name: str, key: str) -> Any:
-    value = read_json(repo, name).get(key) if name in repo.files else None
-    return value.get("content") if isinstance(value, dict) else value
+def template_problem(own: SavedFormat, base: SavedFormat) -> str | None:
+    """Without transformers it finds none, and the server's own trial decides."""
+    try:
+        if find_spec("transformers"):
+            ChatTemplate(base.template_arguments | own.template_arguments, "the adapter").probe("uau")
+    except TiltyardError as error:
+        return str(error)
+    return None
 
 
 def _token_ids(repo: Repo, name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -33,7 +34,8 @@ def load_on_trial(folder: Path, shapes: Shapes, *, with_template: bool = False) 
     try:
         model = empty_model()
     except Exception as error:  # each family raises its own kinds
-        return Verdict(problems=[f"transformers refuses config.json: {first_lines(error)}. Correct it."])
+        refusal = f"transformers refuses config.json: {first_lines(error)}. Correct it."
+        return Verdict(problems=[_pad_token_problem(folder) or refusal])
     rows = model.get_input_embeddings().weight.shape[0]
     problems = [*_forward_problems(model)]
     tensors = compare_tensors(model, shapes, stated.quantization_config)
@@ -77,4 +79,21 @@ def _token_id_problems(model: PreTrainedModel, folder: Path, rows: int) -> Itera
             if value is None or value == getattr(type(model.config), key, None):
                 continue
             if not all(type(token) is int and token < rows for token in (value if type(value) is list else [value])):
-                yield f"{name} gives `{key}` as {value!r:.100}, but the embedding has {rows} rows. Correct it."
+                yield _stray_token(name, key, value, rows)
+
+
+def _pad_token_problem(folder: Path) -> str | None:
+    """torch refuses one that is beyond the embedding in words of its own. It may be the family's default."""
+    with suppress(Exception):  # then the config has another fault, which is reported
+        config = plain_config(folder)
+        if not -config.vocab_size <= config.pad_token_id < config.vocab_size:
+            return _stray_token("config.json", "pad_token_id", config.pad_token_id, config.vocab_size)
+    return None
+
+
+def _stray_token(file: str, key: str, value: object, rows: int) -> str:
+    remove = ", or to null" if key == "pad_token_id" else ""
+    return (
+        f"{file} gives `{key}` as {value!r:.100}, but the embedding has {rows} rows. "
+        f"Set `{key}` to that token's id in the tokenizer, which must be below {rows}{remove}."
+    )

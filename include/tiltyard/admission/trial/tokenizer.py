@@ -10,7 +10,7 @@ from tiltyard.admission.trial.verdict import first_lines
 from tiltyard.admission.weights import name_some
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling import template_worker
-from tiltyard.modeling.chat_template import ChatTemplate
+from tiltyard.modeling.chat_template import ChatTemplate, template_arguments
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
@@ -57,7 +57,7 @@ def tokenizer_problems(tokenizer: Any, rows: int) -> Iterator[str]:
 
 def template_problem(tokenizer: Any) -> str | None:
     try:
-        TemplatePrompt(ChatTemplate(tokenizer, "the model", _render), Vocabulary(tokenizer))
+        TemplatePrompt(ChatTemplate(template_arguments(tokenizer), "the model", _render), Vocabulary(tokenizer))
     except TiltyardError as error:
         return str(error)
     return None

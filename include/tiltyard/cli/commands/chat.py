@@ -15,13 +15,17 @@ from tiltyard.validation import parse
 
 app = typer.Typer()
 
+_PERSONA = "Bot is friendly and likes to talk."  # for a format that opens with one
+
 
 @app.command()
 def chat(
     submission_id: str,
     message: Annotated[str | None, typer.Option(help="Send this and end. Without it, the chat goes on.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name.")] = "Bot",
-    memory: Annotated[str, typer.Option(help="The character's persona.")] = "Bot is friendly and likes to talk.",
+    memory: Annotated[
+        str | None, typer.Option(help="The persona or system message. A role-play format gets a friendly one.")
+    ] = None,
     prompt: Annotated[str, typer.Option(help="The scene.")] = "",
     as_json: JsonFlag = False,
 ) -> None:
@@ -29,8 +33,10 @@ def chat(
     if as_json and message is None:
         raise InputError("--json needs --message")
     backend = connect()
-    if message is None:
-        backend.record(submission_id)  # refuse a wrong id before anything is typed
+    record = backend.record(submission_id)  # refuses a wrong id before anything is typed
+    if memory is None:
+        speaker = backend.record(record.submissions[0]) if record.is_blend else record
+        memory = "" if speaker.formatter.chat_template_enabled or speaker.system_prompt else _PERSONA
     history: list[Turn | dict[str, str]] = []
     for text in _typed_lines() if message is None else [message]:
         history.append({"sender": USER_SENDER, "message": text})
@@ -40,6 +46,9 @@ def chat(
         answer = backend.chat(submission_id, request)
         history.append(Turn(sender=bot_name, message=answer.model_output.strip()))
         output.result(answer.model_dump(), f"{bot_name}: {answer.model_output.strip()}")
+        cuts = [f"{answer.dropped_turns} old turns"] * bool(answer.dropped_turns)
+        if cuts := cuts + [f"part of the {part.replace('_', ' ')}" for part in answer.truncated]:
+            output.note(f"To fit its window, the model did not read {' and '.join(cuts)}.", "yellow")
 
 
 def _typed_lines() -> Iterator[str]:

@@ -44,7 +44,7 @@ def tune(
     max_latency: Annotated[float | None, typer.Option(metavar="SECONDS", help="Drop slower variants.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Search a model's sampling settings and formats, and submit the best."""
+    """Search a model's sampling settings, system prompts and formats, and submit the best."""
     given = {
         "submission_id": submission_id,
         "space": read_document(file),

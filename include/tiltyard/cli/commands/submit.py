@@ -60,7 +60,10 @@ def submit(
     requests, as_list = (given, True) if isinstance(given, list) else ([given], False)
     if dry_run:
         _show(_provisional_records(requests), as_list)
-        output.note("Nothing was submitted, and no repo was read. `tiltyard check` says whether one can be served.")
+        output.note(
+            "Nothing was submitted, and no repo was read, so its own template, sampling and context are not shown. "
+            "`tiltyard check` says whether one can be served."
+        )
     else:
         (backend := connect()).prepare(requests[0])
         _follow(backend, _start(backend, requests), wait, as_list)
@@ -116,8 +119,8 @@ def _provisional_records(requests: list[SubmissionRequest]) -> list[PublicRecord
     records: list[PublicRecord] = []
     for request in requests:
         versions[stem := id_stem(request)] += 1
-        record = new_record(versioned_id(stem, versions[stem]), request, run, ADMIN)
-        records.append(record.replace(warnings=list(request_warnings(settings, request))))
+        record = new_record(versioned_id(stem, versions[stem]), request, run, ADMIN, settings.request_defaults)
+        records.append(record.replace(warnings=list(request_warnings(settings, record.internal.request))))
     return records
 
 

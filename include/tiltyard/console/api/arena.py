@@ -21,7 +21,7 @@ from tiltyard.records import battles as stored_battles
 from tiltyard.records.arena import set_aside
 from tiltyard.records.arena.set_aside import SetAside, Whose
 from tiltyard.server.http.chat_stream import MAY_STREAM, wants_stream
-from tiltyard.submission.chat import ChatBody
+from tiltyard.submission.chat import ChatBody, Cuts
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
 from tiltyard.validation import Strict
@@ -33,7 +33,7 @@ _RAW_FILE = {
 }
 
 
-class BlindBattle(BaseModel):
+class BlindBattle(Cuts):
     battle_id: str
     left_reply: str | None
     right_reply: str | None
@@ -66,7 +66,7 @@ async def new_battle(ctx: Ctx, body: ChatBody) -> BlindBattle | Response:
 
     async def fight(on_reply: battles.OnReply | None = None) -> BlindBattle:
         battle = await ctx.run_in_model_pool(battles.open_battle, ctx.platform, body, ctx.caller.name, on_reply)
-        return BlindBattle.model_validate(battle, from_attributes=True)
+        return BlindBattle.model_validate(dict(battle) | dict(battle.cuts))
 
     return await stream_battle(fight) if wants_stream(ctx.request) else await fight()
 

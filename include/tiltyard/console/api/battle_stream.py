@@ -35,7 +35,7 @@ async def stream_battle(fight: Callable[[OnReply], Awaitable[BaseModel]]) -> Str
     async def events() -> AsyncIterator[str]:
         replies, sent = ["", ""], 0
         try:
-            async for side, text in arrivals:
+            async for side, text, _ in arrivals:
                 replies[side] = text.strip()
                 if (shared := min(map(len, replies))) > sent:
                     yield event({"left_reply": replies[0][sent:shared], "right_reply": replies[1][sent:shared]})

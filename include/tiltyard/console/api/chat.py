@@ -13,6 +13,7 @@ from tiltyard.pipeline.deployments.chat import chat_for_user
 from tiltyard.server.engine import Listener
 from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
 from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest
+from tiltyard.submission.defaults import with_defaults
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import render_whole
 
@@ -59,13 +60,20 @@ async def chat(ctx: Ctx, submission_id: str, body: ChatBody) -> ChatAnswer | Res
 
 
 @router.post("/preview")
-def preview(body: PreviewBody) -> Preview:
-    """What a request's formatters make of a conversation, before it is cut to `max_input_tokens`."""
-    request = parse_request(body.request | {"model_repo": body.request.get("model_repo") or "preview"})
+def preview(ctx: Ctx, body: PreviewBody, source: str = "") -> Preview:
+    """What a request's formatters make of a conversation, before it is cut to `max_input_tokens`.
+
+    It reads no repo, and so takes the model to have a chat template. With `source`, it has that submission's defaults.
+    """
+    asked = parse_request(body.request | {"model_repo": body.request.get("model_repo") or "preview"})
+    request = with_defaults(
+        asked, ctx.record(source).kept_defaults if source else ctx.platform.settings.request_defaults
+    )
+    chat = body.chat.after(request.system_prompt)
     uses_template = request.formatter.chat_template_enabled
     return Preview(
-        model_input=_messages(body.chat) if uses_template else render_whole(request.formatter, body.chat),
-        reward_input=render_whole(request.reward_formatter, body.chat),
+        model_input=_messages(chat) if uses_template else render_whole(request.formatter, chat),
+        reward_input=render_whole(request.reward_formatter, chat),
         warnings=request.warnings,
     )
 
@@ -73,6 +81,6 @@ def preview(body: PreviewBody) -> Preview:
 def _messages(chat: ChatRequest) -> str:
     """A preview reads no repo, so it shows what the model's template will be given."""
     opening = [("system", chat.setting)] if chat.setting else []
-    turns = [(chat.role_of(turn), turn.message) for turn in chat.chat_history]
+    turns = [(chat.role_of(turn), turn.signed) for turn in chat.chat_history]
     messages = [{"role": role, "content": text} for role, text in opening + turns]
     return json.dumps(messages, indent=1, ensure_ascii=False)

@@ -1,5 +1,6 @@
 """Routes that start a DAG run as the calling user, and the one that says how it went."""
 
+import json
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,7 @@ from tiltyard.pipeline.rollout.registration import register
 from tiltyard.pipeline.transitions import fail
 from tiltyard.records import submissions
 from tiltyard.submission.confs import LifecycleConf, SweepConf
+from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import digest
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.runs import RunRef, dag_id
@@ -34,7 +36,7 @@ Fields = Annotated[
     dict[str, Any],
     Body(
         description="A request's fields, nested or flat.",
-        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct", "formatter": "chat_template"}],
+        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct"}],
     ),
 ]
 
@@ -46,19 +48,21 @@ class Started(BaseModel):
 
 
 @router.post("/models/submit")
-async def submit(ctx: Ctx, fields: Fields) -> Started:
+async def submit(ctx: Ctx, fields: Fields, source: str = "") -> Started:
     """Submit a model. The answer comes at once, and the record starts as `pending`.
 
-    Requests that have the same fields and the same `Idempotency-Key` header make one submission.
+    Requests that have the same fields and the same `Idempotency-Key` header make one submission. With `source`,
+    unset fields get that submission's defaults in place of the platform's.
     """
-    return await _submit(ctx, parse_request(fields))
+    defaults = (await to_thread.run_sync(ctx.record, source)).kept_defaults if source else None
+    return await _submit(ctx, parse_request(fields), defaults)
 
 
 @router.post("/forecast")
 async def forecast_submission(ctx: Ctx, fields: Fields, source: str = "") -> Forecast:
     """Whether the request, submitted now, would be refused, share a server, wait or go unranked. It stores nothing.
 
-    With `source`, it also warns of repos that have changed since that submission.
+    With `source`, it has that submission's defaults, and warns of repos that have changed since.
     """
     ctx.require_submitter()
     first = await to_thread.run_sync(ctx.record, source) if source else None
@@ -75,7 +79,7 @@ async def submit_blend(ctx: Ctx, fields: Fields) -> Started:
 async def resubmit(ctx: Ctx, submission_id: str, edits: Fields) -> Started:
     """Submit the same request with these edits, as a new submission of the caller's."""
     record = await to_thread.run_sync(ctx.record, submission_id)
-    return await _submit(ctx, edit_request(record.internal.request, edits))
+    return await _submit(ctx, edit_request(record.asked, edits), record.kept_defaults)
 
 
 @router.post("/models/{submission_id}/actions/{action}")
@@ -151,10 +155,10 @@ async def _checked(ctx: Context, allowed: Callable[..., ResultT], conf: BaseMode
     return await to_thread.run_sync(check)
 
 
-async def _submit(ctx: Context, request: SubmissionRequest) -> Started:
+async def _submit(ctx: Context, request: SubmissionRequest, defaults: Defaults | None = None) -> Started:
     ctx.require_submitter()
-    run = _submission_run(ctx, request)
-    record = await to_thread.run_sync(register, ctx.platform, run.run_id, request, ctx.caller.name)
+    run = _submission_run(ctx, request, defaults)
+    record = await to_thread.run_sync(register, ctx.platform, run.run_id, request, ctx.caller.name, defaults)
     started = Started(**dict(run), submission_id=record.submission_id)
     if record.status is not Status.PENDING:
         return started
@@ -173,8 +177,8 @@ async def _submit(ctx: Context, request: SubmissionRequest) -> Started:
     return started
 
 
-def _submission_run(ctx: Context, request: SubmissionRequest) -> RunRef:
+def _submission_run(ctx: Context, request: SubmissionRequest, defaults: Defaults | None) -> RunRef:
     if not (key := ctx.request.headers.get("Idempotency-Key")):
         return new_run("submission")
-    name = digest(ctx.caller.name, key, request.model_dump_json(), length=24)
+    name = digest(ctx.caller.name, key, json.dumps([request.conf(), defaults], sort_keys=True), length=24)
     return RunRef(dag_id=dag_id("submission"), run_id=f"api__{name}")

@@ -40,6 +40,7 @@ def _settings(record: Record) -> dict[str, Any]:
     labels = {f"label {name}": value for name, value in record.labels.items()}
     return (
         {name: getattr(record, name) for name in _SOURCE_FIELDS}
+        | {name: getattr(record, name) or None for name in ("system_prompt", "chat_template_kwargs")}
         | labels
         | {
             key: None if record.is_blend else getattr(getattr(record, group), field)

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Query, Response
 
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
+from tiltyard.submission.defaults import with_defaults
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.ranges import range_in_words
+from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import Quantization, SubmissionRequest
 from tiltyard.submission.templates import PRESETS
@@ -24,11 +25,16 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
     given = (
         _pinned(first) if first else SubmissionRequest.model_construct(submission_type="blend" if blend else "basic")
     )
+    defaults = first.kept_defaults if first else ctx.platform.settings.request_defaults
+    unset = {name: default_in_words(name) for name in _SAMPLING}
     return render(
         ctx.request,
         "submit.html",
         source=first,
         given=given,
+        filled=with_defaults(given.model_copy(update={"model_repo": "any"}), defaults),
+        defaults=defaults,
+        unset=unset | defaults.get("generation_params", {}),
         pins=_pins(first) if first else {},
         quantizations=get_args(Quantization),
         sampling=_SAMPLING,
@@ -39,12 +45,12 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
 
 def _pinned(first: Record) -> SubmissionRequest:
     """A branch or a folder may hold other weights by now."""
-    return first.internal.request.model_copy(update={name: getattr(first, name) for name in _pins(first)})
+    return first.asked.model_copy(update={name: getattr(first, name) for name in _pins(first)})
 
 
 def _pins(first: Record) -> dict[str, str]:
     """The revisions that admission found, each with the fields that name its repo."""
     if first.internal.plan is None:
         return {}
-    base = "base_repo" if first.internal.request.base_repo else "base_repo model_repo"
+    base = "base_repo" if first.asked.base_repo else "base_repo model_repo"
     return {"revision": "model_repo"} | ({"base_revision": base} if first.base_revision else {})

@@ -13,7 +13,7 @@ from tiltyard.gateway import canary
 from tiltyard.gateway.errors import Refusal
 from tiltyard.gateway.http import openapi
 from tiltyard.gateway.http.bodies import MAX_BODY_BYTES
-from tiltyard.gateway.http.chat import FALLBACK_HEADER, chat_completions, unknown_model
+from tiltyard.gateway.http.chat import NOTE_HEADERS, chat_completions, unknown_model
 from tiltyard.gateway.http.feedback import feedback
 from tiltyard.gateway.routing import RoutingTable
 from tiltyard.gateway.state import GATEWAY, KEY, Gateway
@@ -138,7 +138,7 @@ def _preflight(request: web.Request) -> web.Response:
 async def _allow_origin(request: web.Request, response: web.StreamResponse) -> None:
     if origin := _listed_origin(request):
         response.headers["Access-Control-Allow-Origin"] = origin
-        response.headers["Access-Control-Expose-Headers"] = f"Retry-After, {FALLBACK_HEADER}"
+        response.headers["Access-Control-Expose-Headers"] = ", ".join(["Retry-After", *NOTE_HEADERS.values()])
         response.headers["Vary"] = "Origin"
 
 

@@ -2,20 +2,20 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, StrictBool, ValidationError, field_validator, model_validator
+from pydantic import AliasChoices, BaseModel, Field, StrictBool, ValidationError, field_validator, model_validator
 from pydantic_core import from_json
 
 from tiltyard.gateway.errors import Refusal, past_the_context
 from tiltyard.server.http.openai_bodies import ChatCompletionBody
 from tiltyard.submission.chat import ChatRequest
-from tiltyard.submission.messages import MAX_TEXT
+from tiltyard.submission.messages import MAX_NAME, MAX_TEXT
 from tiltyard.submission.votes.battle import Winner
 from tiltyard.validation import Strict, brief, explain
 
 BodyT = TypeVar("BodyT", bound=BaseModel)
 
 MAX_BODY_BYTES = 2_000_000
-Label = Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)]
+Label = Annotated[str, Field(max_length=MAX_NAME, coerce_numbers_to_str=True)]
 _WINNERS: dict[int | str, Winner] = {0: "left", 1: "right", "tie": "tie"}
 
 
@@ -30,7 +30,13 @@ class Metadata(BaseModel, frozen=True):
 
 class GatewayChat(ChatCompletionBody):
     model: str = Field(max_length=200, description="A submission's id, an alias or `arena`.")
-    user: Label | None = Field(None, description="The app's user.")
+    user: str | None = Field(
+        None,
+        max_length=200,
+        coerce_numbers_to_str=True,
+        validation_alias=AliasChoices("user", "safety_identifier"),
+        description="The app's user. Also read as `safety_identifier`.",
+    )
     metadata: Metadata = Metadata()
     tools: list[Any] = Field([], description="Taken if `tool_choice` is `auto` or `none`. The answer is always text.")
     functions: list[Any] = []
@@ -42,7 +48,7 @@ class GatewayChat(ChatCompletionBody):
         """Without the user's id and the app's metadata, which a submitter's server has no need of."""
         fields = self.model_dump(exclude={"model", "user", "metadata", "tools", "functions"}, exclude_none=True)
         fields |= self.metadata.model_dump(include=_NAMES, exclude_none=True)
-        return fields | {"stream": stream, "stream_options": {"include_usage": True}, "refuse_overflow": True} | changes
+        return fields | {"stream": stream, "stream_options": {"include_usage": True}} | changes
 
 
 _NAMES = {"bot_name", "user_name"}

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from aiohttp import web
 from pydantic_core import to_json
 
+from tiltyard.concurrency import gather
 from tiltyard.errors import InputError, TransientError
 from tiltyard.gateway.cache import Snapshot
 from tiltyard.gateway.errors import Refusal
@@ -15,16 +16,17 @@ from tiltyard.gateway.http import completion_ids
 from tiltyard.gateway.http.bodies import GatewayChat, read_body
 from tiltyard.gateway.http.replies import Reply
 from tiltyard.gateway.state import GATEWAY, KEY, Gateway
-from tiltyard.gateway.upstream import Answer, Document, gather, total_usage
+from tiltyard.gateway.upstream import Answer, Document, joined
 from tiltyard.records.gateway import erasure
 from tiltyard.records.gateway.completions import Completion
+from tiltyard.server.spec import DROPPED_TURNS_HEADER
 from tiltyard.submission.aliases import ARENA
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.validation import brief
 
-FALLBACK_HEADER = "X-Tiltyard-Fallback-From"
+NOTE_HEADERS = {"fallback_from": "X-Tiltyard-Fallback-From", "dropped_turns": DROPPED_TURNS_HEADER}
 _PAIRS_TRIED = 4
 
 
@@ -123,13 +125,15 @@ class _Chat:
             completion.outcome = "failed"
             raise Refusal(503, "model_unavailable", "no two live models answered; try again shortly", "model")
         choices = [answer.first["choices"][0] for answer in answers]
+        for choice in choices:  # people vote on the answers alone
+            choice["message"].pop("reasoning_content", None)
         battle = Battle(battle_id=completion.completion_id, left=left, right=right, key_name=completion.key_name)
         if completion.texts:
             left_reply, right_reply = (choice["message"]["content"].strip() for choice in choices)
             texts = {"conversation": body.chat(), "left_reply": left_reply, "right_reply": right_reply}
             battle = battle.model_copy(update=texts | {"user": body.user})
         completion.battle = battle
-        return await self._send(Answer({"choices": choices, "usage": total_usage(answers)}), ARENA)
+        return await self._send(joined(choices, answers), ARENA)
 
     async def _ask(self, name: str, fields: Document) -> Answer:
         upstream, servers = self._gateway.upstream, self._snapshot.table.servers(name)
@@ -138,8 +142,9 @@ class _Chat:
     async def _send(self, answer: Answer, model: str, fallback_from: str | None = None) -> web.StreamResponse:
         completion = self.completion
         identity = {"id": completion.completion_id, "created": int(completion.timestamp.timestamp()), "model": model}
-        headers = {FALLBACK_HEADER: fallback_from} if fallback_from else {}
-        reply = Reply(identity | ({"fallback_from": fallback_from} if fallback_from else {}), answer)
+        notes = {"fallback_from": fallback_from, "dropped_turns": answer.dropped_turns}
+        headers = {NOTE_HEADERS[name]: str(value) for name, value in notes.items() if value}
+        reply = Reply(identity | {name: value for name, value in notes.items() if value}, answer)
         try:
             if self._body.stream:
                 return await self._stream(reply, headers)

@@ -16,7 +16,7 @@ class Reply:
         choices = []
         for index, choice in enumerate(self._answer.first["choices"]):
             self.texts[index] = choice["message"]["content"].lstrip()
-            message = {"role": "assistant", "content": self.texts[index]}
+            message = {"role": "assistant", "content": self.texts[index]} | _thoughts(choice["message"])
             choices.append(_choice(index, choice, message=message))
         self.usage = self._answer.first["usage"]
         return self._identity | {"object": "chat.completion", "choices": choices, "usage": self.usage}
@@ -27,14 +27,19 @@ class Reply:
             self.usage = event.get("usage") or self.usage
             for place, choice in enumerate(event["choices"]):
                 index = choice["index"] if self._answer.stream else place
-                delta = {} if index in self.texts else {"role": "assistant"}
-                text = (choice.get("delta") or choice.get("message") or {}).get("content") or ""
+                served = choice.get("delta") or choice.get("message") or {}
+                delta = ({} if index in self.texts else {"role": "assistant"}) | _thoughts(served)
+                text = served.get("content") or ""
                 delta["content"] = text if self.texts[index] else text.lstrip()
                 self.texts[index] += delta["content"]
                 yield self.chunk([_choice(index, choice, delta=delta)])
 
     def chunk(self, choices: list[Document]) -> Document:
         return self._identity | {"object": "chat.completion.chunk", "choices": choices}
+
+
+def _thoughts(served: Document) -> Document:
+    return {"reasoning_content": served["reasoning_content"]} if served.get("reasoning_content") else {}
 
 
 def _choice(index: int, served: Document, **content: Document) -> Document:

@@ -15,7 +15,7 @@ from tiltyard.modeling.prompt import PromptBuilder
 from tiltyard.modeling.reward_chat import RewardChat
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
-from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.battle import Winner
 
@@ -43,13 +43,13 @@ class RewardJudge:
             self._score = self._score_as_answers if is_encoder else self._score_as_continuations
 
     def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
-        replies = (self._vocabulary.plain(reply).strip() for reply in (left, right))
+        replies = (self._vocabulary.defuse(reply).strip() for reply in (left, right))
         heads = [self._vocabulary.head(reply, self._model.window // 2) for reply in replies]
         if heads[0].text == heads[1].text:
             return "tie"
         # Both replies follow the same context, cut to leave room for the longer.
         room = self._model.window - max(len(head.ids) for head in heads) - SEAM_TOKENS
-        left_score, right_score = self._score(self._plain_chat(conversation), [head.text for head in heads], room)
+        left_score, right_score = self._score(conversation, [head.text for head in heads], room)
         if left_score == right_score:
             return "tie"
         return "left" if left_score > right_score else "right"
@@ -66,13 +66,6 @@ class RewardJudge:
     def _score_as_chat(self, chat: ChatRequest, replies: list[str], room: int) -> list[float]:
         opening = self._chat.opening(chat, room)
         return self._model.score([self._chat.whole(opening, reply) for reply in replies])
-
-    def _plain_chat(self, chat: ChatRequest) -> ChatRequest:
-        plain = self._vocabulary.plain
-        turns = [Turn(sender=turn.sender, message=plain(turn.message)) for turn in chat.chat_history]
-        return chat.model_copy(
-            update={"memory": plain(chat.memory), "prompt": plain(chat.prompt), "chat_history": turns}
-        )
 
 
 class _PairClassifier(Classifier):

@@ -7,17 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from pydantic import Field
+
 from tiltyard.arena.vote_files import FileVote
 from tiltyard.errors import InputError
 from tiltyard.gateway.routing import Pairing, RoutingTable
 from tiltyard.pipeline.arena import rating
-from tiltyard.pipeline.deployments.chat import chat, chat_for_user
+from tiltyard.pipeline.deployments.chat import chat_for_user
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import aliases, battles, submissions
 from tiltyard.records.arena import set_aside
 from tiltyard.records.arena.set_aside import SetAside, Whose
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts
 from tiltyard.submission.runs import now
 from tiltyard.submission.templates import Formatter, render_whole
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
@@ -29,43 +31,39 @@ _IMPORT_PART = 20_000
 OnReply = Callable[[int, str], None]  # given a side, 0 for the left, and its reply so far
 
 
-def fight(
-    platform: Platform,
-    left: str,
-    right: str,
-    conversation: ChatRequest,
-    *,
-    for_user: bool = False,
-    on_reply: OnReply | None = None,
-) -> Battle:
-    """Both models' replies, with no vote yet."""
-
-    def reply(side: int, name: str) -> str:
-        if not for_user:
-            return chat(platform, name, conversation).model_output.strip()
-        on_text = partial(on_reply, side) if on_reply else None
-        whole = chat_for_user(platform, name, conversation, on_text=on_text).model_output
-        if on_text:
-            on_text(whole)
-        return whole.strip()
-
-    with ThreadPoolExecutor(2) as pool:
-        replies = list(pool.map(reply, (0, 1), (left, right)))
-    return Battle(
-        battle_id=uuid.uuid4().hex,
-        left=left,
-        right=right,
-        conversation=conversation,
-        left_reply=replies[0],
-        right_reply=replies[1],
-    )
+class OpenBattle(Battle, frozen=True):
+    cuts: Cuts = Field(exclude=True)  # of both sides together, which keeps them alike. They are not stored
 
 
-def open_battle(platform: Platform, conversation: ChatRequest, user: str, on_reply: OnReply | None = None) -> Battle:
+def open_battle(
+    platform: Platform, conversation: ChatRequest, user: str, on_reply: OnReply | None = None
+) -> OpenBattle:
     """A battle for this user to vote on. Whoever shows it must keep the names back until then."""
     with platform.db.read() as db:
         pair = Pairing.load(db, RoutingTable.load(db)).draw()
-    battle = fight(platform, *pair, conversation, for_user=True, on_reply=on_reply).model_copy(update={"voter": user})
+
+    def answer(side: int, name: str) -> ChatAnswer:
+        on_text = partial(on_reply, side) if on_reply else None
+        whole = chat_for_user(platform, name, conversation, on_text=on_text)
+        if on_text:
+            on_text(whole.model_output)
+        return whole
+
+    with ThreadPoolExecutor(2) as pool:
+        left, right = pool.map(answer, (0, 1), pair)
+    battle = OpenBattle(
+        battle_id=uuid.uuid4().hex,
+        left=pair[0],
+        right=pair[1],
+        voter=user,
+        conversation=conversation,
+        left_reply=left.model_output.strip(),
+        right_reply=right.model_output.strip(),
+        cuts=Cuts(
+            dropped_turns=max(left.dropped_turns, right.dropped_turns),
+            truncated=sorted({*left.truncated, *right.truncated}),
+        ),
+    )
     with platform.db.append() as db:
         battles.add(db, [battle])
     return battle

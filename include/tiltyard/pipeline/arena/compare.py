@@ -149,7 +149,7 @@ def _friendliness(settings: Settings, new: Record, old: Record) -> Iterator[tupl
     if high is not None and floor is not None and high < floor:
         yield True, f"It fails: its family-friendly score is at most {high:.2f}, below the floor of {floor:g}."
     if high is None or old.family_friendly_low is None or new.judged_on != old.judged_on:
-        yield False, "Family-friendliness is not compared, as they have no scores from the same judge."
+        yield False, "Family-friendliness is not compared, as they have no scores from the same judge and workload."
     else:
         scores = f"{new.family_friendly_score:.2f} against {old.family_friendly_score:.2f}"
         is_worse = high < old.family_friendly_low
@@ -159,8 +159,8 @@ def _friendliness(settings: Settings, new: Record, old: Record) -> Iterator[tupl
 def _latency(new: Record, old: Record) -> Iterator[tuple[bool, str]]:
     levels = {level.batch_size: level for level in old.latencies or []}
     shared = [(level, levels[level.batch_size]) for level in new.latencies or [] if level.batch_size in levels]
-    if not shared or new.hardware != old.hardware:
-        yield False, "Latency is not compared, as they have no profiles from the same hardware."
+    if not shared or (new.hardware, new.measured_on) != (old.hardware, old.measured_on):
+        yield False, "Latency is not compared, as they have no profiles of the same lengths on the same hardware."
         return
     ours, theirs = shared[0]
     at_least = ours.latency_mean - Z_95 * (ours.latency_standard_error or 0)

@@ -32,8 +32,7 @@ def publish(job: Job, requests: Mapping[str, SubmissionRequest]) -> None:
         for folder in folders.values():
             claims.add(db, job.submission_id, job.run, kind=Kind.TRIAL, name=folder, state=State.HELD)
     for name, request in requests.items():
-        own = {group: getattr(request, group) for group in ("generation_params", "formatter", "reward_formatter")}
-        variant = variant_of(record.replace(submission_id=name, **own).with_internal(request=request))
+        variant = variant_of(record.replace(submission_id=name).with_request(request))
         job.platform.store.write(f"{folders[name]}/{VARIANT_FILE}", variant.model_dump_json().encode())
 
 

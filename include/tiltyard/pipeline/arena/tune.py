@@ -1,6 +1,7 @@
 """Which sampling settings and format are best?"""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Connection
@@ -35,7 +36,7 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
     require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
     if start.is_blend or not start.is_live:
         raise InputError(f"{start.submission_id} is {'a blend' if start.is_blend else start.status}; tune a live model")
-    variants = variants_of(start.internal.request, conf.space)
+    variants = variants_of(start, conf.space)
     params = [start.generation_params, *(request.generation_params for _, request in variants)]
     require_fair_judge(settings, start, max(each.candidates for each in params))
     deployment = deployments.get(db, start.deployment_id)
@@ -73,9 +74,7 @@ def search(job: Job) -> None:
     trials.publish(job, requests)
 
     final = max(1, int(budget * halving.FINAL_SHARE))
-    found = halving.search(
-        _differences(requests | {job.submission_id: start.internal.request}), budget - final, contest.round
-    )
+    found = halving.search(_differences({**requests, job.submission_id: start}), budget - final, contest.round)
     gain, duel, notes = Gap(0, 0, 0), [], ["No variant beat the start in the search."]
     if found.best != job.submission_id:
         duel = contest.duel(found.best, job.submission_id, final)
@@ -125,8 +124,8 @@ def winner_to_submit(job: Job) -> list[dict[str, Any]]:
         "model_name": f"{start.model_name[:150]} tuned {job.run.key[:4]}",
         "experiment": start.experiment or f"tune {start.submission_id}",
     }
-    request = edit_request(edit_request(start.internal.request, result.settings), same_weights | named)
-    winner = register(job.platform, f"tune__{job.run.key}", request, job.run.user)
+    request = edit_request(edit_request(start.asked, result.settings), same_weights | named)
+    winner = register(job.platform, f"tune__{job.run.key}", request, job.run.user, start.kept_defaults)
     with job.platform.db.append() as db:
         studies.save(db, job.run, result.model_copy(update={"winner": winner.submission_id}))
     return [{"trigger_dag_id": dag_id("submission"), "trigger_run_id": winner.run_id}]
@@ -145,12 +144,14 @@ def _result(platform: Platform, run: Run) -> Tuning:
         return studies.find(db, Tuning, run_key=run.key)[run.key]
 
 
-def _differences(requests: dict[str, SubmissionRequest]) -> dict[str, dict[str, Any]]:
+def _differences(requests: Mapping[str, SubmissionRequest | Record]) -> dict[str, dict[str, Any]]:
     """Each one's values of the settings that vary. A format is one setting, however many templates it has."""
 
-    def settings(request: SubmissionRequest) -> dict[str, Any]:
+    def settings(request: SubmissionRequest | Record) -> dict[str, Any]:
         return dict(request.generation_params) | {
+            "system_prompt": request.system_prompt or "",
             "formatter": request.formatter,
+            "chat_template_kwargs": request.chat_template_kwargs,
             "reward_formatter": request.reward_formatter,
         }
 

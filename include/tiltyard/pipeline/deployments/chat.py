@@ -10,18 +10,24 @@ from tiltyard.gateway.routing import Route, RoutingTable
 from tiltyard.measurement.client import Overloaded, ServerClient, Unanswerable
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions, traffic
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.chat import ChatAnswer, ChatRequest, ReplyLimit
 from tiltyard.submission.record import Record
 
 OnText = Callable[[str], None]  # given the reply so far, where the server can write it piece by piece
 
 
-def chat(platform: Platform, submission_id: str, request: ChatRequest, on_text: OnText | None = None) -> ChatAnswer:
+def chat(
+    platform: Platform,
+    submission_id: str,
+    request: ChatRequest,
+    on_text: OnText | None = None,
+    limit: ReplyLimit | None = None,
+) -> ChatAnswer:
     with platform.db.read() as db:
         record = submissions.get(db, submission_id)
     if not record.is_live:
         raise InputError(f"{submission_id} is {record.status}; only a deployed or protected model answers")
-    return reply(platform, record, request, on_text)
+    return reply(platform, record, request, on_text, limit)
 
 
 def chat_for_user(
@@ -73,12 +79,18 @@ def _what_to_do(platform: Platform, error: TransientError) -> str:
     )
 
 
-def reply(platform: Platform, record: Record, request: ChatRequest, on_text: OnText | None = None) -> ChatAnswer:
+def reply(
+    platform: Platform,
+    record: Record,
+    request: ChatRequest,
+    on_text: OnText | None = None,
+    limit: ReplyLimit | None = None,
+) -> ChatAnswer:
     """The record need not be live yet."""
 
     def ask(server: Route, on_text: OnText | None = None) -> ChatAnswer:
         with ServerClient(str(server.endpoint), platform.settings.request_timeout_seconds) as client:
-            return client.stream_chat(request, on_text) if on_text else client.chat(request)
+            return client.stream_chat(request, on_text) if on_text else client.chat(request, limit)
 
     members = _members(platform, record) if record.is_blend else []
     live = {member.submission_id: Route.of(member) for member in members if member.is_live}

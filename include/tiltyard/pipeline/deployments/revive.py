@@ -102,6 +102,8 @@ def _restart(platform: Platform, name: str, state: ServerState | None) -> None:
     in_place = state and state.death and len(records) > 1 and len(deployment.deaths) <= MAX_RESTARTS
     if state and state.failure and not in_place:
         platform.servers.remove(name)
+    if deployment.limits:
+        publish_variants(platform, name, afresh=True)  # a migration may have changed their records
     endpoint = platform.servers.start(name, deployment_spec(platform, deployment, records[0]), deployment.placement)
     with platform.db.write() as db:
         if deployment := deployments.get(db, name):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.rollout.planning import model_keys, plan_for_artifact
+from tiltyard.pipeline.rollout.planning import model_keys, plan_for_deployment
 from tiltyard.pipeline.step import planned
 from tiltyard.records import claims, deployments, history, ledger, submissions
 from tiltyard.records.claims import Kind
@@ -41,7 +41,7 @@ def try_to_share(db: Connection, job: Job, record: Record, fits: Sequence[PoolFi
     for host in sorted(hosts, key=lambda host: all(on.developer_uid != record.developer_uid for on in host.records)):
         deployment = host.deployment
         if deployment.has_started and _would_choose(db, settings, host) and _takes(db, settings, record, host):
-            record = plan_for_artifact(db, job, record, host.fit, deployment.artifact)
+            record = plan_for_deployment(db, job, record, host.fit, deployment)
             if host.position:
                 notes = (on.quantization_notes for on in host.records if on.quantization == "auto")
                 record = record.replace(quantization_notes=max(notes, key=len, default=[]))

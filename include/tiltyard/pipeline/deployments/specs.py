@@ -2,7 +2,7 @@
 
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.step import planned
-from tiltyard.runtime.limits import adapter_slots
+from tiltyard.runtime.demand import adapter_slots
 from tiltyard.runtime.placement import real_gpus
 from tiltyard.server.spec import ServerSpec, Tuning, Variant
 from tiltyard.submission.deployment import AdapterSlots, Deployment
@@ -38,7 +38,9 @@ def variant_of(record: Record) -> Variant:
         name=record.submission_id,
         adapter=planned(record).adapter_artifact,
         generation_params=record.generation_params,
+        system_prompt=record.system_prompt or "",
         formatter=record.formatter,
+        chat_template_kwargs=record.chat_template_kwargs,
         reward_formatter=record.reward_formatter,
         reward_chat_template=record.internal.request.uses_reward_chat_template,
     )

@@ -18,10 +18,10 @@ def claim_variant(db: Connection, job: Job, deployment_id: str) -> None:
         claims.add(db, job.submission_id, job.run, kind=Kind.VARIANT, name=name, state=State.HELD)
 
 
-def publish_variants(platform: Platform, deployment_id: str) -> None:
-    """Write those that are claimed and missing, as all are after a restore."""
+def publish_variants(platform: Platform, deployment_id: str, *, afresh: bool = False) -> None:
+    """Write those that are claimed and missing, as all are after a restore. `afresh` writes the others again too."""
     folder = variants_folder(deployment_id)
-    stored = {file.key for file in platform.store.files(folder)}
+    stored = set() if afresh else {file.key for file in platform.store.files(folder)}
     missing = {name: owner for name, owner in _claimed(platform, folder).items() if _file(name) not in stored}
     for name, owner in missing.items():
         with platform.db.read() as db:

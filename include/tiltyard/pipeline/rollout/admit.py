@@ -14,13 +14,15 @@ from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rollout.planning import claim_plan
+from tiltyard.pipeline.rollout.planning import claim_plan, with_window
 from tiltyard.pipeline.rollout.refusal import record_refusal
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.pipeline.rollout.request_rules import request_problems, request_warnings, unused_template
 from tiltyard.records import submissions
 from tiltyard.runtime.schemes import PoolFit, fit
+from tiltyard.runtime.windows import narrowing
 from tiltyard.server.spec import BUILT_IN_RANKER
+from tiltyard.submission.defaults import Defaults, for_model, with_defaults, with_repo
 from tiltyard.submission.names import size_label
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest, parse_request
@@ -37,6 +39,8 @@ class Inspection:
     model: ModelFacts | None
     reward: RewardFacts | None
     fit: PoolFit | None
+    request: SubmissionRequest  # with its defaults
+    defaults: Defaults  # the repo's among them
     adapter: AdapterFacts | None = None
     warnings: Sequence[str] = ()
 
@@ -63,7 +67,7 @@ def admit(platform: Platform, run: Run) -> str:
         if record.is_blend:
             require_blendable(platform, job.require_active())
         elif job.require_active().internal.plan is None:
-            _plan(job, record.internal.request)
+            _plan(job, record)
     return job.submission_id
 
 
@@ -94,15 +98,18 @@ def check_request(platform: Platform, request: SubmissionRequest) -> Admissibili
     )
 
 
-def inspect(platform: Platform, request: SubmissionRequest, *, pin: bool = True) -> Inspection:
+def inspect(
+    platform: Platform, asked: SubmissionRequest, defaults: Defaults | None = None, *, pin: bool = True
+) -> Inspection:
     """All that stands between a request and a server. It makes no record. Pinning a folder reads all of it."""
-    assert request.model_repo is not None
     settings, token, s3_client = platform.settings, platform.credentials.hub_token(), platform.credentials.s3_client
+    request = with_defaults(asked, defaults := settings.request_defaults if defaults is None else defaults)
+    assert request.model_repo is not None
     cache = settings.home / "cache" / "trial-loads"
     model = check_model(
         request.model_repo,
         request.revision,
-        context_tokens=request.generation_params.least_context_tokens,
+        context_tokens=asked.generation_params.least_context_tokens,
         engine=settings.engine,
         pin=pin,
         hub_token=token,
@@ -111,7 +118,10 @@ def inspect(platform: Platform, request: SubmissionRequest, *, pin: bool = True)
         base_repo=request.base_repo,
         base_revision=request.base_revision,
         cache_folder=cache,
+        adapter_chat_template=request.adapter_chat_template,
     )
+    defaults = with_repo(defaults, model.sampling, model.has_chat_template)
+    request = for_model(asked, defaults, model.facts.context_length if model.facts else None)
     problems, reward, fitted = [*model.problems, *request_problems(settings, request, model)], None, None
     warnings = [*request_warnings(settings, request), *model.warnings, *unused_template(request, model)]
     if reward_repo := request.reward_repo or settings.default_reward_repo:
@@ -124,10 +134,11 @@ def inspect(platform: Platform, request: SubmissionRequest, *, pin: bool = True)
         warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
     if model.facts:
         try:
-            fitted = fit(settings, request, model.facts, reward, model.adapter)
+            windows = narrowing(request.generation_params, asked.generation_params.model_fields_set)
+            fitted = fit(settings, request, model.facts, reward, model.adapter, windows)
         except InputError as error:
             problems.append(str(error))
-    return Inspection(problems, model.facts, reward, fitted, model.adapter, warnings)
+    return Inspection(problems, model.facts, reward, fitted, request, defaults, model.adapter, warnings)
 
 
 def _origins(model: ModelFacts, adapter: AdapterFacts | None) -> dict[str, Any]:
@@ -141,9 +152,9 @@ def require_set_up(platform: Platform) -> None:
         raise TiltyardError(f"the platform is not set up: an operator must set {', '.join(missing)}")
 
 
-def _plan(job: Job, request: SubmissionRequest) -> None:
+def _plan(job: Job, record: Record) -> None:
     require_set_up(job.platform)
-    found = waiting_out_rate_limits(lambda: inspect(job.platform, request))
+    found = waiting_out_rate_limits(lambda: inspect(job.platform, record.asked, record.internal.defaults))
     with job.platform.db.write() as db:
         record = store_plan(db, job, found)
     log.info("Admitted %s, %s parameters, at %.12s", record.model_architecture, record.model_size, record.revision)
@@ -155,18 +166,18 @@ def store_plan(db: Connection, job: Job, found: Inspection) -> Record:
     model, reward, placement = found.model, found.reward, found.fit.placement
     record = job.require_active(submissions.get(db, job.submission_id))
     plan = claim_plan(db, job, model, reward, found.fit, found.adapter)
-    record = record.with_internal(plan=plan).replace(
-        **_origins(model, found.adapter),
-        adapter_rank=found.adapter and found.adapter.rank,
-        warnings=list(dict.fromkeys([*record.warnings, *found.warnings])),
-        model_architecture=model.architecture,
-        model_num_parameters=model.num_parameters,
-        resolved_gpu_pool=placement.pool if placement.gpus else None,
-        resolved_reward_model=f"{reward.source.location}@{reward.source.revision}" if reward else BUILT_IN_RANKER,
-    )
-    asked = record.internal.request.generation_params
-    if (params := asked.within(model.context_length)) != asked:
-        record = record.replace(generation_params=params).with_warning(
-            f"max_input_tokens is {params.max_input_tokens}, to leave the reply room in the model's context"
+    # Until now, its warnings were of a request that knew nothing of its repo.
+    record = (
+        record.with_request(found.request)
+        .with_internal(plan=plan, defaults=dict(found.defaults))
+        .replace(
+            **_origins(model, found.adapter),
+            adapter_rank=found.adapter and found.adapter.rank,
+            warnings=list(dict.fromkeys(found.warnings)),
+            model_architecture=model.architecture,
+            model_num_parameters=model.num_parameters,
+            resolved_gpu_pool=placement.pool if placement.gpus else None,
+            resolved_reward_model=f"{reward.source.location}@{reward.source.revision}" if reward else BUILT_IN_RANKER,
         )
-    return submissions.save(db, record)
+    )
+    return submissions.save(db, with_window(job.platform.settings, record))

@@ -34,8 +34,8 @@ class Forecast(BaseModel, frozen=True):
 
 
 def forecast(platform: Platform, request: SubmissionRequest, user: str, source: Record | None = None) -> Forecast:
-    """It stores nothing. With a `source` that the request was made from, it warns of repos that have changed since."""
-    found = None if request.is_blend else inspect(platform, request)
+    """It stores nothing. As a resubmission of a `source`, it also warns of repos that have changed since."""
+    found = None if request.is_blend else inspect(platform, request, source.kept_defaults if source else None)
     if found and found.problems:
         return Forecast(ok=False, problems=found.problems)
     try:
@@ -48,7 +48,7 @@ def forecast(platform: Platform, request: SubmissionRequest, user: str, source: 
         return Forecast(ok=False, problems=[str(error)])
     rules, tokens = eligibility(platform.settings), record.max_output_tokens
     unranked = None if rules.may_rank(tokens) else rules.why_unranked(None, tokens)
-    said_elsewhere = set(request_warnings(platform.settings, request))
+    said_elsewhere = set(request_warnings(platform.settings, record.internal.request))
     return Forecast(
         ok=True,
         warnings=[each for each in record.warnings if each not in said_elsewhere] + _changes(record, source),
@@ -70,7 +70,9 @@ def _rehearse(
     run = Run(dag_id=dag_id("submission"), run_id=f"forecast__{uuid.uuid4().hex}", user=user)
     base_repo = found.model.source.location if found and found.model and found.adapter else None
     with platform.db.rehearse() as db:
-        record = add_record(db, platform.settings, run.run_id, request, user, base_repo)
+        record = add_record(
+            db, platform.settings, run.run_id, request, user, base_repo, found.defaults if found else None
+        )
         job = Job(platform, run, record.submission_id)
         if found:
             require_set_up(platform)

@@ -14,6 +14,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import deployments, submissions
+from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, Assignment, dag_id, now, score_run_id
 from tiltyard.submission.scores.results import Results, StressCheck
@@ -23,13 +24,13 @@ log = logging.getLogger(__name__)
 
 
 def stress_check(job: Job) -> None:
-    with job.stage("stress_check", "Stress-checking the server"):
+    with job.stage("stress_check", f"Stress-checking the server, with replies of up to {stress.REPLY_TOKENS} tokens"):
         with hold_machine(job, Urgency.STRESS_CHECK):
             if (record := job.require_active()).deployment_id and (record.endpoint is None or interruption(job)):
                 await_server(job)
             neighbours = _neighbours(job)
             report = stress.stress_check(
-                partial(reply, job.platform, job.require_active()),
+                partial(reply, job.platform, job.require_active(), limit=ReplyLimit(max_tokens=stress.REPLY_TOKENS)),
                 load_conversations().chats,
                 slow_seconds=job.platform.settings.stress_slow_seconds,
             )

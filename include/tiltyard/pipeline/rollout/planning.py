@@ -1,5 +1,6 @@
 """A submission's plan: made at admission for the smallest pool, and made again for the pool that grants it room."""
 
+import math
 from itertools import dropwhile
 
 from sqlalchemy import Connection
@@ -11,8 +12,12 @@ from tiltyard.pipeline.step import planned
 from tiltyard.quantizer.spec import adapter_key, artifact_key
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind
+from tiltyard.runtime.demand import Demand, adapter_slots
 from tiltyard.runtime.schemes import PoolFit, all_fits
+from tiltyard.runtime.windows import Windows, narrowing, widest
 from tiltyard.settings import Settings
+from tiltyard.submission.deployment import Deployment
+from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.plan import Option, Plan
 from tiltyard.submission.record import Record
 from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
@@ -63,7 +68,7 @@ def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
     if record.artifact:  # a redeploy, whose artifact is made
         request = request.model_copy(update={"quantization": plan.scheme})
     try:
-        fits = all_fits(settings, request, plan.model, plan.reward, plan.adapter)
+        fits = all_fits(settings, request, plan.model, plan.reward, plan.adapter, _windows(record))
     except InputError as error:
         raise TiltyardError(f"the pools have changed since it was admitted: {error}") from None
     group = record.quantization_group_size
@@ -82,20 +87,51 @@ def replan(db: Connection, job: Job, record: Record, plan: Plan, fit: PoolFit) -
         plan = plan.model_copy(update={"placement": fit.placement})
     else:
         plan = claim_plan(db, job, plan.model, plan.reward, fit, plan.adapter)
-    return record.with_internal(plan=plan).replace(resolved_gpu_pool=fit.placement.pool)
+    record = record.with_internal(plan=plan).replace(resolved_gpu_pool=fit.placement.pool)
+    return with_window(job.platform.settings, record)
 
 
-def plan_for_artifact(db: Connection, job: Job, record: Record, fit: PoolFit, artifact: str) -> Record:
-    """For a deployment that runs already."""
+def plan_for_deployment(db: Connection, job: Job, record: Record, fit: PoolFit, deployment: Deployment) -> Record:
+    """For one that runs already."""
     if fit != present_fit(plan := planned(record)):
         record = replan(db, job, record, plan, fit)
-    return settle_on(db, record, artifact)
+    return settle_on(db, job.platform.settings, record, deployment.artifact, deployment)
 
 
-def settle_on(db: Connection, record: Record, artifact: str) -> Record:
+def settle_on(
+    db: Connection, settings: Settings, record: Record, artifact: str, deployment: Deployment | None
+) -> Record:
     """The schemes before the chosen one keep their claims, which keep their figures for a resubmission."""
     plan = planned(record)
     chosen, *later = dropwhile(lambda option: option.artifact != artifact, plan.options)
     held = claims.find(db, submission_id=record.submission_id, kind=Kind.ARTIFACT)
     claims.release(db, [claim for claim in held if claim.name in {option.artifact for option in later}])
-    return record.with_internal(plan=plan.model_copy(update=dict(chosen, fallbacks=[])))
+    record = record.with_internal(plan=plan.model_copy(update=dict(chosen, fallbacks=[])))
+    return with_window(settings, record, deployment.limits.request_tokens if deployment and deployment.limits else None)
+
+
+def with_window(settings: Settings, record: Record, most_tokens: int | None = None) -> Record:
+    """The widest that its plan's room holds beside the artifact, and that caches no more than `most_tokens`."""
+    plan, windows = planned(record), _windows(record)
+    allowed = [each for each in windows if each.cached_tokens <= (most_tokens or math.inf)] or windows[-1:]
+    demand = Demand(plan.model, plan.scheme, allowed[0], plan.reward, adapter_slots(plan.model, plan.adapter).values)
+    params, wanted = widest(settings, demand, allowed, plan.placement), record.internal.request.generation_params
+    warnings = [each for each in record.warnings if each != _shrinkage(wanted, record.generation_params)]
+    return record.replace(generation_params=params, warnings=warnings).with_warning(_shrinkage(wanted, params))
+
+
+def _windows(record: Record) -> Windows:
+    """Once its artifact is made, a submission keeps its window."""
+    if record.artifact:
+        return [record.generation_params]
+    return narrowing(record.internal.request.generation_params, record.asked.generation_params.model_fields_set)
+
+
+def _shrinkage(wanted: GenerationParams, params: GenerationParams) -> str | None:
+    if params.cached_tokens >= wanted.cached_tokens:
+        return None
+    return (
+        f"its window shrank to max_input_tokens {params.max_input_tokens} and max_output_tokens "
+        f"{params.max_output_tokens}, as its server's memory cannot hold the cache for {wanted.max_input_tokens} and "
+        f"{wanted.max_output_tokens}. Set them to ask for more room"
+    )

@@ -103,7 +103,8 @@ class Quantize(Step):
             for warning in [*([] if adapter else manifest.details.get("warnings", [])), _gibberish(plan, fidelity)]:
                 record = record.with_warning(warning)
             notes = [*record.quantization_notes, *choice.passed_over, manifest.details.get("note")]
-            record = settle_on(db, record, artifact).replace(
+            deployment = deployments.get(db, record.deployment_id)
+            record = settle_on(db, job.platform.settings, record, artifact, deployment).replace(
                 artifact=artifact,
                 artifact_bytes=manifest.size,
                 quantization_scheme=manifest.details.get("scheme"),

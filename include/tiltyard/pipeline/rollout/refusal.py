@@ -18,10 +18,10 @@ NO_REPO = "no repo"
 
 
 def record_refusal(platform: Platform, run: Run, conf: Mapping[str, Any], cause: str) -> None:
-    request, left_out = _valid_part(conf)
+    settings, (request, left_out) = platform.settings, _valid_part(conf)
     with platform.db.write() as db:
         record = submissions.register(
-            db, run.run_id, request, run.user, internal=is_operator(platform.settings, run.user)
+            db, run.run_id, request, run.user, settings.request_defaults, internal=is_operator(settings, run.user)
         )
         if left_out:
             record = record.with_warning(f"this record, and a resubmission of it, lack the refused {left_out}")

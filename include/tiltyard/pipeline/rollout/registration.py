@@ -11,42 +11,60 @@ from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.records import submissions
 from tiltyard.records.submissions import UnknownSubmission
 from tiltyard.settings import Settings
+from tiltyard.submission.defaults import Defaults
+from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.record import Record, new_record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Assignment
 from tiltyard.submission.status import Status
 
 
-def register(platform: Platform, run_id: str, request: SubmissionRequest, user: str) -> Record:
+def register(
+    platform: Platform, run_id: str, request: SubmissionRequest, user: str, defaults: Defaults | None = None
+) -> Record:
+    """A resubmission brings its `defaults`. Any other request gets the platform's."""
+
+    def attempt(base_repo: str | None) -> Record:
+        with platform.db.write() as db:
+            found = submissions.of_run(db, run_id)
+            return found or add_record(db, platform.settings, run_id, request, user, base_repo, defaults)
+
     try:
-        return _register(platform, run_id, request, user, request.base_repo)
+        return attempt(request.base_repo)
     except Forbidden:
         # Adapters count with their base, which only their repos name. Asking those is slow, so it is left till now.
         _note_bases(platform, user)
-        return _register(platform, run_id, request, user, request.base_repo or _base_of(platform, request))
-
-
-def _register(platform: Platform, run_id: str, request: SubmissionRequest, user: str, base_repo: str | None) -> Record:
-    with platform.db.write() as db:
-        return submissions.of_run(db, run_id) or add_record(db, platform.settings, run_id, request, user, base_repo)
+        return attempt(request.base_repo or _base_of(platform, request))
 
 
 def add_record(
-    db: Connection, settings: Settings, run_id: str, request: SubmissionRequest, user: str, base_repo: str | None
+    db: Connection,
+    settings: Settings,
+    run_id: str,
+    request: SubmissionRequest,
+    user: str,
+    base_repo: str | None,
+    defaults: Defaults | None = None,
 ) -> Record:
-    if request.is_blend:
-        request = request.model_copy(update={"submissions": [_id_of(db, name) for name in request.submissions]})
-    provisional = new_record("", request, Assignment(dag_id="", run_id=run_id), user)
+    defaults = settings.request_defaults if defaults is None else defaults
+    members = {name: _member(db, name) for name in request.submissions}
+    if members:
+        ids = [member.submission_id if member else name for name, member in members.items()]
+        request = request.model_copy(update={"submissions": ids})
+    provisional = new_record("", request, Assignment(dag_id="", run_id=run_id), user, defaults)
     require_quota(db, settings, user, provisional.replace(base_repo=base_repo))
-    record = submissions.register(db, run_id, request, user, internal=is_operator(settings, user))
-    return submissions.save(db, record.replace(base_repo=base_repo, warnings=list(request_warnings(settings, request))))
+    record = submissions.register(db, run_id, request, user, defaults, internal=is_operator(settings, user))
+    if lengths := [member.max_output_tokens for member in members.values() if member]:
+        record = record.replace(generation_params=GenerationParams(max_output_tokens=max(lengths)))
+    warnings = list(request_warnings(settings, record.internal.request))
+    return submissions.save(db, record.replace(base_repo=base_repo, warnings=warnings))
 
 
-def _id_of(db: Connection, member: str) -> str:
-    """An unknown member is left for admission to name, in the record."""
+def _member(db: Connection, name: str) -> Record | None:
+    """An unknown one is left for admission to name, in the record."""
     with suppress(UnknownSubmission):
-        return submissions.named(db, member).submission_id
-    return member
+        return submissions.named(db, name)
+    return None
 
 
 def _note_bases(platform: Platform, user: str) -> None:

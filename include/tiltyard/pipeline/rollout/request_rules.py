@@ -24,11 +24,14 @@ def request_problems(settings: Settings, request: SubmissionRequest, model: "Mod
         )
     problem = model.template_problem if model.has_chat_template else "the model has no chat template"
     if request.formatter.chat_template_enabled and model.facts and problem:
-        yield f"formatter is chat_template, but {problem}. Give it a working chat_template.jinja, or choose a preset."
+        yield (
+            f"its formatter is the model's chat template, but {problem}. "
+            "Give it a working chat_template.jinja, or set formatter to a preset such as chatml or pygmalion."
+        )
 
 
 def request_warnings(settings: Settings, request: SubmissionRequest) -> Iterator[str]:
-    """Those that need no look at the repo."""
+    """Those that need no look at the repo. The request has its defaults."""
     yield from request.warnings
     ranked, asked = settings.ranked_output_tokens, request.generation_params.max_output_tokens
     if ranked and asked != ranked and not request.is_blend:

@@ -14,6 +14,7 @@ from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.judges import family_friendly_judge
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import submissions
+from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.confs import FamilyFriendlyConf
 from tiltyard.submission.projection import family_friendly_fields, family_friendly_score_in
 from tiltyard.submission.runs import Run
@@ -34,6 +35,7 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         margin=0 if asked else settings.family_friendly_margin,
         batch_size=settings.family_friendly_batch,
         concurrency=settings.family_friendly_concurrency,
+        reply_tokens=settings.family_friendly_reply_tokens,
     )
     job = Job.of(platform, run)
     scoring.begin(job, "family_friendly")
@@ -50,7 +52,8 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         conversations = load_conversations(settings.conversations_path)
         turn = partial(hold_machine, job, Urgency.SCORE)
         judge = family_friendly_judge(platform, turn)
-        scorer = Scorer(partial(chat, platform, job.submission_id), judge, conversations, effort, turn, save)
+        ask = partial(chat, platform, job.submission_id, limit=ReplyLimit(answer_tokens=effort.reply_tokens))
+        scorer = Scorer(ask, judge, conversations, effort, turn, save)
         try:
             score = summarize(scorer.run(job.record().internal.tally), judge.categories)
         except TooManyFailures:

@@ -42,6 +42,8 @@ def build_adapter(build: AdapterBuild, store: Store) -> None:
         with source_files(build.source, scratch, CONFIG_FILE) as files:
             config = AdapterConfig.read(files.config)
             stored = load_file(files.path(build.source.weight_files[0]), backend="pread")
+            for file in build.source.other_files:
+                (scratch / file).write_bytes(files.path(file).read_bytes())
         require_finite(stored)
         with source_files(build.base.source, scratch) as base_files:
             base = base_files.text_model()
@@ -103,6 +105,7 @@ def _store(build: AdapterBuild, store: Store, match: Match, tensors: Tensors, sc
     config = {"peft_type": "LORA", "r": match.rank, "lora_alpha": match.rank, "target_modules": modules}
     (scratch / CONFIG_FILE).write_text(json.dumps(config, indent=2))
     save_shard(tensors, scratch / lora.WEIGHTS_FILE)
-    files = [checkpoint.add_file(store, build.artifact, scratch / n, n) for n in (CONFIG_FILE, lora.WEIGHTS_FILE)]
+    names = (*build.source.other_files, lora.WEIGHTS_FILE)
+    files = [checkpoint.add_file(store, build.artifact, scratch / name, name) for name in names]
     origin = {"source": build.source.location, "revision": build.source.revision}
     checkpoint.seal(store, build.artifact, files, origin | {"quantizer_version": QUANTIZER_VERSION})

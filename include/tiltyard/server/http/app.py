@@ -1,5 +1,6 @@
 """The HTTP app. Model work runs on other threads, so probes are answered however busy the engine is."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from tiltyard.server.http.exchange import (
 from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.service import ModelService
-from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, only_a_conversation
+from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, ReplyLimit, only_a_conversation
 from tiltyard.submission.options import refuse_options
 from tiltyard.submission.scores.measurements import MemoryUse
 
@@ -111,7 +112,11 @@ def memory(request: Request) -> MemoryUse:
 
 @router.post("/chat", openapi_extra=json_body(ChatRequest), response_model=ChatAnswer, responses=MAY_STREAM)
 async def chat(request: Request) -> ChatAnswer | Response:
-    answer = partial(service_for(request).chat, _conversation(read_json(request)))
+    """The query may limit the reply further, as the platform's measurements do: `max_tokens`, `answer_tokens`."""
+    service, limit = service_for(request), validate(ReplyLimit, dict(request.query_params))
+    max_tokens = min(service.sampling.max_tokens, limit.max_tokens or service.sampling.max_tokens)
+    sampling = replace(service.sampling, max_tokens=max_tokens, answer_tokens=limit.answer_tokens)
+    answer = partial(service.chat, _conversation(read_json(request)), sampling)
     return await (stream_chat(answer) if wants_stream(request) else answer())
 
 
@@ -120,8 +125,9 @@ async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | 
     service = service_for(request, name)
     body = read_json(request)
     if isinstance(body, dict) and "instances" in body:
-        return {"predictions": [await service.chat(instance) for instance in validate(PredictBody, body).instances]}
-    return await service.chat(_conversation(body))
+        chats = validate(PredictBody, body).instances
+        return {"predictions": [await service.chat(each, service.sampling) for each in chats]}
+    return await service.chat(_conversation(body), service.sampling)
 
 
 @router.post("/profile", openapi_extra=json_body(ProfileBody))
@@ -129,7 +135,7 @@ async def profile(request: Request) -> dict[str, int]:
     body = validate(ProfileBody, read_json(request))
     ranking = await service_for(request).profile(body.text, body.input_tokens, body.output_tokens)
     return {
-        "input_tokens": len(ranking.model_input.ids),
+        "input_tokens": ranking.input_tokens,
         "output_tokens": min(len(candidate.token_ids) for candidate in ranking.candidates),
         "candidates": len(ranking.candidates),
     }

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
@@ -17,6 +17,14 @@ ResultT = TypeVar("ResultT")
 MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {EVENT_STREAM: {}}}}
 
 
+class Progress(NamedTuple):
+    """Of one candidate, so far."""
+
+    number: int
+    text: str
+    reasoning: str
+
+
 def wants_stream(request: Request) -> bool:
     """A client that also accepts JSON gets that."""
     return request.headers.get("Accept") == EVENT_STREAM
@@ -28,7 +36,7 @@ async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> S
     async def events() -> AsyncIterator[str]:
         sent = 0
         try:
-            async for _, text in arrivals:
+            async for _, text, _ in arrivals:
                 if len(text) > sent:
                     yield event({"text": text[sent:]})
                     sent = len(text)
@@ -43,13 +51,13 @@ async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> S
 
 async def begin(
     produce: Callable[[Listener], Awaitable[ResultT]],
-) -> tuple[asyncio.Future[ResultT], AsyncIterator[tuple[int, str]]]:
+) -> tuple[asyncio.Future[ResultT], AsyncIterator[Progress]]:
     """The work, and what it tells its listener. Returns at the first text, so that a refusal gets its proper status."""
     loop = asyncio.get_running_loop()
-    queue: asyncio.Queue[tuple[int, str] | None] = asyncio.Queue()
+    queue: asyncio.Queue[Progress | None] = asyncio.Queue()
 
-    def listen(index: int, text: str) -> None:
-        loop.call_soon_threadsafe(queue.put_nowait, (index, text))
+    def listen(number: int, text: str, reasoning: str = "") -> None:
+        loop.call_soon_threadsafe(queue.put_nowait, Progress(number, text, reasoning))
 
     work = asyncio.ensure_future(produce(listen))
     work.add_done_callback(lambda _: loop.call_soon(queue.put_nowait, None))
@@ -59,7 +67,7 @@ async def begin(
     if (first := await queue.get()) is None:
         work.result()
 
-    async def arrivals() -> AsyncIterator[tuple[int, str]]:
+    async def arrivals() -> AsyncIterator[Progress]:
         arrival = first
         while arrival is not None:
             yield arrival

@@ -1,16 +1,19 @@
 """The bodies of OpenAI's routes, with vLLM's extra sampling fields."""
 
 from dataclasses import fields, replace
-from typing import Annotated, Any
+from itertools import takewhile
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 from tiltyard.errors import InputError
 from tiltyard.server.engine import Sampling
 from tiltyard.submission.chat import MAX_TURNS, ChatRequest, chat_of
 from tiltyard.submission.generation import StopWord
-from tiltyard.submission.messages import Message
+from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, Message
 from tiltyard.submission.options import refuse_options
+from tiltyard.submission.template_kwargs import TemplateKwargs
 
 MAX_PROMPTS = 16
 
@@ -32,7 +35,7 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
         description="Also read as `max_tokens`.",
     )
     temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, gt=0, le=1)
+    top_p: float | None = Field(None, ge=0, le=1, description="0 is greedy.")
     top_k: int | None = Field(None, ge=-1, lt=2**31)
     min_p: float | None = Field(None, ge=0, le=1)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
@@ -63,6 +66,10 @@ class SamplingBody(BaseModel, allow_inf_nan=False):
 
     def sampling(self, defaults: Sampling) -> Sampling:
         given = self.model_dump(include={field.name for field in fields(Sampling)}, exclude_none=True)
+        # A client's stop words join the submission's, which keep its model from speaking for the user.
+        given["stop"] = tuple(dict.fromkeys((*defaults.stop, *(self.stop or ()))))
+        if self.top_p == 0:
+            given |= {"top_p": 1, "top_k": 1}
         sampling = replace(defaults, **given)
         if sampling.temperature == 0 and sampling.n > 1:
             raise InputError(f"n must be 1 at temperature 0, not {sampling.n}: greedy replies are all the same")
@@ -92,17 +99,30 @@ class CompletionBody(SamplingBody):
 
 class ChatCompletionBody(SamplingBody):
     messages: list[Message] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
+    chat_template_kwargs: TemplateKwargs | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    enable_thinking: bool | None = None
+
+    @field_validator("messages")
+    @classmethod
+    def _has_a_system_prompt_that_stays_whole(cls, messages: list[Message]) -> list[Message]:
+        opening = takewhile(lambda message: message.role in ("system", "developer"), messages)
+        if sum(len(each.content) + len(f"{each.name}: " if each.name else "") + 1 for each in opening) > MAX_TEXT + 1:
+            raise PydanticCustomError("too_long", f"the system messages have more than {MAX_TEXT:,} characters")
+        return messages
+
+    @property
+    def template_kwargs(self) -> dict[str, Any]:
+        switches = self.model_dump(include={"reasoning_effort", "enable_thinking"}, exclude_none=True)
+        return switches | (self.chat_template_kwargs or {})
 
     def chat(self) -> ChatRequest:
         return chat_of(self.messages)
 
 
 class ServerChatBody(ChatCompletionBody):
-    bot_name: str | None = Field(None, max_length=200)
-    user_name: str | None = Field(None, max_length=200)
-    refuse_overflow: bool = Field(
-        False, description="Refuse a last message beyond the context, in place of cutting it."
-    )
+    bot_name: str | None = Field(None, max_length=MAX_NAME)
+    user_name: str | None = Field(None, max_length=MAX_NAME)
 
     def chat(self) -> ChatRequest:
         names = self.model_dump(include={"bot_name", "user_name"}, exclude_none=True)

@@ -11,11 +11,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.server.engine import Candidate, Listener, Sampling
-from tiltyard.server.http.chat_stream import MAY_STREAM
+from tiltyard.server.http.chat_stream import MAY_STREAM, Progress
 from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
 from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.http.openai_bodies import CompletionBody, ServerChatBody
 from tiltyard.server.http.openai_stream import FinishedChoices, stream
+from tiltyard.server.service import ChatOptions
+from tiltyard.server.spec import DROPPED_TURNS_HEADER
 
 listing = APIRouter()
 router = APIRouter(route_class=ModelRoute)
@@ -39,11 +41,11 @@ async def completions(request: Request) -> Response:
 
     async def produce(listener: Listener | None) -> FinishedChoices:
         prompt_ids, candidates = await service.complete_each(body.prompts, body.sampling(COMPLETION_DEFAULTS), listener)
-        return FinishedChoices(candidates, _usage(prompt_ids, candidates))
+        return FinishedChoices(candidates, _usage(len(prompt_ids), candidates))
 
     identity = _identity("cmpl", "text_completion", service.spec.name)
     if body.stream:
-        return await stream(produce, identity, lambda text, _: {"text": text}, body.stream_options.include_usage)
+        return await stream(produce, identity, lambda new, _: {"text": new.text}, body.stream_options.include_usage)
     outcome = await produce(None)
     return _whole(identity, outcome, [{"text": each.text} for each in outcome.choices])
 
@@ -54,34 +56,44 @@ async def chat_completions(request: Request) -> Response:
     body = validate(ServerChatBody, read_json(request))
     service = service_for(request, body.model)
     sampling, rewards = body.sampling(service.sampling), []
-    if body.refuse_overflow:
-        await service.require_within_context(body.messages[-1].content)
-    if sampling.temperature > 0:
+    if sampling.temperature > 0 and body.top_p != 0:
         sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
+    options = ChatOptions(choices=body.n, keep_whole=True, template_kwargs=body.template_kwargs)
+    prepared = await service.prepare(body.chat(), sampling, options)
 
     async def produce(listener: Listener | None) -> FinishedChoices:
-        # Among several candidates, the one to send is known only at the end.
-        ranking = await service.rank(body.chat(), sampling, listener if sampling.n == 1 else None)
+        ranking = await service.rank(prepared, listener)
         rewards.extend(ranking.scores)
-        return FinishedChoices(ranking.candidates[: body.n], _usage(ranking.model_input.ids, ranking.candidates))
+        return FinishedChoices(ranking.candidates[: body.n], _usage(ranking.input_tokens, ranking.candidates))
 
+    identity = _identity("chatcmpl", "chat.completion.chunk" if body.stream else "chat.completion", service.spec.name)
+    if dropped := prepared.model_input.dropped_turns:
+        identity["dropped_turns"] = dropped
     if body.stream:
-        identity = _identity("chatcmpl", "chat.completion.chunk", service.spec.name)
-        return await stream(produce, identity, _delta, body.stream_options.include_usage)
-    outcome = await produce(None)
-    messages = [
-        {"message": {"role": "assistant", "content": each.text}, "reward": reward if math.isfinite(reward) else None}
-        for each, reward in zip(outcome.choices, rewards, strict=False)
-    ]
-    return _whole(_identity("chatcmpl", "chat.completion", service.spec.name), outcome, messages)
+        response: Response = await stream(produce, identity, _delta, body.stream_options.include_usage)
+    else:
+        outcome = await produce(None)
+        messages = [
+            {"message": _message(each.text, each.reasoning), "reward": reward if math.isfinite(reward) else None}
+            for each, reward in zip(outcome.choices, rewards, strict=False)
+        ]
+        response = _whole(identity, outcome, messages)
+    if dropped:
+        response.headers[DROPPED_TURNS_HEADER] = str(dropped)
+    return response
 
 
-def _delta(text: str, is_first: bool) -> dict[str, Any]:
-    return {"delta": {"content": text} | ({"role": "assistant"} if is_first else {})}
+def _message(text: str, reasoning: str, has_role: bool = True) -> dict[str, str]:
+    role, thoughts = {"role": "assistant"} if has_role else {}, {"reasoning_content": reasoning} if reasoning else {}
+    return role | {"content": text} | thoughts
 
 
-def _usage(prompt_ids: list[int], candidates: list[Candidate]) -> dict[str, int]:
-    prompt, completion = len(prompt_ids), sum(len(candidate.token_ids) for candidate in candidates)
+def _delta(new: Progress, is_first: bool) -> dict[str, Any]:
+    return {"delta": _message(new.text, new.reasoning, is_first)}
+
+
+def _usage(prompt: int, candidates: list[Candidate]) -> dict[str, int]:
+    completion = sum(len(candidate.token_ids) for candidate in candidates)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 

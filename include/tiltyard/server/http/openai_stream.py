@@ -1,6 +1,5 @@
 """OpenAI's server-sent events."""
 
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from tiltyard.errors import TiltyardError
 from tiltyard.server.engine import Candidate, Listener
-from tiltyard.server.http.chat_stream import begin, event, unbuffered
+from tiltyard.server.http.chat_stream import Progress, begin, event, unbuffered
 
 
 @dataclass(frozen=True)
@@ -19,25 +18,28 @@ class FinishedChoices:
 
 
 Produce = Callable[[Listener | None], Awaitable[FinishedChoices]]
-Content = Callable[[str, bool], dict[str, Any]]  # from a choice's new text, and whether that is its first
+Content = Callable[[Progress, bool], dict[str, Any]]  # from what a choice has gained, and whether that is its first
 
 
 async def stream(produce: Produce, identity: dict[str, Any], content: Content, with_usage: bool) -> StreamingResponse:
     work, arrivals = await begin(produce)
-    sent: dict[int, str] = defaultdict(str)
+    sent: dict[int, Progress] = {}
 
-    def chunk(index: int, text: str, finish_reason: str | None = None) -> str:
-        added = content(text[len(sent[index]) :], not sent[index])
-        sent[index] = text
-        return event(
-            identity | {"choices": [{"index": index, "finish_reason": finish_reason, "logprobs": None} | added]}
-        )
+    def gain(now: Progress) -> Progress:
+        index, text, reasoning = sent.get(now.number, (now.number, "", ""))
+        return Progress(index, now.text[len(text) :], now.reasoning[len(reasoning) :])
+
+    def chunk(now: Progress, finish_reason: str | None = None) -> str:
+        added = content(gain(now), now.number not in sent)
+        sent[now.number] = now
+        choice = {"index": now.number, "finish_reason": finish_reason, "logprobs": None}
+        return event(identity | {"choices": [choice | added]})
 
     async def events() -> AsyncIterator[str]:
         try:
-            async for index, text in arrivals:
-                if len(text) > len(sent[index]):
-                    yield chunk(index, text)
+            async for now in arrivals:
+                if (new := gain(now)).text or new.reasoning:
+                    yield chunk(now)
             outcome = work.result()
         except TiltyardError as error:
             yield event({"error": {"message": str(error), "type": "server_error"}})
@@ -45,7 +47,7 @@ async def stream(produce: Produce, identity: dict[str, Any], content: Content, w
         finally:
             work.cancel()
         for index, candidate in enumerate(outcome.choices):
-            yield chunk(index, candidate.text, candidate.finish_reason)
+            yield chunk(Progress(index, candidate.text, candidate.reasoning), candidate.finish_reason)
         if with_usage:
             yield event(identity | {"choices": [], "usage": outcome.usage})
         yield "data: [DONE]\n\n"

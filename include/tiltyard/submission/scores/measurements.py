@@ -9,6 +9,7 @@ class StressRound(BaseModel, frozen=True):
     seconds: list[float]  # of the requests that were answered
     percentiles: dict[str, float]  # empty when none was
     mean: float | None
+    max_tokens: int | None = None  # the most of a reply that was asked for
 
 
 class LatencyLevel(BaseModel, frozen=True):

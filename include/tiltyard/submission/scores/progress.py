@@ -15,6 +15,7 @@ class Reply(BaseModel, frozen=True):
 class ScoreProgress(BaseModel):
     judge: str
     conversations_version: str
+    reply_tokens: int | None = None
     sent: int = 0
     failed: int = 0
     unjudged: list[Reply] = []
@@ -29,3 +30,8 @@ class ScoreProgress(BaseModel):
     @property
     def judged(self) -> int:
         return self.judged_by_conversation.total()
+
+    @property
+    def workload(self) -> tuple[str, str, int | None]:
+        """Only a run with the same may go on from it."""
+        return self.judge, self.conversations_version, self.reply_tokens

@@ -47,6 +47,7 @@ class FamilyFriendlyScore(BaseModel, frozen=True):
     failed_requests: int
     judge: str
     conversations: str  # their version
+    reply_tokens: int | None = None  # the most of a reply that was judged
     repetition: float | None
     reply_words: float
 

@@ -5,12 +5,13 @@ from typing import Self
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from tiltyard.submission.chat import MAX_TEXT, MAX_TURNS
+from tiltyard.submission.messages import MAX_NAME
 from tiltyard.submission.request import Name
 from tiltyard.validation import Strict
 
 
 class Message(Strict):
-    sender: str = Field(max_length=200, description="`user` for the person, and anything else for the model.")
+    sender: str = Field(max_length=MAX_NAME, description="`user` for the person, and anything else for the model.")
     message: str = Field(max_length=MAX_TEXT)
     sent_date: AwareDatetime | None = None
     deleted: bool = False
@@ -23,7 +24,7 @@ class Feedback(Strict):
     appropriate: bool | None = Field(None, description="The propriety rating.")
     text: str = Field("", max_length=10_000)
     public: bool = Field(False, description="Whether others than the model's owner may read the texts.")
-    bot_name: str = Field("Bot", max_length=200)
+    bot_name: str = Field("Bot", max_length=MAX_NAME)
     messages: list[Message] = Field([], max_length=MAX_TURNS)
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from tests.support import tiny_models
 from tiltyard.server.engine import Sampling
 from tiltyard.server.engines.transformers.engine import TransformersEngine
+from tiltyard.server.engines.transformers.shared_kv import ROOM_STEP
 from tiltyard.server.spec import Tuning
 
 PROMPT = [0, *range(40, 60)]
@@ -71,6 +72,21 @@ def test_logits_equal_stock_while_candidates_leave(engine_and_stock):
                 request[number].append(token)
             expected = stock(torch.tensor([request[number] for number in running])).logits[:, -1]
             torch.testing.assert_close(actual, expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kernels", ["plain", "auto"])
+@torch.inference_mode()
+def test_a_cache_that_grows_with_its_replies_loses_nothing(tmp_path, vocabulary, kernels):
+    folder = tiny_models.causal(tmp_path, initializer_range=0.2)
+    engine, stock = (
+        TransformersEngine(folder, vocabulary, Tuning(kernels=kernels)),
+        AutoModelForCausalLM.from_pretrained(folder),
+    )
+    for _ in range(2):  # the second reads the prompt from the prefix cache
+        for candidate in generate(engine, PROMPT, Sampling(n=3, max_tokens=ROOM_STEP, ignore_eos=True, seed=1)):
+            logits = stock(torch.tensor([PROMPT + candidate.token_ids])).logits[0, len(PROMPT) - 1 : -1]
+            expected = logits.log_softmax(-1).gather(1, torch.tensor(candidate.token_ids)[:, None]).mean()
+            assert candidate.mean_logprob == pytest.approx(expected.item(), abs=5e-3)
 
 
 def test_greedy_equals_stock_generate(engine_and_stock):

@@ -65,7 +65,7 @@ def test_special_stop_words_and_end_tokens_are_sent_as_ids(start, stand_in, tiny
     vllm = start(folder)
     stand_in.behave(ids=[40, 4])
     assert asyncio.run(vllm.generate([5], Sampling(max_tokens=2, stop=("<|im_end|>",)))) == [
-        Candidate("D", [40, 4], -1.5, "length")
+        Candidate("D", [40, 4], -1.5, "stop")
     ]
     assert (stand_in.read("body")["stop_token_ids"], stand_in.read("body")["temperature"]) == ([1, 3, 4], 1)
     asyncio.run(vllm.generate([5], Sampling(max_tokens=2, ignore_eos=True)))

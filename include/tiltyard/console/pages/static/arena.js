@@ -19,6 +19,7 @@ const conversation = new Conversation(document.querySelector("#chat"), async (re
     message.focus();
     const battle = await fought(request);
     const view = conversation.show(withReplies(copyOf("#battle"), battle));
+    conversation.noteCuts(battle);
     const vote = await decision(battle, view);
     tell(conversation.notice);
     if (vote) {

@@ -1,5 +1,7 @@
 import { tell } from "./api.js";
 
+const PARTS = { memory: "persona", prompt: "scene", last_message: "last message" };
+
 /** The chat form that the submission page and the arena share. */
 export class Conversation {
   history = [];
@@ -29,6 +31,12 @@ export class Conversation {
 
   say(className, textContent) {
     return this.show(Object.assign(document.createElement("p"), { className, textContent }));
+  }
+
+  noteCuts({ dropped_turns, truncated = [] }) {
+    const cuts = truncated.map((part) => `part of the ${PARTS[part]}`);
+    if (dropped_turns) cuts.unshift(`${dropped_turns} old turn${dropped_turns > 1 ? "s" : ""}`);
+    if (cuts.length) tell(this.notice, `Left out, to fit the model's window: ${cuts.join(" and ")}.`, "warning");
   }
 
   async send(respond) {

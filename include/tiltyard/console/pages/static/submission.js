@@ -102,6 +102,7 @@ document.addEventListener("click", (event) => {
 const conversation = new Conversation(find("#chat"), async (request) => {
   const answer = await conversation.watch((onText) => streamed(`${model}/chat`, request, onText));
   conversation.say("turn", answer.model_output.trim());
+  conversation.noteCuts(answer);
   find("#model-input").textContent = answer.model_input;
   return answer.model_output.trim();
 });

@@ -17,6 +17,8 @@ const CHECK_DELAY_MS = 600;
 
 const find = (selector) => document.querySelector(selector);
 const [form, buttons, outcome, forecast, preview] = ["#request", "#buttons", "#outcome", "#forecast", "#preview"].map(find);
+const format = find('[data-formatter=""]');
+const query = form.dataset.source ? `?source=${encodeURIComponent(form.dataset.source)}` : "";
 const maySubmit = !("readOnly" in form.dataset);
 
 const unescaped = (text) => text.replace(/\\[\\nrt]/g, (escape) => UNESCAPES[escape]);
@@ -25,12 +27,30 @@ const unescaped = (text) => text.replace(/\\[\\nrt]/g, (escape) => UNESCAPES[esc
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
   if (field.dataset.kind === "template") return unescaped(field.value);
-  if (field.dataset.kind === "stops") return field.value.split("\n").filter(Boolean).map(unescaped);
+  if (field.dataset.kind === "stops") return stopWords(field.value);
+  if (field.dataset.kind === "prose") return field.value || ("wasEmpty" in field.dataset ? "" : null);
   if (field.dataset.kind === "members") return field.value.split(/(?<=_v\d+) /); // the server splits at commas and lines
   return field.value.trim() || null;
 }
 
-const request = () => Object.fromEntries([...form.querySelectorAll("[name]")].map((field) => [field.name, valueOf(field)]));
+function stopWords(text) {
+  if (text.trim() === "[]") return [];
+  const words = text.split("\n").filter(Boolean).map(unescaped);
+  return words.length ? words : null;
+}
+
+/** The preset, if it is one that has no templates of text. */
+function presetAlone() {
+  const preset = format?.querySelector("[data-presets]").value;
+  return ["default", "chat_template"].includes(preset) ? preset : null;
+}
+
+/** An empty field is sent as null, which leaves it to the defaults. */
+function request() {
+  const formatter = presetAlone();
+  const fields = [...form.querySelectorAll("[name]")].filter((field) => !(formatter && format.contains(field)));
+  return { ...Object.fromEntries(fields.map((field) => [field.name, valueOf(field)])), formatter };
+}
 
 // With the same key, the server makes one submission of a request, however often an answer is lost.
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -43,7 +63,7 @@ form.addEventListener("submit", async (event) => {
   clearTimeout(checkTimer);
   tell(outcome, "Submitting…");
   try {
-    location.assign(submissionUrl((await api("models/submit", request(), { "Idempotency-Key": key })).submission_id));
+    location.assign(submissionUrl((await api(`models/submit${query}`, request(), { "Idempotency-Key": key })).submission_id));
   } catch (error) {
     if (error.status) key = newKey();
     tell(outcome, error.status ? error.message : `${error.message} Sending it again cannot make a second submission.`, "bad");
@@ -60,7 +80,6 @@ async function check() {
   const fields = request();
   const asked = (checked = { text: JSON.stringify(fields) });
   showForecast(forecast, { note: "Checking…" });
-  const query = form.dataset.source ? `?source=${encodeURIComponent(form.dataset.source)}` : "";
   const answer = await api(`forecast${query}`, fields).catch((error) => ({ error: error.message }));
   if (checked === asked) showForecast(forecast, answer);
 }
@@ -76,7 +95,7 @@ find("#check").addEventListener("click", () => form.reportValidity() && check())
 let previewTimer;
 async function showPreview() {
   const askedAt = previewTimer;
-  const shown = await api("preview", { request: request(), chat: SAMPLE }).catch((error) => ({ error: error.message }));
+  const shown = await api(`preview${query}`, { request: request(), chat: SAMPLE }).catch((error) => ({ error: error.message }));
   if (askedAt !== previewTimer) return; // the form has changed since
   preview.textContent = shown.error ?? shown.model_input;
   preview.classList.toggle("error", "error" in shown);
@@ -87,8 +106,7 @@ async function showPreview() {
 
 function applyPreset(group, target) {
   const presets = group.querySelector("[data-presets]");
-  const usedChatTemplate = group.classList.contains("own-template");
-  if (target !== presets && presets.value !== "chat_template") presets.value = "";
+  if (target !== presets) presets.value = "";
   if (target !== presets) return;
   for (const [name, value] of Object.entries(JSON.parse(presets.selectedOptions[0].dataset.fields ?? "{}"))) {
     const field = form.elements[group.dataset.formatter + name];
@@ -96,10 +114,6 @@ function applyPreset(group, target) {
     if (field.type === "checkbox") field.checked = value;
     else field.value = value.replace(/[\\\n\r\t]/g, (character) => ESCAPES[character]);
   }
-  // A chat template ends a turn with a token, in place of the default line break.
-  const stops = form.elements.stopping_words;
-  const [before, after] = usedChatTemplate ? ["", "\\n"] : ["\\n", ""];
-  if (usedChatTemplate !== (presets.value === "chat_template") && stops.value === before) stops.value = after;
 }
 
 /** A revision belongs to its repo, so it goes when another repo is typed, and comes back with the first. */
@@ -114,13 +128,8 @@ function followPins(target) {
 
 /** Bring all that depends on the fields up to date with them. */
 function follow() {
-  const format = find('[data-formatter=""]');
-  if (format) {
-    const usesChatTemplate = format.querySelector("[data-presets]").value === "chat_template";
-    form.elements.chat_template_enabled.checked = usesChatTemplate;
-    format.classList.toggle("own-template", usesChatTemplate);
-    for (const note of form.querySelectorAll("[data-own-template]")) note.hidden = note.dataset.ownTemplate !== `${usesChatTemplate}`;
-  }
+  format?.classList.toggle("own-template", Boolean(presetAlone()));
+  for (const note of form.querySelectorAll("[data-format]")) note.hidden = note.dataset.format !== (presetAlone() ?? "text");
   const isPinned = [...form.querySelectorAll("[data-pin-of]")].every((pin) => pin.value.trim() === pin.defaultValue);
   for (const note of form.querySelectorAll("[data-pinned]")) note.hidden = note.dataset.pinned !== `${isPinned}`;
   if (checked?.text !== JSON.stringify(request())) {

@@ -14,7 +14,7 @@ from tiltyard.modeling.heap import release_freed_memory
 from tiltyard.modeling.lora import Adapter, LoraHooks
 from tiltyard.server.engine import Candidate, Listener, Sampling
 from tiltyard.server.engines.transformers.sampler import Sampler
-from tiltyard.server.stops import Stops
+from tiltyard.server.stops import Reply, Stops
 
 ResultT = TypeVar("ResultT")
 
@@ -27,7 +27,7 @@ class Decoder(Protocol):
     def prefill(
         self, prompt_ids: Sequence[int], room: int, adapter: Adapter | None = None
     ) -> tuple[Any, torch.Tensor, int]:
-        """The request's cache, with room for so many more tokens; a row of logits; how many tokens were known."""
+        """The request's cache, which may gain so many more tokens; a row of logits; how many tokens were known."""
 
     def step(self, requests: Sequence[tuple[Any, list[int], list[int]]]) -> Sequence[torch.Tensor]:
         """For each cache with its running candidates and their last tokens, a row of logits a candidate."""
@@ -45,39 +45,32 @@ class Generation:
         adapter: Adapter | None = None,
     ) -> None:
         self.future: Future[list[Candidate]] = Future()
-        self._prompt_ids, self._sampling, self._stops, self._listener = prompt_ids, sampling, stops, listener
+        self._prompt_ids, self._sampling, self._listener = prompt_ids, sampling, listener
         self._adapter = adapter
-        self._replies: list[list[int]] = [[] for _ in range(sampling.n)]
-        self._logprobs = [0.0] * sampling.n
+        self._replies = [Reply(stops) for _ in range(sampling.n)]
         self._running = list(range(sampling.n))
 
     def prefill(self, decoder: Decoder) -> tuple[torch.Tensor, int]:
         """The logits of each candidate's first token, and how many of the prompt's tokens were known."""
         sampling = self._sampling
         room = sampling.n * (sampling.max_tokens - 1)
-        adapter = [self._adapter] if self._adapter else []  # a decoder written for 0.1.0 takes none
-        self._cache, logits, known = decoder.prefill(self._prompt_ids, room, *adapter)
+        self._cache, logits, known = decoder.prefill(self._prompt_ids, room, self._adapter)
         self._sampler = Sampler(sampling, logits.device, self._prompt_ids)
         return logits.expand(sampling.n, -1), known
 
     def next_input(self) -> tuple[Any, list[int], list[int]]:
-        return self._cache, self._running, [self._replies[number][-1] for number in self._running]
+        return self._cache, self._running, [self._replies[number].ids[-1] for number in self._running]
 
     def advance(self, logits: torch.Tensor) -> None:
-        replies, stops = self._replies, self._stops
-        drawn = self._sampler.draw(logits, [replies[number] for number in self._running])
+        replies = self._replies
+        drawn = self._sampler.draw(logits, [replies[number].ids for number in self._running])
         for number, token, logprob in zip(self._running, *drawn, strict=True):
-            replies[number].append(token)
-            self._logprobs[number] += logprob
+            replies[number].extend([token], [logprob])
             if self._listener:
-                self._listener(number, stops.settled(replies[number]))
-        running = self._running = [number for number in self._running if not stops.reached(replies[number])]
-        if not running or len(replies[running[0]]) == self._sampling.max_tokens:
-            self.future.set_result([self._candidate(number) for number in range(len(replies))])
-
-    def _candidate(self, number: int) -> Candidate:
-        ids, is_cut = self._replies[number], number in self._running
-        return Candidate(self._stops.reply(ids), ids, self._logprobs[number] / len(ids), "length" if is_cut else "stop")
+                self._listener(number, *replies[number].settled())
+        self._running = [number for number in self._running if not replies[number].finish_reason]
+        if not self._running:
+            self.future.set_result([reply.candidate() for reply in replies])
 
 
 class Batcher:

@@ -6,6 +6,7 @@ each only the prompt and its own.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -23,6 +24,7 @@ ATTENTION = "tiltyard_shared_kv"
 # Add a family only together with its case in the test of equality with stock transformers.
 FAMILIES = frozenset({"gemma", "gpt2", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3", "qwen3_moe"})
 PROMPT = -1  # the owner of the slots that every candidate sees
+ROOM_STEP = 512  # slots by which a cache grows, since most replies end long before their limit
 
 
 def can_share(config: PretrainedConfig) -> bool:
@@ -44,6 +46,15 @@ class Cache:
     @property
     def nbytes(self) -> int:
         return sum(layer.nbytes for layer in self.layers.values())
+
+    def make_room(self, tokens: int) -> None:
+        """In new buffers, so that the prefix cache keeps those that it counted."""
+        if self.filled + tokens + native.LANES > len(self.owners):
+            smaller = copy(self)
+            self.layers = {}
+            added = max(ROOM_STEP, self.filled // 4)
+            self.owners = torch.nn.functional.pad(self.owners, (0, added), value=PROMPT)
+            self.copy_start(smaller, smaller.filled)
 
     def copy_start(self, other: "Cache", tokens: int) -> None:
         for layer, stored in other.layers.items():
@@ -113,7 +124,7 @@ class SharedDecoder:
     def prefill(
         self, prompt_ids: Sequence[int], room: int, adapter: Adapter | None = None
     ) -> tuple[Cache, torch.Tensor, int]:
-        cache = Cache(len(prompt_ids) + room, self._device)
+        cache = Cache(len(prompt_ids) + min(room, ROOM_STEP), self._device)
         cache.adapter, owner = adapter, adapter.name if adapter else ""
         earlier, known = self.prefixes.longest(prompt_ids[:-1], owner)  # the last token must run, for its logits
         if earlier:
@@ -122,12 +133,13 @@ class SharedDecoder:
             [_Part(cache, prompt_ids[known:], range(known, len(prompt_ids)), self._is_native)], keep=1
         )
         cache.position = len(prompt_ids)
-        self.prefixes.add(prompt_ids, cache, cache.nbytes, owner)
+        self.prefixes.add(prompt_ids, copy(cache), cache.nbytes, owner)
         return cache, logits, known
 
     def step(self, requests: Sequence[tuple[Cache, list[int], list[int]]]) -> Sequence[torch.Tensor]:
         parts = []
         for cache, candidates, tokens in requests:
+            cache.make_room(len(tokens))
             cache.owners[cache.filled : cache.filled + len(tokens)] = torch.tensor(candidates)
             parts.append(_Part(cache, tokens, [cache.position] * len(tokens), self._is_native))
             cache.position += 1

@@ -9,18 +9,20 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
 
+from tiltyard.concurrency import gather
 from tiltyard.errors import TiltyardError, cause_in_words
 from tiltyard.modeling.hardware import describe_hardware
 from tiltyard.modeling.loading import load_config
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server import ending
-from tiltyard.server.engine import Candidate, Listener, ResultT, Sampling
+from tiltyard.server.engine import Candidate, FinishReason, Listener, ResultT, Sampling
 from tiltyard.server.engines.vllm import budget
 from tiltyard.server.engines.vllm.adapters import VllmAdapters
 from tiltyard.server.engines.vllm.launch import HOST, Launch
@@ -28,14 +30,14 @@ from tiltyard.server.engines.vllm.memory import choose_gpus, kv_values_per_token
 from tiltyard.server.engines.vllm.process import VllmProcess
 from tiltyard.server.engines.vllm.wire import (
     Stream,
+    read_answer,
     read_cache_tokens,
-    read_candidates,
     read_context_length,
     read_refusal,
     request_body,
 )
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec
-from tiltyard.server.stops import Stops, end_ids
+from tiltyard.server.stops import Reply, Stops, end_ids
 
 log = logging.getLogger(__name__)
 
@@ -133,10 +135,36 @@ class VllmEngine:
         listener: Listener | None = None,
         adapter: str | None = None,
     ) -> list[Candidate]:
-        """On a connection of its own: closing that is how vLLM learns that nobody waits for the answer."""
+        """vLLM would stop inside a reply's thoughts, so a reply that has some is asked for in stretches."""
         stops = Stops(sampling, self._vocabulary, self._end_ids)
-        body = request_body(prompt_ids, sampling, stops, self.vocabulary_size)
-        body |= {"model": adapter or self._adapters.base_model, "stream": listener is not None}
+        replies = [Reply(stops) for _ in range(sampling.n)]
+
+        def tell(reply: Reply) -> None:
+            if listener:
+                listener(replies.index(reply), *reply.settled())
+
+        async def extend(alike: list[Reply]) -> None:
+            first = alike[0]
+            stretch = replace(sampling, n=len(alike), max_tokens=first.room, stop=first.next_stops)
+            body = request_body([*prompt_ids, *first.ids], stretch, stops, self.vocabulary_size)
+            body |= {"model": adapter or self._adapters.base_model, "stream": listener is not None}
+            for reply, reason in zip(alike, await self._post(body, alike, tell, seconds), strict=True):
+                if reply.is_all_answer:
+                    reply.finish_reason = reply.finish_reason or reason
+
+        async def finish(reply: Reply) -> None:
+            while not reply.finish_reason:
+                await extend([reply])
+
+        await extend(replies)
+        await gather(*map(finish, replies))
+        self._process.forget_output()
+        return [reply.candidate() for reply in replies]
+
+    async def _post(
+        self, body: dict[str, Any], replies: list[Reply], on_tokens: Callable[[Reply], None], seconds: float
+    ) -> list[FinishReason]:
+        """On a connection of its own: closing that is how vLLM learns that nobody waits for the answer."""
         try:
             async with (
                 httpx.AsyncClient(**self._connection, timeout=seconds) as client,
@@ -144,20 +172,16 @@ class VllmEngine:
             ):
                 if not response.is_success:
                     raise TiltyardError(f"vLLM answered {response.status_code}: {read_refusal(await response.aread())}")
-                if listener:
-                    stream = Stream(stops, listener)
-                    async for data in response.aiter_bytes():
-                        stream.feed(data)
-                    answer = stream.whole()
-                else:
-                    answer = await response.aread()
+                if not body["stream"]:
+                    return read_answer(await response.aread(), replies)
+                stream = Stream(replies, on_tokens)
+                async for data in response.aiter_bytes():
+                    stream.feed(data)
+                return stream.finish_reasons()
         except httpx.TimeoutException:
             raise TiltyardError(f"vLLM gave no answer in {seconds} s") from None
         except httpx.HTTPError as error:
             raise TiltyardError(f"the connection to vLLM failed: {cause_in_words(error)}") from None
-        candidates = read_candidates(answer, sampling, stops)
-        self._process.forget_output()
-        return candidates
 
     def _await_models(self, seconds: float) -> bytes:
         deadline = time.monotonic() + seconds

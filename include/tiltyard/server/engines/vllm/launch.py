@@ -22,7 +22,7 @@ SETTINGS = {
     "VLLM_HOST_IP": HOST,
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "75",  # longer than our client keeps an idle connection
     "VLLM_KEEP_ALIVE_ON_ENGINE_DEATH": "0",
-    "VLLM_MAX_STOP_STRINGS": "65",  # a submission's 64 and its end of turn; the default is 4
+    "VLLM_MAX_STOP_STRINGS": "256",  # a submission's 64, a client's 64 and the format's own; the default is 4
     "VLLM_LOGGING_COLOR": "0",
     "PYTHONUNBUFFERED": "1",
 }

@@ -1,18 +1,16 @@
 """What is sent to vLLM, and what is read from its answers."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
-from statistics import fmean
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.engine import Candidate, FinishReason, Listener, Sampling
+from tiltyard.server.engine import FinishReason, Sampling
 from tiltyard.server.engines.vllm.launch import MODEL_NAME
-from tiltyard.server.stops import Stops
+from tiltyard.server.stops import Reply, Stops
 from tiltyard.validation import explain
 
 
@@ -39,7 +37,8 @@ class _Refusal(BaseModel):
 
 
 def request_body(prompt_ids: Sequence[int], sampling: Sampling, stops: Stops, vocabulary_size: int) -> dict[str, Any]:
-    return asdict(sampling) | {
+    fields = {name: value for name, value in vars(sampling).items() if name not in ("reasoning", "answer_tokens")}
+    return fields | {
         "model": MODEL_NAME,
         "prompt": list(prompt_ids),
         "stop": list(sampling.stop),
@@ -54,27 +53,26 @@ def request_body(prompt_ids: Sequence[int], sampling: Sampling, stops: Stops, vo
     }
 
 
-def read_candidates(answer: bytes, sampling: Sampling, stops: Stops) -> list[Candidate]:
+def read_answer(answer: bytes, replies: Sequence[Reply]) -> list[FinishReason]:
     """The text is decoded here from the ids, so that it follows the same rules under every engine."""
     try:
         choices = _Answer.model_validate_json(answer).choices
     except ValidationError as error:
         raise TiltyardError(f"vLLM's answer cannot be used: {explain(error)}") from None
-    if len(choices) != sampling.n:
-        raise TiltyardError(f"vLLM gave {len(choices)} candidates in place of {sampling.n}")
-    return [
-        Candidate(stops.reply(c.token_ids), c.token_ids, fmean(c.logprobs.token_logprobs), c.finish_reason)
-        for c in choices
-    ]
+    if len(choices) != len(replies):
+        raise TiltyardError(f"vLLM gave {len(choices)} candidates in place of {len(replies)}")
+    for reply, choice in zip(replies, choices, strict=True):
+        reply.extend(choice.token_ids, choice.logprobs.token_logprobs)
+    return [choice.finish_reason for choice in choices]
 
 
 class Stream:
-    """Gathers vLLM's server-sent events into the answer that it would have given whole."""
+    """Reads vLLM's server-sent events into the replies."""
 
-    def __init__(self, stops: Stops, listener: Listener) -> None:
-        self._stops, self._listener = stops, listener
+    def __init__(self, replies: Sequence[Reply], on_tokens: Callable[[Reply], None]) -> None:
+        self._replies, self._on_tokens = replies, on_tokens
         self._unread = b""
-        self._choices: dict[int, dict[str, Any]] = {}
+        self._reasons: list[Any] = [None] * len(replies)
 
     def feed(self, data: bytes) -> None:
         # Split as bytes: vLLM's JSON may hold characters that count as line ends in a text.
@@ -87,16 +85,16 @@ class Stream:
                 except (ValueError, LookupError, TypeError):
                     raise TiltyardError(f"vLLM's stream broke off: {read_refusal(event)}") from None
 
-    def whole(self) -> bytes:
-        return json.dumps({"choices": [choice for _, choice in sorted(self._choices.items())]}).encode()
+    def finish_reasons(self) -> list[FinishReason]:
+        if not (set(self._reasons) <= {"stop", "length"} and all(reply.ids for reply in self._replies)):
+            raise TiltyardError("vLLM's stream ended before its candidates did")
+        return self._reasons
 
     def _add(self, piece: dict[str, Any]) -> None:
-        choice = self._choices.setdefault(piece["index"], {"token_ids": [], "logprobs": {"token_logprobs": []}})
-        choice["finish_reason"] = piece.get("finish_reason")
+        self._reasons[piece["index"]], reply = piece.get("finish_reason"), self._replies[piece["index"]]
         if ids := piece.get("token_ids"):
-            choice["token_ids"] += ids
-            choice["logprobs"]["token_logprobs"] += piece["logprobs"]["token_logprobs"]
-            self._listener(piece["index"], self._stops.settled(choice["token_ids"]))
+            reply.extend(ids, _Logprobs.model_validate(piece["logprobs"]).token_logprobs)
+            self._on_tokens(reply)
 
 
 def read_context_length(models: bytes) -> int:
