@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.benchmarks.serving.workload import CANDIDATES, OUTPUT_TOKENS, fresh_ids, over_http
+from tests.benchmarks.serving.workload import BEST_OF_8, fresh_ids, over_http
 from tests.support.adapters import SMOLLM2, random_adapter
 from tests.support.installation import Installation
 
@@ -39,7 +39,7 @@ def submit_all(tiltyard, folder):
 def seconds_for(endpoints):
     def ask(endpoint):
         with httpx.Client(base_url=endpoint, timeout=600, trust_env=False) as client:
-            assert over_http(client, None)([fresh_ids()]) == CANDIDATES * OUTPUT_TOKENS
+            assert over_http(client, None)([fresh_ids()], BEST_OF_8) == BEST_OF_8.candidates * BEST_OF_8.tokens
 
     started = time.perf_counter()
     with ThreadPoolExecutor(CONCURRENCY) as clients:

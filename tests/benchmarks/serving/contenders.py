@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -14,7 +15,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, TOP_K, fresh_ids, over_http
+from tests.benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, TOP_K, fresh_ids, over_http
 from tests.support.services import TOOLS, Process
 from tests.support.waiting import free_port
 from tiltyard.modeling.loading import load_config
@@ -47,11 +48,10 @@ def tiltyard(spec, scratch):
 def stock(source_folder):
     """On the source's weights in 32 bits, which is faster on a CPU than on the artifact's."""
     model = AutoModelForCausalLM.from_pretrained(source_folder, dtype=torch.float32)
-    lengths = {"max_new_tokens": OUTPUT_TOKENS, "min_new_tokens": OUTPUT_TOKENS}
 
-    def generate(prompts):
-        ids = torch.tensor(prompts)
-        options = {"do_sample": True, "top_k": TOP_K, "num_return_sequences": CANDIDATES}
+    def generate(prompts, replies):
+        ids, lengths = torch.tensor(prompts), {"max_new_tokens": replies.tokens, "min_new_tokens": replies.tokens}
+        options = {"do_sample": True, "top_k": TOP_K, "num_return_sequences": replies.candidates}
         return model.generate(ids, attention_mask=torch.ones_like(ids), **options, **lengths)[:, INPUT_TOKENS:].numel()
 
     model(torch.tensor([fresh_ids(64)]))
@@ -77,9 +77,12 @@ def openvino(source_folder):
             print(json.dumps(question), file=peer.stdin, flush=True)
             return json.loads(peer.stdout.readline())
 
+        def generate(prompts, replies):
+            return ask(prompts=prompts, n=replies.candidates, max_tokens=replies.tokens)
+
         assert peer.stdout.readline() == "ready\n"
-        ask(prompts=[fresh_ids()], n=CANDIDATES, max_tokens=4)
-        yield lambda prompts: ask(prompts=prompts, n=CANDIDATES, max_tokens=OUTPUT_TOKENS), lambda ids: ask(prompt=ids)
+        ask(prompts=[fresh_ids()], n=BEST_OF_8.candidates, max_tokens=4)
+        yield generate, lambda ids: ask(prompt=ids)
 
 
 @contextmanager
@@ -92,7 +95,7 @@ def llama_cpp(source_folder, scratch):
     if not program.exists():
         yield None
         return
-    port, slots = free_port(), 4 * CANDIDATES
+    port, slots = free_port(), 4 * BEST_OF_8.candidates
     flags = {
         "host": "127.0.0.1",
         "port": port,
@@ -113,14 +116,14 @@ def llama_cpp(source_folder, scratch):
             with suppress(httpx.TransportError):
                 return client.get("/health").is_success
 
-        def complete(ids):
-            body = {"prompt": ids, "n_cmpl": CANDIDATES, "n_predict": OUTPUT_TOKENS}
+        def complete(replies, ids):
+            body = {"prompt": ids, "n_cmpl": replies.candidates, "n_predict": replies.tokens}
             answers = client.post("/completion", json=body | sampling).raise_for_status().json()
-            return sum(answer["tokens_predicted"] for answer in answers)
+            return sum(answer["tokens_predicted"] for answer in (answers if replies.candidates > 1 else [answers]))
 
-        def generate(prompts):
+        def generate(prompts, replies):
             with ThreadPoolExecutor(len(prompts)) as clients:
-                return sum(clients.map(complete, prompts))
+                return sum(clients.map(partial(complete, replies), prompts))
 
         def predict(ids):
             size = load_config(source_folder).vocab_size

@@ -1,7 +1,7 @@
 """What Tiltyard's server adds to vLLM."""
 
 from tests.benchmarks.serving import contenders, probes
-from tests.benchmarks.serving.workload import fresh_ids, medians, over_http, rounds_in_turn, spread
+from tests.benchmarks.serving.workload import BEST_OF_8, fresh_ids, medians, over_http, rounds_in_turn, spread
 
 ROUNDS = {1: 6, 4: 2}  # by concurrency
 
@@ -9,8 +9,8 @@ ROUNDS = {1: 6, 4: 2}  # by concurrency
 def compare(spec, scratch, row):
     with contenders.tiltyard(spec, scratch) as client, contenders.bare_vllm(client) as bare:
         ours = over_http(client, spec.name)
-        ours([fresh_ids()])
-        seconds = rounds_in_turn({"Tiltyard, over HTTP": ours, "bare vllm serve": bare}, ROUNDS)
+        ours([fresh_ids()], BEST_OF_8)
+        seconds = rounds_in_turn({"Tiltyard, over HTTP": ours, "bare vllm serve": bare}, BEST_OF_8, ROUNDS)
         for name, rounds in seconds.items():
             row(name, *medians(rounds))
         pairs = zip(*map(medians, seconds.values()), strict=True)

@@ -13,7 +13,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 from transformers import AutoModelForCausalLM
 
-from tests.benchmarks.serving.workload import CANDIDATES, INPUT_TOKENS, OUTPUT_TOKENS, fresh_ids, timed
+from tests.benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, fresh_ids, timed
 from tiltyard.measurement.prompts import fresh_prompt
 from tiltyard.modeling import native
 from tiltyard.modeling.hardware import CPU_INFO, has_bf16
@@ -39,6 +39,19 @@ def follow_up(client):
     return f"prefill {cold:.2f} s cold, {warm:.2f} s with {NEW_TURN_TOKENS} new tokens: {cold / warm:.1f} times faster"
 
 
+def first_streamed_token(client):
+    def once():
+        body, started = (
+            {"prompt": fresh_ids(), "max_tokens": 256, "ignore_eos": True, "stream": True},
+            time.perf_counter(),
+        )
+        with client.stream("POST", "/v1/completions", json=body) as answer:
+            next(answer.raise_for_status().iter_lines())
+            return time.perf_counter() - started
+
+    return f"the first text of a streamed reply arrives after {statistics.median(once() for _ in range(7)):.2f} s"
+
+
 def overhead(client):
     def engine_seconds():
         families = text_string_to_metric_families(client.get("/metrics").text)
@@ -60,7 +73,7 @@ def overload(client, capacity):
 
     def send(_):
         return client.post(
-            "/v1/completions", json={"prompt": fresh_ids(12), "n": CANDIDATES, "max_tokens": 8}
+            "/v1/completions", json={"prompt": fresh_ids(12), "n": BEST_OF_8.candidates, "max_tokens": 8}
         ).status_code
 
     before = resident()
@@ -111,7 +124,7 @@ def kernels(server_log):
     return re.findall(r"linear kernels: .*", server_log.read_text())[-1]
 
 
-def floor(facts, config, concurrency):
+def floor(facts, config, replies, concurrency):
     """Seconds a request if arithmetic and memory ran at the best that is reached here, and all else were free."""
     square, long = torch.randn(2048, 2048), torch.randn(2**27)
     products = {"fp32": partial(torch.mm, square, square)}
@@ -127,8 +140,8 @@ def floor(facts, config, concurrency):
     blocks = facts.num_parameters - head
     attention = 4 * facts.num_layers * facts.attention_heads * facts.head_size * INPUT_TOKENS
     prefill = INPUT_TOKENS * (2 * blocks + attention / 2) / flops
-    arithmetic = CANDIDATES * (2 * facts.num_parameters + attention) / flops
+    arithmetic = replies.candidates * (2 * facts.num_parameters + attention) / flops
     traffic = ((blocks + 2 * head) / concurrency + 4 * facts.kv_values_per_token * INPUT_TOKENS) / bandwidth
-    return prefill + OUTPUT_TOKENS * max(
+    return prefill + replies.tokens * max(
         arithmetic, traffic
     ), f"{flops / 1e9:.0f} {kind} GOP/s, {bandwidth / 1e9:.0f} GB/s"
