@@ -21,7 +21,7 @@ PASSING_FIELDS = {"endpoint"}
 
 @pytest.fixture(scope="module", params=COMMITS)
 def released_code(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
+    folder = tmp_path_factory.mktemp(f"{request.param}-")
     export = ["git", "-C", Path(__file__).parents[2], "archive", COMMITS[request.param], "include", "dags"]
     if (done := subprocess.run(export, capture_output=True, timeout=60)).returncode:
         pytest.skip(f"this checkout lacks the commit of {request.param}")
@@ -67,7 +67,8 @@ def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, d
     assert Path(location).is_relative_to(released_code.parent)
     old.pause_scores()
     brief = ("--set", "temperature=0", "--set", "max_output_tokens=8")
-    live = old("submit", model, *brief, "--wait", "deployed")["submission_id"]
+    templated = ("--set", "formatter=chat_template") if released_code.parent.name.startswith("0.2.0") else ()
+    live = old("submit", model, *brief, *templated, "--wait", "deployed")["submission_id"]
     reply = old("chat", live, "--message", "Hello")
     in_flight = old("submit", model, *brief, "--set", "quantization=none", "--wait", "none")["submission_id"]
     (votes := tmp_path / "votes.csv").write_text(f"left,right,winner\n{live},{in_flight},left\n")

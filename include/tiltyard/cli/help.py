@@ -64,6 +64,7 @@ def set_keys() -> dict[str, str]:
     return {
         "model_repo, revision": "the model, and its branch, tag or commit",
         "base_repo, base_revision": "an adapter's base, if not the one it names",
+        "chat_persona": "what `tiltyard chat` sends without --memory",
         "adapter_chat_template": "false serves an adapter with its base's template",
         "model_name, experiment, labels.NAME": "texts to find it by",
         "quantization": "auto, none, w8a16, w8a8, fp8, w4a16 or w4a16_gptq",

@@ -74,6 +74,7 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
     reward_repo: str | None = None
     generation_params: GenerationParams = GenerationParams()
     system_prompt: str | None = None
+    chat_persona: str | None = None
     formatter: Formatter = Formatter()
     chat_template_kwargs: dict[str, Any] = {}
     reward_formatter: Formatter = Formatter()

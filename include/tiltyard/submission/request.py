@@ -54,6 +54,7 @@ class SubmissionRequest(Strict):
     reward_repo: Repo | None = None
     generation_params: GenerationParams = GenerationParams()
     system_prompt: str | None = Field(None, max_length=MAX_SYSTEM_PROMPT)
+    chat_persona: str | None = Field(None, max_length=MAX_SYSTEM_PROMPT)
     formatter: Formatter = Formatter()
     chat_template_kwargs: TemplateKwargs = {}
     adapter_chat_template: bool = True

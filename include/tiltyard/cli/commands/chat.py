@@ -11,6 +11,7 @@ from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
 from tiltyard.errors import InputError
 from tiltyard.submission.chat import USER_SENDER, ChatRequest, Turn
+from tiltyard.submission.record import PublicRecord
 from tiltyard.validation import parse
 
 app = typer.Typer()
@@ -24,7 +25,7 @@ def chat(
     message: Annotated[str | None, typer.Option(help="Send this and end. Without it, the chat goes on.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name.")] = "Bot",
     memory: Annotated[
-        str | None, typer.Option(help="The persona or system message. A role-play format gets a friendly one.")
+        str | None, typer.Option(help="The persona or system message. Default: the submission's `chat_persona`.")
     ] = None,
     prompt: Annotated[str, typer.Option(help="The scene.")] = "",
     as_json: JsonFlag = False,
@@ -35,8 +36,7 @@ def chat(
     backend = connect()
     record = backend.record(submission_id)  # refuses a wrong id before anything is typed
     if memory is None:
-        speaker = backend.record(record.submissions[0]) if record.is_blend else record
-        memory = "" if speaker.formatter.chat_template_enabled or speaker.system_prompt else _PERSONA
+        memory = _persona(backend.record(record.submissions[0]) if record.is_blend else record)
     history: list[Turn | dict[str, str]] = []
     for text in _typed_lines() if message is None else [message]:
         history.append({"sender": USER_SENDER, "message": text})
@@ -49,6 +49,12 @@ def chat(
         cuts = [f"{answer.dropped_turns} old turns"] * bool(answer.dropped_turns)
         if cuts := cuts + [f"part of the {part.replace('_', ' ')}" for part in answer.truncated]:
             output.note(f"To fit its window, the model did not read {' and '.join(cuts)}.", "yellow")
+
+
+def _persona(record: PublicRecord) -> str:
+    if record.chat_persona is not None:
+        return record.chat_persona
+    return "" if record.formatter.chat_template_enabled or record.system_prompt else _PERSONA
 
 
 def _typed_lines() -> Iterator[str]:

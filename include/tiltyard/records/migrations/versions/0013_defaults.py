@@ -14,6 +14,11 @@ down_revision = "0012"
 Document = dict[str, Any]
 _LENGTHS = {"max_input_tokens": 1024, "max_output_tokens": 64}
 _OF_A_BLEND = ("submission_type", "submissions", "model_name", "experiment", "labels")
+# A template decided for itself whether the model thinks, and `tiltyard chat` gave every model this persona.
+_OF_A_TEMPLATE = {
+    "chat_template_kwargs": {"enable_thinking": None},
+    "chat_persona": "Bot is friendly and likes to talk.",
+}
 _JUDGED_TOKENS = 64
 
 
@@ -45,10 +50,10 @@ def _keep_defaults(document: Document, internal: Document) -> None:
     unset = _LENGTHS | {"stopping_words": [] if uses_template else ["\n"]}
     asked["generation_params"] = {name: value for name, value in params.items() if unset.get(name) != value}
     asked["formatter"] = request["formatter"] | {"chat_template_enabled": uses_template}
-    # An adapter was served with its base's template, and a template decided for itself whether the model thinks.
-    kept: Document = {"adapter_chat_template": False}
+    kept: Document = {"adapter_chat_template": False}  # an adapter was served with its base's template
     if uses_template:
-        kept["chat_template_kwargs"] = document["chat_template_kwargs"] = {"enable_thinking": None}
+        kept |= _OF_A_TEMPLATE
+        document |= _OF_A_TEMPLATE
     defaults = kept | {"generation_params": _LENGTHS, "is_greedy": False}  # which keeps its repo's advice out
     internal.update(request=request | kept, asked=asked, defaults=defaults)
 
