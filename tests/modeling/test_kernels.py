@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -23,10 +25,21 @@ def test_the_int8_kernel_is_as_exact_as_floats(rows, outputs, inputs):
     torch.testing.assert_close(native.Int8Linear(weight, bias, scale)(x), expected, atol=1e-4, rtol=1e-4)
 
 
-@needs_native
+@pytest.fixture(scope="module", params=["AVX2", "AVX512"])
+def compiled(request):
+    """The kernels for each width of vector. A fault in their source must fail here, and not skip."""
+    if not shutil.which("cc") or torch.backends.cpu.get_cpu_capability() not in (request.param, "AVX512"):
+        pytest.skip(f"no C compiler, or no {request.param}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
+        patch.setattr(kernel_cache, "_folder", None)
+        return native.library.__wrapped__()
+
+
 @pytest.mark.parametrize(("heads", "kv_heads", "size"), [(9, 3, 64), (4, 4, 8), (8, 1, 24)])
-@pytest.mark.parametrize("prompt", [1, 150])
-def test_native_attention_equals_torchs(heads, kv_heads, size, prompt):
+@pytest.mark.parametrize("prompt", [1, 150, 400])
+def test_native_attention_equals_torchs(compiled, monkeypatch, heads, kv_heads, size, prompt):
+    monkeypatch.setattr(native, "library", lambda: compiled)
     caches = [Cache(prompt + 40, torch.device("cpu")) for _ in range(2)]
     for owners in [[-1] * prompt, [-1] * 5, [*range(10)], [*range(10)], [0, 3, 9], [3]]:
         query, key, value = (

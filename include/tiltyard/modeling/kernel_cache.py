@@ -41,4 +41,9 @@ def _machine() -> str:
     """Virtual machines give different processors one name, so their features count too."""
     lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
     processor = sorted({line for line in lines if line.startswith(("model", "flags", "Features"))})
-    return digest(*processor, torch.__version__, *(source.read_text() for source in SOURCES))
+    return digest(
+        *processor,
+        torch.__version__,
+        torch.backends.cpu.get_cpu_capability(),
+        *(source.read_text() for source in SOURCES),
+    )

@@ -28,12 +28,23 @@ void rms_norm(const Norm *norm, long rows, const float *in, float *out);
 void attend(const float *query, long token_step, long head_step, long tokens, long heads, long size, float scale,
             const float *cache, long kv_heads, long capacity, const int64_t *owners, long filled, float *out);
 
+// The widest vectors that the processor has.
+#ifdef __AVX512F__
+enum { WIDTH = 16 };
+#define larger _mm512_max_ps
+#else
+enum { WIDTH = 8 };
+#define larger _mm256_max_ps
+#endif
+typedef float Vector __attribute__((vector_size(4 * WIDTH)));
+typedef int32_t Bits __attribute__((vector_size(4 * WIDTH)));
+
+INLINE Vector all(float x) { return x - (Vector){0}; }
+INLINE Vector where(Bits mask, Vector yes, Vector no) { return (Vector)((mask & (Bits)yes) | (~mask & (Bits)no)); }
+
 // 2 to the power x, for x <= 0, to a few parts in ten million. Far below, and so where masked, it is exactly 0.
-INLINE __m256 exp2_of(__m256 x) {
-    __m256 counts = _mm256_cmp_ps(x, _mm256_set1_ps(-80), _CMP_GT_OQ);
-    x = _mm256_and_ps(x, counts);
-    __m256 whole = _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC), y = (x - whole) * (float)M_LN2;
-    __m256 series = 1 + y * (1 + y * (1 / 2.f + y * (1 / 6.f + y * (1 / 24.f + y * (1 / 120.f + y * (1 / 720.f))))));
-    __m256i exponent = _mm256_slli_epi32(_mm256_cvtps_epi32(whole), 23);
-    return _mm256_and_ps((__m256)_mm256_add_epi32((__m256i)series, exponent), counts);
+INLINE Vector exp2_of(Vector x) {
+    Vector rounded = x + 0x1.8p23f, y = (x - (rounded - 0x1.8p23f)) * (float)M_LN2;  // the sum's low bits are the whole part
+    Vector series = 1 + y * (1 + y * (1 / 2.f + y * (1 / 6.f + y * (1 / 24.f + y * (1 / 120.f + y * (1 / 720.f))))));
+    return (Vector)(((Bits)series + ((Bits)rounded << 23)) & (x > -80));
 }

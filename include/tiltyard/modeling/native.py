@@ -49,14 +49,15 @@ def library() -> ctypes.CDLL | None:
     for kernel in (compiled.int8_linear, compiled.int16_linear, compiled.vnni_linear):
         kernel.argtypes = [POINTER(CLinear), c_long, c_void_p, c_void_p]
     compiled.rms_norm.argtypes = [POINTER(CNorm), c_long, c_void_p, c_void_p]
-    compiled.run_layers.argtypes = [*[c_void_p] * 3, c_long]
+    compiled.run_layers.argtypes = [c_void_p, c_void_p, c_long, c_void_p, c_long]
     compiled.attend.argtypes = [c_void_p, *[c_long] * 5, c_float, c_void_p, c_long, c_long, c_void_p, c_long, c_void_p]
     return compiled
 
 
 def _compile(path: Path) -> bytes:
     units = [source for source in SOURCES if source.suffix == ".c"]
-    subprocess.run(["cc", *_FLAGS, "-o", path, *units, "-lm"], check=True, capture_output=True, timeout=120)
+    widest = ["-mavx512f", "-mavx512dq"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else []
+    subprocess.run(["cc", *_FLAGS, *widest, "-o", path, *units, "-lm"], check=True, capture_output=True, timeout=120)
     return path.read_bytes()
 
 

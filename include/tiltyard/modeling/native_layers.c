@@ -81,41 +81,46 @@ INLINE void rotate(const Pass *pass, long row, const float *in, float *out) {
     }
 }
 
-// Stores each request's new keys and values, and attends to all that it has.
-static void attention(const Pass *pass, long layer, float *queries, float *keys, const float *values, float *out) {
+// Adds each request's new keys and values to its cache.
+static void store(const Pass *pass, long layer, const float *in, float *keys, float *values) {
     const Layer *own = pass->layers + layer;
-    long size = pass->head_size;
-    long heads = own->projections[QUERY]->outputs / size, kv_heads = own->projections[KEY]->outputs / size;
-    if (own->query_norm) rms_norm(own->query_norm, pass->rows * heads, queries, queries);
+    long size = pass->head_size, kv_heads = own->projections[KEY]->outputs / size;
+    project(pass, layer, KEY, in, keys), project(pass, layer, VALUE, in, values);
     if (own->key_norm) rms_norm(own->key_norm, pass->rows * kv_heads, keys, keys);
-    for (const Request *request = pass->requests; request < pass->requests + pass->request_count; request++) {
-        float *cache = request->caches[layer];
+    for (const Request *request = pass->requests; request < pass->requests + pass->request_count; request++)
 #pragma omp parallel for if (request->tokens > FEW_ROWS)
-        for (long token = 0; token < request->tokens; token++) {
-            long row = request->first_row + token;
-            for (long at = row * heads * size; at < (row + 1) * heads * size; at += size)
-                rotate(pass, row, queries + at, queries + at);
+        for (long token = 0; token < request->tokens; token++)
             for (long head = 0; head < kv_heads; head++) {
-                long at = (row * kv_heads + head) * size;
-                float *slot = cache + (head * request->capacity + request->filled + token) * size;
+                long row = request->first_row + token, at = (row * kv_heads + head) * size;
+                float *slot = request->caches[layer] + (head * request->capacity + request->filled + token) * size;
                 rotate(pass, row, keys + at, slot);
                 memcpy(slot + kv_heads * request->capacity * size, values + at, size * sizeof *values);
             }
-        }
+}
+
+// Each request attends to all that its cache has. `out` may be `in`.
+static void attention(const Pass *pass, long layer, const float *in, float *queries, float *out) {
+    const Layer *own = pass->layers + layer;
+    long size = pass->head_size;
+    long heads = own->projections[QUERY]->outputs / size, kv_heads = own->projections[KEY]->outputs / size;
+    project(pass, layer, QUERY, in, queries);
+    if (own->query_norm) rms_norm(own->query_norm, pass->rows * heads, queries, queries);
+#pragma omp parallel for if (pass->rows > FEW_ROWS)
+    for (long head = 0; head < pass->rows * heads; head++)
+        rotate(pass, head / heads, queries + head * size, queries + head * size);
+    for (const Request *request = pass->requests; request < pass->requests + pass->request_count; request++) {
         long at = request->first_row * heads * size;
-        attend(queries + at, heads * size, size, request->tokens, heads, size, pass->scale, cache, kv_heads,
-               request->capacity, request->owners, request->filled, out + at);
+        attend(queries + at, heads * size, size, request->tokens, heads, size, pass->scale, request->caches[layer],
+               kv_heads, request->capacity, request->owners, request->filled, out + at);
     }
 }
 
-// gates = silu(gates) * ups
-static void activate(long rows, long width, float *gates, const float *ups) {
+// gates = silu(gates) * ups, up to the end of the last vector
+static void activate(long rows, long width, Vector *gates, const Vector *ups) {
 #pragma omp parallel for if (rows > FEW_ROWS)
-    for (long i = 0; i < rows * width; i += LANES) {
-        __m256 x = _mm256_loadu_ps(gates + i);
-        __m256 decay = exp2_of(_mm256_min_ps(x, -x) * (float)M_LOG2E);
-        __m256 sigmoid = _mm256_blendv_ps(_mm256_set1_ps(1), decay, x) / (1 + decay);
-        _mm256_storeu_ps(gates + i, x * sigmoid * _mm256_loadu_ps(ups + i));
+    for (long i = 0; i < (rows * width + WIDTH - 1) / WIDTH; i++) {
+        Vector x = gates[i], decay = exp2_of(larger(x, -x) * -(float)M_LOG2E);
+        gates[i] = x * (where(x < 0, decay, all(1)) / (1 + decay)) * ups[i];
     }
 }
 
@@ -124,22 +129,29 @@ static void add(long rows, long width, const float *change, float *restrict hidd
     for (long i = 0; i < rows * width; i++) hidden[i] += change[i];
 }
 
-// Changes `hidden` in place. `scratch` has room for four times the rows at the width of the widest projection.
-void run_layers(const Pass *pass, float *hidden, float *scratch, long widest) {
-    long rows = pass->rows;
-    float *a = scratch, *b = a + rows * widest, *c = b + rows * widest, *d = c + rows * widest;
-    for (long layer = 0; layer < pass->layer_count; layer++) {
-        const Layer *own = pass->layers + layer;
-        rms_norm(own->attention_norm, rows, hidden, a);
-        project(pass, layer, QUERY, a, b), project(pass, layer, KEY, a, c), project(pass, layer, VALUE, a, d);
-        attention(pass, layer, b, c, d, a);
-        project(pass, layer, OUTPUT, a, b);
-        add(rows, own->mlp_norm->size, b, hidden);
+// Changes `hidden` in place, of which only the last `kept` rows are then of use. With several requests, those are all.
+// `scratch` has room for three times the rows at `widest`, and both suit whole vectors.
+void run_layers(const Pass *whole, float *hidden, long kept, float *scratch, long widest) {
+    Pass pass = *whole;
+    Request end = pass.requests[0];
+    float *a = scratch, *b = a + pass.rows * widest, *c = b + pass.rows * widest;
+    for (long layer = 0; layer < pass.layer_count; layer++) {
+        const Layer *own = pass.layers + layer;
+        long width = own->mlp_norm->size, skipped = layer == pass.layer_count - 1 ? pass.rows - kept : 0;
+        rms_norm(own->attention_norm, pass.rows, hidden, a);
+        store(&pass, layer, a, b, c);
+        if (skipped) {  // no later layer reads the other rows
+            end.tokens = pass.rows = kept, end.filled += skipped, pass.requests = &end;
+            pass.cos += skipped * pass.head_size, pass.sin += skipped * pass.head_size, hidden += skipped * width;
+        }
+        attention(&pass, layer, a + skipped * width, b, a);
+        project(&pass, layer, OUTPUT, a, b);
+        add(pass.rows, width, b, hidden);
 
-        rms_norm(own->mlp_norm, rows, hidden, a);
-        project(pass, layer, GATE, a, b), project(pass, layer, UP, a, c);
-        activate(rows, own->projections[GATE]->outputs, b, c);
-        project(pass, layer, DOWN, b, a);
-        add(rows, own->mlp_norm->size, a, hidden);
+        rms_norm(own->mlp_norm, pass.rows, hidden, a);
+        project(&pass, layer, GATE, a, b), project(&pass, layer, UP, a, c);
+        activate(pass.rows, own->projections[GATE]->outputs, (Vector *)b, (Vector *)c);
+        project(&pass, layer, DOWN, b, a);
+        add(pass.rows, width, a, hidden);
     }
 }

@@ -1,5 +1,6 @@
 """Hands the decoder layers of a model of Llama's shape to native_layers.c, whose structs these repeat."""
 
+import math
 from collections.abc import Sequence
 from ctypes import POINTER, Array, Structure, byref, c_float, c_long, c_void_p, pointer
 from itertools import accumulate
@@ -19,6 +20,7 @@ _PROJECTIONS = (
     *(f"self_attn.{name}_proj" for name in "qkvo"),
     *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
 )
+_VECTOR = 16  # floats in the widest. torch aligns a tensor to as many
 _NORMS = ("input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm")
 
 
@@ -88,23 +90,26 @@ class NativeLayers:
         }
         self._layers = (_Layer * len(layers))(*map(_layer, layers))
         self._head_size, self._scale = layers[0].self_attn.head_dim, layers[0].self_attn.scaling
-        self._widest = max(each.outputs for each in self._projections.values())
+        self._widest = math.ceil(max(each.outputs for each in self._projections.values()) / _VECTOR) * _VECTOR
         self._loras: WeakKeyDictionary[Adapter, Array[_Lora]] = WeakKeyDictionary()
         self.count = len(layers)
         self.no_keys = torch.empty(1, model.config.num_key_value_heads, 0, self._head_size)
 
-    def __call__(self, ids: torch.Tensor, positions: torch.Tensor, requests: Sequence[Request]) -> torch.Tensor:
-        """The hidden states before the last norm. The requests' caches gain their keys and values."""
+    def __call__(
+        self, ids: torch.Tensor, positions: torch.Tensor, requests: Sequence[Request], keep: int
+    ) -> torch.Tensor:
+        """The last `keep` hidden states, before the last norm. The requests' caches gain their keys and values."""
         hidden = self._base.embed_tokens(ids)
         cos, sin = (each.contiguous() for each in self._base.rotary_emb(hidden, positions))
         *firsts, rows = accumulate((request.tokens for request in requests), initial=0)
         assert cos.shape == (*ids.shape, self._head_size) and ids.numel() == rows and hidden.dtype is torch.float32
+        assert keep == rows or (0 < keep < rows and len(requests) == 1)
         structs = (_Request * len(requests))(*map(self._request, requests, firsts))
         sizes = self.count, len(requests), rows, self._head_size
         whole = _Pass(self._layers, structs, cos.data_ptr(), sin.data_ptr(), *sizes, self._scale)
-        scratch = torch.empty(4, rows, self._widest)
-        native.required().run_layers(byref(whole), hidden.data_ptr(), scratch.data_ptr(), self._widest)
-        return hidden
+        scratch = torch.empty(3, rows, self._widest)
+        native.required().run_layers(byref(whole), hidden.data_ptr(), keep, scratch.data_ptr(), self._widest)
+        return hidden[:, -keep:]
 
     def _request(self, request: Request, first_row: int) -> _Request:
         tokens, caches, owners, filled, adapter = request

@@ -152,8 +152,8 @@ class SharedDecoder:
         spans = starmap(slice, pairwise(accumulate((len(part.tokens) for part in parts), initial=0)))
         with self.lora.applying([(part.cache.adapter, span) for part, span in zip(parts, spans, strict=True)]):
             if self._layers:
-                hidden = self._layers(ids, positions, [part.as_request(self._layers) for part in parts])
-                logits = self._model.lm_head(self._model.base_model.norm(hidden[:, -keep:]))
+                hidden = self._layers(ids, positions, [part.as_request(self._layers) for part in parts], keep)
+                logits = self._model.lm_head(self._model.base_model.norm(hidden))
             else:
                 logits = self._model(
                     ids, position_ids=positions, use_cache=False, logits_to_keep=keep, parts=parts
