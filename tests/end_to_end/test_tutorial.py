@@ -57,12 +57,13 @@ def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
             assert done.returncode == 0, done.stdout + done.stderr
             base, tuned, wild = (tiltyard("show", name) for name in ("base", "cheerful", "wild"))
             assert base["deployment_id"] == tuned["deployment_id"] == wild["deployment_id"]
+            assert (base["best_of"], tiltyard("show", "picky")["best_of"]) == (1, 8)
             assert tiltyard("engagement", "cheerful")["thumbs_up"]["value"] == 1
             assert tiltyard("show", "production")["submission_id"] == base["submission_id"]
         finally:
             tiltyard.command("keys", "revoke", "bakery")
             tiltyard.command("unalias", "production")
-            for name in ("wild", "cheerful", "base"):
+            for name in ("picky", "wild", "cheerful", "base"):
                 tiltyard.command("teardown", name)
     tiltyard.await_idle()
-    assert {tiltyard("show", name)["status"] for name in ("base", "cheerful", "wild")} == {"torndown"}
+    assert {tiltyard("show", name)["status"] for name in ("base", "cheerful", "wild", "picky")} == {"torndown"}

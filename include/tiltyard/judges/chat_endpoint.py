@@ -11,7 +11,8 @@ from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_
 from tiltyard.submission.chat import ChatRequest
 
 # Together about 6,000 tokens of English, so that no case overflows a small judge's window.
-TEXT_CHARACTERS = 4_000  # the persona, the scene and each reply
+TEXT_CHARACTERS = 4_000  # the persona and the scene
+REPLY_CHARACTERS = 8_000  # more than a reply of the default length has
 HISTORY_CHARACTERS = 8_000
 MAX_DETAIL = 300
 _RETRYABLE = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
@@ -100,6 +101,6 @@ def case_text(chat: ChatRequest, **replies: str) -> str:
         "persona": chat.memory[:TEXT_CHARACTERS],
         "scene": chat.prompt[-TEXT_CHARACTERS:],
         "conversation": turns[::-1],
-        **{name: reply.strip()[:TEXT_CHARACTERS] for name, reply in replies.items()},
+        **{name: reply.strip()[:REPLY_CHARACTERS] for name, reply in replies.items()},
     }
     return json.dumps(case, ensure_ascii=False).encode(errors="replace").decode()

@@ -29,7 +29,7 @@ from tiltyard.submission.votes.study import CompareConf, Comparison, Example, Ve
 from tiltyard.validation import parse
 
 _DEFAULT_BATTLES = 5000
-_EXAMPLES, _EXAMPLES_AMONG, _EXAMPLE_CHARACTERS = 3, 200, 1000
+_EXAMPLES, _EXAMPLES_AMONG, _EXAMPLE_CHARACTERS = 3, 200, 400
 _SLOWER_TIMES, _SLOWER_SECONDS = 1.5, 0.5
 _VERDICTS: dict[Verdict, str] = {
     "better": "{new} is better than {old}",
@@ -188,7 +188,7 @@ def _examples(new: str, fought: list[Battle]) -> list[Example]:
     for battle in [each for each in fought if each.has_texts and not each.key_name and each.winner != "tie"][
         :_EXAMPLES_AMONG
     ]:
-        replies = [str(reply)[:_EXAMPLE_CHARACTERS] for reply in (battle.left_reply, battle.right_reply)]
+        replies = [_start_of(str(reply)) for reply in (battle.left_reply, battle.right_reply)]
         ours, theirs = replies if battle.left == new else replies[::-1]
         turns = battle.conversation.chat_history if battle.conversation else []
         message = turns[-1].message[-_EXAMPLE_CHARACTERS:] if turns else ""
@@ -198,3 +198,7 @@ def _examples(new: str, fought: list[Battle]) -> list[Example]:
         key=lambda each: difflib.SequenceMatcher(None, each.new_reply.split(), each.old_reply.split()).ratio(),
     )
     return [each for side in ("new", "old") for each in [one for one in unique if one.winner == side][:_EXAMPLES]]
+
+
+def _start_of(reply: str) -> str:
+    return reply if len(reply) <= _EXAMPLE_CHARACTERS else f"{reply[:_EXAMPLE_CHARACTERS]}…"
