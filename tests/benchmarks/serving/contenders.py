@@ -103,6 +103,7 @@ def llama_cpp(source_folder, scratch):
         "ctx-size": 8192,
         "threads": os.cpu_count(),
         "cache-ram": 0,
+        "slot-save-path": scratch,  # without which no slot can be erased
     }
     command = [program, "--model", gguf(source_folder), "--kv-unified", "--no-webui", "--offline"]
     command += [str(word) for name, value in flags.items() for word in (f"--{name}", value)]
@@ -122,6 +123,8 @@ def llama_cpp(source_folder, scratch):
             return sum(answer["tokens_predicted"] for answer in (answers if replies.candidates > 1 else [answers]))
 
         def generate(prompts, replies):
+            for slot in range(slots):  # idle ones keep their prompts, which would fill the cache
+                client.post(f"/slots/{slot}", params={"action": "erase"}).raise_for_status()
             with ThreadPoolExecutor(len(prompts)) as clients:
                 return sum(clients.map(partial(complete, replies), prompts))
 
