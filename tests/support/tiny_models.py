@@ -35,7 +35,7 @@ def causal(folder, family="llama", seed=0, max_shard_size="1GB", **config):
     return _save(AutoModelForCausalLM, folder, family, seed, tokenizer(), config, max_shard_size)
 
 
-def scripted(folder, words, special=(), template=None):
+def scripted(folder, words, special=(), template=None, **config):
     """Whatever it is asked, it writes these words and ends. Each is one token, whose embedding picks the next."""
     import torch
     from transformers import AutoModelForCausalLM
@@ -44,7 +44,7 @@ def scripted(folder, words, special=(), template=None):
     tokens.add_tokens(list(special), special_tokens=True)
     tokens.add_tokens([word for word in words if word not in special])
     tokens.chat_template = template
-    causal(folder, vocab_size=len(tokens), tie_word_embeddings=False, num_hidden_layers=1)
+    causal(folder, vocab_size=len(tokens), tie_word_embeddings=False, num_hidden_layers=1, **config)
     model, ids = AutoModelForCausalLM.from_pretrained(folder), tokens.convert_tokens_to_ids(words)
     with torch.no_grad():
         embedding, head, layer = model.model.embed_tokens.weight, model.lm_head.weight, model.model.layers[0]

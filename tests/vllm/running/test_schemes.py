@@ -1,5 +1,6 @@
 """Each quantized scheme on vLLM. Our server runs in vLLM's environment here, on the versions of the server's image."""
 
+import json
 import logging
 import sys
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 
 from tests.quantizer.building import admit
 from tests.support import tiny_models
+from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
 from tests.vllm.running.agreement import compare_choices
 from tiltyard.admission.check import check_model, check_reward
 from tiltyard.artifacts.folder import FolderStore
@@ -34,7 +36,7 @@ def store(tmp_path_factory):
 @pytest.fixture
 def serving(vllm, model, store, tmp_path, monkeypatch):
     @contextmanager
-    def serve(scheme, **fields):
+    def serve(scheme, model=model, **fields):
         work(QuantizeSpec(builds=[Build(source=admit(model), scheme=scheme, artifact=scheme)]), store)
         spec = ServerSpec(name="m", store=store.url, artifact=scheme, engine="vllm", vllm_command=[vllm], **fields)
         servers = LocalServers(tmp_path)
@@ -67,7 +69,9 @@ def test_a_scheme_chooses_as_our_engine_does(serving, model, store, scheme, leas
 
 
 def test_w8a8_chooses_as_our_engine_does_and_a_reward_model_picks_the_best_of_its_candidates(serving, store):
-    with serving("w8a8", reward_artifact="reward", reward_chat_template=True) as client:
+    with serving(
+        "w8a8", reward_artifact="reward", reward_chat_template=True, generation_params={"best_of": 8}
+    ) as client:
         same, worst_gap = compare_choices(client, store.local_folder("w8a8"))
         body = {"messages": [{"role": "user", "content": "Hello there"}], "seed": 3, "max_tokens": 12}
         ranked, best = (client.post("/v1/chat/completions", json=body | {"n": n}).json()["choices"] for n in (8, 1))
@@ -80,6 +84,22 @@ def test_w8a8_chooses_as_our_engine_does_and_a_reward_model_picks_the_best_of_it
     )
     assert len(set(replies)) == 8 and scores == pytest.approx(sorted(scores, reverse=True), abs=1e-4)
     assert [choice["message"]["content"] for choice in best] == replies[:1]
+
+
+def test_a_stop_word_among_a_models_thoughts_does_not_end_its_reply(serving, tmp_path):
+    shape = {"hidden_size": 128, "head_dim": 32}
+    thinker = tiny_models.scripted(tmp_path / "thinker", THINKING_SCRIPT, template=THINKING_TEMPLATE, **shape)
+    body = {"messages": [{"role": "user", "content": "Hello"}], "stop": "STOP"}
+    spec = {"formatter": {"chat_template_enabled": True}, "generation_params": {"stopping_words": []}}
+    with serving("none", thinker, **spec) as client:
+        choices = client.post("/v1/chat/completions", json=body | {"n": 2}).json()["choices"]
+        events = client.post("/v1/chat/completions", json=body | {"stream": True}).text.split("\n\n")
+        limited = client.post("/chat?answer_tokens=2", json={"messages": body["messages"]}).json()
+    deltas = [json.loads(event[6:])["choices"][0]["delta"] for event in events if event.startswith("data: {")]
+    expected = {"role": "assistant", "content": "One two ", "reasoning_content": "Hmm, STOP so."}
+    streamed = {name: "".join(delta.get(name, "") for delta in deltas) for name in expected}
+    assert [*(choice["message"] for choice in choices), streamed] == [expected] * 3
+    assert limited["model_output"] == "One two"
 
 
 def test_a_scheme_with_no_kernel_fails_for_good_with_vllms_reasons_and_its_log(serving, model, caplog):
