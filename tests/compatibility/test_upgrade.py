@@ -85,7 +85,9 @@ def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, d
     assert (answer := new("chat", live, "--message", "Hello")) in (reply, whole_characters)
     again = new("resubmit", live, "--wait", "deployed")
     assert again["generation_params"] == before["record"]["generation_params"]
-    assert new("chat", again["submission_id"], "--message", "Hello") == answer | {"model_name": again["submission_id"]}
+    # The prompt is cached by now, which rounds the score differently.
+    same = answer | {"model_name": again["submission_id"], "reward": pytest.approx(answer["reward"])}
+    assert new("chat", again["submission_id"], "--message", "Hello") == same
     assert new("teardown", again["submission_id"])["status"] == "torndown"
     ended = new.await_rollout(in_flight)
     assert ended["status"] == "deployed" or ended["failure_reason"]

@@ -65,7 +65,7 @@ def console_of(tiltyard, user):
 def test_a_user_submits_follows_chats_votes_and_deactivates(tiltyard, tiny_model, opponent):
     with console_of(tiltyard, "developer") as (page, console):
         console.get_by_role("link", name="Submit", exact=True).click()
-        expect(console.locator("#preview")).to_contain_text("<START>", timeout=PATIENCE)
+        expect(console.locator("#preview")).to_contain_text('"role": "system"', timeout=PATIENCE)
         fields = {"model_repo": str(tiny_model), "model_name": MARKUP, "experiment": "console", "best_of": "1"}
         for name, value in fields.items():
             console.locator(f"[name={name}]").fill(value)

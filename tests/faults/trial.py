@@ -13,8 +13,8 @@ from tests.support.waiting import until
 from tiltyard.records.tables import metadata
 
 BRIEF = {"max_output_tokens": 4, "best_of": 2}
-# Long enough that a fault finds the stress check still running.
-LONG = {"max_output_tokens": 80, "best_of": 64, "stopping_words": "[]"}
+# On a server of its own, and long enough that a fault finds the stress check still running.
+LONG = {"max_output_tokens": 80, "best_of": 64, "dedicated": True}
 STAGES = ["quantize", "deploy", "stress_check"]
 _PROGRAMS = ("tiltyard.server", "tiltyard.quantizer", "tiltyard.runtime.deploy")
 

@@ -107,6 +107,7 @@ def test_every_value_reaches_vllms_sampler():
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
     }
+    del expected["reasoning"], expected["answer_tokens"]  # which our server applies
     params = sampling_params(UNUSUAL)
     assert {name: getattr(params, name) for name in expected} == expected
     assert request(UNUSUAL).prompt == PROMPT

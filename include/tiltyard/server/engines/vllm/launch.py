@@ -60,7 +60,7 @@ class Launch:
             "--logprobs-mode=raw_logprobs",
             "--enable-prefix-caching",  # lets a request's candidates share one prefill
             f"--max-model-len={self.context_length}",
-            f"--max-num-seqs={self.requests_in_flight * self.spec.generation_params.candidates}",
+            f"--max-num-seqs={MAX_SEQUENCES}",  # a variant may have more candidates than the server is sized for
             f"--tensor-parallel-size={max(1, self.spec.gpus)}",
             "--disable-uvicorn-access-log",
         ]
