@@ -4,7 +4,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 COMPILE := uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 CPU_IMAGE_LISTS := images/gateway/requirements images/quantizer/requirements images/server/requirements-cpu
 
-.PHONY: install demo test test-faults test-install test-cluster test-cluster-all test-vllm bench lint lock
+.PHONY: install demo test test-faults test-install test-upgrade test-cluster test-cluster-all test-vllm bench lint lock
 
 install: .venv/installed  ## Create .venv with the pinned packages
 
@@ -26,6 +26,9 @@ test-faults: install  ## Kill, stop and fill things under a real scheduler
 
 test-install: install  ## Install a wheel and a git URL outside the checkout, and run them
 	$(BIN)/pytest tests/install -m slow
+
+test-upgrade: install  ## Take over a running home of each release
+	$(BIN)/pytest tests/compatibility/test_upgrade.py
 
 test-cluster: install  ## Run the DAGs on a real Kubernetes, S3 and PostgreSQL
 	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest tests/cluster

@@ -82,7 +82,8 @@ def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, d
     new("up")
     # 0.1.0 kept the start of a character that the reply's end had cut off.
     whole_characters = reply | {"model_output": reply["model_output"].removesuffix("\ufffd")}
-    assert (answer := new("chat", live, "--message", "Hello")) in (reply, whole_characters)
+    answer = new("chat", live, "--message", "Hello")
+    assert answer in (reply, whole_characters)
     again = new("resubmit", live, "--wait", "deployed")
     assert again["generation_params"] == before["record"]["generation_params"]
     # The prompt is cached by now, which rounds the score differently.
