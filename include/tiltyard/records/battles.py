@@ -150,6 +150,8 @@ def _row(battle: Battle) -> dict[str, Any]:
         "winner": battle.winner,
         "voter": battle.voter,
         "key_name": battle.key_name,
+        "conversation_key": battle.conversation.key if battle.kind == "judge" and battle.conversation else None,
+        "failure": battle.failure,
         "texts": battle.model_dump(include=set(TEXTS)) if has_texts else None,
     }
 

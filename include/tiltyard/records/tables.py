@@ -141,10 +141,20 @@ battles = sa.Table(
     sa.Column("run_key", sa.Text, index=True),
     sa.Column("texts", sa.JSON(none_as_null=True)),
     sa.Column("key_name", sa.Text),  # of a battle that came through the gateway
+    sa.Column("conversation_key", sa.Text),  # of a judged battle
+    sa.Column("failure", sa.Text),
     _partial_index("ix_battles_to_blank", "timestamp", "key_name IS NOT NULL"),
     _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
     # Rating reads this index alone, and never the texts.
-    sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner"),
+    sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner", "conversation_key"),
+)
+
+# How often each judge agreed with people's stored votes, when that was last measured.
+judge_checks = sa.Table(
+    "judge_checks",
+    metadata,
+    sa.Column("judge", sa.Text, primary_key=True),
+    sa.Column("document", sa.JSON, nullable=False),
 )
 
 # The next two are derived from the battles, and rewritten by each rating.

@@ -1,5 +1,7 @@
 """The body and the answer of a chat request."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -61,6 +63,12 @@ class ChatRequest(BaseModel):
     def setting(self) -> str:
         """The memory and the prompt, as one system message."""
         return "\n\n".join(filter(None, [self.memory, self.prompt]))
+
+    @property
+    def key(self) -> str:
+        """The same for the same words. Judged battles store it, so it must never change."""
+        turns = [[turn.sender, turn.message] for turn in self.chat_history]
+        return hashlib.sha256(json.dumps([self.memory, self.prompt, turns]).encode()).hexdigest()[:12]
 
     def after(self, system_prompt: str | None) -> "ChatRequest":
         """With a submission's own system prompt before the memory."""

@@ -32,6 +32,8 @@ class Battle(BaseModel, frozen=True):
     conversation: ChatRequest | None = None
     left_reply: str | None = None
     right_reply: str | None = None
+    # Of a judged battle. With a winner, why the loser gave no reply; without one, why there is no vote yet.
+    failure: str | None = Field(None, exclude_if=lambda cause: cause is None)
 
     def without_texts(self) -> "Battle":
         return self.model_copy(update=dict.fromkeys(TEXTS))
