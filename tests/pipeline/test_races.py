@@ -9,8 +9,8 @@ import pytest
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.pipeline.arena import battles
 from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.registration import register
@@ -74,7 +74,7 @@ def test_protecting_a_model_while_the_sweep_deactivates_it(yard, tmp_path):
         loser = yard.live()
         rows = [f"{best.submission_id},{loser.submission_id},{winner}" for winner in ["left"] * 90 + ["right"] * 10]
         (votes := tmp_path / "votes.csv").write_text("\n".join(["left,right,winner", *rows]))
-        battles.import_votes(yard.platform, read_votes(votes))
+        import_votes(yard.platform, read_votes(votes))
         sweep = Sweep.of(yard.platform, yard.run("nightly_sweep", {}, "system"))
         _, protecting = race(sweep.deactivate, partial(yard.act, loser, "protect"), lag=lag)
         with yard.platform.db.read() as db:

@@ -175,8 +175,8 @@ class LocalBackend:
 
     def import_votes(self, file: Path) -> tuple[int, int]:
         from tiltyard.arena.vote_files import read_votes
-        from tiltyard.pipeline.arena.battles import import_votes
         from tiltyard.pipeline.arena.rating import refresh
+        from tiltyard.pipeline.arena.vote_import import import_votes
 
         votes = read_votes(file)
         imported = import_votes(self.platform, votes)

@@ -66,6 +66,7 @@ MOVES = {
     "tiltyard.pipeline.backup": "tiltyard.admin.backup",
     "tiltyard.pipeline.backup_folder": "tiltyard.admin.backup_folder",
     "tiltyard.pipeline.battles": "tiltyard.pipeline.arena.battles",
+    "tiltyard.pipeline.battles:import_votes": "tiltyard.pipeline.arena.vote_import:import_votes",
     "tiltyard.pipeline.admit:register": "tiltyard.pipeline.rollout.registration:register",
     "tiltyard.pipeline.chat": "tiltyard.pipeline.deployments.chat",
     "tiltyard.pipeline.doctor": "tiltyard.admin.doctor",

@@ -2,6 +2,7 @@ import pytest
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.pipeline.arena import battles, judged_fights
+from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.submission.chat import ChatAnswer
 
 
@@ -22,6 +23,6 @@ def field(yard, monkeypatch):
 def vote(yard, tmp_path):
     def vote(rows, more_columns=""):
         (file := tmp_path / "votes.csv").write_text(f"left,right,winner{more_columns}\n{rows}")
-        return battles.import_votes(yard.platform, read_votes(file))
+        return import_votes(yard.platform, read_votes(file))
 
     return vote

@@ -6,7 +6,7 @@ from tests.pipeline.test_reconcile import reconciler
 from tests.support import tiny_models
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.arena import battles
+from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.pipeline.deployments import quota
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout import going_live
@@ -184,7 +184,7 @@ def test_the_sweep_says_which_removal_frees_a_server(yard, tmp_path):
     ]
     rows = [f"{best},{loser},{winner}" for loser in (beside_it, *apart) for winner in ["left"] * 90 + ["right"] * 10]
     (votes := tmp_path / "votes.csv").write_text("\n".join(["left,right,winner", *rows]))
-    battles.import_votes(yard.platform, read_votes(votes))
+    import_votes(yard.platform, read_votes(votes))
     for dry_run in (True, False):
         made = {each.submission_id: each for each in sweep(yard, dry_run=dry_run).deactivate()}
         assert made[beside_it].reason.endswith("this frees no room, as 1 more stay on its server")

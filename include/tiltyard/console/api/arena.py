@@ -16,6 +16,7 @@ from tiltyard.console.api.battle_stream import stream_battle
 from tiltyard.console.context import Context, Ctx
 from tiltyard.errors import InputError
 from tiltyard.pipeline.arena import ab_tests, battles, rating
+from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored_battles
 from tiltyard.records.arena import set_aside
@@ -106,7 +107,7 @@ async def import_battles(ctx: Ctx) -> Imported:
             votes = read_votes(path)
         except InputError as error:
             raise InputError(str(error).replace(str(path), "the file")) from None
-        imported = battles.import_votes(ctx.platform, votes)
+        imported = import_votes(ctx.platform, votes)
         rating.refresh(ctx.platform)
         return Imported(imported=imported, skipped=len(votes) - imported)
 

@@ -1,32 +1,24 @@
-"""Battles that people vote on, and votes that come from files."""
+"""Battles that people vote on."""
 
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from pydantic import Field
 
-from tiltyard.arena.vote_files import FileVote
-from tiltyard.errors import InputError
 from tiltyard.gateway.routing import Pairing, RoutingTable
 from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.deployments.chat import chat_for_user
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.records import aliases, battles, submissions
+from tiltyard.records import battles
 from tiltyard.records.arena import set_aside
 from tiltyard.records.arena.set_aside import SetAside, Whose
 from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts
-from tiltyard.submission.runs import now
 from tiltyard.submission.templates import Formatter, render_whole
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
-from tiltyard.validation import unknown_name
-
-# Each part is a transaction of its own, so that a large import does not hold up the tasks.
-_IMPORT_PART = 20_000
 
 OnReply = Callable[[int, str], None]  # given a side, 0 for the left, and its reply so far
 
@@ -74,41 +66,6 @@ def cast_vote(platform: Platform, battle_id: str, winner: Winner, user: str) -> 
         if battles.get(db, battle_id).voter != user:
             raise Forbidden("only the user who asked for a battle may vote on it")
         return battles.vote(db, battle_id, winner)
-
-
-def import_votes(platform: Platform, votes: Sequence[FileVote]) -> int:
-    """Returns how many were new. Nothing is stored unless every name is known."""
-    with platform.db.read() as db:
-        model_names, known_aliases = submissions.model_names(db), aliases.find(db)
-    uses = Counter(model_names.values())
-    ids = {name: found for found, name in model_names.items() if uses[name] == 1}
-    ids |= {name: alias.submission_id for name, alias in known_aliases.items()} | {
-        found: found for found in model_names
-    }
-    for vote in votes:
-        for name in (vote.left, vote.right):
-            if name not in ids:
-                problem = (
-                    f"several submissions are named {name!r}; use an id"
-                    if uses[name]
-                    else unknown_name("submission", name, ids, only_if_alike=True)
-                )
-                raise InputError(f"line {vote.line}: {problem}")
-        if ids[vote.left] == ids[vote.right]:
-            raise InputError(f"line {vote.line}: both sides are {ids[vote.left]}")
-
-    added, today = 0, now()
-    for start in range(0, len(votes), _IMPORT_PART):
-        part = [
-            Battle(
-                **vote._asdict()
-                | {"left": ids[vote.left], "right": ids[vote.right], "timestamp": vote.timestamp or today}
-            )
-            for vote in votes[start : start + _IMPORT_PART]
-        ]
-        with platform.db.append() as db:
-            added += battles.add(db, part)
-    return added
 
 
 def set_votes_aside(platform: Platform, whose: Whose, user: str, *, undo: bool = False) -> list[SetAside]:
