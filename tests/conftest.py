@@ -93,7 +93,8 @@ def yard(tmp_path, database, database_url, tiny_model, monkeypatch):
     from tiltyard.pipeline.platform import Platform
     from tiltyard.settings import Settings
 
-    platform = Platform(Settings(home=tmp_path, database_url=database_url, reconcile_grace_seconds=0, memory_gb=20))
+    settings = {"database_url": database_url, "reconcile_grace_seconds": 0, "memory_gb": 20, "folder_roots": ["/"]}
+    platform = Platform(Settings(home=tmp_path, **settings))
     platform.db, platform.servers = database, FakeServers()
     monkeypatch.setattr("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion)
     monkeypatch.setattr("tiltyard.pipeline.deployments.revive.refused_variants", lambda _: platform.servers.refused)

@@ -33,7 +33,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "local": {},
     "cluster": {
         "operators": [],
-        "folder_roots": [],
         "runtime": "kubernetes",
         "engine": "vllm",
         "default_reward_repo": "Skywork/Skywork-Reward-V2-Qwen3-0.6B",
@@ -81,6 +80,8 @@ def _request_fields(table: dict[str, Any]) -> dict[str, Any]:
 
 
 Listed = BeforeValidator(_split)
+# A Path would lose a slash of `s3://`.
+_Root = Annotated[Annotated[str, Field(pattern=r"^s3://")] | Path, Field(union_mode="left_to_right")]
 
 
 class Settings(BaseSettings):
@@ -102,8 +103,8 @@ class Settings(BaseSettings):
     live_quota: PositiveInt = Field(
         5, description="Deployments that a submitter may have models on. Operators are exempt."
     )
-    folder_roots: Annotated[list[Path], NoDecode, Listed] = Field(
-        [Path("/")], description="A submitted folder must lie below one of these."
+    folder_roots: Annotated[list[_Root], NoDecode, Listed] = Field(
+        [], description="The folders and `s3://` prefixes that submitters may take models from."
     )
     request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
         {}, description="Request fields that fill what a new submission leaves unset."
@@ -186,7 +187,10 @@ class Settings(BaseSettings):
     model_eval_judge: str = Field("", description="The M-Eval endpoint's model. Empty: no M-Eval.")
     model_eval_samples: PositiveInt = Field(10, description="Replies that M-Eval scores.")
 
-    battle_judge: str = Field("", description="A reward model, or an endpoint's model. Empty: no judged battles.")
+    battle_judge: str = Field(
+        "",
+        description="A reward model, as `REPO` or `REPO@REVISION`, or an endpoint's model. Empty: no judged battles.",
+    )
     battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
     nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one sweep.")

@@ -28,7 +28,8 @@ on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def new_platform(home, credentials=None, **settings):
-    platform = Platform(Settings(home=home, reconcile_grace_seconds=0, memory_gb=20, **settings), credentials)
+    settings |= {"reconcile_grace_seconds": 0, "memory_gb": 20, "folder_roots": ["/"]}
+    platform = Platform(Settings(home=home, **settings), credentials)
     platform.servers = FakeServers()
     return platform
 

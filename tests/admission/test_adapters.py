@@ -121,7 +121,7 @@ def test_an_unsloth_adapter_asks_for_its_base_and_its_revision_is_then_not_used(
 
 
 def test_its_base_passes_the_checks_of_any_repo(adapter, tiny_adapter, tiny_reward, tmp_path):
-    assert "not accepted from the folder" in problem(adapter, folder_roots=[tmp_path])
+    assert "not accepted from" in problem(adapter, folder_roots=[tmp_path])
     assert "not a text-only causal" in problem(adapter, base_repo=str(tiny_reward))
     assert "holds only an adapter" in problem(adapter, base_repo=str(tiny_adapter))
 

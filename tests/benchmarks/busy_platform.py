@@ -30,7 +30,7 @@ REPLIES = {
 
 def occupy(home, live, chats):
     """Live models, an A/B test, an alias with a canary and its chats, keys, studies and past sweeps."""
-    platform = Platform(Settings(home=home, memory_gb=200, live_quota=live))
+    platform = Platform(Settings(home=home, memory_gb=200, live_quota=live, folder_roots=[home]))
     platform.servers = FakeServers()
     yard, rng = Yard(platform, tiny_models.causal(home / "variant")), np.random.default_rng(0)
     with patch("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion):

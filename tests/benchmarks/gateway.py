@@ -127,7 +127,7 @@ def main():
         command = [sys.executable, "-m", "tests.support.quick_server", str(port), '{"slow": 10.0}']
         running.enter_context(process(command, server))
 
-        platform = Platform(Settings(home=folder, memory_gb=20))
+        platform = Platform(Settings(home=folder, memory_gb=20, folder_roots=[folder]))
         platform.db.migrate()
         platform.servers, yard = FakeServers(), Yard(platform, tiny_models.causal(folder / "model"))
         with patch("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion):

@@ -85,7 +85,7 @@ def main():
     fixture.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
-        platform = Platform(Settings(home=scratch / "home", memory_gb=20, rating_min_battles=2))
+        platform = Platform(Settings(home=scratch / "home", memory_gb=20, rating_min_battles=2, folder_roots=[scratch]))
         platform.db.migrate()
         platform.servers = FakeServers()
         model = tiny_models.causal(scratch / "tiny-llama", hidden_size=32, intermediate_size=64, num_hidden_layers=1)

@@ -9,6 +9,7 @@ def tiltyard(tmp_path_factory, tiny_judge):
     installation = Installation(
         tmp_path_factory.mktemp("home"),
         extra_logins="developer:user,viewer:viewer",
+        folder_roots="/",
         family_friendly_judge=tiny_judge,
         family_friendly_samples=6,
         profile_samples=2,

@@ -37,6 +37,7 @@ from tiltyard.runtime.schemes import fit
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.plan import Plan, Scheme
 from tiltyard.submission.request import parse_request
+from tiltyard.submission.runs import SYSTEM_USER
 from tiltyard.submission.scores.measurements import Workload
 from tiltyard.submission.source import ModelFacts, RewardFacts
 from tiltyard.validation import unknown_name
@@ -78,7 +79,7 @@ def check_pools(
     for kind, given, known in (("pool", pools, known_pools), ("scheme", schemes, get_args(Scheme))):
         for name in set(given) - set(known):
             raise InputError(unknown_name(kind, name, known))
-    found = inspect(platform, parse_request({"model_repo": repo, **_REQUEST}), defaults={})
+    found = inspect(platform, parse_request({"model_repo": repo, **_REQUEST}), SYSTEM_USER, defaults={})
     if found.problems or found.model is None:
         raise InputError("; ".join(found.problems))
     chosen = [scheme for scheme in get_args(Scheme) if scheme in schemes or not schemes]

@@ -1,7 +1,7 @@
 """Is this repo servable? Decided without its weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -21,6 +21,7 @@ from tiltyard.admission.recommended import recommended_sampling
 from tiltyard.admission.sources.folder import FolderRepo
 from tiltyard.admission.sources.hub import HubRepo
 from tiltyard.admission.sources.repo import Repo
+from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.submission.hub_address import read_hub_address
 from tiltyard.submission.names import is_hub_repo
@@ -61,7 +62,7 @@ def check_model(
     engine: Engine = "transformers",
     pin: bool = True,
     hub_token: str | None = None,
-    folder_roots: Sequence[Path] | None = None,
+    folder_roots: Roots = None,
     s3_client: Callable[[], Any] | None = None,
     base_repo: str | None = None,
     base_revision: str | None = None,
@@ -144,7 +145,7 @@ def _findings(
 
 
 def named_base(
-    repo: str, revision: str | None, hub_token: str | None, roots: Sequence[Path], s3_client: Callable[[], Any]
+    repo: str, revision: str | None, hub_token: str | None, roots: Roots, s3_client: Callable[[], Any]
 ) -> str | None:
     """None unless the repo is an adapter that can be read. What is wrong with it is for `check_model` to say."""
     with suppress(TiltyardError):
@@ -158,7 +159,7 @@ def check_reward(
     *,
     pin: bool = True,
     hub_token: str | None = None,
-    folder_roots: Sequence[Path] | None = None,
+    folder_roots: Roots = None,
     s3_client: Callable[[], Any] | None = None,
     cache_folder: Path | None = None,
 ) -> RewardFindings:
@@ -200,13 +201,14 @@ def _open_repo(
     location: str,
     revision: str | None,
     hub_token: str | None,
-    roots: Sequence[Path] | None,
+    roots: Roots,
     s3_client: Callable[[], Any] | None,
     pin: bool,
 ) -> Repo:
     location, revision = read_hub_address(location, revision)
     if is_hub_repo(location):
         return HubRepo(location, revision, hub_token)
+    require_allowed(location, roots)
     if location.startswith("s3://"):
         from tiltyard.admission.sources.bucket import BucketRepo  # boto3 is slow to import
 

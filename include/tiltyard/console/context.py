@@ -30,7 +30,8 @@ class Context:
 
     @property
     def is_operator(self) -> bool:
-        return is_operator(self.platform.settings, self.caller.name)
+        """The setting alone is not enough: a name stays in it after Airflow has taken the user's rights away."""
+        return self.caller.may_submit and is_operator(self.platform.settings, self.caller.name)
 
     def may_act_on(self, record: Record) -> bool:
         return self.caller.may_submit and (self.is_operator or record.developer_uid == self.caller.name)
@@ -41,6 +42,7 @@ class Context:
 
     def require_operator(self, action: str) -> None:
         require_operator(self.platform.settings, self.caller.name, action)
+        self.require_submitter()
 
     def refresh_ratings(self) -> None:
         self.request.app.state.ratings.catch_up()

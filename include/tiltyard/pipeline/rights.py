@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from tiltyard.admission.sources.roots import Roots
 from tiltyard.errors import InputError
 from tiltyard.pipeline.deployments.quota import VARIANTS_COUNTED_ONCE, quota_used
 from tiltyard.records import submissions
@@ -29,6 +30,10 @@ def require_owner(settings: Settings, user: str, record: Record) -> None:
 def require_operator(settings: Settings, user: str, action: str) -> None:
     if not is_operator(settings, user):
         raise Forbidden(f"only an operator may {action}, and {user} is not in the operators setting")
+
+
+def source_roots(settings: Settings, user: str) -> Roots:
+    return None if is_operator(settings, user) else settings.folder_roots
 
 
 def usual_limit(usual: int) -> int:

@@ -8,35 +8,30 @@ from typing import BinaryIO, Literal
 
 from tiltyard.admission.sources.content_hash import content_hash
 from tiltyard.admission.sources.repo import MODEL_CONFIGS
+from tiltyard.admission.sources.roots import Roots, is_allowed
 from tiltyard.errors import InputError
 
 
 class FolderRepo:
     kind: Literal["hub", "folder", "s3"] = "folder"
 
-    def __init__(self, location: str, revision: str | None, roots: Sequence[Path] | None, hashed: bool = True) -> None:
-        self._revision, self._hashed = revision, hashed
-        self._roots = None if roots is None else [_resolved(root) for root in roots]
-        self._folder = _resolved(location)
+    def __init__(self, location: str, revision: str | None, roots: Roots, hashed: bool = True) -> None:
+        self._revision, self._roots, self._hashed = revision, roots, hashed
+        self._folder = Path(os.path.realpath(location))
         self.location = str(self._folder)
-        # This comes first, so that the answer says nothing about what exists outside the roots.
-        if not self._is_allowed(self._folder):
-            roots_text = ", ".join(map(str, roots or []))
-            remedy = f"Move the model below {roots_text}, or submit" if roots else "Submit"
-            raise InputError(f"Models are not accepted from the folder {location}. {remedy} a hub repo.")
         with self._reading():
             if not self._folder.is_dir():
                 raise InputError(
                     f"{location} is not a folder. Give the folder that holds config.json, or a hub repo as owner/name."
                 )
             # A link that leaves the roots is listed whatever it points at, and refused when it is used.
-            paths = [path for path in self._folder.iterdir() if not self._is_allowed(path) or path.is_file()]
+            paths = [path for path in self._folder.iterdir() if not is_allowed(path, roots) or path.is_file()]
         self.files = frozenset(path.name for path in paths)
 
     @property
     def subfolders(self) -> Collection[str]:
         configs = (path for name in MODEL_CONFIGS for path in self._folder.glob(f"*/{name}"))
-        return {path.parent.name for path in configs if self._is_allowed(path)}
+        return {path.parent.name for path in configs if is_allowed(path, self._roots)}
 
     def open(self, name: str) -> BinaryIO:
         self._refuse_stray_link(name)
@@ -57,11 +52,8 @@ class FolderRepo:
             )
         return revision
 
-    def _is_allowed(self, path: Path) -> bool:
-        return self._roots is None or any(_resolved(path).is_relative_to(root) for root in self._roots)
-
     def _refuse_stray_link(self, name: str) -> None:
-        if not self._is_allowed(self._folder / name):
+        if not is_allowed(self._folder / name, self._roots):
             raise InputError(f"{name} is a link that leads out of the accepted folders. Replace it with a copy.")
 
     @contextmanager
@@ -73,8 +65,3 @@ class FolderRepo:
                 f"{error.filename or self.location} cannot be read ({error.strerror}). "
                 "Check the path, and that the platform's user may read it."
             ) from error
-
-
-def _resolved(path: str | Path) -> Path:
-    # Path.resolve raises on a loop of links before Python 3.13.
-    return Path(os.path.realpath(path))

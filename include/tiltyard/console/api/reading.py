@@ -106,7 +106,7 @@ def status(ctx: Ctx) -> Overview:
 async def check(ctx: Ctx, fields: Fields) -> Admissibility:
     """Admission alone. It stores nothing."""
     ctx.require_submitter()
-    return await ctx.run_in_model_pool(check_request, ctx.platform, parse_request(fields))
+    return await ctx.run_in_model_pool(check_request, ctx.platform, parse_request(fields), ctx.caller.name)
 
 
 @router.get("/me")

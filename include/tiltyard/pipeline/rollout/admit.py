@@ -14,10 +14,16 @@ from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.rights import source_roots
 from tiltyard.pipeline.rollout.planning import claim_plan, with_window
 from tiltyard.pipeline.rollout.refusal import record_refusal
 from tiltyard.pipeline.rollout.registration import register
-from tiltyard.pipeline.rollout.request_rules import request_problems, request_warnings, unused_template
+from tiltyard.pipeline.rollout.request_rules import (
+    request_problems,
+    request_warnings,
+    unmounted_folders,
+    unused_template,
+)
 from tiltyard.records import submissions
 from tiltyard.runtime.schemes import PoolFit, fit
 from tiltyard.runtime.windows import narrowing
@@ -26,7 +32,7 @@ from tiltyard.submission.defaults import Defaults, for_model, with_defaults, wit
 from tiltyard.submission.names import size_label
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest, parse_request
-from tiltyard.submission.runs import Run
+from tiltyard.submission.runs import SYSTEM_USER, Run
 from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
 from tiltyard.submission.trigger_form import as_meant
 
@@ -80,10 +86,10 @@ def _register(platform: Platform, run: Run) -> Record:
         raise
 
 
-def check_request(platform: Platform, request: SubmissionRequest) -> Admissibility:
+def check_request(platform: Platform, request: SubmissionRequest, user: str = SYSTEM_USER) -> Admissibility:
     if request.is_blend:
         raise InputError("a blend has no repo to check")
-    found = inspect(platform, request, pin=False)
+    found = inspect(platform, request, user, pin=False)
     if (model := found.model) is None:
         return Admissibility(ok=False, problems=found.problems, warnings=list(found.warnings))
     return Admissibility(
@@ -99,13 +105,13 @@ def check_request(platform: Platform, request: SubmissionRequest) -> Admissibili
 
 
 def inspect(
-    platform: Platform, asked: SubmissionRequest, defaults: Defaults | None = None, *, pin: bool = True
+    platform: Platform, asked: SubmissionRequest, user: str, defaults: Defaults | None = None, *, pin: bool = True
 ) -> Inspection:
     """All that stands between a request and a server. It makes no record. Pinning a folder reads all of it."""
     settings, token, s3_client = platform.settings, platform.credentials.hub_token(), platform.credentials.s3_client
     request = with_defaults(asked, defaults := settings.request_defaults if defaults is None else defaults)
     assert request.model_repo is not None
-    cache = settings.home / "cache" / "trial-loads"
+    cache, roots = settings.home / "cache" / "trial-loads", source_roots(settings, user)
     model = check_model(
         request.model_repo,
         request.revision,
@@ -113,7 +119,7 @@ def inspect(
         engine=settings.engine,
         pin=pin,
         hub_token=token,
-        folder_roots=settings.folder_roots,
+        folder_roots=roots,
         s3_client=s3_client,
         base_repo=request.base_repo,
         base_revision=request.base_revision,
@@ -125,13 +131,16 @@ def inspect(
     problems, reward, fitted = [*model.problems, *request_problems(settings, request, model)], None, None
     warnings = [*request_warnings(settings, request), *model.warnings, *unused_template(request, model)]
     if reward_repo := request.reward_repo or settings.default_reward_repo:
-        # The default is the operator's own choice, and may lie anywhere.
-        roots = settings.folder_roots if request.reward_repo else None
+        # A default is the operator's own choice, and may lie anywhere.
+        roots = roots if asked.reward_repo else None
         verdict = check_reward(
             reward_repo, pin=pin, hub_token=token, folder_roots=roots, s3_client=s3_client, cache_folder=cache
         )
         problems, reward = problems + verdict.problems, verdict.facts
         warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
+    if platform.on_kubernetes:
+        parts = model.facts, model.adapter, reward if asked.reward_repo else None
+        problems += unmounted_folders(settings, [part.source for part in parts if part])
     if model.facts:
         try:
             windows = narrowing(request.generation_params, asked.generation_params.model_fields_set)
@@ -154,7 +163,9 @@ def require_set_up(platform: Platform) -> None:
 
 def _plan(job: Job, record: Record) -> None:
     require_set_up(job.platform)
-    found = waiting_out_rate_limits(lambda: inspect(job.platform, record.asked, record.internal.defaults))
+    found = waiting_out_rate_limits(
+        lambda: inspect(job.platform, record.asked, record.developer_uid, record.internal.defaults)
+    )
     with job.platform.db.write() as db:
         record = store_plan(db, job, found)
     log.info("Admitted %s, %s parameters, at %.12s", record.model_architecture, record.model_size, record.revision)

@@ -35,7 +35,7 @@ class Forecast(BaseModel, frozen=True):
 
 def forecast(platform: Platform, request: SubmissionRequest, user: str, source: Record | None = None) -> Forecast:
     """It stores nothing. As a resubmission of a `source`, it also warns of repos that have changed since."""
-    found = None if request.is_blend else inspect(platform, request, source.kept_defaults if source else None)
+    found = None if request.is_blend else inspect(platform, request, user, source.kept_defaults if source else None)
     if found and found.problems:
         return Forecast(ok=False, problems=found.problems)
     try:

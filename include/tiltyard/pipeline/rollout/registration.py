@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from tiltyard.admission.check import named_base
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rights import Forbidden, is_operator, require_quota
+from tiltyard.pipeline.rights import Forbidden, is_operator, require_quota, source_roots
 from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.records import submissions
 from tiltyard.records.submissions import UnknownSubmission
@@ -34,7 +34,7 @@ def register(
     except Forbidden:
         # Adapters count with their base, which only their repos name. Asking those is slow, so it is left till now.
         _note_bases(platform, user)
-        return attempt(request.base_repo or _base_of(platform, request))
+        return attempt(request.base_repo or _base_of(platform, request, user))
 
 
 def add_record(
@@ -71,15 +71,15 @@ def _note_bases(platform: Platform, user: str) -> None:
     with platform.db.read() as db:
         unread = [each for each in submissions.find(db, [Status.PENDING], user) if not each.internal.plan]
     for seen in {each.model_repo: each for each in unread if not each.base_repo}.values():
-        if base_repo := _base_of(platform, seen.internal.request):
+        if base_repo := _base_of(platform, seen.internal.request, user):
             with platform.db.write() as db:
                 for record in submissions.find(db, [Status.PENDING], user):
                     if record.model_repo == seen.model_repo and not record.base_repo:
                         submissions.save(db, record.replace(base_repo=base_repo))
 
 
-def _base_of(platform: Platform, request: SubmissionRequest) -> str | None:
-    credentials, roots = platform.credentials, platform.settings.folder_roots
+def _base_of(platform: Platform, request: SubmissionRequest, user: str) -> str | None:
+    credentials, roots = platform.credentials, source_roots(platform.settings, user)
     return request.model_repo and named_base(
         request.model_repo, request.revision, credentials.hub_token(), roots, credentials.s3_client
     )

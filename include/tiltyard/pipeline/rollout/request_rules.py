@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from tiltyard.admission.sources.roots import is_allowed
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
 from tiltyard.submission.request import SubmissionRequest
+from tiltyard.submission.source import Source
 
 if TYPE_CHECKING:  # a dry run should not wait for the hub's client to be imported
     from tiltyard.admission.check import ModelFindings
@@ -28,6 +30,15 @@ def request_problems(settings: Settings, request: SubmissionRequest, model: "Mod
             f"its formatter is the model's chat template, but {problem}. "
             "Give it a working chat_template.jinja, or set formatter to a preset such as chatml or pygmalion."
         )
+
+
+def unmounted_folders(settings: Settings, sources: list[Source]) -> Iterator[str]:
+    for source in sources:
+        if source.kind == "folder" and not is_allowed(source.location, settings.folder_roots):
+            yield (
+                f"pods cannot read the folder {source.location}. Put the model in S3, or mount the folder with "
+                "pod_overrides and add it to folder_roots."
+            )
 
 
 def request_warnings(settings: Settings, request: SubmissionRequest) -> Iterator[str]:
