@@ -31,6 +31,8 @@ _WHOLE = (
     .outerjoin(feedback_totals, feedback_totals.c.submission_id == _OWNER)
 )
 _NOT_IN_DOCUMENT = {name for part in _PARTS.values() for name in part.model_dump()}
+# Of the submissions that share a name.
+_MEANT_FIRST = (LIVE, {Status.PENDING}, {Status.INACTIVE})
 
 
 class UnknownSubmission(InputError):
@@ -76,10 +78,15 @@ def named(db: sa.Connection, name: str) -> Record:
         return get(db, name)
     if alias := aliases.find(db).get(name):
         return get(db, alias.submission_id)
-    found = list(statuses(db, list(Status), model_name=name)) if name.isprintable() else []
-    if len(found) > 1:
-        raise InputError(f"several submissions are named {brief(name)}; use an id, such as {found[-1]}")
-    return get(db, found[0] if found else name)
+    namesakes = statuses(db, list(Status), model_name=name) if name.isprintable() else {}
+    for among in _MEANT_FIRST:
+        found = [each for each, status in namesakes.items() if status in among]
+        if len(found) > 1:
+            raise InputError(f"several submissions are named {brief(name)}; use an id, such as {found[-1]}")
+        if found:
+            return get(db, found[0])
+    # The rest hold nothing, and can only be read or resubmitted.
+    return get(db, next(reversed(namesakes), name))
 
 
 def of_run(db: sa.Connection, run_id: str) -> Record | None:
