@@ -37,14 +37,22 @@ def holds(db: Connection, records: Sequence[Record], moment: datetime) -> dict[s
 
 def holds_member(db: Connection, blend: Record, member: Record) -> bool:
     """Or anyone could keep another's model on its GPU."""
-    is_protected_for_good = blend.status is Status.PROTECTED and blend.protected_until is None
     return (
         blend.developer_uid == member.developer_uid
         or blend.is_internal_developer
         or blend.internal.holds_all_members
-        or (is_protected_for_good and _is_protected_by_hand(blend, _test_of(db, blend)))
+        or is_protected_by_an_operator(db, blend)
         or blend.submission_id in aliases.holds(db)
     )
+
+
+def is_protected_by_an_operator(db: Connection, record: Record) -> bool:
+    """By hand or for an A/B test. Only an operator's hold has no expiry."""
+    if record.status is not Status.PROTECTED:
+        return False
+    test = _test_of(db, record)
+    by_hand = record.protected_until is None and _is_protected_by_hand(record, test)
+    return by_hand or (test is not None and test.expires_at is None)
 
 
 def end_blend(db: Connection, blend: Record, cause: str, actor: str) -> None:

@@ -1,6 +1,6 @@
 """A/B tests, and the battles between their members."""
 
-from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import permutations
 from typing import Any
@@ -33,23 +33,29 @@ def wanted_pairs(db: sa.Connection, kind: VoteKind) -> list[tuple[str, str]]:
 
 
 def is_due(db: sa.Connection, test: AbTest, moment: datetime | None = None) -> bool:
-    has_fought = test.battles and outcomes(db, test).total() >= test.battles
-    return bool(has_fought) or any((moment or now()) >= end for end in (test.until, test.expires_at) if end)
+    if test.deadline and (moment or now()) >= test.deadline:
+        return True
+    fought = sa.select(sa.func.count()).select_from(_battles_of(db, test))
+    return test.battles is not None and db.scalar(fought) == test.battles
 
 
 def latest_battle(db: sa.Connection) -> int:
     return db.scalar(sa.select(sa.func.max(battles.c.id))) or 0
 
 
-def outcomes(db: sa.Connection, test: AbTest) -> Counter[tuple[str, str, str]]:
-    """How often each left, right and winner has come up in the test."""
-    columns = battles.c.left_id, battles.c.right_id, battles.c.winner
-    query = sa.select(*columns, sa.func.count()).where(
+def outcomes(db: sa.Connection, test: AbTest) -> Sequence[sa.Row[Any]]:
+    """How often each `left_id`, `right_id` and `winner` has come up on each `conversation_key`, as `times`."""
+    fought = _battles_of(db, test)
+    return db.execute(sa.select(fought, sa.func.count().label("times")).group_by(*fought.c)).all()
+
+
+def _battles_of(db: sa.Connection, test: AbTest) -> sa.Subquery:
+    """Up to its count and its date. The members go on meeting until a reconcile ends the test."""
+    query = sa.select(battles.c.left_id, battles.c.right_id, battles.c.winner, battles.c.conversation_key).where(
         battles.c.id > test.after_battle,
         battles.c.timestamp >= test.started_at.replace(microsecond=0),
+        battles.c.timestamp < test.deadline if test.deadline else sa.true(),
         set_aside.counted(db),
         among(test.members, kind=test.votes),
     )
-    return Counter(
-        {(left, right, winner): count for left, right, winner, count in db.execute(query.group_by(*columns))}
-    )
+    return query.order_by(battles.c.id).limit(test.battles).subquery()

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 import typer
+from rich.console import Group, RenderableType
 
 from tiltyard.cli import cards, output
 from tiltyard.cli.backend import Backend, connect
@@ -31,7 +32,7 @@ def start(
 
 @ab_test.command()
 def stop(name: str, as_json: JsonFlag = False) -> None:
-    """End a test now, and release its members."""
+    """End a test now, and release its members. Only whoever started it, or an operator, may."""
     backend = connect()
     _run(backend, name, _named(backend, name).members[0], action="unprotect")
 
@@ -45,7 +46,7 @@ def show(
         _print(_named(connect(), name))
     else:
         tests = connect().ab_tests()
-        output.result([test.model_dump(mode="json") for test in tests], cards.ab_tests(tests))
+        output.result([test.model_dump(mode="json") for test in tests], _card(tests))
 
 
 def _run(backend: Backend, name: str, submission_id: str, **fields: Any) -> None:
@@ -64,4 +65,9 @@ def _named(backend: Backend, name: str) -> AbTest:
 
 
 def _print(test: AbTest) -> None:
-    output.result(test.model_dump(mode="json"), cards.ab_tests([test]))
+    output.result(test.model_dump(mode="json"), _card([test]))
+
+
+def _card(tests: list[AbTest]) -> RenderableType:
+    stops = (output.plain(f"{test.name} was stopped by {test.stopped_by}.") for test in tests if test.stopped_by)
+    return Group(cards.ab_tests(tests), *stops)

@@ -1,22 +1,30 @@
 """Starting, reporting and ending A/B tests."""
 
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import combinations
+from statistics import fmean
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
-from tiltyard.arena.wilson import wilson_interval
+from tiltyard.arena.wilson import Z_95, wilson_interval
 from tiltyard.errors import InputError
 from tiltyard.pipeline import holds
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rights import require_owner
+from tiltyard.pipeline.rights import require_operator, require_owner
 from tiltyard.pipeline.transitions import transition
 from tiltyard.records import ab_tests, history, submissions
+from tiltyard.settings import Settings
 from tiltyard.submission.actions import route
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.runs import SYSTEM_USER, Run, now
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.ab_test import AbTest, HeadToHead
+
+_MIXTURE_BATTLES = 20  # the bound for any look is tightest near eight times as many
 
 
 def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
@@ -53,12 +61,19 @@ def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
 
 def stop(platform: Platform, run: Run, conf: LifecycleConf) -> None:
     with platform.db.write() as db:
-        member = submissions.named(db, str(conf.submission_id)).submission_id
-        tests = [test for test in ab_tests.find(db, name=conf.test) if member in test.members]
-        if not tests:
-            raise InputError(f"{conf.submission_id} is in no A/B test named {conf.test!r}")
-        if tests[0].ended_at is None:
-            _end(db, with_results(db, tests[0]), run.user)
+        test = allowed_stop(db, platform.settings, run.user, conf)
+        if test.ended_at is None:
+            _end(db, test, stopped_by=None if ab_tests.is_due(db, test) else run.user)
+
+
+def allowed_stop(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> AbTest:
+    member = submissions.named(db, str(conf.submission_id)).submission_id
+    tests = [test for test in ab_tests.find(db, name=conf.test) if member in test.members]
+    if not tests:
+        raise InputError(f"{conf.submission_id} is in no A/B test named {conf.test!r}")
+    if user != tests[0].started_by:
+        require_operator(settings, user, f"stop the A/B test that {tests[0].started_by} started")
+    return tests[0]
 
 
 def end_those_due(platform: Platform) -> None:
@@ -70,7 +85,7 @@ def end_what_is_over(db: Connection, moment: datetime) -> None:
     """The tests that are due, and then the protections that have expired."""
     for test in ab_tests.find(db, is_running=True):
         if ab_tests.is_due(db, test, moment):
-            _end(db, with_results(db, test), SYSTEM_USER)
+            _end(db, test, stopped_by=None)
     holds.end_expired_protections(db, moment)
 
 
@@ -86,9 +101,12 @@ def require_no_test(db: Connection, submission_id: str) -> None:
             raise InputError(f"{submission_id} is held by the A/B test {test.name!r}; stop the test first")
 
 
-def _end(db: Connection, test: AbTest, actor: str) -> None:
-    ab_tests.save(db, test.model_copy(update={"ended_at": now()}))
+def _end(db: Connection, test: AbTest, stopped_by: str | None) -> None:
+    test = with_results(db, test, has_run_its_course=stopped_by is None)
+    ab_tests.save(db, test.model_copy(update={"ended_at": now(), "stopped_by": stopped_by}))
     for member in test.members:
+        if stopped_by:
+            history.add_log(db, member, "INFO", f"A/B test {test.name} was stopped by {stopped_by}")
         for pair in test.results:
             if member in (pair.first, pair.second) and pair.first_share is not None:
                 share = f"{pair.first_share:.0%} ({pair.low:.0%} to {pair.high:.0%})"
@@ -96,37 +114,42 @@ def _end(db: Connection, test: AbTest, actor: str) -> None:
                 history.add_log(db, member, "INFO", f"A/B test {test.name}, on {test.votes} votes: {result}")
         # A blend may have lost its protection with one of its members.
         if member not in test.protected_before and (record := submissions.get(db, member)).status is Status.PROTECTED:
-            transition(db, record, Status.DEPLOYED, f"the A/B test {test.name} ended", actor)
+            transition(db, record, Status.DEPLOYED, f"the A/B test {test.name} ended", stopped_by or SYSTEM_USER)
 
 
-def with_results(db: Connection, test: AbTest) -> AbTest:
-    seen = ab_tests.outcomes(db, test)
-    results = [
-        _head_to_head(
-            first,
-            second,
-            wins=seen[first, second, "left"] + seen[second, first, "right"],
-            losses=seen[first, second, "right"] + seen[second, first, "left"],
-            ties=seen[first, second, "tie"] + seen[second, first, "tie"],
-        )
-        for first, second in combinations(test.members, 2)
-    ]
+def with_results(db: Connection, test: AbTest, *, has_run_its_course: bool = False) -> AbTest:
+    rows = ab_tests.outcomes(db, test)
+    results = [_head_to_head(rows, *pair, has_run_its_course) for pair in combinations(test.members, 2)]
     return test.model_copy(update={"results": results})
 
 
-def _head_to_head(first: str, second: str, wins: int, losses: int, ties: int) -> HeadToHead:
+def _head_to_head(rows: Sequence[Row[Any]], first: str, second: str, has_run_its_course: bool) -> HeadToHead:
     """With Wilson's 95% interval, which stays sound when one side wins everything. Ties make it a little wide."""
+    points: Counter[float] = Counter()
+    by_conversation: dict[str | None, list[float]] = defaultdict(list)
+    for row in (row for row in rows if {row.left_id, row.right_id} == {first, second}):
+        point = 0.5 if row.winner == "tie" else float((row.winner == "left") == (row.left_id == first))
+        points[point] += row.times
+        by_conversation[row.conversation_key] += [point] * row.times
+    # A person's battle has no key, and counts alone. A judge meets a conversation many times, and those count once.
+    evidence = by_conversation.pop(None, []) + [fmean(each) for each in by_conversation.values()]
     share = low = high = None
-    if total := wins + losses + ties:
-        share = (wins + ties / 2) / total
-        low, high = wilson_interval(share, total)
+    if count := len(evidence):
+        share = fmean(evidence)
+        low, high = wilson_interval(share, count, Z_95 if has_run_its_course else z_for_any_look(count))
     return HeadToHead(
         first=first,
         second=second,
-        first_wins=wins,
-        second_wins=losses,
-        ties=ties,
+        first_wins=points[1],
+        second_wins=points[0],
+        ties=points[0.5],
         first_share=share,
         low=low,
         high=high,
     )
+
+
+def z_for_any_look(count: int) -> float:
+    """Robbins's normal mixture bound, which holds at 95% even for someone who stops as soon as a model leads."""
+    grown = 1 + count / _MIXTURE_BATTLES
+    return math.sqrt(grown / (grown - 1) * math.log(grown / 0.05**2))

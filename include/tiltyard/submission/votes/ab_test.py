@@ -31,7 +31,12 @@ class AbTest(BaseModel, frozen=True):
     protected_before: list[str]  # these stay protected when the test ends
     expires_at: datetime | None = None  # a submitter's test holds its models no longer than a protection would
     ended_at: datetime | None = None
+    stopped_by: str | None = None  # who ended it before its time
     results: list[HeadToHead] = []
+
+    @property
+    def deadline(self) -> datetime | None:
+        return min(filter(None, (self.until, self.expires_at)), default=None)
 
     @property
     def battles_fought(self) -> int:
