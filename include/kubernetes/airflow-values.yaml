@@ -10,7 +10,7 @@ executor: LocalExecutor
 allowPodLaunching: false
 
 scheduler:
-  # Migrates the records and creates the pools before any DAG can run. It is safe to repeat.
+  # Migrates the records, creates the pools and grants the gateway's rights before any DAG can run. It is safe to repeat.
   args: [bash, -c, tiltyard setup && exec airflow scheduler]
   startupProbe:
     failureThreshold: 30
@@ -47,6 +47,8 @@ env:
     value: tiltyard
   - name: TILTYARD_OPERATORS
     value: admin
+  - name: TILTYARD_GATEWAY_DATABASE_ROLE
+    value: tiltyard_gateway
   - name: TILTYARD_ARTIFACT_STORE
     value: s3://example-bucket/tiltyard  # replace
   - name: TILTYARD_QUANTIZER_IMAGE

@@ -32,7 +32,7 @@ spec:
         - name: gateway
           image: tiltyard-gateway
           envFrom:
-            - secretRef: {name: tiltyard-gateway}  # TILTYARD_DATABASE_URL, and any other setting
+            - secretRef: {name: tiltyard-gateway}  # TILTYARD_DATABASE_URL with its own role, and any other setting
           env:
             - {name: TILTYARD_PRESET, value: cluster}
             - {name: TILTYARD_GATEWAY_PORT, value: "8000"}

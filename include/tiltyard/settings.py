@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from tiltyard.errors import InputError
+from tiltyard.private_files import close_home, close_to_others
 from tiltyard.submission.defaults import read_defaults
 from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
@@ -112,6 +113,9 @@ class Settings(BaseSettings):
 
     gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
     gateway_metrics_port: int | None = Field(None, ge=1, le=65535, description="For Prometheus. Unset: no metrics.")
+    gateway_database_role: str = Field(
+        "", pattern=r"^[\w.@-]{0,63}$", description="The gateway's own PostgreSQL role, which `setup` gives its rights."
+    )
     gateway_origins: Annotated[list[str], NoDecode, Listed] = Field(
         [], description="The web origins whose pages may call it, such as `https://app.example.com`."
     )
@@ -276,7 +280,10 @@ def home_folder() -> Path:
 
 
 def load_settings() -> Settings:
+    """Every process starts here, so this is also where a home that someone made by hand becomes private."""
     path = home_folder() / SETTINGS_FILE
+    close_home(path.parent)
+    close_to_others(path)
     try:
         from_file = tomllib.loads(read_text(path, limit_bytes=1_000_000)) if path.exists() else {}
         refuse_unknown_keys(from_file, Settings.model_fields.keys() - {"home"}, "setting")

@@ -7,16 +7,19 @@ from contextlib import contextmanager
 
 import boto3
 
+from tests.support.services import PostgresServer
+
 NAMESPACE = "tiltyard"
 JUDGE = "tiltyard-judge"
 GATEWAY = "tiltyard-gateway"
+GATEWAY_ROLE = "tiltyard_gateway"
 HUB_TOKEN = "hf_not_a_real_token"
 _POD, _CONTAINER = "/spec/template/spec", "/spec/template/spec/containers/0"
 
 
 class Cluster:
     def __init__(self, given, folder):
-        self.given, self.folder = given, folder
+        self.given, self.folder, self._gateway_password = given, folder, uuid.uuid4().hex
         self.node_selector = dict([given["node_selector"].split("=")])
         self.artifact_bucket, self.source_bucket = (f"{use}-{uuid.uuid4().hex[:8]}" for use in ("artifacts", "sources"))
         self.s3_variables = {
@@ -79,9 +82,12 @@ class Cluster:
         # Its variables, were they passed to pods, would stop vLLM from starting.
         self.apply("Service", "vllm", spec={"ports": [{"port": 8000}]})
         self.s3.create_bucket(Bucket=self.source_bucket)
+        database = PostgresServer(self.given["database_url"])
+        database.execute(f"CREATE ROLE {GATEWAY_ROLE} LOGIN PASSWORD '{self._gateway_password}'")
         try:
             yield self
         finally:
+            database.execute(f"DROP OWNED BY {GATEWAY_ROLE}; DROP ROLE {GATEWAY_ROLE}")
             self.kubectl("delete", "service", "vllm")
 
     def serve_judge(self, folder):
@@ -99,7 +105,8 @@ class Cluster:
     @contextmanager
     def gateway(self):
         """The shipped Deployment, with its two replicas. Gives its Service's address."""
-        self.apply("Secret", GATEWAY, stringData={"TILTYARD_DATABASE_URL": self.given["database_url"]})
+        url = f"postgresql://{GATEWAY_ROLE}:{self._gateway_password}@{self.given['database_url'].rpartition('@')[2]}"
+        self.apply("Secret", GATEWAY, stringData={"TILTYARD_DATABASE_URL": url})
         self._fit_to_node(GATEWAY, self.given["gateway_image"], {"/spec/replicas": 2})
         try:
             self.kubectl("rollout", "status", "deployment", GATEWAY, "--timeout=110s")

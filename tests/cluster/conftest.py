@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.administrator import Cluster
+from tests.cluster.administrator import GATEWAY_ROLE, Cluster
 from tests.support.installation import Installation
 from tests.support.waiting import until
 
@@ -34,6 +34,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         engine="transformers",
         operators="admin",
         database_url=cluster.given["database_url"],
+        gateway_database_role=GATEWAY_ROLE,
         artifact_store=f"s3://{cluster.artifact_bucket}/team",
         quantizer_image=cluster.given["quantizer_image"],
         server_image=cluster.given["server_image"],

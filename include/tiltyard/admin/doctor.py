@@ -1,5 +1,7 @@
 """Checks of everything that the platform depends on. Each says what it found, or what is missing."""
 
+import re
+import shlex
 import uuid
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
@@ -15,10 +17,12 @@ from tiltyard.pipeline.arena.judged_battles import served_battle_judge
 from tiltyard.pipeline.deployments.capacity import NO_SWEEP, has_other_grounds
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import claims, ledger, submissions
+from tiltyard.private_files import is_exposed
+from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State
 from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
-from tiltyard.settings import Settings
+from tiltyard.settings import SETTINGS_FILE, Settings
+from tiltyard.text_files import read_text
 
 _NEEDED_RIGHTS = {
     "pods": ("create", "get", "list", "watch", "patch", "delete"),
@@ -30,6 +34,7 @@ _NEEDED_RIGHTS = {
     "secrets": ("create", "patch"),
 }
 _PUBLIC_REPO = "openai-community/gpt2"
+_SECRET_SETTING = re.compile(r"\b(database_url|token|notifier_arguments)\b")
 
 
 class Check(BaseModel):
@@ -41,13 +46,15 @@ class Check(BaseModel):
 def examine(platform: Platform, read_executor: Callable[[], str] | None = None) -> list[Check]:
     """`read_executor` is given in an existing Airflow."""
     probes: dict[str, Callable[[Platform], str]]
-    probes = {"versions": _versions, "database": _database, "storage": _storage, "hub": _hub}
+    probes = {"versions": _versions, "database": _database, "storage": _storage, "privacy": _privacy, "hub": _hub}
     if read_executor:
         probes["executor"] = lambda platform: _executor(platform.settings, read_executor())
     if platform.settings.battle_judge and platform.settings.battle_judge_url:
         probes["battle judge"] = _battle_judge
     if platform.settings.conversations_file:
         probes["conversations"] = _conversations
+    if platform.settings.gateway_database_role:
+        probes["gateway role"] = _gateway_role
     if platform.settings.notifier:
         probes["notifier"] = _notifier
     if platform.on_kubernetes:
@@ -140,6 +147,27 @@ def _storage(platform: Platform) -> str:
     if found != (b"probe", 1):
         raise TiltyardError(f"{store.url} did not return what was written to it")
     return f"{store.url} can be written, read, listed and deleted from"
+
+
+def _privacy(platform: Platform) -> str:
+    home = platform.settings.home
+    private = [*platform.records_files[:2], home / "airflow"]
+    # A file that is mounted read-only cannot be closed, and need not be while its secrets are in variables.
+    if (file := home / SETTINGS_FILE).exists() and _SECRET_SETTING.search(read_text(file, limit_bytes=1_000_000)):
+        private.append(file)
+    if exposed := [str(path) for path in private if is_exposed(path)]:
+        raise TiltyardError(f"other users can read these; as their owner, run: chmod go= {shlex.join(exposed)}")
+    return f"no other user can read records or secrets in {home}"
+
+
+def _gateway_role(platform: Platform) -> str:
+    role, own = platform.settings.gateway_database_role, tables.metadata.tables.keys()
+    readable = gateway_role.readable_tables(platform.db, role)
+    if foreign := sorted(readable - own):
+        raise TiltyardError(f"{role} can read {', '.join(foreign[:3])}; give the gateway a role of its own")
+    if own - readable:
+        raise TiltyardError(f"{role} lacks rights to Tiltyard's tables; run `tiltyard setup`")
+    return f"{role} can read Tiltyard's tables and no others"
 
 
 def _hub(platform: Platform) -> str:

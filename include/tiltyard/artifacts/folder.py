@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tiltyard.artifacts.store import StoredFile, checked_key
+from tiltyard.private_files import close_to_others
 from tiltyard.whole_file import replacing
 
 
@@ -18,6 +19,7 @@ class FolderStore:
 
     def prepare(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
+        close_to_others(self.root)
 
     def read(self, key: str) -> bytes | None:
         try:

@@ -17,7 +17,7 @@ from tiltyard.local.airflow_api import AirflowApi
 from tiltyard.local.airflow_home import ADMIN, AirflowHome, dags_folder
 from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import has_ended, poll
-from tiltyard.records import deployments
+from tiltyard.records import deployments, gateway_role
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.local_servers import LocalServers
@@ -108,6 +108,8 @@ class Launcher:
 
     def _start(self, leftover: _Launch | None) -> AirflowApi:
         self._require_own_records()
+        if self.settings.gateway_database_role:
+            gateway_role.grant(self.platform.db, self.settings.gateway_database_role)
         self._note_stopped_servers()
         if leftover:
             leftover.supervisor.stop(grace_seconds=2)

@@ -5,11 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import sqlalchemy as sa
+
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.artifacts.location import open_store
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
-from tiltyard.records.database import Database
+from tiltyard.private_files import close_to_others
+from tiltyard.records.database import LOCK_SUFFIX, Database
 from tiltyard.runtime.kubernetes.api import KubernetesApi
 from tiltyard.runtime.kubernetes.pods import StepPods
 from tiltyard.runtime.kubernetes.servers import KubernetesServers
@@ -59,7 +62,15 @@ class Platform:
 
     @cached_property
     def db(self) -> Database:
-        return Database(self.settings.records_url)
+        database = Database(self.settings.records_url)
+        # By then SQLite has made its file, and has written nothing to it. The log that it makes later gets that mode.
+        sa.event.listen(database.engine, "first_connect", lambda *_: close_to_others(*self.records_files))
+        return database
+
+    @property
+    def records_files(self) -> list[Path]:
+        suffixes = ("", "-wal", "-shm", LOCK_SUFFIX) if self.db.is_sqlite else ()
+        return [Path(f"{self.db.url.database}{suffix}") for suffix in suffixes]
 
     @cached_property
     def installation(self) -> str:

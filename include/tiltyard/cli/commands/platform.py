@@ -69,11 +69,15 @@ def _expiry(bearer: str) -> str | None:
 
 @app.command()
 def setup(as_json: JsonFlag = False) -> None:
-    """In an existing Airflow: migrate the records and create the pools."""
+    """In an existing Airflow: migrate the records, create the pools and give the gateway's role its rights."""
     from tiltyard.cli.local_backend import local_platform
     from tiltyard.local.airflow_home import SETUP_MARK, create_pools
+    from tiltyard.records import gateway_role
 
-    create_pools(settings := local_platform("setup").settings)
+    platform = local_platform("setup")
+    create_pools(settings := platform.settings)
+    if settings.gateway_database_role:
+        gateway_role.grant(platform.db, settings.gateway_database_role)
     with suppress(OSError):  # a container's home may be read-only, and then no Airflow can start in it either
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (settings.home / SETUP_MARK).touch()
