@@ -32,7 +32,7 @@ def build_notifier(settings: Settings) -> Callable[[dict[str, Any]], None]:
 
 
 def deliver(platform: Platform, send: Callable[[Notice], None]) -> bool:
-    """Says whether all were sent. Each is taken out before it is sent, so that no two tasks send the same one."""
+    """Says whether all were sent. No two tasks send the same one, and a task that is killed loses none."""
     while True:
         with platform.db.write() as db:
             notice = notices.take_oldest(db)
@@ -42,7 +42,10 @@ def deliver(platform: Platform, send: Callable[[Notice], None]) -> bool:
             send(notice)
         except Exception as error:
             with platform.db.write() as db:
-                notices.add(db, notice)
+                notices.remove(db, notice)
+                notices.add(db, notice)  # last, so that one which is always refused holds up no others
             # Without its message, which may quote a webhook's secret address.
             log.warning("The notifier failed with %s; the notice is kept for the next try", type(error).__name__)
             return False
+        with platform.db.write() as db:
+            notices.remove(db, notice)
