@@ -81,8 +81,8 @@ def _request_fields(table: dict[str, Any]) -> dict[str, Any]:
 
 
 Listed = BeforeValidator(_split)
-# A Path would lose a slash of `s3://`.
-_Root = Annotated[Annotated[str, Field(pattern=r"^s3://")] | Path, Field(union_mode="left_to_right")]
+# A Path would lose one of a URL's slashes.
+_Root = Annotated[Annotated[str, Field(pattern=r"^(s3|hf)://")] | Path, Field(union_mode="left_to_right")]
 
 
 class Settings(BaseSettings):
@@ -105,7 +105,7 @@ class Settings(BaseSettings):
         5, description="Deployments that a submitter may have models on. Operators are exempt."
     )
     folder_roots: Annotated[list[_Root], NoDecode, Listed] = Field(
-        [], description="The folders and `s3://` prefixes that submitters may take models from."
+        [], description="The folders, `s3://` prefixes and private `hf://` repos that submitters may name."
     )
     request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
         {}, description="Request fields that fill what a new submission leaves unset."

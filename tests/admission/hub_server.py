@@ -23,6 +23,7 @@ class Hub:
     faults_left: float = math.inf
     fault_headers: dict[str, str] = field(default_factory=dict)
     honours_ranges: bool = True
+    is_private: bool = False
     authorizations: set[str | None] = field(default_factory=set)
     bytes_sent: int = 0
 
@@ -37,7 +38,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(fault[0], b"", {"X-Error-Code": fault[1]} | hub.fault_headers)
         if is_api:
             siblings = [{"rfilename": path.name} for path in hub.folder.iterdir()]
-            return self.answer(200, json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode(), {})
+            info = {"id": REPO, "sha": COMMIT, "siblings": siblings, "private": hub.is_private}
+            return self.answer(200, json.dumps(info).encode(), {})
         place, _, name = self.path.rpartition("/")
         if place != f"/{REPO}/resolve/{COMMIT}":
             return self.answer(404, b"", {})

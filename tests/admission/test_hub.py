@@ -46,6 +46,14 @@ def test_only_the_given_token_is_sent(hub, monkeypatch, token, sent):
     assert hub.authorizations == {sent}
 
 
+def test_a_private_repo_must_be_below_a_root(hub):
+    assert check(folder_roots=[]).ok
+    hub.is_private = True
+    for roots in ([], ["/", "hf://own"]):
+        assert f"not accepted from hf://{REPO}" in check(folder_roots=roots).problems[0]
+    assert check(folder_roots=["hf://owner"]).ok and check(folder_roots=None).ok
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [

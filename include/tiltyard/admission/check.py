@@ -207,7 +207,7 @@ def _open_repo(
 ) -> Repo:
     location, revision = read_hub_address(location, revision)
     if is_hub_repo(location):
-        return HubRepo(location, revision, hub_token)
+        return HubRepo(location, revision, hub_token, roots)
     require_allowed(location, roots)
     if location.startswith("s3://"):
         from tiltyard.admission.sources.bucket import BucketRepo  # boto3 is slow to import

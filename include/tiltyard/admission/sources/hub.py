@@ -13,6 +13,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
 from tiltyard.admission.sources.rate_limit import RateLimited, raise_if_rate_limited
 from tiltyard.admission.sources.remote_file import READ_AHEAD_BYTES, open_remote
 from tiltyard.admission.sources.repo import MODEL_CONFIGS
+from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TransientError, cause_in_words
 
 TIMEOUT_SECONDS = 30
@@ -59,9 +60,11 @@ class HubCommit:
 class HubRepo(HubCommit):
     kind: Literal["hub", "folder", "s3"] = "hub"
 
-    def __init__(self, location: str, revision: str | None, token: str | None) -> None:
+    def __init__(self, location: str, revision: str | None, token: str | None, roots: Roots = None) -> None:
         ask = partial(HfApi().model_info, location, revision=revision, token=token or False, timeout=TIMEOUT_SECONDS)
         info = _retried(ask, location, revision)
+        if info.private:
+            require_allowed(f"hf://{info.id}", roots)
         if info.sha is None:
             raise InputError(f"{location} has no commits. Upload the model to it.")
         super().__init__(location, info.sha, token)
