@@ -2,6 +2,7 @@ import shutil
 import sqlite3
 import tomllib
 from contextlib import closing
+from datetime import date
 
 import pytest
 
@@ -19,9 +20,10 @@ from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import mark_servers_stopped
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.records import battles, history, submissions, tables
+from tiltyard.records import battles, history, submissions, tables, traffic
 from tiltyard.settings import Settings
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.feedback import Feedback
 
 WEIGHTS = b"weights" * 100
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -71,6 +73,13 @@ def test_everything_comes_back_and_serves_without_a_death(yard, empty, tmp_path)
     pending = yard.admitted(quantization="q4")
     with yard.platform.db.write() as db:
         battles.add(db, [Battle(battle_id="b", left=first.submission_id, right=second.submission_id, winner="tie")])
+        traffic.add_feedback(db, first.submission_id, "ann", Feedback(conversation_id="c", thumbs_up=True, text="Fun"))
+        db.execute(tables.judge_checks.insert().values(judge="a/b", document={"pairs": 3}))
+        db.execute(
+            tables.daily_traffic.insert().values(
+                submission_id=first.submission_id, day=date(2026, 5, 1), requests=2**32
+            )
+        )
     index = back_up(yard.platform, tmp_path / "saved")
     restored = restore(empty, tmp_path / "saved")
 
@@ -209,10 +218,11 @@ def test_artifacts_move_to_s3_and_back(yard, tmp_path, monkeypatch):
 
 
 @on_sqlite
-def test_the_commands_overwrite_nothing(yard, tmp_path):
-    job, saved = live(yard), tmp_path / "a backup?"
+def test_the_commands_overwrite_nothing(yard, tmp_path, tmp_path_factory):
+    job, saved = live(yard), tmp_path_factory.mktemp("backups") / "a backup?"
     old, new = Installation(tmp_path), Installation(tmp_path / "new")
     assert "no records" in new("backup", saved, code=2)["error"]
+    assert "outside it" in old("backup", tmp_path / "saved", code=2)["error"]
     assert old("backup", saved)["artifacts"] == [job.record().artifact]
     assert "never overwrites" in old("backup", saved, code=2)["error"]
     assert "empty database" in old("restore", saved, code=2)["error"]

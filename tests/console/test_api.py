@@ -145,13 +145,14 @@ def test_a_battle_hides_its_names_until_its_one_vote(console, yard):
     reveal = client.post(vote, json={"winner": "left"}).json()
     assert {reveal["left"], reveal["right"]} == names
     assert client.post(vote, json={"winner": "right"}).status_code == 409
+    client = console.client("admin")
     [line] = client.get("api/preferences", params={"submission_id": reveal["left"], "whole": True}).text.splitlines()
     assert (json.loads(line)["left_reply"], json.loads(line)["voter"]) == ("You said hi\0", "viewer")
     assert client.get("api/preferences").json()["chosen"] == " You said hi\0"
     assert console.client("admin").post("api/battles/import", content=line).json() == {"imported": 0, "skipped": 1}
 
 
-def test_feedback_merges_by_conversation_and_keeps_private_texts_for_the_owner(console, yard):
+def test_feedback_merges_by_conversation_and_keeps_private_texts_for_operators(console, yard):
     path, viewer = f"api/feedback/{yard.live().submission_id}", console.client("viewer")
     first = {"conversation_id": "1", "text": "secret", "messages": [{"sender": "user", "message": "secret"}]}
     for body in (
@@ -162,9 +163,9 @@ def test_feedback_merges_by_conversation_and_keeps_private_texts_for_the_owner(c
         viewer.post(path, json=body)
     totals = viewer.post(path, json={"conversation_id": "2", "appropriate": False}).json()
     assert totals == {"thumbs_up": 1, "thumbs_down": 0, "propriety_score": 0.5, "propriety_total_count": 2}
-    [entry] = console.client("owner").get(path).json()["feedback"].values()
+    [entry] = console.client("admin").get(path).json()["feedback"].values()
     assert (entry["text"], entry["messages"][0]["content"]) == ("secret", "secret")
-    assert "secret" not in console.client("developer").get(path).text
+    assert "secret" not in console.client("owner").get(path).text
 
 
 def test_listing_searches_filters_sorts_and_pages(console, yard):

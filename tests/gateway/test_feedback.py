@@ -6,23 +6,18 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.gateways import move_alias, new_key
+from tests.support.gateways import all_rows, move_alias, new_key
 from tiltyard.pipeline import aliases, app_users
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.pipeline.arena.battles import export_preferences, set_votes_aside
 from tiltyard.pipeline.arena.rating import current_ratings
-from tiltyard.records import submissions, tables, traffic
+from tiltyard.records import submissions, traffic
 from tiltyard.records.arena.set_aside import Whose
 from tiltyard.records.gateway import completions, erasure, keys
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
 SECRET = {"user": "zebedee", "messages": [{"role": "user", "content": "zebedee's secret"}]}
-
-
-def everything(yard):
-    with yard.platform.db.read() as db:
-        return str([db.execute(table.select()).all() for table in tables.metadata.sorted_tables])
 
 
 def test_a_battle_is_blind_and_takes_one_vote_from_its_key_on_any_replica(yard, start_gateway, models):
@@ -43,7 +38,7 @@ def test_a_battle_is_blind_and_takes_one_vote_from_its_key_on_any_replica(yard, 
     [stored], [pair] = (export_preferences(yard.platform, whole=whole) for whole in (True, False))
     assert (stored["voter"], stored["winner"], pair["chosen"]) == ("app/ann", "right", f" {replies[1]}")
     with yard.platform.db.read() as db:
-        assert submissions.get(db, stored["right"]).thumbs_up == 1 and traffic.thumbs_of(db, stored["right"]) == []
+        assert submissions.get(db, stored["right"]).thumbs_up == 1 and not list(traffic.thumbs_of(db, stored["right"]))
     [public] = export_preferences(yard.platform, whole=True, for_operator=False)
     assert (public["voter"], public["conversation"], public["left_reply"]) == ("app", None, None)
     assert "ann" not in json.dumps(public) and not list(export_preferences(yard.platform, for_operator=False))
@@ -91,11 +86,11 @@ def test_forget_blanks_one_users_texts_and_name_and_keeps_the_vote(yard, gateway
     gateway.chat(models[0], user="ann")
     reply = gateway.chat(models[0], metadata={"conversation_id": "zebedee's", "user_name": "zebedee"}, **SECRET)
     gateway.feedback(reply, thumbs_up=True, text="zebedee's comment").raise_for_status()
-    assert everything(yard).count("zebedee's comment") == 2
+    assert all_rows(yard.platform).count("zebedee's comment") == 2
 
     assert app_users.forget(yard.platform, AppUser(user="zebedee")) == 2
     gateway.feedback(reply, text="zebedee again").raise_for_status()
-    assert "zebedee" not in everything(yard) and "'ann'" in everything(yard)
+    assert "zebedee" not in all_rows(yard.platform) and '"ann"' in all_rows(yard.platform)
     assert not any(b"zebedee" in path.read_bytes() for path in yard.platform.settings.home.glob("records.db*"))
     [vote] = export_preferences(yard.platform, whole=True)
     assert vote["winner"] == "left" and vote["voter"].startswith("app/forgotten-")
@@ -113,7 +108,7 @@ def test_forget_covers_what_is_not_yet_written_and_a_batch_counts_once(yard, mod
     for _ in range(2):
         with yard.platform.db.append() as db:
             completions.add(db, [unwritten, later])
-    assert "zebedee" not in everything(yard) and "back again" in everything(yard)
+    assert "zebedee" not in all_rows(yard.platform) and "back again" in all_rows(yard.platform)
     with yard.platform.db.read() as db:
         assert keys.get(db, "app").requests == 2
 
@@ -124,9 +119,9 @@ def test_texts_are_kept_as_long_as_the_setting_says(yard, start_gateway, models,
     gateway = start_gateway(gateway_text_days=days)
     gateway.chat(models[0], **SECRET)
     gateway.feedback(gateway.chat("arena", **SECRET), chosen="tie", text="zebedee").raise_for_status()
-    assert ("zebedee" in everything(yard)) == bool(days)
+    assert ("zebedee" in all_rows(yard.platform)) == bool(days)
     for later, is_kept in ((29, bool(days)), (31, False)):
-        monkeypatch.setattr(erasure, "now", lambda later=later: now() + timedelta(days=later))
+        monkeypatch.setattr(app_users, "now", lambda later=later: now() + timedelta(days=later))
         app_users.expire_texts(yard.platform)
-        assert ("zebedee" in everything(yard)) == is_kept
+        assert ("zebedee" in all_rows(yard.platform)) == is_kept
     assert [vote["winner"] for vote in export_preferences(yard.platform, whole=True)] == ["tie"]

@@ -10,7 +10,7 @@ import httpx
 
 from tests.support.waiting import free_port, until
 from tiltyard.pipeline import lifecycle
-from tiltyard.records import deployments
+from tiltyard.records import deployments, tables
 from tiltyard.records.gateway import keys
 from tiltyard.records.gateway.keys import KeyRequest
 
@@ -20,6 +20,12 @@ HELLO = [{"role": "user", "content": "Hello"}]
 def new_key(yard, name="app", rate_limit=10_000):
     with yard.platform.db.append() as db:
         return keys.create(db, KeyRequest(name=name, rate_limit=rate_limit), "admin").key
+
+
+def all_rows(platform):
+    """As text. A row's own repr would cut its long values short."""
+    with platform.db.read() as db:
+        return str([tuple(row) for table in tables.metadata.sorted_tables for row in db.execute(table.select())])
 
 
 def live_at(yard, endpoint, replicas=1, **conf):

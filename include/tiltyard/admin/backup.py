@@ -21,6 +21,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.records import tables
 from tiltyard.records.claims import Kind, State
 from tiltyard.records.database import Database
+from tiltyard.records.gateway import erasure
 from tiltyard.settings import SETTINGS_FILE
 from tiltyard.submission.runs import now
 from tiltyard.text_files import read_text
@@ -70,6 +71,7 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
     for folder in list(draft.store.root.glob("*/*")):
         if folder.relative_to(draft.store.root).as_posix() not in copied:
             shutil.rmtree(folder)
+    _repeat_erasures(platform.db, draft)
     return BackupIndex(
         tiltyard_version=version("tiltyard"),
         created_at=created_at,
@@ -81,6 +83,19 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
         missing_artifacts=sorted(needed - copied),
         omitted_settings=omitted,
     )
+
+
+def _repeat_erasures(source: Database, draft: BackupFolder) -> None:
+    """Whoever was forgotten since the snapshot must not be in a backup that appears afterwards."""
+    with copying.records_file(draft.records) as records:
+        if not records.is_migrated():
+            return
+        with source.read() as live, records.append() as copy:
+            missed = erasure.recent(live).items() - erasure.recent(copy).items()
+            for known_as, erased in missed:
+                erasure.erase(copy, known_as, erased)
+        if missed:
+            records.rewrite_file()
 
 
 def _claimed(records: Database) -> set[str]:

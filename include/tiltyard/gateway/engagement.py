@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from tiltyard.arena.wilson import Z_95, wilson_interval
-from tiltyard.records import traffic
+from tiltyard.records import roll_up, traffic
 from tiltyard.records.tables import completions
 from tiltyard.submission.runs import now
 
@@ -40,10 +40,11 @@ class Engagement(BaseModel, frozen=True):
     appropriate: Estimate
     retries: Estimate  # the share of its replies that the user asked to have again
     conversation_length: Estimate  # its mean number of replies in a conversation, retries aside
+    rolled_up: roll_up.RolledUp | None = None  # its traffic that is too old to be kept row by row
 
     def in_words(self) -> dict[str, str | None]:
         latency = None if self.latency_p50 is None else f"{self.latency_p50:.2f} s; p90 {self.latency_p90:.2f} s"
-        return {
+        words = {
             "Replies": f"{self.completions:,}",
             "Errors": self.errors.in_words(".1%"),
             "Median latency": latency,
@@ -52,6 +53,9 @@ class Engagement(BaseModel, frozen=True):
             "Retried": self.retries.in_words(),
             "Replies a conversation": self.conversation_length.in_words(".1f"),
         }
+        if old := self.rolled_up:
+            words[f"Up to {old.until}"] = f"{old.requests:,} requests, of which {old.errors:,} failed"
+        return words
 
 
 def engagement(db: sa.Connection, submission_id: str, since: datetime | None = None, **through: str) -> Engagement:
@@ -94,6 +98,7 @@ def engagement(db: sa.Connection, submission_id: str, since: datetime | None = N
         appropriate=_share(fit, fit + unfit),
         retries=_share(retried, total),
         conversation_length=_mean(conversations, *map(float, sums)) if conversations else Estimate(),
+        rolled_up=None if through else roll_up.totals(db, submission_id),
     )
 
 

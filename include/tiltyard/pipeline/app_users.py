@@ -1,28 +1,65 @@
-"""What is kept of an app's users, and for how long."""
+"""What is kept of people, and for how long."""
 
-from datetime import timedelta
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
 
 from pydantic import Field
+from sqlalchemy import Connection
 
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
+from tiltyard.records import roll_up, traffic, transcripts
 from tiltyard.records.gateway import erasure
+from tiltyard.submission.runs import now
 from tiltyard.validation import Strict
+
+log = logging.getLogger(__name__)
+
+READERS_WAIT_SECONDS = 60
+_TRANSCRIPTS_A_PART, _ROWS_A_PART = 100, 2_000
 
 
 class AppUser(Strict):
-    user: str = Field(min_length=1, max_length=200, description="As the app sent it.")
+    user: str = Field(min_length=1, max_length=200, description="As the app sent it, or a login or a voter's name.")
 
 
 def forget(platform: Platform, named: AppUser) -> int:
-    """Returns how many stored chats were theirs."""
+    """Returns how many stored chats were theirs, once no file in the home has them."""
     with platform.db.append() as db:
         count = erasure.forget(db, named.user)
-    if platform.db.is_sqlite:
-        with platform.db.read() as db:
-            db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")  # the log has the pages as they were
+    if not platform.db.empty_log(READERS_WAIT_SECONDS):
+        raise TransientError(
+            "the texts are gone from the records, but stay in the database's files while a backup or an export still "
+            "reads them. Run this again when that has ended"
+        )
+    home = platform.settings.home
+    if backups := [str(index.parent) for depth in (1, 2) for index in home.glob("*/" * depth + "backup.json")]:
+        raise TiltyardError(
+            "the texts are gone from the records, but a backup in the home may still hold them. Delete it or move it "
+            f"out of the home: {', '.join(backups)}"
+        )
     return count
 
 
 def expire_texts(platform: Platform) -> None:
+    _in_parts(platform, transcripts.expire, platform.settings.gateway_text_days, _TRANSCRIPTS_A_PART)
     with platform.db.append() as db:
-        erasure.expire(db, timedelta(days=platform.settings.gateway_text_days))
+        erasure.drop_old(db)
+    if not platform.db.empty_log(seconds=5):
+        log.warning("A backup or an export keeps old pages in the database's files; the next run clears them")
+
+
+def roll_up_traffic(platform: Platform) -> None:
+    _in_parts(platform, roll_up.roll_up, max(platform.settings.gateway_text_days, traffic.USAGE_DAYS), _ROWS_A_PART)
+
+
+def _in_parts(platform: Platform, work: Callable[[Connection, datetime, int], int], days: float, size: int) -> None:
+    """SQLite has one writer and no queue, so each part is short, and the others get as long again after it."""
+    before, done = now() - timedelta(days=days), size
+    while done >= size:
+        started = time.monotonic()
+        with platform.db.append() as db:
+            done = work(db, before, size)
+        time.sleep(time.monotonic() - started)

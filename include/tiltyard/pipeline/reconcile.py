@@ -11,7 +11,7 @@ from typing import Any
 
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TransientError
-from tiltyard.pipeline.app_users import expire_texts
+from tiltyard.pipeline.app_users import expire_texts, roll_up_traffic
 from tiltyard.pipeline.arena.ab_tests import end_those_due
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import revive, waits_for_its_server
@@ -40,7 +40,7 @@ class Reconciler:
     is_unfinished: Callable[[RunRef], bool]  # asks Airflow, and raises when it cannot tell
 
     def repair(self) -> None:
-        overdue = (partial(end, self.platform) for end in (end_those_due, expire_texts))
+        overdue = (partial(end, self.platform) for end in (end_those_due, expire_texts, roll_up_traffic))
         _do_each([self.end_lost_runs, self.remove_unclaimed, self.revive_servers, *overdue])
 
     def end_lost_runs(self) -> None:

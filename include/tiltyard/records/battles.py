@@ -1,4 +1,4 @@
-"""Battles and their votes. Neither is ever deleted."""
+"""Battles and their votes. One that has its vote is never deleted."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -8,16 +8,18 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError
+from tiltyard.records import transcripts
 from tiltyard.records.arena import set_aside
 from tiltyard.records.tables import battles, insert
-from tiltyard.submission.runs import RunRef
-from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner
+from tiltyard.submission.runs import RunRef, now
+from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner, user_in
 from tiltyard.validation import brief
 
 Outcome = Literal["won", "lost", "tie"]
 
 _BATCH = 5_000
 _VOTED = battles.c.winner.is_not(None)
+_WITH_TEXTS = transcripts.select(battles)
 
 
 class UnknownBattle(InputError):
@@ -31,14 +33,16 @@ class AlreadyVoted(InputError):
 def add(db: sa.Connection, new: Iterable[Battle], run: RunRef | None = None) -> int:
     """Store those whose ids are not there yet, and return how many that was."""
     unless_stored = insert(db, battles).on_conflict_do_nothing().returning(battles.c.id)
-    rows, added = (_row(battle) | {"run_key": run and run.key} for battle in new), 0
-    while batch := list(islice(rows, _BATCH)):
-        added += len(db.execute(unless_stored, batch).all())
+    rest, added = iter(new), 0
+    while batch := list(islice(rest, _BATCH)):
+        kept = _keep_peoples_texts(db, batch)
+        rows = [_row(each) | {"run_key": run and run.key, "transcript_id": kept.get(each.battle_id)} for each in batch]
+        added += len(db.execute(unless_stored, rows).all())
     return added
 
 
 def get(db: sa.Connection, battle_id: str) -> Battle:
-    row = db.execute(battles.select().filter_by(battle_id=battle_id)).first() if battle_id.isprintable() else None
+    row = db.execute(_WITH_TEXTS.filter_by(battle_id=battle_id)).first() if battle_id.isprintable() else None
     if row is None:
         raise UnknownBattle(f"there is no battle {brief(battle_id)}")
     return _battle(row)
@@ -55,7 +59,7 @@ def voted(
     db: sa.Connection, *, submission_id: str | None = None, kind: VoteKind | None = None, with_set_aside: bool = True
 ) -> Iterator[Battle]:
     """Oldest first, and read as they are asked for."""
-    query = battles.select().where(_VOTED if with_set_aside else set_aside.counted(db)).order_by(battles.c.id)
+    query = _WITH_TEXTS.where(_VOTED if with_set_aside else set_aside.counted(db)).order_by(battles.c.id)
     if submission_id:
         query = query.where((battles.c.left_id == submission_id) | (battles.c.right_id == submission_id))
     if kind:
@@ -96,7 +100,7 @@ def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:
 
 def between(db: sa.Connection, one: str, other: str, limit: int | None = None, **equal: Any) -> list[Battle]:
     """Their counted battles with each other, newest first."""
-    query = battles.select().where(set_aside.counted(db), among([one, other], **equal))
+    query = _WITH_TEXTS.where(set_aside.counted(db), among([one, other], **equal))
     return list(map(_battle, db.execute(query.order_by(battles.c.id.desc()).limit(limit))))
 
 
@@ -110,7 +114,7 @@ def latest(
     outcome: Outcome | None = None,
 ) -> dict[int, Battle]:
     """Counted battles by their numbers, newest first. `against` and `outcome` are as seen from the submission."""
-    query = battles.select().where(set_aside.counted(db)).order_by(battles.c.id.desc()).limit(limit)
+    query = _WITH_TEXTS.where(set_aside.counted(db)).order_by(battles.c.id.desc()).limit(limit)
     queries = [query := query if before is None else query.where(battles.c.id < before)]
     if submission_id:
         # One query for each side reads its index in order. An OR would sort all of the model's battles.
@@ -139,8 +143,32 @@ def count_of_run(db: sa.Connection, run: RunRef) -> int:
     return db.execute(sa.select(sa.func.count()).where(battles.c.run_key == run.key)).scalar_one()
 
 
+def _keep_peoples_texts(db: sa.Connection, batch: list[Battle]) -> dict[str, str]:
+    """Returns their transcripts' ids. A battle that is sent again does not bring back texts that were erased."""
+    found = {each.battle_id: entry for each in reversed(batch) if each.kind == "human" and (entry := _entry(each))}
+    if not found:
+        return {}
+    stored = set(db.scalars(sa.select(battles.c.battle_id).where(battles.c.battle_id.in_(found))))
+    entries = [entry for entry in reversed(found.values()) if entry.name not in stored]
+    return dict(zip((entry.name for entry in entries), transcripts.add(db, entries), strict=True))
+
+
+def _entry(battle: Battle) -> transcripts.Entry | None:
+    """An old vote from a file keeps its texts for the full time from its import."""
+    if (texts := _texts(battle)) is None:
+        return None
+    turns = texts["conversation"]["chat_history"] if battle.conversation and not battle.winner else ()
+    if battle.key_name:
+        return transcripts.Entry(battle.battle_id, str(battle.voter), battle.timestamp, texts, turns)
+    person = transcripts.person(battle.user or user_in(battle.voter or ""))
+    return transcripts.Entry(battle.battle_id, person, now(), texts, turns)
+
+
+def _texts(battle: Battle) -> dict[str, Any] | None:
+    return battle.model_dump(include=set(TEXTS)) if any(getattr(battle, name) is not None for name in TEXTS) else None
+
+
 def _row(battle: Battle) -> dict[str, Any]:
-    has_texts = any(getattr(battle, name) is not None for name in TEXTS)
     return {
         "battle_id": battle.battle_id,
         "timestamp": battle.timestamp,
@@ -152,9 +180,10 @@ def _row(battle: Battle) -> dict[str, Any]:
         "key_name": battle.key_name,
         "conversation_key": battle.conversation.key if battle.kind == "judge" and battle.conversation else None,
         "failure": battle.failure,
-        "texts": battle.model_dump(include=set(TEXTS)) if has_texts else None,
+        "texts": _texts(battle) if battle.kind == "judge" else None,
     }
 
 
 def _battle(row: sa.Row[Any]) -> Battle:
-    return Battle(**{**row._mapping, **(row.texts or {}), "left": row.left_id, "right": row.right_id})
+    texts = row.texts or transcripts.texts_of(row, row.battle_id)
+    return Battle(**{**row._mapping, **texts, "left": row.left_id, "right": row.right_id})

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ VERSION_TABLE = "tiltyard_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _WRITER_LOCK = 0x7117_7A2D
 _LOCK_WAIT_SECONDS = 60
+_TRUNCATE_WAIT_SECONDS, _TRUNCATE_PAUSE_SECONDS = 0.1, 0.5
 LOCK_SUFFIX = "-lock"  # of the file beside a SQLite database
 
 
@@ -105,6 +107,28 @@ class Database:
         with self.write() as connection:
             upgrade(connection, "head")
             submissions.rewrite_documents(connection)
+        self.rewrite_file()
+
+    def rewrite_file(self) -> None:
+        """Leaves nothing in a SQLite file but its present rows. Writers wait meanwhile."""
+        if self.is_sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql("VACUUM")
+            self.empty_log(seconds=0)
+
+    def empty_log(self, seconds: float) -> bool:
+        """Until then, SQLite's files hold what was deleted. False if a reader outlasts `seconds`."""
+        if not self.is_sqlite:
+            return True
+        deadline = time.monotonic() + seconds
+        # Truncating shuts writers out while it waits for readers, so each try is brief and has little left to copy.
+        with self.read(), closing(sqlite3.connect(str(self.url.database), timeout=_TRUNCATE_WAIT_SECONDS)) as own:
+            while True:
+                own.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                is_busy = own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                if not is_busy or time.monotonic() >= deadline:
+                    return not is_busy
+                time.sleep(_TRUNCATE_PAUSE_SECONDS)
 
 
 def upgrade(connection: sa.Connection, revision: str) -> None:

@@ -20,6 +20,23 @@ class UtcTime(sa.TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
+class ErasableJson(sa.TypeDecorator[str]):
+    """The text of a JSON document, of which SQLite keeps no trace once it is changed or deleted.
+
+    SQLite moves rows between its pages and leaves copies behind, even with `secure_delete`. But it moves less than a
+    page of each row: the rest lies in overflow pages, which stay put and are zeroed. So a page of spaces comes first.
+    """
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and (" " * 4096 + value if dialect.name == "sqlite" else value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.lstrip()
+
+
 metadata = sa.MetaData()
 
 
@@ -32,6 +49,16 @@ def upsert(db: sa.Connection, table: sa.Table, row: dict[str, Any]) -> sa.Insert
     return insert(db, table).values(row).on_conflict_do_update(index_elements=table.primary_key, set_=row)
 
 
+def _id() -> sa.Column[int]:
+    """SQLite numbers only an INTEGER, which has 64 bits there."""
+    return sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+
+
+def _usage() -> list[sa.Column[int]]:
+    names = ("requests", "errors", "prompt_tokens", "completion_tokens")
+    return [sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in names]
+
+
 def _submission_id(name: str = "submission_id") -> sa.Column[str]:
     return sa.Column(name, sa.Text, sa.ForeignKey("submissions.submission_id"), nullable=False, index=True)
 
@@ -39,7 +66,7 @@ def _submission_id(name: str = "submission_id") -> sa.Column[str]:
 def _history(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
     """Things that happened to submissions."""
     when = sa.Column("timestamp", UtcTime, nullable=False)
-    return sa.Table(name, metadata, sa.Column("id", sa.Integer, primary_key=True), _submission_id(), when, *columns)
+    return sa.Table(name, metadata, _id(), _submission_id(), when, *columns)
 
 
 def _documents(name: str, *columns: sa.Column[Any]) -> sa.Table:
@@ -111,7 +138,7 @@ log_items = _history(
 claims = sa.Table(
     "claims",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     _submission_id(),
     sa.Column("dag_id", sa.Text, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
@@ -130,7 +157,7 @@ claims = sa.Table(
 battles = sa.Table(
     "battles",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     sa.Column("battle_id", sa.Text, nullable=False, unique=True),
     sa.Column("timestamp", UtcTime, nullable=False),
     _submission_id("left_id"),
@@ -139,11 +166,11 @@ battles = sa.Table(
     sa.Column("winner", sa.Text),
     sa.Column("voter", sa.Text),
     sa.Column("run_key", sa.Text, index=True),
-    sa.Column("texts", sa.JSON(none_as_null=True)),
+    sa.Column("texts", sa.JSON(none_as_null=True)),  # of a judged battle
+    sa.Column("transcript_id", sa.Text),  # of a person's
     sa.Column("key_name", sa.Text),  # of a battle that came through the gateway
     sa.Column("conversation_key", sa.Text),  # of a judged battle
     sa.Column("failure", sa.Text),
-    _partial_index("ix_battles_to_blank", "timestamp", "key_name IS NOT NULL"),
     _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
     # Rating reads this index alone, and never the texts.
     sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner", "conversation_key"),
@@ -185,7 +212,7 @@ rating_points = _history(
 decisions = sa.Table(
     "decisions",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     _submission_id(),
     sa.Column("timestamp", UtcTime, nullable=False, index=True),
     sa.Column("run_id", sa.Text, nullable=False),
@@ -197,10 +224,10 @@ decisions = sa.Table(
 feedback = _history(
     "feedback",
     sa.Column("sender", sa.Text, nullable=False),
-    sa.Column("conversation_id", sa.Text, nullable=False),
+    sa.Column("conversation_id", sa.Text, nullable=False),  # a digest of the app's
     sa.Column("thumbs_up", sa.Boolean),
     sa.Column("appropriate", sa.Boolean),
-    sa.Column("document", sa.JSON, nullable=False),
+    sa.Column("transcript_id", sa.Text),
     sa.UniqueConstraint("submission_id", "sender", "conversation_id"),
 )
 
@@ -210,6 +237,27 @@ chats = _history(
     sa.Column("seconds", sa.Float),
     sa.Column("alias", sa.Text),
     sa.Index("ix_chats_recent", "submission_id", "timestamp"),
+    sa.Index("ix_chats_timestamp", "timestamp"),
+)
+
+# What is left of old chats and completions.
+daily_traffic = sa.Table(
+    "daily_traffic",
+    metadata,
+    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    *_usage(),
+)
+
+# People's names and words are here alone. A row that names a transcript outlives it.
+transcripts = sa.Table(
+    "transcripts",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("person", sa.Text, nullable=False, index=True),
+    sa.Column("link", sa.Text, index=True),  # by which the conversation's next chat finds it
+    sa.Column("timestamp", UtcTime, nullable=False, index=True),  # of its oldest entry
+    sa.Column("document", ErasableJson, nullable=False),
 )
 
 ab_tests = sa.Table(
@@ -223,7 +271,7 @@ ab_tests = sa.Table(
 notices = sa.Table(
     "notices",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     sa.Column("document", sa.JSON, nullable=False),
 )
 
@@ -241,7 +289,7 @@ finished_actions = sa.Table("finished_actions", metadata, sa.Column("run", sa.Te
 studies = sa.Table(
     "studies",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     sa.Column("run_key", sa.Text, nullable=False, unique=True),
     sa.Column("kind", sa.Text, nullable=False),
     _submission_id(),
@@ -257,10 +305,7 @@ gateway_keys = sa.Table(
     sa.Column("created_by", sa.Text, nullable=False),
     sa.Column("created_at", UtcTime, nullable=False),
     *(sa.Column(name, UtcTime) for name in ("revoked_at", "last_used_at")),
-    *(
-        sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
-        for name in ("requests", "errors", "prompt_tokens", "completion_tokens")
-    ),
+    *_usage(),
 )
 
 aliases = sa.Table(
@@ -270,17 +315,17 @@ aliases = sa.Table(
 alias_moves = sa.Table(
     "alias_moves",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
+    _id(),
     sa.Column("alias", sa.Text, nullable=False, index=True),
     sa.Column("document", sa.JSON, nullable=False),
 )
 
-# An app's users' names and words are in `texts` alone, here and in `battles`. `voter` and `conversation` are digests.
+# `voter` and `conversation` are digests.
 completions = sa.Table(
     "completions",
     metadata,
     sa.Column("completion_id", sa.Text, primary_key=True),
-    sa.Column("timestamp", UtcTime, nullable=False),
+    sa.Column("timestamp", UtcTime, nullable=False, index=True),
     *(sa.Column(name, sa.Text, nullable=False) for name in ("key_name", "outcome")),
     sa.Column("voter", sa.Text, nullable=False, index=True),
     sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id")),
@@ -288,12 +333,11 @@ completions = sa.Table(
     sa.Column("retry_of", sa.Text, index=True),
     *(sa.Column(name, sa.Integer, nullable=False) for name in ("prompt_tokens", "completion_tokens")),
     *(sa.Column(name, sa.Boolean) for name in ("thumbs_up", "appropriate")),
-    sa.Column("texts", sa.JSON(none_as_null=True)),
+    sa.Column("transcript_id", sa.Text),
     sa.Index("ix_completions_recent", "submission_id", "timestamp"),
-    _partial_index("ix_completions_to_blank", "timestamp", "texts IS NOT NULL"),
 )
 
-# Who was forgotten lately, for a gateway that still has their chats to write.
+# Who was forgotten lately, for a gateway that still has their chats to write, and for a backup that is under way.
 erasures = sa.Table(
     "erasures", metadata, sa.Column("voter", sa.Text, primary_key=True), sa.Column("timestamp", UtcTime, nullable=False)
 )

@@ -1,19 +1,22 @@
 """What real users did with a model: their requests and their feedback."""
 
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import quantiles
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from tiltyard.records import submissions
-from tiltyard.records.tables import chats, feedback, feedback_totals, upsert
+from tiltyard.records import submissions, transcripts
+from tiltyard.records.tables import chats, feedback, feedback_totals, insert
+from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.feedback import Feedback, FeedbackTotals
 
 USAGE_DAYS = 14
-GATEWAY_SENDER = ""  # no user has this name
+_RATINGS = ("thumbs_up", "appropriate")
 _MAX_CHATS_READ = 20_000
 
 
@@ -79,27 +82,56 @@ def _requests_by_day(db: sa.Connection, submission_id: str, since: datetime) -> 
     }
 
 
-def add_feedback(db: sa.Connection, submission_id: str, sender: str, given: Feedback) -> None:
+def add_feedback(db: sa.Connection, submission_id: str, sender: str, given: Feedback, keep_texts: bool = True) -> None:
     """Store it, and bring the record's totals up to date. Thumbs and propriety may arrive one after the other."""
     submissions.get(db, submission_id)
-    # Writing the totals first locks their row, so that two who give feedback on one model count each other's.
-    db.execute(upsert(db, feedback_totals, {"submission_id": submission_id, "document": {}}))
-    identity = {"submission_id": submission_id, "sender": sender, "conversation_id": given.conversation_id}
-    earlier = db.scalar(sa.select(feedback.c.document).filter_by(**identity)) or {}
-    merged = earlier | given.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    ratings = {name: merged.get(name) for name in ("thumbs_up", "appropriate")}
-    db.execute(feedback.delete().filter_by(**identity))
-    db.execute(feedback.insert().values(**identity, **ratings, timestamp=now(), document=merged))
+    _locked_totals(db, submission_id)
+    name = digest(given.conversation_id, length=32)
+    identity = {"submission_id": submission_id, "sender": sender, "conversation_id": name}
+    earlier: Mapping[Any, Any] = (
+        db.execute(feedback.delete().filter_by(**identity).returning(feedback)).mappings().first() or {}
+    )
+    since, texts = transcripts.take(db, earlier.get("transcript_id"), name)
+    texts |= given.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    row = identity | {rating: texts.get(rating, earlier.get(rating)) for rating in _RATINGS} | {"timestamp": now()}
+    if keep_texts:
+        # A later thumb does not prolong the life of messages that it does not send again.
+        written = since if since and not given.messages else now()
+        person = transcripts.person(texts.get("user_id") or sender)
+        [row["transcript_id"]] = transcripts.add(db, [transcripts.Entry(name, person, written, texts)])
+    db.execute(feedback.insert().values(row))
+    count_feedback(db, submission_id, earlier, row)
 
-    counts = [sa.func.count().filter(feedback.c[name].is_(value)) for name in ratings for value in (True, False)]
-    up, down, fit, unfit = list(db.execute(sa.select(*counts).where(feedback.c.submission_id == submission_id)).one())
+
+def count_feedback(db: sa.Connection, submission_id: str, earlier: Mapping[Any, Any], later: Mapping[str, Any]) -> None:
+    """In the record's totals, replace one conversation's earlier ratings with its later ones."""
+    totals = _locked_totals(db, submission_id)
+    fit = round((totals.propriety_score or 0) * totals.propriety_total_count)
+    counts = totals.thumbs_up, totals.thumbs_down, fit, totals.propriety_total_count - fit
+    up, down, fit, unfit = (
+        count + (later.get(rating, earlier.get(rating)) is value) - (earlier.get(rating) is value)
+        for count, (rating, value) in zip(counts, product(_RATINGS, (True, False)), strict=True)
+    )
     propriety = {"propriety_total_count": fit + unfit, "propriety_score": fit / (fit + unfit) if fit + unfit else None}
     totals = FeedbackTotals(thumbs_up=up, thumbs_down=down, **propriety)
     db.execute(feedback_totals.update().filter_by(submission_id=submission_id).values(document=totals.model_dump()))
 
 
-def thumbs_of(db: sa.Connection, submission_id: str) -> list[StoredFeedback]:
-    """Not the gateway's, which have no conversation to show and count only in the totals."""
-    is_listed = feedback.c.thumbs_up.is_not(None) & (feedback.c.sender != GATEWAY_SENDER)
-    query = feedback.select().filter_by(submission_id=submission_id).where(is_listed)
-    return [StoredFeedback.model_validate(dict(row)) for row in db.execute(query.order_by(feedback.c.id)).mappings()]
+def _locked_totals(db: sa.Connection, submission_id: str) -> FeedbackTotals:
+    """Until the commit, so that two who give feedback on one model count each other's."""
+    first, document = (
+        insert(db, feedback_totals).values(submission_id=submission_id, document={}),
+        feedback_totals.c.document,
+    )
+    unchanged = first.on_conflict_do_update(index_elements=["submission_id"], set_={"document": document})
+    return FeedbackTotals(**db.execute(unchanged.returning(document)).scalar_one())
+
+
+def thumbs_of(db: sa.Connection, submission_id: str) -> Iterator[StoredFeedback]:
+    """Not the gateway's, which are on its completions."""
+    query = transcripts.select(feedback).filter_by(submission_id=submission_id).where(feedback.c.thumbs_up.is_not(None))
+    for row in db.execute(query.order_by(feedback.c.id)):
+        # Where the texts are gone, the conversation stands for its user.
+        texts = transcripts.texts_of(row, name := row.conversation_id) or {"conversation_id": name, "user_id": name}
+        document = Feedback(**texts | {rating: row._mapping[rating] for rating in _RATINGS})
+        yield StoredFeedback(timestamp=row.timestamp, sender=row.sender, document=document)

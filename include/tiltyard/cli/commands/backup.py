@@ -19,7 +19,7 @@ app = typer.Typer()
 
 @app.command()
 def backup(
-    path: Annotated[Path, typer.Argument(help="A folder that does not exist yet.")],
+    path: Annotated[Path, typer.Argument(help="A folder outside the home that does not exist yet.")],
     artifacts: Annotated[bool, typer.Option(help="Copy the models' artifacts too.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
@@ -27,6 +27,8 @@ def backup(
     from tiltyard.admin.backup import back_up
 
     platform, path = _unmigrated_platform("backup"), path.absolute()
+    if path.resolve().is_relative_to(platform.settings.home.resolve()):
+        raise InputError(f"{path} is in the home, where people's texts must expire; choose a folder outside it")
     with _store_access(platform) if artifacts else nullcontext(), output.working("Backing up"):
         index = back_up(platform, path, with_artifacts=artifacts)
     if index.omitted_settings:

@@ -88,10 +88,14 @@ def completions(
 
 
 @app.command()
-def forget(user: Annotated[str, typer.Argument(help="As the app sent it.")], as_json: JsonFlag = False) -> None:
-    """Erase an app user's texts and name. Their votes stay counted."""
+def forget(
+    user: Annotated[str, typer.Argument(help="As the app sent it, or a login or a voter's name.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase a person's texts and name. Their votes stay counted."""
     from tiltyard.pipeline.app_users import AppUser
 
-    count = connect().gateway().forget(parse(AppUser, {"user": user}))
+    with output.working("Erasing"):
+        count = connect().gateway().forget(parse(AppUser, {"user": user}))
     readable = f"Erased the texts and name in {count} stored chats, and in any that are not yet written."
-    output.result({"forgotten": count}, f"{readable}\nBackups keep their copies.")
+    output.result({"forgotten": count}, f"{readable}\nBackups that were finished before now keep their copies.")

@@ -4,12 +4,12 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.console.api.battle_stream import stream_battle
@@ -22,7 +22,7 @@ from tiltyard.records import battles as stored_battles
 from tiltyard.records.arena import set_aside
 from tiltyard.records.arena.set_aside import SetAside, Whose
 from tiltyard.server.http.chat_stream import MAY_STREAM, wants_stream
-from tiltyard.submission.chat import ChatBody, Cuts
+from tiltyard.submission.chat import ChatRequest, Cuts, only_a_conversation
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
 from tiltyard.validation import Strict
@@ -32,6 +32,15 @@ router = APIRouter(tags=["arena"])
 _RAW_FILE = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 }
+
+
+class BattleBody(ChatRequest):
+    user: str | None = Field(
+        None,
+        max_length=200,
+        coerce_numbers_to_str=True,
+        description="The app's user, for `forget`. Default: the caller.",
+    )
 
 
 class BlindBattle(Cuts):
@@ -58,7 +67,9 @@ class Imported(BaseModel):
 
 
 @router.post("/battles", response_model=BlindBattle, responses=MAY_STREAM)
-async def new_battle(ctx: Ctx, body: ChatBody) -> BlindBattle | Response:
+async def new_battle(
+    ctx: Ctx, body: Annotated[BattleBody, BeforeValidator(only_a_conversation)]
+) -> BlindBattle | Response:
     """Two live models answer the conversation. Their names stay hidden until the vote.
 
     With `Accept: text/event-stream`, each event has equally long new pieces of `left_reply` and `right_reply`, and the
@@ -66,7 +77,8 @@ async def new_battle(ctx: Ctx, body: ChatBody) -> BlindBattle | Response:
     """
 
     async def fight(on_reply: battles.OnReply | None = None) -> BlindBattle:
-        battle = await ctx.run_in_model_pool(battles.open_battle, ctx.platform, body, ctx.caller.name, on_reply)
+        asked = ChatRequest(**dict(body)), ctx.caller.name, on_reply, body.user
+        battle = await ctx.run_in_model_pool(battles.open_battle, ctx.platform, *asked)
         return BlindBattle.model_validate(dict(battle) | dict(battle.cuts))
 
     return await stream_battle(fight) if wants_stream(ctx.request) else await fight()
@@ -122,7 +134,10 @@ async def import_battles(ctx: Ctx) -> Imported:
 def preferences(
     ctx: Ctx, submission_id: str | None = None, kind: VoteKind | None = None, whole: bool = False
 ) -> StreamingResponse:
-    """`prompt`, `chosen` and `rejected` as JSON Lines. With `whole`, every voted battle as it is stored."""
+    """`prompt`, `chosen` and `rejected` as JSON Lines. With `whole`, every voted battle as it is stored.
+
+    People's names and texts go to operators only.
+    """
     name = ctx.record(submission_id).submission_id if submission_id else None
     rows = battles.export_preferences(ctx.platform, name, kind, whole, ctx.is_operator)
     return json_lines(rows, f"{name or 'all'}-preferences")

@@ -24,17 +24,17 @@ def send_feedback(ctx: Ctx, submission_id: str, body: Feedback) -> FeedbackTotal
     """Give a conversation a thumb, a propriety rating or both."""
     submission_id = ctx.record(submission_id).submission_id
     with ctx.platform.db.append() as db:
-        traffic.add_feedback(db, submission_id, ctx.caller.name, body)
+        traffic.add_feedback(db, submission_id, ctx.caller.name, body, ctx.platform.settings.gateway_text_days > 0)
     return FeedbackTotals.model_validate(ctx.record(submission_id), from_attributes=True)
 
 
 @router.get("/feedback/{submission_id}")
 def read_feedback(ctx: Ctx, submission_id: str) -> FeedbackListing:
-    """The totals and each thumb, in Chaiverse's form. Texts that are not public go to the owner and operators only."""
+    """The totals and each thumb, in Chaiverse's form. Texts that are not public go to operators only."""
     submission_id = (record := ctx.record(submission_id)).submission_id
     with ctx.platform.db.read() as db:
         entries = [
-            _as_chaiverse(stored, submission_id, with_texts=stored.document.public or ctx.may_act_on(record))
+            _as_chaiverse(stored, submission_id, with_texts=stored.document.public or ctx.is_operator)
             for stored in traffic.thumbs_of(db, submission_id)
         ]
     return FeedbackListing(**dict(FeedbackTotals.model_validate(record, from_attributes=True)), feedback=dict(entries))

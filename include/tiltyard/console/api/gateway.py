@@ -84,6 +84,6 @@ def export_completions(ctx: Ctx, submission_id: str | None = None) -> StreamingR
 
 @router.post("/forget")
 def forget(ctx: Ctx, body: AppUser) -> Forgotten:
-    """Erase an app user's texts and name. For operators."""
+    """Erase a person's texts and name. For operators."""
     ctx.require_operator("erase a user")
     return Forgotten(forgotten=app_users.forget(ctx.platform, body))

@@ -24,7 +24,7 @@ def past_battles(
     submission: str = "",
     against: str = "",
     outcome: Outcome | Literal[""] = "",
-    before: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    before: Annotated[int | None, Query(ge=1, lt=2**63)] = None,
 ) -> Response:
     found: dict[int, Battle] = {}
     with ctx.platform.db.read() as db:

@@ -17,7 +17,6 @@ from tiltyard.records import battles, traffic
 from tiltyard.records.battles import AlreadyVoted
 from tiltyard.records.database import Database
 from tiltyard.records.gateway import completions, keys
-from tiltyard.submission.votes.feedback import Feedback
 from tiltyard.validation import brief
 
 _WAIT_SECONDS = DATABASE_SECONDS + 2
@@ -60,8 +59,7 @@ def _store(database: Database, body: FeedbackBody, key_name: str, deadline: floa
         if body.ratings:
             if rated is None:
                 raise Refusal(400, "invalid_value", "in the arena, a rating is of the chosen reply; choose 0 or 1")
-            given = Feedback(conversation_id=body.completion_id, **body.ratings)
-            traffic.add_feedback(db, rated, traffic.GATEWAY_SENDER, given)
+            traffic.count_feedback(db, rated, stored._mapping, body.ratings)
         completions.note_feedback(db, stored, body.ratings, body.text)
         if time.monotonic() > deadline:
             raise TransientError("too late, as the app has been told that this is not stored")

@@ -28,7 +28,11 @@ class OpenBattle(Battle, frozen=True):
 
 
 def open_battle(
-    platform: Platform, conversation: ChatRequest, user: str, on_reply: OnReply | None = None
+    platform: Platform,
+    conversation: ChatRequest,
+    user: str,
+    on_reply: OnReply | None = None,
+    app_user: str | None = None,
 ) -> OpenBattle:
     """A battle for this user to vote on. Whoever shows it must keep the names back until then."""
     with platform.db.read() as db:
@@ -48,6 +52,7 @@ def open_battle(
         left=pair[0],
         right=pair[1],
         voter=user,
+        user=app_user,
         conversation=conversation,
         left_reply=left.model_output.strip(),
         right_reply=right.model_output.strip(),
@@ -57,7 +62,7 @@ def open_battle(
         ),
     )
     with platform.db.append() as db:
-        battles.add(db, [battle])
+        battles.add(db, [battle if platform.settings.gateway_text_days else battle.without_texts()])
     return battle
 
 

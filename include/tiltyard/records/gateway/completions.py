@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from tiltyard.records import battles
+from tiltyard.records import battles, transcripts
 from tiltyard.records.gateway import erasure, keys
-from tiltyard.records.tables import chats, completions, insert
+from tiltyard.records.tables import chats, completions
+from tiltyard.records.transcripts import Entry
 from tiltyard.submission.aliases import Side
 from tiltyard.submission.votes.battle import Battle
 
@@ -41,6 +42,7 @@ class Completion:
 
 
 _COLUMNS = [column.name for column in completions.c if column.name in Completion.__slots__]
+_NOT_EXPORTED = ("voter", "conversation", "transcript_id", "transcript")
 
 
 def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
@@ -50,10 +52,29 @@ def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
     for each in batch:
         if (erased := forgotten.get(each.voter)) and each.timestamp <= erased:
             each.blank()
-            each.voter, each.conversation = erasure.nobody(each.key_name, erased), None
-    unless_stored = insert(db, completions).on_conflict_do_nothing().returning(completions.c.completion_id)
-    added = set(db.scalars(unless_stored, [{name: getattr(each, name) for name in _COLUMNS} for each in batch]))
-    new = [each for each in batch if each.completion_id in added]
+            each.voter, each.conversation = erasure.nobody(each.voter, erased), None
+    by_id, key = {each.completion_id: each for each in batch}, completions.c.completion_id
+    stored = set(db.scalars(sa.select(key).where(key.in_(by_id))))
+    if not (new := [each for each in by_id.values() if each.completion_id not in stored]):
+        return
+    entries = [
+        Entry(
+            each.completion_id,
+            each.voter,
+            each.timestamp,
+            each.texts,
+            each.texts.get("messages", ()),
+            each.conversation,
+        )
+        for each in new
+        if each.texts
+    ]
+    kept = dict(zip((entry.name for entry in entries), transcripts.add(db, entries), strict=True))
+    rows = [
+        {name: getattr(each, name) for name in _COLUMNS} | {"transcript_id": kept.get(each.completion_id)}
+        for each in new
+    ]
+    db.execute(completions.insert(), rows)
 
     attempts = [
         {"submission_id": name, "timestamp": each.timestamp, "seconds": seconds, "alias": each.alias}
@@ -83,19 +104,17 @@ def get(db: sa.Connection, completion_id: str, key_name: str) -> sa.Row[Any] | N
 
 
 def note_feedback(db: sa.Connection, stored: sa.Row[Any], ratings: dict[str, bool], comment: str | None) -> None:
-    """A comment is kept only with the chat's other texts, and goes when they do."""
-    this = completions.update().filter_by(completion_id=stored.completion_id)
     if ratings:
-        db.execute(this.values(ratings))
-    if comment and stored.texts:
-        db.execute(this.where(completions.c.texts.is_not(None)).values(texts=stored.texts | {"comment": comment}))
+        db.execute(completions.update().filter_by(completion_id=stored.completion_id).values(ratings))
+    if comment:
+        transcripts.amend(db, stored.transcript_id, stored.completion_id, {"comment": comment})
 
 
 def export(db: sa.Connection, submission_id: str | None = None) -> Iterator[dict[str, Any]]:
     """Oldest first, with the texts that are still kept."""
-    query = completions.select().order_by(completions.c.timestamp)
+    query = transcripts.select(completions).order_by(completions.c.timestamp)
     if submission_id:
         query = query.filter_by(submission_id=submission_id)
-    for row in db.execute(query.execution_options(yield_per=1000)).mappings():
-        shown = {name: value for name, value in row.items() if name not in ("texts", "voter", "conversation")}
-        yield shown | {"timestamp": row["timestamp"].isoformat()} | (row["texts"] or {})
+    for row in db.execute(query.execution_options(yield_per=100)):
+        shown = {name: value for name, value in row._mapping.items() if name not in _NOT_EXPORTED}
+        yield shown | {"timestamp": row.timestamp.isoformat()} | transcripts.texts_of(row, row.completion_id)

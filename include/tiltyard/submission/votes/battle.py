@@ -17,6 +17,11 @@ TEXTS = frozenset({"user", "conversation", "left_reply", "right_reply"})
 MAX_IMPORT_BYTES = 200_000_000  # of a vote file that is sent to the API
 
 
+def user_in(voter: str) -> str:
+    """An export names an app's user as `KEY/USER`, and may be imported elsewhere."""
+    return voter.split("/", 1)[-1]
+
+
 class Battle(BaseModel, frozen=True):
     battle_id: str
     timestamp: datetime = Field(default_factory=now)
@@ -27,7 +32,7 @@ class Battle(BaseModel, frozen=True):
     voter: str | None = None  # a user, or the judge's name
     # Of a battle that came through the gateway. Its voter is a digest, and the user's name is one of its texts.
     key_name: str | None = Field(None, exclude_if=lambda name: name is None)
-    user: str | None = Field(None, exclude_if=lambda name: name is None)
+    user: str | None = Field(None, exclude_if=lambda name: name is None)  # an app may also name one through the API
     # An imported vote may come without its texts.
     conversation: ChatRequest | None = None
     left_reply: str | None = None
@@ -39,12 +44,14 @@ class Battle(BaseModel, frozen=True):
         return self.model_copy(update=dict.fromkeys(TEXTS))
 
     def as_shown(self, *, to_operator: bool) -> "Battle":
-        """Only operators may read an app's users' names and texts."""
-        if self.key_name is None:
+        """Only operators may read people's names and texts."""
+        if self.kind == "judge":
             return self
         if not to_operator:
             return self.without_texts().model_copy(update={"voter": self.key_name})
-        return self.model_copy(update={"voter": f"{self.key_name}/{self.user}"}) if self.user else self
+        return (
+            self.model_copy(update={"voter": f"{self.key_name}/{self.user}"}) if self.key_name and self.user else self
+        )
 
     @property
     def has_texts(self) -> bool:

@@ -23,7 +23,7 @@ class Feedback(Strict):
     thumbs_up: bool | None = None
     appropriate: bool | None = Field(None, description="The propriety rating.")
     text: str = Field("", max_length=10_000)
-    public: bool = Field(False, description="Whether others than the model's owner may read the texts.")
+    public: bool = Field(False, description="Whether others than operators may read the texts.")
     bot_name: str = Field("Bot", max_length=MAX_NAME)
     messages: list[Message] = Field([], max_length=MAX_TURNS)
 
