@@ -114,7 +114,7 @@ def test_what_a_schema_cannot_describe_is_refused(console, route, body, cause):
 
 
 def test_a_nul_in_a_conversation_is_stored_and_read_back(yard, console):
-    job, client, text = [yard.live(), yard.live()][0], console.client("owner"), "a\0b"
+    job, client, text = [yard.live(), yard.live()][0], console.client("admin"), "a\0b"
     battle = client.post("api/battles", json={"chat_history": [{"sender": text, "message": text}]}).json()
     client.post(f"api/battles/{battle['battle_id']}/vote", json={"winner": "left"})
     assert client.get("api/preferences").json()["chosen"] == f" You said {text}"

@@ -129,7 +129,7 @@ def test_compare_takes_names_and_gives_the_commands_verdict(read, yard, field):
 def test_battles_are_paged_with_the_chosen_model_first(read, field):
     path, seen = f"battles?submission={field.old}&outcome=won&against={field.new}", []
     while path:
-        page = read(path)
+        page = read(path, "admin")
         seen += re.findall(r'badge \w+">(\w+)</span> <a href="/tiltyard/submissions/([^"]+)', page)
         path = html.unescape("".join(re.findall(r'rel="next" href="/tiltyard/([^"]+)"', page)))
     assert seen == [("won", field.old), ("lost", field.new)] * 110

@@ -25,7 +25,8 @@ def new_key(yard, name="app", rate_limit=10_000):
 def all_rows(platform):
     """As text. A row's own repr would cut its long values short."""
     with platform.db.read() as db:
-        return str([tuple(row) for table in tables.metadata.sorted_tables for row in db.execute(table.select())])
+        rows = [row for table in tables.metadata.sorted_tables for row in db.execute(table.select())]
+    return " ".join(str(value) for row in rows for value in row)
 
 
 def live_at(yard, endpoint, replicas=1, **conf):
@@ -78,7 +79,7 @@ class GatewayProcess:
         return self.chat(model, **fields).raise_for_status().json()["model"]
 
     def feedback(self, completion, **fields):
-        return self.client.post("/feedback", json={"completion_id": completion.json()["id"]} | fields)
+        return self.client.post("/feedback", json={"completion_id": completion.raise_for_status().json()["id"]} | fields)
 
     def catch_up(self):
         """Listing the models reads the records afresh."""
