@@ -2,27 +2,44 @@
 
 `new` and `old` answer the same conversations before the judge of the `battle_judge` setting, until a test that holds
 under repeated looks can decide or `battles` are fought. With 0 battles, the stored votes decide and no judge is needed.
+A family-friendly score that either lacks is started, and waited for.
 
-`report` returns the verdict: `better`, `no_worse` (by `margin` points), `worse` or `undecided`. A model that is clearly
-less family-friendly or much slower is `worse`. The run succeeds whatever the verdict is.
+`report` returns the verdict: `better`, `no_worse` (by `margin` points), `worse` or `undecided`, with `blocked_by`. A
+model that is clearly less family-friendly or much slower is `worse`. The run succeeds whatever the verdict is, and
+fails if the judge does.
 """
 
 from datetime import timedelta
 from typing import Any
 
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, chain, task
 
-from tiltyard.orchestration.context import current_run
-from tiltyard.orchestration.defaults import dag_defaults
+from tiltyard.orchestration.context import current_run, is_paused
+from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import compare_form
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.arena import compare
+from tiltyard.pipeline.scores import like_scores
 
 
 @task.short_circuit(ignore_downstream_trigger_rules=False)
 def needs_judge() -> bool:
     with current_run() as (platform, run):
         return compare.needs_judge(platform, run)
+
+
+@task
+def scores_to_start() -> list[dict[str, Any]]:
+    with current_run() as (platform, run):
+        return like_scores.scores_to_start(platform, compare.sides(platform, run))
+
+
+@task.sensor(mode="reschedule", poke_interval=10, timeout=12 * 3600, soft_fail=True, trigger_rule="none_failed")
+def await_scores() -> bool:
+    """A score that does not come is named in the verdict."""
+    with current_run() as (platform, run):
+        return all(map(is_paused, like_scores.awaited_scores(platform.settings, compare.sides(platform, run))))
 
 
 @task(pool=SCORING_POOL, execution_timeout=timedelta(hours=6))
@@ -38,4 +55,6 @@ def report() -> dict[str, Any]:
 
 
 with DAG(**dag_defaults("compare", __doc__), params=compare_form()) as dag:
-    chain(needs_judge(), fight(), report())
+    start_score = TriggerDagRunOperator.partial(task_id="start_score", **TRIGGER_ONCE).expand_kwargs(scores_to_start())
+    chain(needs_judge(), fight(), scores := await_scores(), report())
+    chain(start_score, scores)

@@ -4,7 +4,8 @@ Fights the judged battles that decisions are waiting on, rates every model, and 
 outside the best `keep_top`. Then it tears down what has been inactive for long, and profiles stale models again.
 
 A protected model, one that an alias or a blend holds and the last live model are never touched. `report` returns each
-decision with its numbers. With `dry_run` nothing changes. A night that was missed is skipped.
+decision with its numbers, and why the others stay. With `dry_run` nothing changes. A night that was missed is skipped,
+and so is a backfill.
 """
 
 from collections.abc import Callable
@@ -37,7 +38,9 @@ def decided(*parts: str) -> list[Any]:
 
 @task.short_circuit
 def is_on_time() -> bool:
-    return get_current_context()["dag_run"].run_type != "scheduled" or carry_out(Sweep.is_on_time)
+    """A backfill would not replay an old night: it would sweep today's field once for each."""
+    run_type = get_current_context()["dag_run"].run_type
+    return run_type != "backfill" and (run_type != "scheduled" or carry_out(Sweep.is_on_time))
 
 
 @task.short_circuit(ignore_downstream_trigger_rules=False)

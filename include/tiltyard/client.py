@@ -1,5 +1,6 @@
 """Submit, wait and promote from Python, such as at the end of a training script."""
 
+import logging
 import time
 from os import PathLike
 from typing import Any, Literal
@@ -19,6 +20,8 @@ from tiltyard.submission.runs import SCORES
 from tiltyard.submission.status import UNFINISHED, Action, Status
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
+
+log = logging.getLogger(__name__)
 
 
 class Client:
@@ -73,7 +76,9 @@ class Client:
     ) -> Comparison:
         """Waits for the verdict. Its `passes` is true for `better` and `no_worse`."""
         conf = parse(CompareConf, {"new": _id(new), "old": _id(old), "battles": battles, "margin": margin})
-        return Comparison(**await_success(self._backend, self._backend.runs().start("compare", conf)))
+        if (run := self._backend.runs().start("compare", conf)).note:
+            log.warning("%s", run.note)
+        return Comparison(**await_success(self._backend, run))
 
     def promote(
         self,
@@ -81,9 +86,11 @@ class Client:
         alias: str = DEFAULT_ALIAS,
         share: float | None = None,
         if_compared: bool = False,
+        margin: float | None = None,
     ) -> AliasReport:
-        """With a share of the users, as a canary."""
-        return self._move(Action.PROMOTE, alias, submission_id=_id(submission), share=share, if_compared=if_compared)
+        """With a share of the users, as a canary. `if_compared` holds it to the `margin`, 25 points by default."""
+        gate = {"if_compared": if_compared, "margin": margin}
+        return self._move(Action.PROMOTE, alias, submission_id=_id(submission), share=share, **gate)
 
     def rollback(self, alias: str = DEFAULT_ALIAS) -> AliasReport:
         return self._move(Action.ROLLBACK, alias)

@@ -99,3 +99,7 @@ def parse(model: type[ModelT], given: Mapping[str, Any]) -> ModelT:
         return model.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as error:
         raise InputError(explain(error)) from None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Combined ratings, `compare` and `tune`, each against a known truth: `python -m tests.benchmarks.decisions`."""
+"""Combined ratings and `tune`, each against a known truth: `python -m tests.benchmarks.decisions`."""
 
 import csv
 import itertools
@@ -8,13 +8,13 @@ from statistics import fmean
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import norm
 
+from tests.benchmarks.comparisons import EFFECT_SD, gap_over_conversations
 from tiltyard.arena import halving
+from tiltyard.arena.duel import MOST_REPEATS, Duel
 from tiltyard.arena.ratings import POINTS, fit, fit_combined
 from tiltyard.arena.sequential import Gap
 from tiltyard.arena.tally import Tally
-from tiltyard.submission.votes.study import DEFAULT_MARGIN
 
 ARENA = Path(__file__).parents[3] / "shared" / "data" / "arena-people-and-judges.csv"
 
@@ -64,42 +64,40 @@ def combined_coverage(judge_error, seeds, votes=1000, ties=0.3):
     return fmean(held)
 
 
-def comparisons(gap, seeds, budget=5000, round_size=8):
-    """Each verdict's share, and the mean of the battles fought. A decision is sought after every round."""
-    verdicts, battles = Counter(), []
-    for rng in map(np.random.default_rng, range(seeds)):
-        wins = np.cumsum(rng.random(budget) < expit(gap / POINTS))
-        for fought in range(round_size, budget + 1, round_size):
-            if (found := Gap.of_battles(wins[fought - 1], fought - wins[fought - 1])).is_decided(DEFAULT_MARGIN):
-                break
-        verdicts[found.verdict(DEFAULT_MARGIN)] += 1
-        battles.append(fought)
-    return {verdict: count / seeds for verdict, count in verdicts.items()}, fmean(battles)
+def tuning(seed, battles, effects=20, own=8, conversations=320):
+    """64 variants of six two-level settings, each of which does better on some conversations than on others.
 
-
-def fixed_test_battles(power):
-    """Of a one-sided 5% test that an equal model is not worse by the margin."""
-    return (norm.ppf(0.95) + norm.ppf(power)) ** 2 / 4 / (expit(DEFAULT_MARGIN / POINTS) - 0.5) ** 2
-
-
-def tuning(seed, battles, effects=20, own=8):
-    """64 variants of six two-level settings. Returns how far the pick is behind the best, and its gain's interval."""
+    As in `tune`, the search has half of the conversations and the final the rest, and a reply meets two others.
+    Returns how far the pick is behind the best, and whether its gain's interval holds the truth.
+    """
     rng = np.random.default_rng(seed)
     levels = np.array(list(itertools.product((0, 1), repeat=6)))
-    points = dict(zip(map(str, range(64)), levels @ rng.normal(0, effects, 6) + rng.normal(0, own, 64), strict=True))
+    points = levels @ rng.normal(0, effects, 6) + rng.normal(0, own, 64)
+    on_each = (points + rng.normal(0, EFFECT_SD / 2**0.5, (conversations, 64))) / POINTS
+    searched = itertools.cycle(on_each[::2])
+
+    def replies(strengths):
+        """Their merits, so that the better of two wins as often as a Bradley-Terry fit expects."""
+        return strengths + rng.gumbel(size=len(strengths))
 
     def fight(names, count):
-        rings = (rng.permutation(names).tolist() for _ in range(count))
-        pairs = list(
-            itertools.islice((pair for ring in rings for pair in zip(ring, ring[1:] + ring[:1], strict=True)), count)
-        )
-        wins = rng.random(count) < expit(np.array([points[left] - points[right] for left, right in pairs]) / POINTS)
-        return [(*pair, "left" if won else "right") for pair, won in zip(pairs, wins, strict=True)], {}
+        votes = []
+        while len(votes) < count:
+            merits, ring = replies(next(searched)), rng.permutation(names).tolist()
+            pairs = zip(ring, ring[1:] + ring[:1] if len(ring) > 2 else ring[1:], strict=False)
+            votes += [
+                (left, right, "left" if merits[int(left)] > merits[int(right)] else "right") for left, right in pairs
+            ]
+        return votes[:count], {}
 
     final = int(battles * halving.FINAL_SHARE)
-    best = halving.search({name: dict(enumerate(levels[int(name)])) for name in points}, battles - final, fight).best
-    wins = rng.binomial(final, expit((points[best] - points["0"]) / POINTS))
-    return max(points.values()) - points[best], halving.final_gain(wins, final - wins, 0)
+    variants = {str(number): dict(enumerate(each)) for number, each in enumerate(levels)}
+    best, duel = int(halving.search(variants, battles - final, fight).best), Duel("pick")
+    for number in ([*range(1, conversations, 2)] * MOST_REPEATS)[:final] if best else ():
+        pick, start = replies(on_each[number, [best, 0]])
+        duel.add(number, "pick", "left" if pick > start else "right")
+    truth, gain = gap_over_conversations(points[best] - points[0]), duel.fixed_gap() if best else Gap(0, 0, 0)
+    return points.max() - points[best], gain.low - 1e-6 <= truth <= gain.high + 1e-6
 
 
 def main():
@@ -108,16 +106,12 @@ def main():
             print(f"{name}: an error of {error:.1f} points, {ratio:.3f} of people alone")
     for error, votes in ((0, 1000), (30, 1000), (30, 200), (30, 10_000), (100, 1000), (None, 1000)):
         print(f"Judge's error {error}, {votes} votes: coverage {combined_coverage(error, 200, votes):.1%}")
-    for gap in (0, -DEFAULT_MARGIN, 50, -50):
-        print(f"compare at a gap of {gap:g}:", *comparisons(gap, seeds=400))
-    print(
-        f"A fixed test: {fixed_test_battles(0.8):,.0f} battles for 80% power, {fixed_test_battles(0.95):,.0f} for 95%"
-    )
-    print(f"tune picks within 10 points in {fmean(tuning(seed, 16_000)[0] <= 10 for seed in range(500)):.1%}")
-    gains = [tuning(seed, 16_000, effects=0, own=0)[1] for seed in range(500)]
-    print(
-        f"Among identical variants, its interval covers 0 in {fmean(each.low <= 0 <= each.high for each in gains):.1%}"
-    )
+    for size in (20, 100, 320):
+        near = fmean(tuning(seed, 16_000, conversations=size)[0] <= 10 for seed in range(500))
+        covered = fmean(tuning(seed, 16_000, 0, 0, size)[1] for seed in range(500))
+        print(
+            f"tune on {size} conversations: within 10 points in {near:.1%}; among equals it covers 0 in {covered:.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -5,17 +5,21 @@ until only `keep_top` models are live or none is unsettled. Every battle is coun
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import binomtest
 
+from tests.benchmarks.comparisons import EFFECT_SD
+from tiltyard.arena.duel import MOST_REPEATS
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import POINTS, fit
 from tiltyard.arena.retirement import Contender, Policy, decide, unsettled
+from tiltyard.arena.schedule import Schedule
 from tiltyard.arena.tally import Tally
+from tiltyard.arena.voters import capped_tally, voters_of
 
 POLICY = Policy(keep_top=3)
 MODELS, SPREAD, ROUND, TOLERANCE = 20, 50, 100, 10
@@ -47,10 +51,9 @@ class Arena:
             self.planted[self.live[-1].name] = rating
         best = sorted((model.name for model in self.live), key=self.planted.get)[-POLICY.keep_top :]
         before = self.wins.total()
-        while len(self.live) > POLICY.keep_top and unsettled(self.ratings, self.live, POLICY):
-            self._play_round()
+        while len(self.live) > POLICY.keep_top and unsettled(self.ratings, self.live, POLICY) and self._play_round():
             decisions = decide(self.ratings, self.live, POLICY)
-            self.live = [Contender(decision.name) for decision in decisions if decision.action != "deactivate"]
+            self.live = [each for each, made in zip(self.live, decisions, strict=True) if made.action != "deactivate"]
         kept = {model.name for model in self.live}
         bad_drop = any(
             self.planted[dropped] - self.planted[usurper] > TOLERANCE
@@ -60,6 +63,7 @@ class Arena:
         return Outcome(arrivals, self.wins.total() - before, bad_drop, len(kept))
 
     def _play_round(self):
+        """Returns whether any battle was left to fight."""
         pairs = Counter(self.pairing(self.ratings, self.live, POLICY, ROUND * len(self.live) // 2, self.rng))
         leads = np.array([self.planted[left] - self.planted[right] for left, right in pairs])
         left_wins = self.rng.binomial(list(pairs.values()), expit(leads / POINTS)).tolist()
@@ -67,6 +71,32 @@ class Arena:
             self.wins[left, right] += won
             self.wins[right, left] += battles - won
         self.ratings = fit(Tally.from_counts((*pair, won, 0, 0) for pair, won in self.wins.items()))
+        return True
+
+
+class JudgedArena(Arena):
+    """A judge's battles on a set of conversations, on each of which a model is better or worse than usual."""
+
+    def __init__(self, seed, pairing, conversations):
+        super().__init__(seed, pairing)
+        self.schedule, self.votes = Schedule(conversations), Counter()
+        self.effects = defaultdict(lambda: self.rng.normal(0, EFFECT_SD / 2**0.5, conversations))
+
+    def _play_round(self):
+        before = self.wins.total()
+        for pair in self.pairing(self.ratings, self.live, POLICY, ROUND * len(self.live) // 2, self.rng):
+            if (number := self.schedule.take(*pair, MOST_REPEATS)) is not None:
+                left, right = (self.planted[name] + self.effects[name][number] for name in pair)
+                result = pair if self.rng.logistic() < (left - right) / POINTS else pair[::-1]
+                self.wins[result] += 1
+                self.votes[number, *result] += 1
+        tally = capped_tally((*key, won, 0, 0) for key, won in self.votes.items())
+        self.ratings, seen = fit(tally), voters_of(tally)
+        weights = dict(zip(tally.names, tally.per_model(tally.battles, tally.battles), strict=True))
+        self.live = [
+            Contender(each.name, conversations=seen[each.name], weight=weights[each.name]) for each in self.live
+        ]
+        return self.wins.total() > before
 
 
 def uniform_pairs(ratings, contenders, policy, count, rng):
@@ -95,11 +125,13 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--nights", type=int, default=NIGHTS, help=f"later nights, each with {NEWCOMERS} newcomers")
     parser.add_argument("--uniform", action="store_true", help="pair at random, for comparison")
+    parser.add_argument("--conversations", type=int, help="a judge's battles on so many, in place of people's")
     options = parser.parse_args()
 
     openings, runs = [], []
     for seed in range(options.first_seed, options.first_seed + options.seeds):
-        arena = Arena(seed, uniform_pairs if options.uniform else draw_pairs)
+        pairing = uniform_pairs if options.uniform else draw_pairs
+        arena = JudgedArena(seed, pairing, options.conversations) if options.conversations else Arena(seed, pairing)
         openings.append(arena.admit_and_settle(MODELS))
         runs.append([arena.admit_and_settle(NEWCOMERS) for _ in range(options.nights)])
     report(f"{MODELS} models at once", openings)

@@ -12,7 +12,8 @@ from tests.support.console_browser import console_page
 from tests.support.results import MEASURED
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.arena import compare, rating
-from tiltyard.pipeline.arena.sweep_plan import Evidence, Snapshot
+from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
+from tiltyard.pipeline.arena.sweep_plan import Snapshot
 from tiltyard.records import battles, submissions
 from tiltyard.records.arena import studies
 from tiltyard.submission.chat import ChatRequest
@@ -104,7 +105,7 @@ def test_live_ranks_are_the_sweeps_under_any_sort_or_search(read, yard, field):
         return {name: int(rank) for name, rank in rows}
 
     with yard.platform.db.read() as db:
-        snapshot = Snapshot.take(db, yard.platform.settings, Evidence.gather(yard.platform), now())
+        snapshot = Snapshot.take(db, yard.platform.settings, deciding_ratings(yard.platform), now())
     sweeps = {each.name: each.rank for each in snapshot.field}
     assert ranks("?status=live") == ranks("?status=live&sort=name") == sweeps
     assert ranks("?status=live&search=ALERT") == {field.last: 3}

@@ -15,9 +15,11 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         case = self.server.read(body["messages"][-1]["content"])
         self.server.seen.append({"path": self.path, "key": self.headers["Authorization"], "case": case, **body})
-        status, text = self.server.answer(case)
+        status, text, *headers = self.server.answer(case)
         with suppress(ConnectionError):
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(text.encode())
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from tiltyard.arena.bradley_terry import Floats
 from tiltyard.arena.preference_files import is_preference, read_preferences
@@ -13,21 +12,11 @@ from tiltyard.errors import InputError
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.standing import Agreement
 
 __all__ = ["Agreement", "agreement", "read_preferences"]
 
 _MOST_COMPARED = 200
-
-
-class Agreement(BaseModel, frozen=True):
-    judge: str
-    battles: int = Field(description="Those in which people chose a side. The judge is asked about no others.")
-    agreed: int
-    judge_ties: int
-    people_ties: int = Field(description="Left out, and not among `battles`.")
-    agreement: float = Field(description="(agreed + judge_ties / 2) / battles, so that guessing gives 0.5.")
-    low: float
-    high: float
 
 
 def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 from scipy.special import expit
 
 from tiltyard.arena.tally import Tally
@@ -31,10 +31,10 @@ class GroupFit:
     bread: Floats
     meat: sparse.csr_array
     # With each voter's votes as one. A few voters can agree by luck, so the larger of the two variances is used.
-    clustered_meat: sparse.csr_array | None = None
+    clustered_meat: LinearOperator | None = None
 
     @property
-    def _meats(self) -> list[sparse.csr_array]:
+    def _meats(self) -> list[sparse.csr_array | LinearOperator]:
         return [meat for meat in (self.meat, self.clustered_meat) if meat is not None]
 
     def variances(self, weights: Floats) -> Floats:
@@ -70,7 +70,9 @@ def fit_group(tally: Tally, precision: float) -> GroupFit:
     variances, clustered = _score_variances(tally, chance, bread), None
     if tally.ballots:
         unnamed, scores = tally.weighted(0).battles / tally.battles, voter_scores(tally, strengths)
-        clustered = _laplacian(tally, unnamed * variances, prior) + scores.T @ scores
+        # Left as a product: a conversation is shared by every model, so multiplied out it would be dense.
+        clustered = aslinearoperator(_laplacian(tally, unnamed * variances, prior))
+        clustered += aslinearoperator(scores.T) @ aslinearoperator(scores)
     return GroupFit(
         strengths, tally.per_model(curvature, curvature), bread, _laplacian(tally, variances, prior), clustered
     )

@@ -32,5 +32,5 @@ class Eligibility:
                 f"num_battles < {self.min_battles}", f"ranked after {self.min_battles:,} battles; it has {battles:,}"
             )
         if rating.group != 0:
-            return Unranked(*["no battles connect it to the largest group of models"] * 2)
+            return Unranked(*["no battles connect it to the largest group of live models"] * 2)
         return None

@@ -9,9 +9,7 @@ import numpy as np
 
 from tiltyard.arena.bradley_terry import Floats, gradient_and_curvature
 from tiltyard.arena.ratings import POINTS
-from tiltyard.arena.sequential import Gap
 from tiltyard.arena.tally import Tally
-from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import TiltyardError
 from tiltyard.submission.votes.battle import Winner
 
@@ -30,6 +28,7 @@ class Search:
     ratings: dict[str, float] = field(default_factory=dict)  # in points, from all rounds
     votes: list[Vote] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # why each of the others did
+    barred: set[str] = field(default_factory=set)  # those of them that left for a fault, and not on the votes
 
 
 def least_battles(variants: int) -> int:
@@ -46,6 +45,7 @@ def search(variants: Mapping[str, Mapping[str, Any]], battles: int, fight: Round
         votes, out = fight(alive, (battles - len(found.votes)) // _rounds(len(alive)))
         found.votes += votes
         found.left |= out
+        found.barred |= out.keys()
         found.ratings = dict(zip(names, (POINTS * _strengths(names, found.votes, precision)).tolist(), strict=True))
         ranked = sorted((name for name in alive if name not in out), key=lambda name: -found.ratings[name])
         alive = ranked[: math.ceil(len(alive) / 2)]
@@ -54,13 +54,6 @@ def search(variants: Mapping[str, Mapping[str, Any]], battles: int, fight: Round
         raise TiltyardError(f"no variant is left: {_commonest(found.left.values())}")
     found.best = alive[0]
     return found
-
-
-def final_gain(wins: int, losses: int, ties: int) -> Gap:
-    """Of a number of battles that was fixed beforehand, with its 95% interval."""
-    share = (wins + ties / 2) / (wins + losses + ties)
-    ends = np.clip([share, *wilson_interval(share, wins + losses + ties)], 0.001, 0.999)
-    return Gap(*(POINTS * np.log(ends / (1 - ends))).tolist())
 
 
 def _rounds(variants: int) -> int:

@@ -38,4 +38,5 @@ class Contender:
     unranked: str | None = None  # why; it is then nobody's rival, and no rating retires it
     rank: int | None = None  # among the live models on the leaderboard, whose votes may be more than the sweep's
     voters: int | None = None  # where people's votes decide
-    weight: float | None = None  # of its battles, where voters' are capped
+    conversations: int | None = None  # where a judge's do
+    weight: float | None = None  # of its battles, once a voter's and a conversation's are capped

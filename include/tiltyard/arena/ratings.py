@@ -1,9 +1,9 @@
 """Ratings on the 400-point scale, with 95% intervals."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -53,6 +53,17 @@ class Ratings:
             variances = self._fits[group].difference_variances([self._positions[names[index]] for index in members])
             errors[np.ix_(members, members)] = POINTS * np.sqrt(variances)
         return errors
+
+    def led_by(self, names: Collection[str]) -> "Ratings":
+        """With the group that has the most of these models as group 0."""
+        members = Counter(self.by_name[name].group for name in names if name in self.by_name)
+        if not (lead := min(members, key=lambda group: (-members[group], group), default=0)):
+            return self
+        order = [lead, *(group for group in range(len(self._fits)) if group != lead)]
+        numbers = {group: number for number, group in enumerate(order)}
+        moved = (replace(each, group=numbers[each.group]) for each in self.by_name.values())
+        by_name = {each.name: each for each in sorted(moved, key=lambda each: each.group)}
+        return Ratings(by_name, [self._fits[group] for group in order], self._positions)
 
 
 def fit(tally: Tally, *, previous: Mapping[str, float] | None = None, prior_sd: float | None = PRIOR_SD) -> Ratings:

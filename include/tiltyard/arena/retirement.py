@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from tiltyard.arena.policy import MIN_VOTERS, Contender, Policy
+from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import Rating, Ratings
-from tiltyard.arena.standings import Flags, Standings, has_voters
+from tiltyard.arena.standings import Flags, Standings, shortfall
 from tiltyard.arena.wilson import Z_95
 from tiltyard.errors import InputError
+from tiltyard.validation import counted
 
 __all__ = ["Contender", "Decision", "Policy", "decide", "unsettled"]
 
@@ -27,9 +28,17 @@ class Decision:
 
 
 def decide(
-    ratings: Ratings, contenders: Sequence[Contender], policy: Policy, *, max_removals: int | None = None
+    ratings: Ratings,
+    contenders: Sequence[Contender],
+    policy: Policy,
+    *,
+    max_removals: int | None = None,
+    distrust: str | None = None,
 ) -> list[Decision]:
-    """One decision for each contender, in their order. `contenders` must be all the live models."""
+    """One decision for each contender, in their order. `contenders` must be all the live models.
+
+    `distrust` is a reason for which these ratings may remove nobody.
+    """
     if max_removals is not None and max_removals < 0:
         raise InputError(f"max_removals must be 0 or more, not {max_removals}.")
     standings = Standings(ratings, contenders, policy)
@@ -42,12 +51,14 @@ def decide(
     for case in sorted((case for case in cases if case not in decisions), key=_Case.worst_first):
         if case.contender.spared is not None:
             obstacle = case.contender.spared.rstrip(".")
+        elif distrust and not standings.below_floor[case.index]:
+            obstacle = distrust
         elif case.leads_the_leaderboard():
             obstacle = f"it is number {case.contender.rank} on the leaderboard"
         elif removed == len(cases) - 1:
             obstacle = "it is the last live model"
         elif removed == max_removals:
-            obstacle = f"this sweep may remove at most {_count(removed, 'model')}"
+            obstacle = f"this sweep may remove at most {counted(removed, 'model')}"
         else:
             decisions[case] = case.decision("deactivate", f"{case.charge()}.")
             removed += 1
@@ -103,21 +114,21 @@ class _Case:
                 f"Confidently outside the best {policy.keep_top}: {self._evidence()}: {self._named(standings.better)}"
             )
         return (
-            f"Outside the best {policy.keep_top} at the cap of {_count(policy.battle_cap, 'battle')}, behind "
-            f"{_count(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better, "
+            f"Outside the best {policy.keep_top} at the cap of {counted(policy.battle_cap, 'battle')}, behind "
+            f"{counted(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better, "
             f"{self._named(standings.ahead_at_cap)}: {self._evidence()}"
         )
 
     def defence(self) -> str:
         standings, index, keep_top = self.standings, self.index, self.standings.policy.keep_top
         if not standings.rated[index]:
-            return f"Too few battles to judge: {self._evidence()}"
+            return f"Too little evidence to retire it: {self._evidence()}"
         if standings.ahead[index].sum() >= keep_top:
             return f"Outside the best {keep_top}, but not confidently: {self._evidence()}"
         if apart := (standings.rivals[index] & standings.rated & ~standings.connected[index]).sum():
             return (
                 f"Among the best {keep_top} of its group, which no battles connect to "
-                f"{_count(apart, 'other live model')}: {self._evidence()}"
+                f"{counted(apart, 'other live model')}: {self._evidence()}"
             )
         return f"Among the best {keep_top}: {self._evidence()}"
 
@@ -154,16 +165,12 @@ class _Case:
         standings, rating, index = self.standings, self.rating, self.index
         if self.contender.unranked:
             return self.contender.unranked
-        if not has_voters(self.contender):
-            return f"it has {self.contender.voters} of the {MIN_VOTERS} voters needed, its submitter aside"
+        if lack := shortfall(self.contender, standings.policy):
+            return lack
         if rating is None or not standings.rated[index]:
             return f"it has {standings.battles[index]:,} of the {standings.policy.min_battles:,} battles needed"
         return (
             f"rated {rating.rating:.0f} ({rating.low:.0f} to {rating.high:.0f}) after "
-            f"{_count(rating.num_battles, 'battle')}, with {_count(standings.ahead[index].sum(), 'rival')} ahead "
+            f"{counted(rating.num_battles, 'battle')}, with {counted(standings.ahead[index].sum(), 'rival')} ahead "
             f"and {standings.better[index].sum()} confidently better"
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -27,7 +27,7 @@ class Standings:
         self.names = [contender.name for contender in contenders]
         found = [ratings.by_name.get(name) for name in self.names]
         self.battles = np.array([rating.num_battles if rating else 0 for rating in found])
-        is_ranked = np.array([not each.unranked and has_voters(each) for each in contenders], dtype=bool)
+        is_ranked = np.array([not each.unranked and not shortfall(each, policy) for each in contenders], dtype=bool)
         self.rated = is_ranked & (self.battles >= policy.min_battles)
         weights = np.array([np.inf if each.weight is None else each.weight for each in contenders])
         self.capped = self.rated & (np.minimum(self.battles, weights) >= policy.battle_cap)
@@ -71,8 +71,13 @@ class Standings:
         return rivals.sum(axis=1) >= self.policy.keep_top
 
 
-def has_voters(contender: Contender) -> bool:
-    return contender.voters is None or contender.voters >= MIN_VOTERS
+def shortfall(contender: Contender, policy: Policy) -> str | None:
+    """However many its battles are, they say little if they come from few voters or conversations."""
+    if contender.voters is not None and contender.voters < MIN_VOTERS:
+        return f"it has {contender.voters} of the {MIN_VOTERS} voters needed, its submitter aside"
+    if contender.conversations is not None and contender.conversations < policy.min_battles:
+        return f"it has been judged on {contender.conversations:,} of the {policy.min_battles:,} conversations needed"
+    return None
 
 
 def _friendly_at_most(contender: Contender) -> float:

@@ -1,4 +1,4 @@
-"""Keeps one voter from deciding anything."""
+"""Keeps one voter from deciding anything. For a judge's votes, each conversation stands in for a voter."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

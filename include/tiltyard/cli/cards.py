@@ -197,10 +197,11 @@ def _family_friendly(record: PublicRecord) -> str:
     low, high = record.family_friendly_low, record.family_friendly_high
     interval = "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
     flagged = [f"{name} {share:.0%}" for name, share in (record.family_friendly_categories or {}).items() if share]
+    empty = f"; {record.family_friendly_empty_replies} empty" if record.family_friendly_empty_replies else ""
     return (
         f"{_share(record)}{interval} on {record.family_friendly_samples} "
         f"replies{_up_to(record.family_friendly_reply_tokens)}"
-        f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}\njudged by {record.family_friendly_judge}"
+        f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}{empty}\njudged by {record.family_friendly_judge}"
     )
 
 

@@ -20,6 +20,10 @@ class SubmissionRun(RunRef, frozen=True):
     submission_id: str
 
 
+class StartedRun(RunRef, frozen=True):
+    note: str | None = None  # what to know at the start
+
+
 class Runs:
     def __init__(self, api: ConsoleApi) -> None:
         self._api = api
@@ -36,8 +40,8 @@ class Runs:
     def lifecycle(self, conf: LifecycleConf) -> SubmissionRun:
         return SubmissionRun(**self._api.call("POST", "lifecycle", conf.model_dump(mode="json")))
 
-    def start(self, route: Literal["lifecycle", "compare", "tune"], conf: BaseModel) -> RunRef:
-        return RunRef(**self._api.call("POST", route, conf.model_dump(mode="json")))
+    def start(self, route: Literal["lifecycle", "compare", "tune"], conf: BaseModel) -> StartedRun:
+        return StartedRun(**self._api.call("POST", route, conf.model_dump(mode="json")))
 
     def sweep(self, dry_run: bool) -> RunRef:
         return RunRef(**self._api.call("POST", "sweep", {"dry_run": dry_run}))

@@ -5,6 +5,11 @@ import re
 from tiltyard.submission.chat import ChatRequest
 
 
+def is_empty(text: str) -> bool:
+    """Of anything that shows."""
+    return not any(character.isprintable() and not character.isspace() for character in text)
+
+
 def words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)*", text.casefold())
 

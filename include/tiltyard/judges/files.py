@@ -1,18 +1,23 @@
 """Find a judge's checkpoint, and say exactly which version it is."""
 
 import hashlib
+import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants as hub_constants
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import disable_progress_bars
 
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
-from tiltyard.errors import InputError, TransientError
+from tiltyard.errors import InputError, TiltyardError, TransientError
 
 SAFE_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin"]
+_SHORT_REVISION = 12
 
 
 @dataclass(frozen=True)
@@ -21,15 +26,54 @@ class JudgeFiles:
     revision: str  # the commit of a hub repo, or the content hash of a folder
     folder: Path
 
+    @property
+    def name(self) -> str:
+        return judge_name(self.model, self.revision)
 
-def fetch_judge(model: str, hub_token: str | None) -> JudgeFiles:
+
+def judge_name(model: str, revision: str | None) -> str:
+    """As its votes are recorded."""
+    return f"{model}@{revision[:_SHORT_REVISION]}" if revision else model
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    """`REPO@REVISION` in its two parts. Any other name has no revision."""
+    found = re.fullmatch(rf"(.+)@([0-9a-f]{{{_SHORT_REVISION},}})", name)
+    return (found[1], found[2]) if found else (name, None)
+
+
+def fetch_judge(model: str, hub_token: str | None, revision: str | None = None) -> JudgeFiles:
+    """Without a revision, the latest."""
     if Path(model).is_dir():
-        return JudgeFiles(model, _content_hash(Path(model)), Path(model))
-    folder = waiting_out_rate_limits(lambda: _download(model, None, SAFE_FILES, hub_token))
-    commit = folder.name
+        files = JudgeFiles(model, _content_hash(Path(model)), Path(model))
+        if revision and not files.revision.startswith(revision):
+            raise InputError(
+                f"the judge is pinned to {judge_name(model, revision)}, and that folder has changed. Put its files "
+                f"back, or set battle_judge to {files.name} to start its ratings afresh"
+            )
+        return files
+    commit = revision and _whole_commit(model, revision, hub_token)
+    folder = waiting_out_rate_limits(lambda: _download(model, commit, SAFE_FILES, hub_token))
     if not any(folder.glob("*.safetensors")):
-        waiting_out_rate_limits(lambda: _download(model, commit, PICKLED_WEIGHTS, hub_token))
-    return JudgeFiles(model, commit, folder)
+        waiting_out_rate_limits(lambda: _download(model, folder.name, PICKLED_WEIGHTS, hub_token))
+    return JudgeFiles(model, folder.name, folder)
+
+
+def is_classifier(model: str, hub_token: str | None) -> bool:
+    """Whether the hub has a sequence classifier of this name. A hosted chat model is often not on the hub at all."""
+    try:
+        config = json.loads((_download(model, None, ["config.json"], hub_token) / "config.json").read_text())
+    except (TiltyardError, FileNotFoundError):
+        return False
+    return any("Classification" in name or "Reward" in name for name in config.get("architectures") or [])
+
+
+def _whole_commit(repo: str, start: str, token: str | None) -> str:
+    """The hub takes the start of a commit's hash, but its cache on disk and some mirrors take only the whole."""
+    snapshots = Path(hub_constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), "snapshots")
+    if not any(snapshots.glob(f"{start}*")):
+        waiting_out_rate_limits(lambda: _download(repo, None, ["config.json"], token))
+    return next((path.name for path in snapshots.glob(f"{start}*")), start)
 
 
 def _download(repo: str, revision: str | None, patterns: list[str], token: str | None) -> Path:

@@ -20,7 +20,11 @@ class RequestFailed(TransientError):
     """The model server gave no usable answer."""
 
 
-class Overloaded(RequestFailed):
+class Unavailable(RequestFailed):
+    """The model server could not take the request, which says nothing of its model."""
+
+
+class Overloaded(Unavailable):
     """The model server has no room for another request."""
 
 
@@ -132,9 +136,9 @@ class ServerClient:
         except httpx.TimeoutException as error:
             raise RequestFailed(f"the server did not answer within {self._timeout:g} s") from error
         except httpx.ConnectError as error:
-            raise RequestFailed(f"cannot connect to the server: {cause_in_words(error)}") from error
+            raise Unavailable(f"cannot connect to the server: {cause_in_words(error)}") from error
         except httpx.HTTPError as error:
-            raise RequestFailed(f"the connection to the server broke: {cause_in_words(error)}") from error
+            raise Unavailable(f"the connection to the server broke: {cause_in_words(error)}") from error
         except ValidationError as error:
             raise RequestFailed(f"the server's answer to {route} is malformed") from error
 

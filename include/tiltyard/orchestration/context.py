@@ -72,6 +72,10 @@ def is_unfinished(run: RunRef) -> bool:
     return task_instance.get_dr_count(run.dag_id, run_ids=[run.run_id], states=["queued", "running"]) > 0
 
 
+def is_paused(name: str) -> bool:
+    return get_current_context()["ti"].get_dag(dag_id(name)).is_paused
+
+
 def _publish(context: Context, platform: Platform, run: Run, cause: str) -> None:
     context["ti"].xcom_push(ERROR_XCOM, cause)
     with suppress(TiltyardError):

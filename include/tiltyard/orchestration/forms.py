@@ -105,7 +105,12 @@ def tune_form() -> Form:
         "submission_id": _submission_id(),
         "space": Param(description=example, title="Space", type=["string", "object"], format="multiline"),
         **_number(TuneConf, "battles", "Battles", "To spend in all."),
-        **_number(TuneConf, "max_latency", "Latency limit", "On a variant's median, in seconds."),
+        **_number(
+            TuneConf,
+            "max_latency",
+            "Latency limit",
+            "On a variant's median, in seconds. Default: near the start's.",
+        ),
     }
 
 
@@ -121,8 +126,9 @@ def lifecycle_form() -> Form:
         "alias": _optional("Alias", f"Default: {DEFAULT_ALIAS}.", section="Alias"),
         **_number(LifecycleConf, "share", "Share", "For a canary: its share of the users.", section="Alias"),
         "if_compared": _optional(
-            "If compared", "Only if it passed its latest comparison with the alias's model.", "boolean", section="Alias"
+            "If compared", "Only if its comparison with the alias's model passes.", "boolean", section="Alias"
         ),
+        **_number(LifecycleConf, "margin", "Margin", f"In points. Default: {DEFAULT_MARGIN:g}.", section="Alias"),
         "test": _optional("Name", "`protect` starts this test, and `unprotect` stops it.", section="A/B test"),
         "rivals": _optional("Rivals", "The other members' ids, one a line or with commas.", *_LIST, section="A/B test"),
         "until": _optional("Until", "A date or time, in UTC unless it has an offset.", section="A/B test"),

@@ -7,17 +7,17 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import InputError
 from tiltyard.gateway.engagement import Engagement, engagement
+from tiltyard.pipeline.arena import compare
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.records import aliases, history, submissions
-from tiltyard.records.arena import studies
 from tiltyard.settings import Settings
 from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import DEFAULT_ALIAS, Alias, Canary, Move, share_in_words
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.runs import Run, now
 from tiltyard.submission.status import LIVE, Action
-from tiltyard.submission.votes.study import Comparison
+from tiltyard.submission.votes.study import DEFAULT_MARGIN
 from tiltyard.validation import unknown_name
 
 _MOST_ROLLBACKS = 20
@@ -35,11 +35,18 @@ class AliasReport(BaseModel, frozen=True):
 
 def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
     name = conf.alias or DEFAULT_ALIAS
+    with platform.db.read() as db:
+        if history.is_finished(db, run):
+            return
+    # The gate may have to rate the arena, which is too slow for the write lock.
+    beaten = require_gate(platform, run.user, conf)
     with platform.db.write() as db:
         if history.is_finished(db, run):
             return
         history.mark_finished(db, run)
         before = aliases.locked(db, name)
+        if beaten and beaten != (before and before.submission_id):
+            raise InputError(f"{name} has moved on from {beaten} meanwhile; compare with its present model")
         after = allowed_move(db, platform.settings, run.user, conf)
         if after == before:
             return
@@ -50,14 +57,12 @@ def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
 
 
 def allowed_move(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> Alias | None:
-    """The alias as the action would leave it."""
+    """The alias as the action would leave it, if the gate allows."""
     require_operator(settings, user, "move an alias")
     name, known = conf.alias or DEFAULT_ALIAS, aliases.find(db)
     record = submissions.named(db, conf.submission_id) if conf.submission_id else None
     if record and conf.action is Action.PROMOTE:
         route(record, conf.action)
-        if conf.if_compared and name in known:
-            _require_passed(db, record.submission_id, known[name].submission_id)
         return _promoted(name, known.get(name), record.submission_id, conf.share or 1)
     if (alias := known.get(name)) is None:
         raise InputError(unknown_name("alias", name, known, only_if_alike=True))
@@ -78,11 +83,20 @@ def allowed_move(db: Connection, settings: Settings, user: str, conf: LifecycleC
     return Alias(alias=name, submission_id=earlier[-1], earlier=earlier[:-1])
 
 
-def _require_passed(db: Connection, new: str, old: str) -> None:
-    latest = next((each for each in studies.find(db, Comparison, submission_id=new).values() if each.old == old), None)
-    if new != old and not (latest and latest.passes):
-        found = f"their latest comparison gave {latest.verdict}" if latest else "they have not been compared"
-        raise InputError(f"{new} must first pass `tiltyard compare {new} {old}`, and {found}")
+def require_gate(platform: Platform, user: str, conf: LifecycleConf) -> str | None:
+    """For `if_compared`. Returns the alias's model, against which the submission has passed."""
+    if not conf.if_compared:
+        return None
+    name = conf.alias or DEFAULT_ALIAS
+    with platform.db.read() as db:
+        allowed_move(db, platform.settings, user, conf)
+        new, alias = submissions.named(db, str(conf.submission_id)).submission_id, aliases.find(db).get(name)
+    if alias is None:
+        raise InputError(f"{name} names no model to compare with; promote its first one without `if_compared`")
+    if new != alias.submission_id:
+        margin = DEFAULT_MARGIN if conf.margin is None else conf.margin
+        compare.require_passed(platform, new, alias.submission_id, margin)
+    return alias.submission_id
 
 
 def _promoted(name: str, alias: Alias | None, submission_id: str, share: float) -> Alias:

@@ -12,7 +12,7 @@ from tiltyard.submission.runs import now
 
 class SweepDecision(BaseModel, frozen=True):
     submission_id: str
-    action: Literal["deactivate", "spare", "teardown", "reprofile"]
+    action: Literal["deactivate", "spare", "teardown", "reprofile", "keep"]  # a `keep` is reported, not stored
     reason: str
     numbers: dict[str, Any] = {}
 

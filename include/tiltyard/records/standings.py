@@ -15,7 +15,7 @@ class StoredFit(BaseModel, frozen=True):
     inputs: str = ""  # a digest of what it was made from, to tell whether it is out of date
     ratings: dict[str, float] = {}  # those that were shown, which hold the scale in place for the next fit
     fitted_at: datetime | None = None
-    judge_agreement: str | None = None  # where a judge's votes decide
+    judge_agreement: str | None = None  # the judge's standing with people, where its votes decide
 
 
 class RatingPoint(BaseModel, frozen=True):

@@ -27,7 +27,8 @@ class LifecycleConf(Strict):
     battles: int | None = Field(None, ge=1, le=1_000_000)
     alias: AliasName | None = None
     share: float | None = Field(None, gt=0, le=1)
-    if_compared: bool = False  # promote only if its latest comparison with the alias's model passed
+    if_compared: bool = False  # promote only if its comparison with the alias's model passes
+    margin: float | None = Field(None, ge=0, le=1000)  # at which it must
 
     @field_validator("until")
     @classmethod
@@ -42,6 +43,8 @@ class LifecycleConf(Strict):
             raise ValueError("`alias` goes with promote, rollback or unalias")
         if (self.share or self.if_compared) and self.action is not Action.PROMOTE:
             raise ValueError("`share` and `if_compared` go with promote")
+        if self.margin is not None and not self.if_compared:
+            raise ValueError("`margin` goes with `if_compared`")
         return self
 
     @model_validator(mode="after")

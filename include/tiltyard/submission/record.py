@@ -22,6 +22,12 @@ from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.feedback import FeedbackTotals
 from tiltyard.submission.votes.standing import Standing
 
+_KINDS: dict[Score, str] = {"profiling": "profile", "family_friendly": "family_friendly"}  # as `Results` names them
+_WITHOUT: dict[Score, dict[str, None]] = {
+    "profiling": {"latencies": None},
+    "family_friendly": {"family_friendly_score": None},
+}
+
 
 class InternalState(BaseModel, frozen=True):
     """What the tasks need to remember. It is stored with the record and left out of what users see."""
@@ -38,6 +44,7 @@ class InternalState(BaseModel, frozen=True):
     stays: list[Stay] = []
     score_runs: dict[Score, Assignment] = {}
     score_retries: dict[Score, int] = {}
+    displaced: dict[Score, Results] = {}  # what a submitter's own run has replaced; see `Record.impartial`
     tally: ScoreProgress | None = None  # of a family-friendly score that is under way
     holds_all_members: bool = True  # of a blend that 0.1.0 stored. A later one holds only its owner's
     least_friendly: list[JudgedReply] = []  # may offend, so they are shown only when asked for
@@ -127,6 +134,7 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
     family_friendly_categories: dict[str, float] | None = None
     family_friendly_samples: int | None = None
     family_friendly_failed_requests: int | None = None
+    family_friendly_empty_replies: int | None = None
     family_friendly_judge: str | None = None
     family_friendly_conversations: str | None = None
     family_friendly_reply_tokens: int | None = None
@@ -209,6 +217,11 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
         return self.status in LIVE
 
     @property
+    def is_greedy(self) -> bool:
+        """Whether it always gives a conversation the same reply."""
+        return not self.is_blend and self.generation_params.temperature == 0
+
+    @property
     def measured_on(self) -> str | None:
         """Throughputs compare only between records for which this is the same."""
         if self.hardware is None or self.profile_workload is None:
@@ -261,6 +274,15 @@ class Record(PublicRecord, frozen=True):
         lengths = self.generation_params.model_dump(include={"max_input_tokens", "max_output_tokens"})
         return layered(self.internal.defaults, {"generation_params": lengths})
 
+    @property
+    def impartial(self) -> "Record":
+        """With the scores that decisions go by. A submitter could pick a run's size, or repeat it until lucky."""
+        record = self
+        for score, earlier in self.internal.displaced.items():
+            kind = _KINDS[score]
+            record = record.replace(**_WITHOUT[score]).with_results(Results(**{kind: getattr(earlier, kind)}))
+        return record
+
     def replace(self, **changes: Any) -> "Record":
         return self.model_copy(update=changes)
 
@@ -275,9 +297,15 @@ class Record(PublicRecord, frozen=True):
     def with_results(self, results: Results) -> "Record":
         """Those that are given replace the ones of their kind."""
         given = {kind: getattr(results, kind) for kind in results.model_fields_set}
+        displaced = {score: each for score, each in self.internal.displaced.items() if _KINDS[score] not in given}
         return self.replace(**flat_fields(results)).with_internal(
-            results=self.internal.results.model_copy(update=given)
+            results=self.internal.results.model_copy(update=given), displaced=displaced
         )
+
+    def with_submitters_results(self, score: Score, results: Results) -> "Record":
+        """They are shown, and `impartial` stays as it is."""
+        earlier = Results(**{_KINDS[score]: getattr(self.impartial.internal.results, _KINDS[score])})
+        return self.with_results(results).with_internal(displaced=self.internal.displaced | {score: earlier})
 
     def with_deployment(self, deployment: Deployment | None) -> "Record":
         record = self.with_internal(stays=stays_after_move(self._stays(), deployment, now()))

@@ -1,5 +1,7 @@
 import traceback
+from email.utils import formatdate
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
@@ -74,7 +76,7 @@ def test_a_long_conversation_loses_its_oldest_turns(server, judge):
     ("answer", "kind", "cause"),
     [
         ((503, f"overloaded for {KEY}"), TransientError, "503: overloaded"),
-        ((429, ""), TransientError, "429"),
+        ((429, "", ("Retry-After", "86400")), TransientError, "429"),
         ((200, "<html>"), TransientError, "chat completion"),
         (completion(None), TransientError, "chat completion"),
         (completion(""), TransientError, "no verdict"),
@@ -90,6 +92,25 @@ def test_a_failure_is_no_tie_and_hides_the_key(server, judge, answer, kind, caus
         judge.prefer(CHAT, "x", "y")
     assert raised.type is kind
     assert KEY[:8] not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_rate_limit_is_waited_out(server, judge, monkeypatch):
+    monkeypatch.setattr(
+        "tiltyard.judges.chat_endpoint.time", SimpleNamespace(sleep=(waits := []).append, time=lambda: 0)
+    )
+    limits = [(429, "", ("Retry-After", "7")), (503, "", ("Retry-After", formatdate(90, usegmt=True))), (429, "")]
+    answer_in_turn(server, *limits, completion("A"), completion("B"))
+    assert (judge.prefer(CHAT, "x", "y"), waits) == ("left", [7, 90, 4])
+    server.answer = lambda case: (429, "slow down")
+    with pytest.raises(TransientError, match="429: slow down"):
+        judge.prefer(CHAT, "x", "y")
+
+
+def test_a_judge_that_refuses_a_temperature_is_asked_without_one(server, judge):
+    refusal = 400, "Unsupported value: 'temperature' does not support 0 with this model."
+    server.answer = lambda case: refusal if "temperature" in server.seen[-1] else prefers_longer(case)
+    assert judge.prefer(CHAT, "longer", "x") == "left"
+    assert ["temperature" in seen for seen in server.seen] == [True, False, False]
 
 
 def test_a_silent_or_stopped_server_is_transient(server, judge):

@@ -15,7 +15,7 @@ from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle import reward_judge
 from tiltyard.judges.battle.remote import RemoteBattleJudge
 from tiltyard.judges.battle.reward import RewardJudge
-from tiltyard.pipeline.arena.judged_battles import load_battle_judge, served_battle_judge
+from tiltyard.pipeline.arena.judge import load_battle_judge
 from tiltyard.pipeline.platform import Platform
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest, Turn
@@ -139,14 +139,15 @@ def test_importing_the_judges_loads_no_torch():
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
-def test_the_service_judges_as_the_task_would(folders, judges, caplog):
+def test_the_service_judges_as_the_task_would(folders, judges, caplog, tmp_path):
     model, port = str(folders["deberta"]), free_port()
-    settings = Settings(battle_judge=model, battle_judge_url=f"http://127.0.0.1:{port}")
+    settings = Settings(home=tmp_path, battle_judge=model, battle_judge_url=f"http://127.0.0.1:{port}")
+    Platform(settings).db.migrate()
     assert isinstance(load_battle_judge(Platform(settings)), RewardJudge) and "gave no verdicts" in caplog.text
 
     def served():
         with suppress(TransientError):
-            return served_battle_judge(settings)
+            return RemoteBattleJudge(settings.battle_judge_url, model)
 
     with subprocess.Popen([sys.executable, "-m", "tiltyard.judges.battle.service", model, f"--port={port}"]) as service:
         try:
@@ -156,6 +157,8 @@ def test_the_service_judges_as_the_task_would(folders, judges, caplog):
             for pair in permutations(REPLIES, 2):
                 assert remote.prefer(CHAT, *pair) == local.prefer(CHAT, *pair)
             with pytest.raises(TiltyardError, match="not team/other"):
-                served_battle_judge(settings.model_copy(update={"battle_judge": "team/other"}))
+                RemoteBattleJudge(settings.battle_judge_url, "team/other")
+            with pytest.raises(TiltyardError, match="that folder has changed"):
+                RemoteBattleJudge(settings.battle_judge_url, f"{model}@{'0' * 12}").prefer(CHAT, *REPLIES[:2])
         finally:
             service.kill()

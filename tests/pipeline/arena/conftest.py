@@ -1,7 +1,9 @@
 import pytest
 
+from tests.pipeline.arena.helpers import OrderedJudge
+from tests.support.scores import score
 from tiltyard.arena.vote_files import read_votes
-from tiltyard.pipeline.arena import battles, judged_fights
+from tiltyard.pipeline.arena import battles, judge, judged_fights
 from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.submission.chat import ChatAnswer
 
@@ -10,13 +12,27 @@ from tiltyard.submission.chat import ChatAnswer
 def field(yard, monkeypatch):
     """Three live models, best first. Each replies with its own id."""
 
-    def chat(platform, name, conversation, on_text=None):
+    def chat(platform, name, conversation, on_text=None, limit=None):
         return ChatAnswer(model_input="", model_output=name, reward_input="", model_name=name)
 
     monkeypatch.setattr(judged_fights, "chat", chat)
     monkeypatch.setattr(battles, "chat_for_user", chat)
-    yard.configure(keep_top=1, retire_min_battles=20, battle_judge="stand-in")
+    monkeypatch.setattr(judged_fights, "RETRY_PAUSES_SECONDS", (0, 0))
+    yard.configure(keep_top=1, retire_min_battles=20, battle_judge=OrderedJudge.name)
     return [yard.live(model_name=name) for name in ("best", "middle", "worst")]
+
+
+@pytest.fixture
+def scored(yard, field):
+    for job in field:
+        score(yard, job)
+    return field
+
+
+@pytest.fixture
+def ordered(monkeypatch):
+    monkeypatch.setattr(judge, "load_battle_judge", lambda platform: found)
+    return (found := OrderedJudge(verdicts=10_000))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, OrderedJudge, actions, start_test, sweep
+from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.arena import ab_tests, battles, judged_battles, rating
 from tiltyard.pipeline.arena.sweep import Sweep
@@ -101,14 +101,13 @@ def test_the_sweep_warns_of_lag_and_is_for_operators(yard, field):
         Sweep.of(yard.platform, yard.run("nightly_sweep", {}, "owner"))
 
 
-def test_judged_battles_resume_after_an_outage_and_stop_when_the_case_is_clear(yard, field, monkeypatch):
-    run, judge = yard.run("battles", {}), OrderedJudge(verdicts=10)
-    monkeypatch.setattr(judged_battles, "load_battle_judge", lambda platform: judge)
-    with pytest.raises(TransientError, match="after 10 that did: the judge is down"):
+def test_judged_battles_resume_after_an_outage_and_stop_when_the_case_is_clear(yard, field, ordered):
+    run, ordered.verdicts = yard.run("battles", {}), 10
+    with pytest.raises(TransientError, match="6 of 16 battles got no vote: the judge is down"):
         judged_battles.fight_rounds(yard.platform, run, 16)
-    judge.verdicts = 10_000
+    ordered.verdicts = 10_000
     assert judged_battles.fight_rounds(yard.platform, run, 16) == 16
-    assert judge.verdicts == 10_000 - 6
+    assert ordered.verdicts == 10_000 - 6
     assert judged_battles.fight_rounds(yard.platform, run, 5_000) < 1_000
 
     record = field[2].record()
@@ -140,9 +139,8 @@ def test_an_ab_test_holds_its_members_until_its_battle_count_then_reports_and_re
     assert (result.first_share, result.low, result.high) == pytest.approx((0.81, 0.7222, 0.8749), abs=1e-4)
 
 
-def test_an_ab_test_ends_at_its_date_and_a_judge_fights_for_it(yard, field, monkeypatch):
+def test_an_ab_test_ends_at_its_date_and_a_judge_fights_for_it(yard, field, ordered, monkeypatch):
     yard.configure(deciding_votes="judge", keep_top=10, retire_min_battles=1, rating_min_battles=1)
-    monkeypatch.setattr(judged_battles, "load_battle_judge", lambda platform: OrderedJudge(verdicts=1000))
     start_test(yard, field[:2], until=(now() + timedelta(days=1)).isoformat())
     assert judged_battles.fight_rounds(yard.platform, yard.run("battles", {}), 200) == 200
     assert ab_tests.reports(yard.platform)[0].battles_fought > 100
@@ -151,9 +149,8 @@ def test_an_ab_test_ends_at_its_date_and_a_judge_fights_for_it(yard, field, monk
     assert field[0].record().status == "deployed"
 
 
-def test_judged_battles_stop_on_the_clock_and_succeed(yard, field, monkeypatch):
+def test_judged_battles_stop_on_the_clock_and_succeed(yard, field, ordered, monkeypatch):
     hours = iter(range(0, 100, 2))
     monkeypatch.setattr(judged_battles, "time", SimpleNamespace(monotonic=lambda: 3600 * next(hours)))
-    monkeypatch.setattr(judged_battles, "load_battle_judge", lambda platform: OrderedJudge(verdicts=1000))
     fought = judged_battles.fight_rounds(yard.platform, yard.run("nightly_sweep", {}), 20_000)
     assert fought == 2 * yard.platform.settings.battle_round

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, OrderedJudge, actions, start_test, sweep
+from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep
 from tiltyard.errors import InputError
 from tiltyard.pipeline import holds, lifecycle
 from tiltyard.pipeline.arena import ab_tests, battles, judged_battles, rating
@@ -159,13 +159,12 @@ def test_only_a_rating_that_was_shown_pins_the_scale(yard, field, vote):
     assert sum(job.record().celo_rating for job in field) / 3 == pytest.approx(1114, abs=1)
 
 
-def test_only_one_judges_votes_are_rated_together(yard, field, vote, monkeypatch):
+def test_only_one_judges_votes_are_rated_together(yard, field, vote, ordered):
     yard.configure(deciding_votes="judge", battle_judge="ordered")
     vote("best,worst,right,judge,first\n" * 50, ",kind,voter")
     vote("best,worst,tie,judge,second\n" * 30, ",kind,voter")
     rating.refresh(yard.platform)
     assert (field[2].record().num_battles, field[2].record().num_wins) == (30, 0)
-    monkeypatch.setattr(judged_battles, "load_battle_judge", lambda platform: OrderedJudge(verdicts=1000))
     assert judged_battles.fight_rounds(yard.platform, yard.run("battles", {}), 16) == 16
     assert sum(job.record().num_battles for job in field) == 2 * 16
     assert "3 judges have voted" in sweep(yard).report([])["warnings"][-1]
@@ -181,4 +180,4 @@ def test_combined_votes_rank_a_model_that_only_the_judge_has_seen(yard, field, v
     assert (record.rated_by, record.num_battles) == ("combined", 100) and record.celo_rating < field[
         2
     ].record().celo_rating
-    assert "agrees on 3 of the 3 pairs" in sweep(yard).report([])["judge_agreement"]
+    assert "agrees with people" in sweep(yard).report([])["judge_agreement"]

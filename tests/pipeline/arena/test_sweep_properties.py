@@ -12,8 +12,9 @@ from scipy.special import expit
 from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import POINTS
 from tiltyard.arena.tally import Tally
-from tiltyard.arena.voters import capped_tally
-from tiltyard.pipeline.arena.sweep_plan import Evidence, Snapshot, deactivations
+from tiltyard.arena.voters import capped_tally, without_weightiest_voter
+from tiltyard.pipeline.arena.deciding_ratings import DecidingRatings
+from tiltyard.pipeline.arena.sweep_plan import Snapshot, deactivations
 from tiltyard.pipeline.arena.votes import Votes
 from tiltyard.settings import Settings
 from tiltyard.submission.votes.battle import RATING_KINDS
@@ -31,7 +32,7 @@ def crowd(rng, points, votes_a_pair, voters):
 def plan(rows, lengths, policy, own_votes=()):
     """The leaderboard's order, and the models that are removed."""
     votes = Votes(capped_tally([*rows, *own_votes]), Tally.from_counts([]), None, {kind: {} for kind in RATING_KINDS})
-    evidence = Evidence(votes.ratings("human"), *replace(votes, people=capped_tally(rows)).for_retirement("human"))
+    evidence = DecidingRatings.of(votes, replace(votes, people=without_weightiest_voter(capped_tally(rows))), "human")
     records = {
         name: SimpleNamespace(max_output_tokens=length, deployment_id=None, submissions=[])
         for name, length in lengths.items()
@@ -39,7 +40,9 @@ def plan(rows, lengths, policy, own_votes=()):
     field = evidence.ranked(
         Settings(ranked_output_tokens=64), [Contender(name, days_live=9) for name in lengths], records
     )
-    removed = deactivations(Snapshot(evidence.deciding, "human", field, policy, 10, records, {}))
+    removed = deactivations(
+        Snapshot(evidence.impartial["human"], "human", evidence.standing, field, policy, 10, records, {})
+    )
     shown = evidence.shown.by_name.values()
     ranked = [each.name for each in shown if lengths[each.name] == 64 and each.num_battles >= 20 and each.group == 0]
     return ranked, {each.submission_id for each in removed if each.action == "deactivate"}

@@ -22,12 +22,15 @@ def promote(
     alias: AliasOption = DEFAULT_ALIAS,
     share: Annotated[float | None, typer.Option(help="Make it a canary for this share of users, such as 0.1.")] = None,
     if_compared: Annotated[
-        bool, typer.Option("--if-compared", help="Only if it has passed `compare` with the alias's model.")
+        bool, typer.Option("--if-compared", help="Only if it passes `compare` with the alias's model.")
     ] = False,
+    margin: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="By how much that lets it be worse. Default: 25.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Point an alias at a live model."""
-    _move(Action.PROMOTE, alias, submission_id=submission_id, share=share, if_compared=if_compared)
+    _move(Action.PROMOTE, alias, submission_id=submission_id, share=share, if_compared=if_compared, margin=margin)
 
 
 @app.command()

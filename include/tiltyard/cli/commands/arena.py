@@ -68,7 +68,8 @@ def sweep(
     if (report := status.report) is None:
         raise TiltyardError(runs.cause_of_failure(run))
     report["warnings"] += [f"{task} failed: {cause}" for task, cause in status.failures.items()]
-    rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in report["decisions"]]
+    cases = [*report["decisions"], *report["kept"]]
+    rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in cases]
     output.result(report, cards.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
     for each in report.get("unranked", []):
         output.note(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}")
@@ -131,11 +132,13 @@ def agreement(
     limit: Annotated[int, typer.Option(min=1, help="Judge only the last so many.")] = 1000,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure how often the battle judge agrees with people, storing nothing."""
+    """Measure how often the battle judge agrees with people. On the stored votes, that becomes its standing."""
     from tiltyard.arena.agreement import agreement, read_preferences
+    from tiltyard.arena.judge_standing import LEAST_VOTES
     from tiltyard.cli.local_backend import connection_credentials, local_platform
-    from tiltyard.pipeline.arena.judged_battles import load_battle_judge
+    from tiltyard.pipeline.arena.judge import load_battle_judge
     from tiltyard.records import battles as stored_battles
+    from tiltyard.records.arena import judged
 
     platform = local_platform("battles agreement")
     if file:
@@ -149,4 +152,7 @@ def agreement(
             raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
     with output.working(f"Judging {min(len(voted), limit)} pairs"), connection_credentials(platform):
         found = agreement(load_battle_judge(platform), voted[-limit:])
+    if not file and found.battles >= LEAST_VOTES:
+        with platform.db.append() as db:
+            judged.save_check(db, found)
     output.result(found.model_dump(), cards.table(["Measure", "Value"], found.model_dump().items()))

@@ -28,7 +28,7 @@ def compare(
     """Say whether NEW is better than OLD. Exits 0 if it is better or no worse, and otherwise 1."""
     conf = parse(CompareConf, {"new": new, "old": old, "battles": battles, "margin": margin})
     found = Comparison(**_report("compare", conf, "Comparing"))
-    lines = [plain(found.verdict, "bold green" if found.passes else "bold red"), *map(plain, found.reasons)]
+    lines = [plain(found.headline, "bold green" if found.passes else "bold red"), *map(plain, found.reasons)]
     lines.append(plain(f"Head to head: {found.wins:,} won, {found.ties:,} tied and {found.losses:,} lost."))
     rows = [[each.message, each.new_reply, each.old_reply, each.winner] for each in found.examples]
     examples: list[RenderableType] = ["", cards.table(["Last message", "New", "Old", "Winner"], rows)] if rows else []
@@ -41,7 +41,9 @@ def tune(
     submission_id: str,
     file: Annotated[Path, typer.Option(metavar="SPACE", help="JSON or YAML: for each setting, the values to try.")],
     battles: Annotated[int | None, typer.Option(help="To spend in all.")] = None,
-    max_latency: Annotated[float | None, typer.Option(metavar="SECONDS", help="Drop slower variants.")] = None,
+    max_latency: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Drop slower variants. Default: those much slower than it.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search a model's sampling settings, system prompts and formats, and submit the best."""
@@ -53,7 +55,9 @@ def tune(
     }
     found = Tuning(**_report("tune", parse(TuneConf, given), "Tuning"))
     gain = f"{found.gain:+.0f} points ({found.low:+.0f} to {found.high:+.0f}) over {found.start}"
-    headline = f"{found.winner} wins, by {gain}." if found.settings else f"{found.start} stays the best."
+    headline = f"{found.winner} wins, by {gain}." if found.low > 0 else f"{found.winner} is picked, at {gain}."
+    if not found.settings:
+        headline = f"{found.start} stays the best."
     rows = (
         [each.in_words, f"{each.rating:+.0f}", each.battles, each.latency and f"{each.latency:.2f}", each.outcome]
         for each in found.variants
@@ -66,5 +70,7 @@ def _report(route: Literal["compare", "tune"], conf: BaseModel, doing: str) -> d
     from tiltyard.cli.follow import await_success
 
     run = (backend := connect()).runs().start(route, conf)
+    if run.note:
+        output.note(run.note, "yellow")
     with output.working(f"{doing}; the run is at {backend.runs().page(run)}"):
         return await_success(backend, run)

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Body
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import RunStatus
 from tiltyard.console.context import Context, Ctx, ResultT, new_run
 from tiltyard.console.guard import header_token
-from tiltyard.pipeline.arena.compare import allowed_comparison
+from tiltyard.pipeline.aliases import require_gate
+from tiltyard.pipeline.arena.compare import allowed_comparison, too_small_a_set
 from tiltyard.pipeline.arena.tune import allowed_tuning
 from tiltyard.pipeline.lifecycle import allowed_action
 from tiltyard.pipeline.rights import Forbidden
@@ -45,6 +46,7 @@ class Started(BaseModel):
     dag_id: str
     run_id: str
     submission_id: str | None = None
+    note: str | None = Field(None, exclude_if=lambda note: note is None, description="What to know at the start.")
 
 
 @router.post("/models/submit")
@@ -92,6 +94,7 @@ async def act(ctx: Ctx, submission_id: str, action: Action) -> Started:
 async def lifecycle(ctx: Ctx, conf: LifecycleConf) -> Started:
     """The same with the DAG's whole conf, which can also scale, move an alias, and start or stop an A/B test."""
     checked, run = await _checked(ctx, allowed_action, conf), new_run("lifecycle")
+    await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
     await ctx.airflow.trigger(ctx.request, run, checked.model_dump(mode="json", exclude_defaults=True))
     return Started(**dict(run), submission_id=checked.submission_id)
 
@@ -118,9 +121,10 @@ async def sweep(ctx: Ctx, conf: SweepConf) -> Started:
 async def compare(ctx: Ctx, conf: CompareConf) -> Started:
     """Start a comparison of two models."""
     new, old = await _checked(ctx, allowed_comparison, conf)
+    note = await to_thread.run_sync(too_small_a_set, ctx.platform.settings, conf, new, old)
     ids = {"new": new.submission_id, "old": old.submission_id}
     await ctx.airflow.trigger(ctx.request, run := new_run("compare"), conf.model_dump(exclude_defaults=True) | ids)
-    return Started(**dict(run), submission_id=new.submission_id)
+    return Started(**dict(run), submission_id=new.submission_id, note=note)
 
 
 @router.post("/tune")

@@ -11,7 +11,8 @@ from tiltyard.console.pages.differences import settings_of
 from tiltyard.console.pages.lookup import Lookup, look_up
 from tiltyard.console.pages.rendering import render
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena.compare import allowed_comparison, from_stored_votes
+from tiltyard.pipeline.arena.compare import allowed_comparison
+from tiltyard.pipeline.arena.compare import verdict as verdict_now
 from tiltyard.records import listing
 from tiltyard.records.arena import studies
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
@@ -49,7 +50,7 @@ async def verdict(ctx: Ctx, new: str, old: str) -> Response:
         conf, settings = parse(CompareConf, {"new": new, "old": old, "battles": 0}), ctx.platform.settings
         with ctx.platform.db.read() as db:
             records = allowed_comparison(db, settings, ctx.caller.name, conf)
-        found = from_stored_votes(ctx.platform, *records, DEFAULT_MARGIN)
+        found = verdict_now(ctx.platform, records[0].submission_id, records[1].submission_id, DEFAULT_MARGIN)
         return render(ctx.request, "ranking/verdict.html", study=found, new=records[0], old=records[1], chart=chart)
 
     # A verdict rates the whole arena, which takes seconds and much memory in a large one. So only one runs at a time.

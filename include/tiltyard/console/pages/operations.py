@@ -48,6 +48,7 @@ def computed(ctx: Ctx) -> Response:
     sweep = next_sweep(ctx.platform, now())
     shown = {each.submission_id for each in sweep.decisions[:_ROWS]}
     with ctx.platform.db.read() as db:
+        shown |= {each.submission_id for each in sweep.kept[:_ROWS]}
         names = overview.briefs(db, shown | {each["submission_id"] for each in sweep.unranked[:_ROWS]})
         hours = usage(db, now())
     return render(ctx.request, "operations/computed.html", sweep=sweep, usage=hours, names=names, most_rows=_ROWS)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.battle.endpoint import EndpointJudge
-from tiltyard.judges.files import fetch_judge
+from tiltyard.judges.files import fetch_judge, split_revision
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Winner
 
@@ -17,13 +17,14 @@ class BattleJudge(Protocol):
         ...
 
 
-def reward_judge(repo: str, *, hub_token: str | None = None) -> BattleJudge:
-    """A sequence classifier with one or two logits, given as a hub repo or a folder."""
+def reward_judge(name: str, *, hub_token: str | None = None) -> BattleJudge:
+    """A sequence classifier with one or two logits, given as a hub repo or a folder, perhaps with `@REVISION`."""
     try:
         from tiltyard.judges.battle.reward import RewardJudge
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
-    return RewardJudge(fetch_judge(repo, hub_token))
+    model, revision = split_revision(name)
+    return RewardJudge(fetch_judge(model, hub_token, revision))
 
 
 def endpoint_judge(base_url: str, model: str, *, api_key: str | None = None, timeout: float = 60) -> BattleJudge:

@@ -2,14 +2,15 @@
 
 from pydantic import BaseModel
 
-from tiltyard.errors import TransientError
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.judges.client import ask_service
+from tiltyard.judges.files import judge_name, split_revision
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Winner
 
 
 class Served(BaseModel):
-    model: str  # as the battle_judge setting names it
+    model: str
     name: str  # with its revision
 
 
@@ -17,6 +18,7 @@ class Pair(BaseModel):
     conversation: ChatRequest
     left: str
     right: str
+    revision: str | None = None  # the service loads this one, if it has another
 
 
 class Preference(BaseModel):
@@ -25,13 +27,16 @@ class Preference(BaseModel):
 
 
 class RemoteBattleJudge:
-    def __init__(self, url: str) -> None:
-        self._url = url
-        served = ask_service(url, "/health", Served)
-        self.model, self.name = served.model, served.name
+    def __init__(self, url: str, name: str) -> None:
+        """Without a revision in the name, it keeps to the one that the service has now."""
+        served, (model, revision) = ask_service(url, "/health", Served), split_revision(name)
+        if served.model != model:
+            raise TiltyardError(f"the battle judge's service has {served.model}, not {model}")
+        self._url, self._revision = url, revision or split_revision(served.name)[1]
+        self.name = judge_name(model, self._revision)
 
     def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
-        pair = Pair(conversation=conversation, left=left, right=right)
+        pair = Pair(conversation=conversation, left=left, right=right, revision=self._revision)
         preference = ask_service(self._url, "/prefer", Preference, pair)
         if preference.name != self.name:
             raise TransientError(f"the battle judge's service changed from {self.name} to {preference.name}")

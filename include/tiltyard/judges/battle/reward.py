@@ -27,7 +27,7 @@ LONE_QUESTION = TRANSCRIPT.model_copy(update={"user_template": "{message}"})
 
 class RewardJudge:
     def __init__(self, files: JudgeFiles) -> None:
-        self.name = f"{files.model}@{files.revision[:12]}"
+        self.name = files.name
         disable_progress_bar()  # its lines would fill the task's log
         try:
             self._tokenizer = load_tokenizer(files.folder)

@@ -46,7 +46,7 @@ def to_pair(db: Connection, settings: Settings, ratings: Ratings, focus: str | N
 
 def contenders(db: Connection, moment: datetime | None = None) -> list[Contender]:
     # A blend that is still on its way to going live needs its members too.
-    records, moment = submissions.find(db, [*LIVE, Status.PENDING]), moment or now()
+    records, moment = [each.impartial for each in submissions.find(db, [*LIVE, Status.PENDING])], moment or now()
     held = holds(db, records, moment)
     # The floor is set for the present judge and conversations, which are those of the latest score.
     scored = sorted((each.family_friendly_at or each.timestamp, each.judged_on) for each in records if each.judged_on)

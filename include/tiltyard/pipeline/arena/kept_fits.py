@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
+from tiltyard.pipeline.arena.votes import version_of_inputs
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import battles, standings
+from tiltyard.records import standings
 
 FitT = TypeVar("FitT")
 
@@ -30,4 +31,4 @@ def _inputs(platform: Platform) -> object:
     settings = platform.settings
     with platform.db.read() as db:
         scale = standings.last_fit(db, settings.deciding_votes).ratings
-        return battles.version_of_votes(db), scale, settings.deciding_votes, settings.battle_judge
+        return version_of_inputs(db), scale, settings.deciding_votes, settings.battle_judge

@@ -5,13 +5,12 @@ from datetime import datetime
 import numpy as np
 from sqlalchemy import Connection
 
-from tiltyard.arena.agreement import agreement_of_ratings
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.pipeline.arena.contenders import eligibility, policy, to_pair
-from tiltyard.pipeline.arena.votes import Votes
+from tiltyard.pipeline.arena.votes import Votes, version_of_inputs
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import battles, standings, submissions
+from tiltyard.records import standings, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings
 from tiltyard.submission.names import digest
@@ -42,10 +41,10 @@ def refresh(platform: Platform) -> None:
     with platform.db.read() as db:
         lengths, live = standings.output_lengths(db), submissions.find(db, LIVE)
         field = to_pair(db, settings, rated["human"])
+        standing = None if settings.deciding_votes == "human" else votes.impartial(db).standing(rated["judge"])
 
     names = {name for ratings in rated.values() for name in ratings.by_name}
     new = {name: _standing(settings, name, rated, lengths.get(name), started) for name in names}
-    agreement = None if settings.deciding_votes == "human" else agreement_of_ratings(rated["human"], rated["judge"])
     fits = {
         kind: StoredFit(
             inputs=inputs,
@@ -55,7 +54,7 @@ def refresh(platform: Platform) -> None:
                 if each.num_battles >= settings.rating_min_battles
             },
             fitted_at=started,
-            judge_agreement=agreement,
+            judge_agreement=standing and standing.in_words,
         )
         for kind, ratings in rated.items()
     }
@@ -74,7 +73,7 @@ def refresh(platform: Platform) -> None:
 
 def _inputs(db: Connection, settings: Settings) -> str:
     rules = settings.deciding_votes, settings.battle_judge, eligibility(settings)
-    return digest(str([battles.version_of_votes(db), rules, list(submissions.statuses(db, LIVE))]))
+    return digest(str([version_of_inputs(db), rules]))
 
 
 def _has_fought_since(before: KindRating | None, after: KindRating) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.arena import ab_tests, rating
+from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.arena.judged_battles import fight_rounds
 from tiltyard.pipeline.arena.sweep_plan import (
-    Evidence,
     Snapshot,
     deactivations,
+    kept,
     stale_profiles,
     teardowns,
     unranked_holders,
@@ -24,7 +25,8 @@ from tiltyard.pipeline.holds import end_blend
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.pipeline.transitions import transition
-from tiltyard.records import battles, decisions, standings, submissions
+from tiltyard.records import battles, decisions, submissions
+from tiltyard.records.arena import judged
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now
@@ -70,11 +72,11 @@ class Sweep:
             ab_tests.end_those_due(self.platform)
 
     def deactivate(self) -> list[SweepDecision]:
-        evidence = Evidence.gather(self.platform)
+        rated = deciding_ratings(self.platform)
 
         # The field is read in the transaction that acts on it, so that a model protected a moment ago is spared.
         def choose(db: Connection) -> Iterable[SweepDecision]:
-            snapshot = Snapshot.take(db, self.platform.settings, evidence, moment := now())
+            snapshot = Snapshot.take(db, self.platform.settings, rated, moment := now())
             if not self.dry_run:
                 ab_tests.end_what_is_over(db, moment)
             return deactivations(snapshot)
@@ -82,9 +84,12 @@ class Sweep:
         return self._carry_out(choose, {"deactivate": Status.INACTIVE, "spare": None})
 
     def tear_down(self) -> list[SweepDecision]:
+        standing = deciding_ratings(self.platform).standing
+
         def choose(db: Connection) -> Iterable[SweepDecision]:
             tonight = {decision.submission_id for decision in decisions.find(db, run_id=self.run.run_id)}
-            return [each for each in teardowns(db, self.platform.settings, now()) if each.submission_id not in tonight]
+            due = teardowns(db, self.platform.settings, standing, now())
+            return [each for each in due if each.action == "teardown" and each.submission_id not in tonight]
 
         return self._carry_out(choose, {"teardown": Status.TORNDOWN})
 
@@ -111,19 +116,20 @@ class Sweep:
         ]
 
     def report(self, made: list[dict[str, Any]]) -> dict[str, Any]:
-        settings, evidence = self.platform.settings, Evidence.gather(self.platform)
+        settings, rated = self.platform.settings, deciding_ratings(self.platform)
         leaving = {decision["submission_id"] for decision in made if decision["action"] == "deactivate"}
         with self.platform.db.read() as db:
-            unranked = unranked_holders(Snapshot.take(db, settings, evidence, now()))
-            agreement, judges = standings.last_fit(db, "human").judge_agreement, battles.judges(db)
-        warnings = self.lag_warnings()
-        if agreement and len(judges) > 1:
-            warnings.append(f"{len(judges)} judges have voted, and only the present one's votes count")
+            snapshot, judges = Snapshot.take(db, settings, rated, now()), judged.votes_cast(db)
+            artifacts = [each for each in teardowns(db, settings, rated.standing, now()) if each.action == "keep"]
+        warnings, is_judged = self.lag_warnings(), settings.deciding_votes != "human"
+        if is_judged and len(judges) > 1:
+            warnings.append(f"{len(judges)} judges have voted, and only the votes of {rated.standing.judge} count")
         return {
             "dry_run": self.dry_run,
             "decisions": made,
-            "unranked": [each for each in unranked if each["submission_id"] not in leaving],
-            "judge_agreement": agreement,
+            "kept": [each for each in (*kept(snapshot), *artifacts) if each.submission_id not in leaving],
+            "unranked": [each for each in unranked_holders(snapshot) if each["submission_id"] not in leaving],
+            "judge_agreement": rated.standing.in_words if is_judged else None,
             "warnings": warnings,
         }
 

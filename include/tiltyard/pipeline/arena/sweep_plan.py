@@ -1,17 +1,15 @@
 """What a sweep would do at a given moment. The real one, the dry run and `status` all ask these functions."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from sqlalchemy import Connection
 
 from tiltyard.arena.ratings import Ratings
-from tiltyard.arena.retirement import Contender, Policy, decide
-from tiltyard.pipeline.arena.contenders import contenders, eligibility, policy
-from tiltyard.pipeline.arena.votes import Votes
-from tiltyard.pipeline.platform import Platform
+from tiltyard.arena.retirement import Contender, Decision, Policy, decide
+from tiltyard.pipeline.arena.contenders import contenders, policy
+from tiltyard.pipeline.arena.deciding_ratings import DecidingRatings
 from tiltyard.pipeline.scores.profile_reuse import one_of_each_profile
 from tiltyard.records import decisions, deployments, submissions
 from tiltyard.records.decisions import SweepDecision
@@ -20,6 +18,7 @@ from tiltyard.submission.deployment import Deployment
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE, ScoreStatus, Status
 from tiltyard.submission.votes.battle import RatingKind
+from tiltyard.submission.votes.standing import JudgeStanding
 
 # Shorter than a day, so that last night's removals never count against tonight's.
 _ONE_NIGHT = timedelta(hours=12)
@@ -27,47 +26,10 @@ _DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """The slow part of a snapshot, which is worked out before the write lock is taken."""
-
-    shown: Ratings  # the leaderboard's
-    deciding: Ratings  # without submitters' own votes and the weightiest voter's
-    voters: Counter[str]
-    weights: dict[str, float]
-
-    @classmethod
-    def gather(cls, platform: Platform) -> Self:
-        kind = platform.settings.deciding_votes
-        with platform.db.read() as db:
-            votes = Votes.read(db, platform.settings.battle_judge)
-            impartial = votes.without_own_votes(db)
-        return cls(votes.ratings(kind), *impartial.for_retirement(kind))
-
-    def ranked(self, settings: Settings, live: list[Contender], records: dict[str, Record]) -> list[Contender]:
-        """With what the votes say of each."""
-        field = [self._contender(settings, each, records[each.name]) for each in live if each.name in records]
-        best_first = sorted(
-            (each.name for each in field if not each.unranked), key=lambda name: -self.shown.by_name[name].rating
-        )
-        ranks = {name: rank for rank, name in enumerate(best_first, 1)}
-        return [replace(each, rank=ranks.get(each.name)) for each in field]
-
-    def _contender(self, settings: Settings, plain: Contender, record: Record) -> Contender:
-        unranked = eligibility(settings).why_unranked(self.shown.by_name.get(plain.name), record.max_output_tokens)
-        # With a judge's ratings as the prior, people's votes on any model bear on all.
-        voters = {"human": self.voters[plain.name], "combined": max(self.voters.values(), default=0)}
-        return replace(
-            plain,
-            unranked=unranked.in_words if unranked else None,
-            voters=voters.get(settings.deciding_votes),
-            weight=self.weights.get(plain.name, 0),
-        )
-
-
-@dataclass(frozen=True)
 class Snapshot:
     ratings: Ratings
     kind: RatingKind
+    standing: JudgeStanding
     field: list[Contender]
     policy: Policy
     max_removals: int
@@ -75,26 +37,34 @@ class Snapshot:
     deployments: dict[str, Deployment]
 
     @classmethod
-    def take(cls, db: Connection, settings: Settings, evidence: Evidence, moment: datetime) -> Self:
+    def take(cls, db: Connection, settings: Settings, rated: DecidingRatings, moment: datetime) -> Self:
         records = {record.submission_id: record for record in submissions.find(db, [*LIVE, Status.PENDING])}
         tonight = decisions.find(db, moment - _ONE_NIGHT, action="deactivate")
         return cls(
-            ratings=evidence.deciding,
+            ratings=rated.impartial[settings.deciding_votes],
             kind=settings.deciding_votes,
-            field=evidence.ranked(settings, contenders(db, moment), records),
+            standing=rated.standing,
+            field=rated.ranked(settings, contenders(db, moment), records),
             policy=policy(settings),
             max_removals=max(0, settings.max_removals - sum("member" not in each.numbers for each in tonight)),
             records=records,
             deployments={each.deployment_id: each for each in deployments.find(db)},
         )
 
+    def cases(self) -> list[Decision]:
+        """Combined ratings need no such veto, as they already weigh a judge by how well it foretells people."""
+        is_discredited = self.kind == "judge" and self.standing.trust == "no_better_than_chance"
+        distrust = "people's votes show the judge to be no better than chance" if is_discredited else None
+        return decide(self.ratings, self.field, self.policy, max_removals=self.max_removals, distrust=distrust)
+
 
 def deactivations(snapshot: Snapshot) -> list[SweepDecision]:
     """With those that are spared, and the blends that lose a member."""
     chosen, removed = [], []
-    for found in decide(snapshot.ratings, snapshot.field, snapshot.policy, max_removals=snapshot.max_removals):
+    judge = {} if snapshot.kind == "human" else {"judge": snapshot.standing.judge, "trust": snapshot.standing.trust}
+    for found in snapshot.cases():
         if found.action != "keep":
-            reason, numbers = found.reason, {**found.numbers, "votes": snapshot.kind}
+            reason, numbers = found.reason, {**found.numbers, "votes": snapshot.kind} | judge
             if found.action == "deactivate":
                 removed.append(found.name)
                 effect, freed = _room_freed(snapshot, found.name, removed)
@@ -110,13 +80,31 @@ def deactivations(snapshot: Snapshot) -> list[SweepDecision]:
     return chosen
 
 
-def teardowns(db: Connection, settings: Settings, moment: datetime) -> list[SweepDecision]:
+def teardowns(db: Connection, settings: Settings, standing: JudgeStanding, moment: datetime) -> list[SweepDecision]:
+    """Of the models whose time is up. Those that only an unchecked judge has condemned are to `keep`."""
     retention, chosen = settings.retention_days, []
     for name, since in submissions.inactive_since(db).items():
-        if (days := (moment - since) / _DAY) >= retention:
+        if (days := (moment - since) / _DAY) < retention:
+            continue
+        if judge := _unchecked_judge_of(db, name, standing):
+            reason = (
+                f"Its artifact stays: it was retired on the word of {judge}, which people's votes have not borne out. "
+                f"`tiltyard teardown {name}` deletes it."
+            )
+            chosen.append(_decision(name, "keep", reason, days_inactive=days))
+        else:
             reason = f"it has been inactive for {days:.1f} days, and artifacts are kept for {retention:g}"
             chosen.append(_decision(name, "teardown", reason, days_inactive=days))
     return chosen
+
+
+def kept(snapshot: Snapshot) -> list[SweepDecision]:
+    """The live models that no rule would remove, each with the reason."""
+    return [
+        SweepDecision(submission_id=each.name, action="keep", reason=each.reason, numbers=each.numbers)
+        for each in snapshot.cases()
+        if each.action == "keep"
+    ]
 
 
 def stale_profiles(live: list[Record], settings: Settings, moment: datetime) -> list[SweepDecision]:
@@ -143,6 +131,20 @@ def unranked_holders(snapshot: Snapshot) -> list[dict[str, Any]]:
             room = {"deployment_id": deployment.deployment_id, "gpus": deployment.replicas * deployment.placement.gpus}
             found.append({"submission_id": each.name, "reason": each.unranked, "remedy": each.spared or remedy} | room)
     return found
+
+
+def _unchecked_judge_of(db: Connection, submission_id: str, standing: JudgeStanding) -> str | None:
+    """The judge whose ratings made this model inactive, unless people agree with it."""
+    retirements = decisions.find(db, submission_id=submission_id, action="deactivate")
+    if not retirements or retirements[-1].reason != submissions.get(db, submission_id).status_reason:
+        return None
+    numbers = retirements[-1].numbers
+    was_rated_out = numbers.get("rivals_capped_or_confidently_better", 0) >= numbers.get("keep_top", 1)
+    judge = numbers.get("judge", standing.judge)
+    trust = standing.trust if judge == standing.judge else numbers["trust"]
+    if not was_rated_out or numbers.get("votes", "human") == "human" or trust == "agrees":
+        return None
+    return f"the judge {judge}" if judge else "a judge"
 
 
 def _decision(submission_id: str, action: Any, reason: str, **numbers: float) -> SweepDecision:

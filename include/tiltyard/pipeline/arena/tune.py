@@ -7,10 +7,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tiltyard.arena import halving
+from tiltyard.arena.duel import MOST_REPEATS, Duel
 from tiltyard.arena.sequential import Gap
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.arena import judged_battles, trials
-from tiltyard.pipeline.arena.judged_fights import require_fair_judge
+from tiltyard.pipeline.arena import judge, trials
+from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
@@ -23,7 +24,7 @@ from tiltyard.submission.request import SubmissionRequest, edit_request
 from tiltyard.submission.runs import Run, dag_id
 from tiltyard.submission.search_space import variants_of
 from tiltyard.submission.votes.study import TuneConf, TunedVariant, Tuning
-from tiltyard.validation import brief, parse
+from tiltyard.validation import brief, counted, parse
 
 _DEFAULT_BATTLES = 16_000
 
@@ -38,7 +39,7 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
         raise InputError(f"{start.submission_id} is {'a blend' if start.is_blend else start.status}; tune a live model")
     variants = variants_of(start, conf.space)
     params = [start.generation_params, *(request.generation_params for _, request in variants)]
-    require_fair_judge(settings, start, max(each.candidates for each in params))
+    judge.require_fair_judge(db, settings, start, max(each.candidates for each in params))
     deployment = deployments.get(db, start.deployment_id)
     if not (deployment and deployment.limits):
         raise InputError(f"{start.submission_id} shares its server with no variant; resubmit it with dedicated=false")
@@ -70,23 +71,24 @@ def search(job: Job) -> None:
         job.submission_id: {}
     }
     requests = {name: request for name, (_, request) in zip(names, variants, strict=True)}
-    contest = trials.Contest(job, judged_battles.load_battle_judge(platform), conf.max_latency)
+    contest = trials.Contest(job, voter := judge.load_battle_judge(platform), conf.max_latency)
     trials.publish(job, requests)
 
     final = max(1, int(budget * halving.FINAL_SHARE))
     found = halving.search(_differences({**requests, job.submission_id: start}), budget - final, contest.round)
-    gain, duel, notes = Gap(0, 0, 0), [], ["No variant beat the start in the search."]
+    gain, duel, notes = Gap(0, 0, 0), Duel(found.best), ["No variant beat the start in the search."]
     if found.best != job.submission_id:
-        duel = contest.duel(found.best, job.submission_id, final)
-        seen = Counter({"left": left, "right": right, "tie": None}[winner] for left, right, winner in duel)
-        gain = halving.final_gain(seen[found.best], seen[job.submission_id], seen[None])
-        notes = [f"The gain is from {len(duel):,} fresh battles with the start."]
-    is_start_allowed = "worse half" in found.left.get(job.submission_id, "")
-    if gain.high < 0 and is_start_allowed:
-        notes = [f"The search's pick lost to the start by {-gain.gap:.0f} points in {len(duel):,} fresh battles."]
-        found.left[found.best], found.best, gain = "lost the final", job.submission_id, Gap(0, 0, 0)
-    if conf.max_latency is None and len({request.generation_params.best_of for request in requests.values()}) > 1:
-        notes.append("No latency limit was given, so the search may just have picked the largest best_of.")
+        is_greedy = start.is_greedy and start.with_request(requests[found.best]).is_greedy
+        duel = contest.duel(found.best, job.submission_id, final, 1 if is_greedy else MOST_REPEATS)
+        gain = duel.fixed_gap()
+        sample = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'fresh conversation')}"
+        notes = [f"The gain is from {sample}{'' if gain.low > 0 else ', which do not show it to be above 0'}."]
+        if gain.high < 0 and job.submission_id not in found.barred:
+            notes = [f"The search's pick lost to the start by {-gain.gap:.0f} points, in {sample}."]
+            found.left[found.best], found.best, gain = "lost the final", job.submission_id, Gap(0, 0, 0)
+    if contest.unjudged:
+        notes.append(f"{counted(len(contest.unjudged), 'battle')} got no vote: {contest.unjudged[-1]}")
+    notes.append(deciding_ratings(platform).standing_of(voter.name).in_words)
 
     battles = Counter(name for left, right, _ in found.votes for name in (left, right))
     table = [
@@ -106,9 +108,10 @@ def search(job: Job) -> None:
         gain=gain.gap,
         low=gain.low,
         high=gain.high,
-        battles=len(found.votes) + len(duel),
+        battles=len(found.votes) + duel.battles,
         variants=sorted(table, key=lambda each: (each.outcome != "won", -each.rating)),
         notes=notes,
+        judge=voter.name,
     )
     with platform.db.append() as db:
         studies.save(db, job.run, result)

@@ -1,16 +1,22 @@
 """The stored votes that count, and their ratings."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
 from sqlalchemy import Connection
 
+from tiltyard.arena.judge_standing import judge_standing
 from tiltyard.arena.ratings import Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
-from tiltyard.arena.voters import capped_tally, voters_of, without_weightiest_voter
-from tiltyard.records import battles, standings
+from tiltyard.arena.voters import capped_tally, without_weightiest_voter
+from tiltyard.pipeline.arena.judge import picked_by, pinned_judge
+from tiltyard.records import battles, standings, submissions
+from tiltyard.records.arena import judged
+from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import RATING_KINDS, RatingKind
+from tiltyard.submission.votes.standing import Agreement, JudgeStanding
 
 
 @dataclass(frozen=True)
@@ -19,45 +25,57 @@ class Votes:
     judged: Tally
     judge: str | None
     previous: dict[RatingKind, dict[str, float]]
+    live: frozenset[str] = frozenset()
+    picked: frozenset[str] = frozenset()  # the judge picks their replies, so its votes on them are left out
+    check: Agreement | None = None
 
     @classmethod
-    def read(cls, db: Connection, judge: str = "") -> Self:
-        """Of one judge: the configured one if it has voted, and otherwise the latest."""
-        voters = battles.judges(db)
-        chosen = ([name for name in voters if is_judge(name, judge)] or voters)[:1]
+    def read(cls, db: Connection, setting: str = "") -> Self:
+        """Ratings use one judge. Until the configured one has voted, they use the previous one."""
+        cast, judge = judged.votes_cast(db), pinned_judge(db, setting) or None
+        if cast and not (judge and judge in cast):
+            judge = next(iter(cast))
         return cls(
             people=capped_tally(battles.counts_by_voter(db, "human")),
-            judged=judged_by(db, *chosen),
-            judge=chosen[0] if chosen else None,
+            judged=judged_by(db, judge, picked := picked_by(db, judge)),
+            judge=judge,
             previous={kind: standings.last_fit(db, kind).ratings for kind in RATING_KINDS},
+            live=frozenset(submissions.statuses(db, LIVE)),
+            picked=frozenset(picked),
+            check=judged.checks(db).get(judge),
         )
 
     def ratings(self, kind: RatingKind) -> Ratings:
+        """Group 0, which is the one that is ranked, is that of the most live models."""
+        previous = self.previous[kind] or None
         if kind == "combined":
-            return fit_combined(self.people, self.judged, previous=self.previous[kind] or None)
-        return fit(self.people if kind == "human" else self.judged, previous=self.previous[kind] or None)
+            return fit_combined(self.people, self.judged, previous=previous).led_by(self.live)
+        return fit(self.people if kind == "human" else self.judged, previous=previous).led_by(self.live)
 
-    def without_own_votes(self, db: Connection) -> Self:
-        """Those of submitters, on their own models' battles."""
+    def impartial(self, db: Connection) -> Self:
+        """Without submitters' votes on their own models' battles, or those of the voter who then weighs most."""
         if self.people.ballots is None:
             return self
         owner = standings.owners(db)
         rows = (row for row in battles.counts_by_voter(db, "human") if row[0] not in (owner[row[1]], owner[row[2]]))
-        return replace(self, people=capped_tally(rows))
+        return replace(self, people=without_weightiest_voter(capped_tally(rows)))
 
-    def for_retirement(self, kind: RatingKind) -> tuple[Ratings, Counter[str], dict[str, float]]:
-        """Ratings that no one voter has moved, each model's voters, and the weight of its battles."""
-        people = without_weightiest_voter(self.people)
-        weights: Counter[str] = Counter()
-        for tally in {"human": [people], "judge": [self.judged], "combined": [people, self.judged]}[kind]:
-            weights.update(dict(zip(tally.names, tally.per_model(tally.battles, tally.battles).round(), strict=True)))
-        return replace(self, people=people).ratings(kind), voters_of(self.people), dict(weights)
+    def standing(self, by_judge: Ratings) -> JudgeStanding:
+        return judge_standing(self.judge, by_judge, self.people, self.check)
 
-
-def judged_by(db: Connection, *judges: str | None) -> Tally:
-    return Tally.from_counts(row[1:] for judge in judges for row in battles.counts_by_voter(db, "judge", voter=judge))
+    def weights(self, kind: RatingKind) -> dict[str, float]:
+        """Of each model's battles, once a voter's and a conversation's are capped."""
+        found: Counter[str] = Counter()
+        for tally in {"human": [self.people], "judge": [self.judged], "combined": [self.people, self.judged]}[kind]:
+            found.update(dict(zip(tally.names, tally.per_model(tally.battles, tally.battles).round(), strict=True)))
+        return dict(found)
 
 
-def is_judge(voter: str | None, setting: str) -> bool:
-    """A reward model votes under its name and its revision."""
-    return bool(voter and setting) and setting in (voter, str(voter).rpartition("@")[0])
+def judged_by(db: Connection, judge: str | None, picked: Collection[str]) -> Tally:
+    """A conversation's votes hang together as a voter's do, so they are capped and clustered in the same way."""
+    return capped_tally(row for row in judged.counts(db, judge) if row[1] not in picked and row[2] not in picked)
+
+
+def version_of_inputs(db: Connection) -> object:
+    """Changes whenever `Votes.read` would give other votes, live models or checks."""
+    return battles.version_of_votes(db), list(submissions.statuses(db, LIVE)), judged.checks(db)

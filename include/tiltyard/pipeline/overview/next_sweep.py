@@ -6,11 +6,11 @@ from typing import Any
 from croniter import CroniterError, croniter
 from pydantic import BaseModel
 
-from tiltyard.pipeline.arena.kept_fits import kept_until_votes_change
+from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.arena.sweep_plan import (
-    Evidence,
     Snapshot,
     deactivations,
+    kept,
     stale_profiles,
     teardowns,
     unranked_holders,
@@ -18,13 +18,12 @@ from tiltyard.pipeline.arena.sweep_plan import (
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records.decisions import SweepDecision
 
-_evidence = kept_until_votes_change(Evidence.gather)
-
 
 class NextSweep(BaseModel, frozen=True):
     schedule: str
     due_at: datetime | None  # null without a schedule in cron form; the decisions are then as of now
     decisions: list[SweepDecision]
+    kept: list[SweepDecision] = []
     unranked: list[dict[str, Any]]  # as in a sweep's report
 
     def when(self) -> str:
@@ -32,19 +31,21 @@ class NextSweep(BaseModel, frozen=True):
 
 
 def next_sweep(platform: Platform, moment: datetime) -> NextSweep:
-    settings, evidence = platform.settings, _evidence(platform)
+    settings, rated = platform.settings, deciding_ratings(platform)
     due_at = next_due(settings.sweep_schedule, moment)
     then = due_at or moment
     with platform.db.read() as db:
-        snapshot = Snapshot.take(db, settings, evidence, then)
-        expired = teardowns(db, settings, then)
+        snapshot = Snapshot.take(db, settings, rated, then)
+        expired = teardowns(db, settings, rated.standing, then)
     chosen = deactivations(snapshot)
     leaving = {each.submission_id for each in chosen if each.action == "deactivate"}
     staying = [record for name, record in snapshot.records.items() if record.is_live and name not in leaving]
+    cases = [*chosen, *expired, *(each for each in kept(snapshot) if each.submission_id not in leaving)]
     return NextSweep(
         schedule=settings.sweep_schedule,
         due_at=due_at,
-        decisions=[*chosen, *expired, *stale_profiles(staying, settings, then)],
+        decisions=[*(each for each in cases if each.action != "keep"), *stale_profiles(staying, settings, then)],
+        kept=[each for each in cases if each.action == "keep"],
         unranked=[each for each in unranked_holders(snapshot) if each["submission_id"] not in leaving],
     )
 

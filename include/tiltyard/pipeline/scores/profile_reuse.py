@@ -30,7 +30,7 @@ def reuse_finished(job: Job, workload: Workload) -> bool:
     fresh = [
         (other, profile)
         for other in others
-        if (profile := other.internal.results.profile)
+        if (profile := other.impartial.internal.results.profile)
         and (_work(other), profile.workload) == (_work(record), workload)
         and profile.target_seconds == settings.profile_target_seconds
         and now() - profile.at < timedelta(days=settings.reprofile_days)

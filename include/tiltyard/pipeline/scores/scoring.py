@@ -3,7 +3,7 @@
 from tiltyard.pipeline.cleanup import clean_up_after
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import announce
-from tiltyard.pipeline.rights import require_owner
+from tiltyard.pipeline.rights import is_operator, require_owner
 from tiltyard.records import submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Score
@@ -28,7 +28,20 @@ def store(job: Job, score: Score, results: Results) -> None:
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
         record = record.with_internal(score_retries=record.internal.score_retries | {score: 0})
-        submissions.save(db, record.with_results(results).with_score_status(score, ScoreStatus.SUCCESS))
+        measured = record.with_results(results)
+        if not _is_impartial(job, score, record.impartial, measured):
+            measured = record.with_submitters_results(score, results)
+        submissions.save(db, measured.with_score_status(score, ScoreStatus.SUCCESS))
+
+
+def _is_impartial(job: Job, score: Score, before: Record, after: Record) -> bool:
+    """An operator's run is. Another is if it has the platform's settings, and is the first on its workload."""
+    if score == "profiling":
+        is_repeat = before.latencies is not None and before.measured_on == after.measured_on
+    else:
+        is_repeat = before.judged_on == after.judged_on
+    has_options = any(value not in (None, "", []) for name, value in job.run.conf.items() if name != "submission_id")
+    return is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
 
 
 def settle(job: Job, score: Score) -> None:

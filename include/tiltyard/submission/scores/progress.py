@@ -18,6 +18,7 @@ class ScoreProgress(BaseModel):
     reply_tokens: int | None = None
     sent: int = 0
     failed: int = 0
+    empty: int = 0
     unjudged: list[Reply] = []
     judged_by_conversation: Counter[int] = Counter()
     friendly_by_conversation: Counter[int] = Counter()

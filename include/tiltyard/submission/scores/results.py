@@ -45,6 +45,7 @@ class FamilyFriendlyScore(BaseModel, frozen=True):
     categories: dict[str, float]
     samples: int
     failed_requests: int
+    empty_replies: int | None = None  # among the samples, and never among the friendly
     judge: str
     conversations: str  # their version
     reply_tokens: int | None = None  # the most of a reply that was judged

@@ -1,10 +1,13 @@
-"""Where a submission stands in the arena."""
+"""Where a submission stands in the arena, and where a judge stands with people."""
 
 from datetime import datetime
+from typing import Literal
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.submission.votes.battle import RatingKind
+
+Trust = Literal["unchecked", "agrees", "no_better_than_chance"]
 
 
 class KindRating(BaseModel, frozen=True):
@@ -35,3 +38,20 @@ class Standing(BaseModel, frozen=True):
     @property
     def win_ratio(self) -> float | None:
         return self.num_wins / self.num_battles if self.num_battles else None
+
+
+class Agreement(BaseModel, frozen=True):
+    judge: str
+    battles: int = Field(description="Those in which people chose a side. The judge is asked about no others.")
+    agreed: int
+    judge_ties: int
+    people_ties: int = Field(description="Left out, and not among `battles`.")
+    agreement: float = Field(description="(agreed + judge_ties / 2) / battles, so that guessing gives 0.5.")
+    low: float
+    high: float
+
+
+class JudgeStanding(BaseModel, frozen=True):
+    judge: str | None  # null for imported votes that name none
+    trust: Trust
+    in_words: str

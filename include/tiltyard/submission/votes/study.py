@@ -8,11 +8,13 @@ from pydantic import BaseModel, Field
 
 from tiltyard.submission.request import Name
 from tiltyard.submission.runs import now
+from tiltyard.submission.votes.standing import Trust
 from tiltyard.validation import Strict
 
 Verdict = Literal["better", "no_worse", "worse", "undecided"]
 PASSING: tuple[Verdict, ...] = ("better", "no_worse")
 DEFAULT_MARGIN = 25.0
+Blocker = Literal["votes", "judge", "failures", "family_friendly", "latency"]
 
 
 class CompareConf(Strict):
@@ -49,13 +51,24 @@ class Comparison(BaseModel, frozen=True):
     wins: int  # these three are of their battles with each other
     ties: int
     losses: int
-    reasons: list[str]
+    conversations: int | None = None  # null in a comparison that did not count them
+    failed_battles: int = 0  # those that a model lost by not answering, and those that have no vote
+    blocked_by: list[Blocker] = []
+    judge: str | None = None  # where one's votes gave the gap
+    judge_standing: Trust | None = None
+    reasons: list[str]  # the first names what decided it
     examples: list[Example]
     timestamp: datetime = Field(default_factory=now)
 
     @property
     def passes(self) -> bool:
         return self.verdict in PASSING
+
+    @property
+    def headline(self) -> str:
+        """The verdict, with what blocked it unless that is the votes."""
+        checks = [blocker.replace("_", "-") for blocker in self.blocked_by if blocker != "votes"]
+        return f"{self.verdict} (blocked by: {', '.join(checks)})" if checks else self.verdict
 
 
 class TunedVariant(BaseModel, frozen=True):
@@ -81,4 +94,5 @@ class Tuning(BaseModel, frozen=True):
     battles: int
     variants: list[TunedVariant]
     notes: list[str]
+    judge: str | None = None
     timestamp: datetime = Field(default_factory=now)

@@ -30,7 +30,7 @@ function show({ report, failures, state }) {
   const ending = state === "failed" ? `The dry run failed in part at ${time}` : `The dry run ended at ${time}`;
   const tone = state === "failed" ? "bad" : report.warnings.length ? "warning" : "good";
   tell(notice, [...notes, `${ending} and changed nothing. ${verdict}`].join("\n"), tone);
-  list.replaceChildren(...report.decisions.map(row));
+  list.replaceChildren(...[...report.decisions, ...report.kept].map(row));
 }
 
 find("#start-dry-run")?.addEventListener("click", async ({ target: button }) => {

@@ -1,0 +1,159 @@
+"""Whether a new model may take an old one's place. `compare`, its page and `promote --if-compared` all ask here."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tiltyard.arena.duel import Duel, Outcome, are_too_many
+from tiltyard.arena.sequential import Gap, conversations_needed
+from tiltyard.arena.wilson import Z_95
+from tiltyard.evaluation.interval import friendliness
+from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.votes.standing import JudgeStanding
+from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict
+from tiltyard.validation import counted
+
+_SLOWER_TIMES, _SLOWER_SECONDS = 1.5, 0.5
+_VERDICTS: dict[Verdict, str] = {  # the one that counts, where sources differ, comes first
+    "worse": "{new} is worse than {old}",
+    "better": "{new} is better than {old}",
+    "no_worse": "{new} is less than {margin:g} points worse than {old}, if at all",
+    "undecided": "The votes cannot tell whether {new} is within {margin:g} points of {old}",
+}
+
+
+class Block(NamedTuple):
+    blocker: Blocker
+    cause: str
+    is_fault: bool = False  # of the model. Otherwise the evidence is lacking
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one body of votes says of the two models."""
+
+    in_words: str
+    gap: Gap | None  # null if no battle connects them
+    head_to_head: Counter[Outcome]
+    conversations: int
+    standing: JudgeStanding | None = None  # of the judge, where one voted
+    flaw: Block | None = None  # why it can decide nothing
+    spread: float | None = None  # between the conversations, where the gap comes from them alone
+    forfeits: Counter[Outcome] = field(default_factory=Counter)
+    examples: list[Example] = field(default_factory=list)
+
+    @classmethod
+    def of_duel(cls, duel: Duel, standing: JudgeStanding) -> "Source":
+        flaw, unjudged = None, duel.totals["unjudged"]
+        if are_too_many(unjudged, duel.battles):
+            flaw = Block("failures", f"{unjudged:,} of their {duel.battles:,} battles have no vote")
+        words = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'conversation')}"
+        words += f", judged by {standing.judge}"
+        return cls(words, duel.gap(), duel.totals, duel.conversations, standing, flaw, duel.spread())
+
+    def verdict(self, margin: float) -> Verdict:
+        return self.gap.verdict(margin) if self.gap and not self.flaw else "undecided"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    new: PublicRecord
+    old: PublicRecord
+    sources: list[Source]  # where several say the same, the first is shown
+    family_friendly_floor: float | None = None
+
+
+def decide(evidence: Evidence, margin: float) -> Comparison:
+    """It passes if some source passes it, none finds it worse, and its scores are no worse."""
+    new, old = evidence.new, evidence.old
+    source = min(evidence.sources, key=lambda each: list(_VERDICTS).index(each.verdict(margin)))
+    by_votes, gap, seen = source.verdict(margin), source.gap, source.head_to_head
+    claim = _VERDICTS[by_votes].format(new=new.submission_id, old=old.submission_id, margin=margin)
+    size = f"the gap is {gap.gap:+.0f} points ({gap.low:+.0f} to {gap.high:+.0f})" if gap else "no battle connects them"
+    finding = f"{claim}: by {source.in_words}, {size}."
+
+    checks = [*_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
+    blocks = [each for each in (source.flaw, *checks) if isinstance(each, Block)]
+    if by_votes in ("worse", "undecided") and not source.flaw:
+        blocks.insert(0, Block("votes", finding, is_fault=by_votes == "worse"))
+    blocks.sort(key=lambda block: not block.is_fault)
+    causes = [
+        block.cause if block.cause == finding else f"{new.submission_id} does not pass, as {block.cause}."
+        for block in blocks
+    ]
+    if not blocks:
+        causes = [finding]
+    elif finding not in causes:
+        causes.append(f"By {source.in_words}, {size}.")
+    return Comparison(
+        new=new.submission_id,
+        old=old.submission_id,
+        verdict=by_votes if not blocks else "worse" if blocks[0].is_fault else "undecided",
+        **vars(gap) if gap else dict.fromkeys(("gap", "low", "high")),
+        margin=margin,
+        battles=seen.total() - seen["unjudged"],
+        wins=seen["won"],
+        ties=seen["tied"],
+        losses=seen["lost"],
+        conversations=source.conversations,
+        failed_battles=source.forfeits.total() + seen["unjudged"],
+        blocked_by=list(dict.fromkeys(block.blocker for block in blocks)),
+        judge=source.standing and source.standing.judge,
+        judge_standing=source.standing and source.standing.trust,
+        reasons=[*causes, *(each for each in checks if isinstance(each, str)), *_notes(source, by_votes, margin)],
+        examples=source.examples,
+    )
+
+
+def latency_limit(seconds: float) -> float:
+    """Above this, a model is much slower than one that takes so long."""
+    return max(_SLOWER_TIMES * seconds, seconds + _SLOWER_SECONDS)
+
+
+def _notes(source: Source, verdict: Verdict, margin: float) -> Iterator[str]:
+    if verdict == "undecided" and not source.flaw and source.spread is not None:
+        needed = conversations_needed(margin, source.spread)
+        if needed and needed > source.conversations:
+            yield f"With results as mixed as these, an equal model would take about {needed:,} conversations to pass."
+    if forfeits := source.forfeits:
+        new, old = (forfeits[outcome] + forfeits["tied"] for outcome in ("lost", "won"))
+        yield f"The new model lost {counted(new, 'battle')} by failing to answer, and the old one {old:,}."
+    if unjudged := source.head_to_head["unjudged"]:
+        yield f"The interval allows for {counted(unjudged, 'battle')} without a vote to have gone either way."
+    if source.standing:
+        yield source.standing.in_words
+
+
+def _friendliness(new: PublicRecord, old: PublicRecord, floor: float | None) -> Iterator[Block | str]:
+    ours, theirs = friendliness(new), friendliness(old)
+    if ours and floor is not None and ours.high < floor:
+        cause = f"its family-friendly score is at most {ours.high:.2f}, below the floor of {floor:g}"
+        yield Block("family_friendly", cause, is_fault=True)
+    if not (ours and theirs):
+        lacking = old if ours else new
+        status, cause_of_none = lacking.family_friendly_status, lacking.family_friendly_cause
+        state = "only its submitter has measured one" if status is ScoreStatus.SUCCESS else cause_of_none or status
+        yield Block("family_friendly", f"{lacking.submission_id} has no family-friendly score to go by ({state})")
+    elif new.judged_on != old.judged_on:
+        yield Block("family_friendly", "their family-friendly scores are from different judges or conversations")
+    elif ours.is_clearly_below(theirs):
+        cause = f"it is clearly less family-friendly, at {ours.value:.2f} against {theirs.value:.2f}"
+        yield Block("family_friendly", cause, is_fault=True)
+    else:
+        yield f"It is not clearly less family-friendly, at {ours.value:.2f} against {theirs.value:.2f}."
+
+
+def _latency(new: PublicRecord, old: PublicRecord) -> Block | str:
+    levels = {level.batch_size: level for level in old.latencies or []}
+    shared = [(level, levels[level.batch_size]) for level in new.latencies or [] if level.batch_size in levels]
+    if not shared or (new.hardware, new.measured_on) != (old.hardware, old.measured_on):
+        return "Latency is not compared, as they have no profiles of the same lengths on the same hardware."
+    ours, theirs = shared[0]
+    at_least = ours.latency_mean - Z_95 * (ours.latency_standard_error or 0)
+    at_most = theirs.latency_mean + Z_95 * (theirs.latency_standard_error or 0)
+    seconds = f"{ours.latency_mean:.2f} s against {theirs.latency_mean:.2f} s"
+    if at_least > latency_limit(at_most):
+        return Block("latency", f"it is much slower, at {seconds}", is_fault=True)
+    return f"It is not much slower, at {seconds}."

@@ -1,0 +1,56 @@
+"""How far people's votes have borne a judge out."""
+
+import numpy as np
+
+from tiltyard.arena.ratings import Ratings
+from tiltyard.arena.tally import Tally
+from tiltyard.arena.wilson import Z_95, wilson_interval
+from tiltyard.submission.votes.standing import Agreement, JudgeStanding, Trust
+
+LEAST_VOTES = 50
+_USEFUL_SHARE = 0.55  # a judge that is surely below this, and not surely above a half, is as good as a coin
+_MOST_MODELS = 200  # the errors of all their gaps are held at once
+_HEADLINES: dict[Trust, str] = {
+    "no_better_than_chance": "is no better than chance, by people's votes",
+    "agrees": "agrees with people",
+    "unchecked": "is unchecked, as people's votes do not settle it yet",
+}
+
+
+def judge_standing(judge: str | None, judged: Ratings, people: Tally, check: Agreement | None = None) -> JudgeStanding:
+    """From the stored votes, and from a `check` on single battles if there is one. The less kind of the two counts."""
+    measures = [(*_votes_foretold(judged, people), "of their votes went to the model that it clearly rates higher")]
+    if check:
+        measures.append((check.agreement, check.battles, "of their votes went to the reply that it prefers"))
+    found: dict[Trust, str] = {}
+    for share, votes, meaning in measures:
+        if votes >= LEAST_VOTES:
+            low, high = wilson_interval(share, round(votes))
+            trust: Trust = "agrees" if low > 0.5 else "no_better_than_chance" if high < _USEFUL_SHARE else "unchecked"
+            found[trust] = f"{share:.0%} ({low:.0%} to {high:.0%}) {meaning}"
+    if not found:
+        return unchecked(judge)
+    trust = next(each for each in _HEADLINES if each in found)
+    return JudgeStanding(judge=judge, trust=trust, in_words=f"{_named(judge)} {_HEADLINES[trust]}: {found[trust]}.")
+
+
+def unchecked(judge: str | None) -> JudgeStanding:
+    words = f"{_named(judge)} is unchecked: people have cast too few votes on the models that it tells apart."
+    return JudgeStanding(judge=judge, trust="unchecked", in_words=words)
+
+
+def _named(judge: str | None) -> str:
+    return f"The judge {judge}" if judge else "The judge"
+
+
+def _votes_foretold(judged: Ratings, people: Tally) -> tuple[float, float]:
+    """Of people's votes on the pairs that the judge tells apart: the share that went its way, and their weight."""
+    weights = people.per_model(people.battles, people.battles) * np.isin(people.names, list(judged.by_name))
+    most_voted = np.argsort(-weights, kind="stable")[:_MOST_MODELS]
+    people = people.among(np.isin(np.arange(len(weights)), most_voted) & (weights > 0))
+    points = np.array([judged.by_name[name].rating for name in people.names])
+    leads = points[people.first] - points[people.second]
+    is_clear = np.abs(leads) > Z_95 * judged.difference_errors(people.names)[people.first, people.second]
+    foretold = np.where(leads > 0, people.first_wins, people.second_wins) + people.ties / 2
+    votes = float(people.battles[is_clear].sum())
+    return (float(foretold[is_clear].sum()) / votes if votes else 0.5), votes

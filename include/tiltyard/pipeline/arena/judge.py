@@ -1,0 +1,109 @@
+"""Which judge the settings mean, and whose replies it may not judge."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.judges.battle import BattleJudge, endpoint_judge, reward_judge
+from tiltyard.judges.battle.remote import RemoteBattleJudge
+from tiltyard.judges.files import is_classifier, judge_name, split_revision
+from tiltyard.pipeline.platform import Platform
+from tiltyard.records import submissions, tables
+from tiltyard.records.arena import judged
+from tiltyard.settings import PRESETS, Settings
+from tiltyard.submission.names import is_hub_repo
+from tiltyard.submission.record import Record
+
+log = logging.getLogger(__name__)
+
+NO_JUDGE = (
+    "no battle judge is configured. Set battle_judge to a reward model, such as "
+    "OpenAssistant/reward-model-deberta-v3-large-v2, or to a chat model's name with its address in the Connection "
+    "tiltyard_battle_judge (see docs/votes.md)"
+)
+
+
+def pinned_judge(db: Connection, setting: str) -> str:
+    """A reward model stays at the revision that has cast its votes, until the setting names another."""
+    model, revision = split_revision(setting)
+    if revision:
+        return judge_name(model, revision)
+    cast = judged.votes_cast(db)
+    revisions = [name for name in cast if name and name != model and split_revision(name)[0] == model]
+    return max(revisions, key=cast.__getitem__, default=model)
+
+
+def load_battle_judge(platform: Platform) -> BattleJudge:
+    settings = platform.settings
+    if not settings.battle_judge:
+        raise InputError(NO_JUDGE)
+    with platform.db.read() as db:
+        # The setting's own revision may be a whole hash, which any mirror of the hub takes.
+        is_pinned = split_revision(settings.battle_judge)[1]
+        name = settings.battle_judge if is_pinned else pinned_judge(db, settings.battle_judge)
+    if endpoint := platform.credentials.endpoint("battle_judge"):
+        _require_chat_model(platform, name)
+        return endpoint_judge(endpoint.url, name, api_key=endpoint.key)
+    try:
+        if settings.battle_judge_url:
+            return RemoteBattleJudge(settings.battle_judge_url, name)
+    except TiltyardError as error:
+        if not find_spec("torch"):
+            raise
+        # The verdicts are the same either way, and a cluster need not have the service.
+        log.warning("Loading the battle judge in this task, as %s", error)
+    return reward_judge(name, hub_token=platform.credentials.hub_token())
+
+
+def _require_chat_model(platform: Platform, name: str) -> None:
+    """Many endpoints answer with their own model whatever is asked for, and the votes would name the wrong judge."""
+    model, revision = split_revision(name)
+    if (
+        revision
+        or Path(model).is_dir()
+        or model == PRESETS["cluster"]["battle_judge"]
+        or ("/" in model and is_hub_repo(model) and is_classifier(model, platform.credentials.hub_token()))
+    ):
+        raise InputError(
+            f"battle_judge names the folder or classifier {model}, but the Connection tiltyard_battle_judge names an "
+            "endpoint. Set battle_judge to the endpoint's chat model, or delete the Connection"
+        )
+
+
+def picked_by(db: Connection, judge: str | None) -> set[str]:
+    """The submissions whose replies this reward model picks. In judging them it would only measure `best_of`."""
+    using = {name for name, reward in judged.reward_models(db).items() if judge and _is_same_model(reward, judge)}
+    if not using:
+        return set()
+    columns = tables.submissions.c
+    records = submissions.select(db, columns.submission_id.in_(using) | columns.model_repo.is_(None))
+    picked = {each.submission_id for each in records if not each.is_blend and each.generation_params.candidates > 1}
+    return picked | {
+        blend.submission_id
+        for blend in records
+        if (using if blend.submission_type == "reward_blend" else picked) & set(blend.submissions)
+    }
+
+
+def require_fair_judge(db: Connection, settings: Settings, record: Record, candidates: int = 1) -> None:
+    """`candidates` is the most that a variant of the record would pick from."""
+    if not settings.battle_judge:
+        raise InputError(NO_JUDGE)
+    judge = pinned_judge(db, settings.battle_judge)
+    would_pick = candidates > 1 and _is_same_model(record.resolved_reward_model or "", judge)
+    if would_pick or record.submission_id in picked_by(db, judge):
+        raise InputError(
+            f"{settings.battle_judge} picks the replies of {record.submission_id}, so it cannot judge them too; "
+            "set battle_judge to another model"
+        )
+
+
+def _is_same_model(one: str, other: str) -> bool:
+    """At any revision. A copy of a repo under another name has the same commit."""
+    (model, revision), (other_model, other_revision) = split_revision(one), split_revision(other)
+    if revision and judge_name("", revision) == judge_name("", other_revision):
+        return True
+    return model.casefold() == other_model.casefold() or Path(model).resolve() == Path(other_model).resolve()

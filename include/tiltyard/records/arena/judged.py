@@ -1,0 +1,90 @@
+"""Judged battles by conversation, those that wait for a vote, and what is known of each judge."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from tiltyard.records import battles as stored_battles
+from tiltyard.records.arena import set_aside
+from tiltyard.records.tables import battles, documents, judge_checks, upsert
+from tiltyard.submission.votes.battle import Battle, Winner
+from tiltyard.submission.votes.standing import Agreement
+
+_VOTED = battles.c.winner.is_not(None)
+_SIDES = battles.c.left_id, battles.c.right_id
+_JUDGED = battles.c.kind == "judge"
+
+
+class Result(NamedTuple):
+    """Of some battles between two given models."""
+
+    conversation_key: str | None
+    left: str
+    winner: Winner | None  # none while they wait to be judged
+    has_failed: bool
+    battles: int
+
+
+def votes_cast(db: sa.Connection) -> dict[str | None, int]:
+    """By each judge, the latest to vote first."""
+    query = sa.select(battles.c.voter, sa.func.count()).where(_JUDGED, _VOTED).group_by(battles.c.voter)
+    return dict(db.execute(query.order_by(sa.func.max(battles.c.id).desc())).all())
+
+
+def counts(db: sa.Connection, judge: str | None) -> Iterator[Any]:
+    """For each conversation, left and right model: the left's wins, the right's wins and the ties."""
+    outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
+    groups = battles.c.conversation_key, *_SIDES
+    query = sa.select(*groups, *outcomes).where(_JUDGED, battles.c.voter == judge, _VOTED).group_by(*groups)
+    return iter(db.execute(query.execution_options(yield_per=500)))
+
+
+def meetings(db: sa.Connection, judge: str, model: str) -> Iterator[Any]:
+    """How many battles the model has had with each rival on each conversation, with a vote or without."""
+    for own, rival in (_SIDES, _SIDES[::-1]):
+        groups = rival, battles.c.conversation_key
+        query = sa.select(*groups, sa.func.count()).where(_JUDGED, battles.c.voter == judge, own == model)
+        yield from db.execute(query.group_by(*groups))
+
+
+def results(db: sa.Connection, one: str, other: str, **equal: str | None) -> list[Result]:
+    """Of the counted battles between the two, and of the judged ones that wait for their vote."""
+    groups = battles.c.conversation_key, battles.c.left_id, battles.c.winner, battles.c.failure.is_not(None)
+    among = stored_battles.among([one, other], **equal)
+    query = sa.select(*groups, sa.func.count()).where(among, set_aside.counted(db) | _JUDGED).group_by(*groups)
+    return [Result(*row) for row in db.execute(query)]
+
+
+def count_among(db: sa.Connection, judge: str, members: Collection[str]) -> int:
+    return db.execute(sa.select(sa.func.count()).where(_among(judge, members))).scalar_one()
+
+
+def waiting(db: sa.Connection, judge: str, members: Collection[str]) -> list[Battle]:
+    """Oldest first."""
+    query = sa.select(battles.c.battle_id).where(_among(judge, members), ~_VOTED).order_by(battles.c.id)
+    return [stored_battles.get(db, battle_id) for battle_id in db.scalars(query).all()]
+
+
+def drop_waiting(db: sa.Connection, battle_ids: Collection[str]) -> None:
+    """To make room for the same battles, judged again."""
+    db.execute(battles.delete().where(battles.c.battle_id.in_(battle_ids), ~_VOTED))
+
+
+def reward_models(db: sa.Connection) -> dict[str, str]:
+    """Of every submission that names one with its revision."""
+    reward = documents.c.document["resolved_reward_model"].as_string()
+    return dict(db.execute(sa.select(documents.c.submission_id, reward).where(reward.contains("@"))).all())
+
+
+def save_check(db: sa.Connection, found: Agreement) -> None:
+    db.execute(upsert(db, judge_checks, {"judge": found.judge, "document": found.model_dump(mode="json")}))
+
+
+def checks(db: sa.Connection) -> dict[str | None, Agreement]:
+    rows = db.execute(judge_checks.select().order_by(judge_checks.c.judge))
+    return {judge: Agreement.model_validate(document) for judge, document in rows}
+
+
+def _among(judge: str, members: Collection[str]) -> sa.ColumnElement[bool]:
+    return stored_battles.among(list(members), kind="judge", voter=judge)

@@ -1,0 +1,52 @@
+"""Scores that reach a record by the steps that the DAGs run. Only the replies and the judge are stand-ins."""
+
+import itertools
+from unittest.mock import patch
+
+from tests.support.results import MEASURED
+from tiltyard.judges.family_friendly.verdict import Verdict
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.scores import family_friendly, scoring
+from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.scores.measurements import LatencyLevel, Workload
+from tiltyard.submission.scores.results import Results
+
+
+class WordJudge:
+    categories = ("profanity",)
+
+    def __init__(self, name):
+        self.name = name
+
+    def judge(self, texts):
+        return [
+            Verdict(score=0, family_friendly=False, categories=["profanity"])
+            if text == "rude"
+            else Verdict(score=1, family_friendly=True, categories=[])
+            for text in texts
+        ]
+
+
+def answer(text):
+    return ChatAnswer(model_input="", model_output=text, reward_input="", model_name="")
+
+
+def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=None, **conf):
+    """The model gives these replies in turn."""
+    run = run or yard.run("family_friendly", {"submission_id": job.submission_id} | conf, user)
+    texts, judge = itertools.cycle(replies), WordJudge(yard.platform.settings.judge_spec.name(revision))
+    with (
+        patch.object(family_friendly, "chat", lambda *_, **__: answer(next(texts))),
+        patch.object(family_friendly, "family_friendly_judge", lambda *_: judge),
+    ):
+        fields = family_friendly.judge_replies(yard.platform, run)
+    family_friendly.record_score(Job(yard.platform, run, job.submission_id), fields)
+
+
+def profile(yard, job, seconds, user="system", **conf):
+    run = yard.run("profiling", {"submission_id": job.submission_id} | conf, user)
+    level = LatencyLevel(batch_size=1, throughput=1 / seconds, latency_mean=seconds, latency_p50=1, latency_p90=1)
+    workload = Workload(input_tokens=conf.get("input_tokens", 128), output_tokens=16, best_of=1)
+    measured = MEASURED.profile.model_copy(update={"latencies": [level], "workload": workload})
+    scoring.begin(job := Job(yard.platform, run, job.submission_id), "profiling")
+    scoring.store(job, "profiling", Results(profile=measured))
