@@ -38,9 +38,7 @@ def decided(*parts: str) -> list[Any]:
 
 @task.short_circuit
 def is_on_time() -> bool:
-    """A backfill would not replay an old night: it would sweep today's field once for each."""
-    run_type = get_current_context()["dag_run"].run_type
-    return run_type != "backfill" and (run_type != "scheduled" or carry_out(Sweep.is_on_time))
+    return carry_out(lambda sweep: sweep.is_on_time(get_current_context()["dag_run"].run_type))
 
 
 @task.short_circuit(ignore_downstream_trigger_rules=False)

@@ -71,7 +71,8 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
     assert tiltyard("leaderboard")[0]["submission_id"] == winner
 
     with tiltyard.configured(keep_top=1, retire_min_battles=20, retention_days=0, ranked_output_tokens=0):
-        assert decided(tiltyard("sweep", "--dry-run")) == expected
+        assert decided(planned := tiltyard("sweep", "--dry-run")) == expected
+        assert [each["submission_id"] for each in planned["kept"]] == [winner]
         assert decided(tiltyard("sweep")) == expected
         assert [tiltyard("show", each)["status"] for each in field] == ["deployed", "protected", "inactive"]
         assert len(tiltyard.servers()) == 1
@@ -101,15 +102,16 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
 
 
 def compare_and_tune(tiltyard, long, short, folder):
-    found = tiltyard("compare", long, short)
-    assert (found["verdict"], found["battles"] < 60, found["examples"][0]["winner"]) == ("better", True, "new")
+    found = tiltyard("compare", long, short, code=1)
+    assert (found["low"] > 0, found["battles"] < 60, found["examples"][0]["winner"]) == (True, True, "new")
+    assert found["blocked_by"] == ["family_friendly"], "the scores are paused, and so are not waited for"
     assert tiltyard("compare", short, long, "--battles", 0, code=1)["verdict"] == "worse"
 
     template = "{{ 7 * 7 }}{% raw {bot_name}:"
     (space := folder / "space.json").write_text(
         json.dumps({"max_output_tokens": [1, 40], "response_template": [template]})
     )
-    tuned = tiltyard("tune", short, "--file", space, "--battles", 96)
+    tuned = tiltyard("tune", short, "--file", space, "--battles", 96, "--max-latency", 60)
     record = tiltyard("show", tuned["winner"])
     assert (record["status"], record["max_output_tokens"], tuned["low"] > 0) == ("deployed", 40, True)
     assert record["formatter"]["response_template"] == template

@@ -44,17 +44,20 @@ def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
         {
             "HuggingFaceTB/SmolLM2-135M-Instruct": model,
             "distilbert/distilbert-base-uncased-finetuned-sst-2-english": judge_that_ties(tiny_reward, tmp_path / "j"),
-            "--set model_name=base": "--set model_name=base --wait deployed",  # as the scores are paused
+            "--set model_name=base": "--set model_name=base --wait deployed",  # as the profiles are paused
             "--battles 100": "--battles 16 --margin 400",
+            "--if-compared": "--if-compared --margin 400",
         }
     )
     environment = tiltyard.environment | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
-    with tiltyard.scores_paused(), tiltyard.configured():  # which puts back the settings file that the script edits
+    # The settings file, which the script edits, is put back. At this threshold a random judge finds fault with nothing.
+    with tiltyard.scores_paused(but="family_friendly"), tiltyard.configured(family_friendly_threshold=1e-9):
         try:
             shell = ["bash", "-euxo", "pipefail", "-c", script]
             done = subprocess.run(shell, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=1200)
             assert done.returncode == 0, done.stdout + done.stderr
+            assert "It is not clearly less family-friendly, at" in done.stdout
             base, tuned, wild = (tiltyard("show", name) for name in ("base", "cheerful", "wild"))
             assert base["deployment_id"] == tuned["deployment_id"] == wild["deployment_id"]
             assert (base["best_of"], tiltyard("show", "picky")["best_of"]) == (1, 8)

@@ -83,7 +83,7 @@ EDGES = {
         "is_on_time > has_battles > battles > rate > deactivate > tear_down > reprofile > report,profiles_to_start",
         "profiles_to_start > start_profile",
     ],
-    "compare": ["needs_judge > fight > report"],
+    "compare": ["needs_judge > fight > await_scores > report", "scores_to_start > start_score > await_scores"],
     "tune": ["check > search > remove_variants,winner_to_submit", "check > winner_to_submit > submit_winner > report"],
     "reconcile": ["find_missing_scores > restart_score"],
 }

@@ -48,15 +48,15 @@ class Installation:
         finally:
             path.write_text(before)
 
-    def pause_scores(self, *, is_paused=True):
-        for name in ("profiling", "family_friendly", "battles"):
+    def pause_scores(self, *, is_paused=True, but=None):
+        for name in {"profiling", "family_friendly", "battles"} - {but}:
             self.api.patch(f"/api/v2/dags/tiltyard_{name}", json={"is_paused": is_paused}).raise_for_status()
 
     @contextmanager
-    def scores_paused(self):
+    def scores_paused(self, but=None):
         """Keeps the processors for what is being tested."""
         try:
-            self.pause_scores()
+            self.pause_scores(but=but)
             yield
         finally:
             self.pause_scores(is_paused=False)

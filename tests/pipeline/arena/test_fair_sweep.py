@@ -139,14 +139,15 @@ def test_clearing_a_finished_action_does_not_repeat_it(yard, field):
     assert [job.record().status for job in field[:2]] == ["deployed", "pending"]
 
 
-def test_a_missed_night_is_skipped(yard, monkeypatch):
-    def is_on_time(minutes_late):
+def test_a_missed_or_backfilled_night_is_skipped(yard, monkeypatch):
+    def is_on_time(minutes_late, run_type="scheduled"):
         run = yard.run("nightly_sweep", {}, "system").model_copy(
             update={"due_at": now() - timedelta(minutes=minutes_late)}
         )
-        return Sweep.of(yard.platform, run).is_on_time()
+        return Sweep.of(yard.platform, run).is_on_time(run_type)
 
     assert (is_on_time(5), is_on_time(120)) == (True, False)
+    assert (is_on_time(0, "backfill"), is_on_time(120, "manual")) == (False, True)
     monkeypatch.setenv(UP_SINCE_VARIABLE, str(time.time() - 60))
     assert (is_on_time(0), is_on_time(5)) == (True, False)
 

@@ -55,8 +55,11 @@ class Sweep:
     def has_battles(self) -> bool:
         return bool(self.platform.settings.battle_judge) and not self.dry_run
 
-    def is_on_time(self) -> bool:
-        """For a scheduled run. Airflow starts the latest one that it missed, whenever it comes back."""
+    def is_on_time(self, run_type: str) -> bool:
+        """A past night cannot be swept: its run would act on today's models."""
+        if run_type != "scheduled":
+            return run_type != "backfill"
+        # Airflow starts the latest run that it missed, whenever it comes back.
         due = self.run.due_at or now()
         if was_missed := due.timestamp() < float(os.environ.get(UP_SINCE_VARIABLE, 0)) or now() - due > _LATEST_START:
             log.info("Skipping the sweep that was due at %s, as the platform was not running then", due)
