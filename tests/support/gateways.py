@@ -79,7 +79,8 @@ class GatewayProcess:
         return self.chat(model, **fields).raise_for_status().json()["model"]
 
     def feedback(self, completion, **fields):
-        return self.client.post("/feedback", json={"completion_id": completion.raise_for_status().json()["id"]} | fields)
+        name = completion.raise_for_status().json()["id"]
+        return self.client.post("/feedback", json={"completion_id": name} | fields)
 
     def catch_up(self):
         """Listing the models reads the records afresh."""
