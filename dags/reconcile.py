@@ -5,7 +5,7 @@
 - Restarts a live model's dead server, and deactivates the model if it keeps dying.
 - Starts a score that never arrived again, three times at most.
 - Rates the models again if there are new votes, and ends the A/B tests and protections that are due.
-- Blanks the texts of an app's users after `gateway_text_days`.
+- Erases people's texts after `gateway_text_days`, and rolls old traffic up into daily totals.
 - Sends the notices that are waiting.
 """
 

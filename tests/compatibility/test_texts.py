@@ -1,6 +1,9 @@
 """The traffic of 0.2.0, in the rows that it wrote for it."""
 
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -11,6 +14,7 @@ from tests.support.gateways import all_rows
 from tiltyard.admin import copying
 from tiltyard.admin.backup import back_up
 from tiltyard.admin.restore import restore
+from tiltyard.local import old_examples
 from tiltyard.pipeline import app_users
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.pipeline.platform import Platform
@@ -98,3 +102,20 @@ def test_later_feedback_replaces_what_it_stored(old):
         traffic.add_feedback(db, MODEL, "admin", Feedback(conversation_id=f"{MARK}'s", thumbs_up=False))
         [stored], record = traffic.thumbs_of(db, MODEL), submissions.get(db, MODEL)
     assert (stored.document.text, record.thumbs_up, record.thumbs_down) == (MARK, 1, 1)
+
+
+def test_airflows_copies_of_peoples_examples_are_dropped(tmp_path):
+    reports = [json.dumps(row["document"]) for name, row in old_rows("") if name == "studies"]
+    task_log = tmp_path / "airflow/logs/dag_id=tiltyard_compare/run_id=a/task_id=report/attempt=1.log"
+    for log in (logs := [task_log, tmp_path / "logs/scheduler.log.1"]):
+        log.parent.mkdir(parents=True)
+        log.write_text("".join(f"Done. Returned value was: {report}\n" for report in reports))
+    with closing(sqlite3.connect(tmp_path / "airflow/airflow.db", isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; CREATE TABLE xcom (dag_id, value JSON)"
+        )
+        db.executemany("INSERT INTO xcom VALUES ('tiltyard_compare', ?)", [[report] for report in reports])
+        old_examples.drop_once(tmp_path)
+        assert [len(json.loads(value)["examples"]) for (value,) in db.execute("SELECT value FROM xcom")] == [0, 1]
+        assert not any(MARK.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert all("Ours" in log.read_text() for log in logs)

@@ -17,6 +17,7 @@ from tiltyard.records.database import Database
 COMMITS = {"0.1.0": "6c4df17", "0.2.0": "3f136de"}
 # These change when a server is started again.
 PASSING_FIELDS = {"endpoint"}
+MARK = "zebedee"
 
 
 @pytest.fixture(scope="module", params=COMMITS)
@@ -74,12 +75,16 @@ def test_a_home_with_a_live_model_and_a_run_in_flight(old, new, released_code, d
     (votes := tmp_path / "votes.csv").write_text(f"left,right,winner\n{live},{in_flight},left\n")
     assert old("battles", "import", votes)["imported"] == 1
     until(lambda: len(old.servers()) == 2, 300)
+    thumb = {"conversation_id": "c", "user_id": MARK, "thumbs_up": True, "text": MARK}
+    old.api.post(f"/tiltyard/api/feedback/{live}", json=thumb).raise_for_status()
     old("down")
     assert old("show", in_flight)["status"] == "pending"
     before = what_users_see(old, live)
 
     assert_holds(what_users_see(new, live), before)
     new("up")
+    assert MARK in new.api.get(f"/tiltyard/api/feedback/{live}").text
+    assert new("forget", MARK) == {"forgotten": 1} and new.files_with(MARK) == []
     # 0.1.0 kept the start of a character that the reply's end had cut off.
     whole_characters = reply | {"model_output": reply["model_output"].removesuffix("\ufffd")}
     answer = new("chat", live, "--message", "Hello")

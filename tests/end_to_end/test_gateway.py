@@ -52,11 +52,12 @@ def test_an_app_loses_no_chat_while_its_alias_moves(tiltyard, tiny_model):
 
         example = [sys.executable, ROOT / "examples" / "chat_app.py"]
         environment = os.environ | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": key, "LOGNAME": "ann"}
-        subprocess.run(example, input=b"Hello\nAnd then?\n+\n", env=environment, check=True, timeout=120)
+        subprocess.run(example, input=b"Hello, Zebedee\nAnd then?\n+\n", env=environment, check=True, timeout=120)
         found = tiltyard("engagement", "production")
         assert (found["thumbs_up"]["value"], found["conversation_length"]["value"]) == (1, 2)
         assert [each["requests"] for each in tiltyard("keys", "list") if each["name"] == "app"] == [len(answered) + 2]
-        assert tiltyard("forget", "ann") == {"forgotten": 2}
+        assert tiltyard.files_with("Zebedee")
+        assert tiltyard("forget", "ann") == {"forgotten": 2} and tiltyard.files_with("Zebedee") == []
 
         tiltyard("unalias", "production")
         for name in (old, new):

@@ -7,6 +7,8 @@ from datetime import timedelta
 import pytest
 
 from tests.support.gateways import all_rows, move_alias, new_key
+from tiltyard.arena.wilson import wilson_interval
+from tiltyard.gateway.engagement import engagement
 from tiltyard.pipeline import aliases, app_users
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.pipeline.arena.battles import export_preferences, set_votes_aside
@@ -125,3 +127,19 @@ def test_texts_are_kept_as_long_as_the_setting_says(yard, start_gateway, models,
         app_users.expire_texts(yard.platform)
         assert ("zebedee" in all_rows(yard.platform)) == is_kept
     assert [vote["winner"] for vote in export_preferences(yard.platform, whole=True)] == ["tie"]
+
+
+@pytest.mark.parametrize(("users", "independent"), [(["ann", "ben", "cy", "di"], 4), ([None] * 4, 200)])
+def test_an_interval_counts_one_users_like_thumbs_as_one(yard, users, independent):
+    model = yard.live().submission_id
+    new_key(yard)
+    with yard.platform.db.append() as db:
+        for place, user in enumerate(users):
+            voter, names = erasure.voter(yard.platform.installation, "app", user), [f"{place}-{n}" for n in range(50)]
+            fields = now(), "app", voter, None, None, None, "answered", model
+            completions.add(db, [completions.Completion(name, *fields) for name in names])
+            for name in names:
+                completions.note_feedback(db, completions.get(db, name, "app"), {"thumbs_up": place > 0}, None)
+        found = engagement(db, model).thumbs_up
+    assert (found.value, found.samples) == (0.75, 200)
+    assert (found.low, found.high) == pytest.approx(wilson_interval(0.75, independent))

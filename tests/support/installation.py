@@ -122,5 +122,10 @@ class Installation:
     def servers(self):
         return sorted(path.name for path in (self.home / "servers").glob("*") if path.is_dir())
 
+    def files_with(self, text):
+        """Of all in the home, by their bytes. One may be removed meanwhile."""
+        found = subprocess.run(["grep", "-rlaFs", text, self.home], capture_output=True, text=True, timeout=120)
+        return found.stdout.splitlines()
+
     def stored_files(self):
         return sorted(path for path in (self.home / "artifacts").rglob("*") if path.is_file())

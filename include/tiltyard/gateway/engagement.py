@@ -2,14 +2,18 @@
 
 import math
 from datetime import datetime, timedelta
+from itertools import chain
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from tiltyard.arena.wilson import Z_95, wilson_interval
 from tiltyard.records import roll_up, traffic
+from tiltyard.records.gateway import erasure
 from tiltyard.records.tables import completions
 from tiltyard.submission.runs import now
+
+Condition = sa.ColumnElement[bool]
 
 _LATEST_TIMED = 20_000
 
@@ -69,13 +73,8 @@ def engagement(db: sa.Connection, submission_id: str, since: datetime | None = N
         *(own[column] == value for column, value in through.items()),
     )
     was_retried = sa.exists().where(later.c.retry_of == own.completion_id)
-    kinds = (
-        sa.true(),
-        was_retried,
-        *(own[name].is_(value) for name in ("thumbs_up", "appropriate") for value in (True, False)),
-    )
-    counts = sa.select(*(sa.func.count().filter(kind) for kind in kinds)).select_from(completions).where(answered)
-    total, retried, up, down, fit, unfit = list(db.execute(counts).one())
+    shares = {name: (own[name].is_(True), own[name].is_not(None)) for name in ("thumbs_up", "appropriate")}
+    estimates = _shares_by_user(db, answered, shares | {"retries": (was_retried, sa.true())})
 
     replies = sa.select(sa.func.count().label("length")).where(
         answered, own.conversation.is_not(None), own.retry_of.is_(None)
@@ -90,22 +89,42 @@ def engagement(db: sa.Connection, submission_id: str, since: datetime | None = N
     return Engagement(
         submission_id=submission_id,
         since=since,
-        completions=total,
+        completions=estimates["retries"].samples,
         errors=_share(seconds.count(None), len(seconds)),
         latency_p50=p50,
         latency_p90=p90,
-        thumbs_up=_share(up, up + down),
-        appropriate=_share(fit, fit + unfit),
-        retries=_share(retried, total),
+        **estimates,
         conversation_length=_mean(conversations, *map(float, sums)) if conversations else Estimate(),
         rolled_up=None if through else roll_up.totals(db, submission_id),
     )
 
 
-def _share(count: int, total: int) -> Estimate:
+def _shares_by_user(
+    db: sa.Connection, answered: Condition, shares: dict[str, tuple[Condition, Condition]]
+) -> dict[str, Estimate]:
+    """Each is given as which replies count, and among which. One user's replies are alike, so they tell less."""
+    own, unnamed = completions.c, erasure.voters_named(db, "").values()
+    user = sa.case((own.voter.in_(unnamed), sa.func.coalesce(own.conversation, own.completion_id)), else_=own.voter)
+    counts = (sa.func.count().filter(condition) for pair in shares.values() for condition in pair)
+    users = list(sa.select(*counts).select_from(completions).where(answered).group_by(user).subquery().c)
+    terms = ((k, n, k * k, k * n, n * n) for k, n in zip(users[::2], users[1::2], strict=True))
+    sums = [int(each or 0) for each in db.execute(sa.select(*map(sa.func.sum, chain(*terms)))).one()]
+    return {name: _clustered_share(*sums[5 * place : 5 * place + 5]) for place, name in enumerate(shares)}
+
+
+def _clustered_share(count: int, total: int, count_squares: int, products: int, total_squares: int) -> Estimate:
+    """From sums over the users. Where they do not differ, each user's replies are taken to be all alike."""
     if not total:
         return Estimate()
-    low, high = wilson_interval(count / total, total)
+    spread = count_squares * total**2 - 2 * count * total * products + count**2 * total_squares
+    independent = count * (total - count) * total**2 / spread if spread else total**2 / total_squares
+    return _share(count, total, min(round(independent), total))
+
+
+def _share(count: int, total: int, independent: int | None = None) -> Estimate:
+    if not total:
+        return Estimate()
+    low, high = wilson_interval(count / total, independent or total)
     return Estimate(value=count / total, low=low, high=high, samples=total)
 
 

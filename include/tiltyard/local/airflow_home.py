@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tiltyard.errors import TiltyardError
+from tiltyard.local import old_examples
 from tiltyard.orchestration.pools import pool_definitions
 from tiltyard.settings import Settings
 from tiltyard.whole_file import write_whole
@@ -92,6 +93,7 @@ class AirflowHome:
             with _importing_pools(self.settings) as import_pools:
                 _run_in_turn([["db", "migrate"], import_pools], self.environment())
             stamp.write_text(wanted)
+        old_examples.drop_once(self.settings.home)
 
     def environment(self) -> dict[str, str]:
         settings = self.settings
