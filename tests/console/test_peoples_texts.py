@@ -173,6 +173,7 @@ def test_forget_during_a_backup_holds_up_no_write_and_reaches_that_backup(yard, 
         assert forgetting[0].result(120) == 4
     gateway.engine.dispose()
     assert not is_stored(platform) and not is_in(saved)
+    assert backup.BackupFolder(saved).verified_index()
 
 
 @on_sqlite

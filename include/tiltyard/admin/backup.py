@@ -46,8 +46,14 @@ def back_up(platform: Platform, path: Path, *, with_artifacts: bool = True) -> B
                 break
         else:
             raise TransientError(f"models were torn down during each of {_ATTEMPTS} attempts; try again later")
+        _flush(*draft.path.rglob("*"))
+        # Last of all, and again if someone is forgotten while the file is rewritten.
+        for _ in range(_ATTEMPTS):
+            if not _repeat_erasures(platform.db, draft):
+                break
+            index = index.model_copy(update={"records_sha256": sha256(draft.records)})
         draft.index.write_text(index.model_dump_json(indent=1) + "\n")
-        _flush(*draft.path.rglob("*"), draft.path)
+        _flush(draft.index, draft.path)
         _require_unused(path)
         draft.path.rename(path)
         _flush(path.parent)
@@ -71,7 +77,6 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
     for folder in list(draft.store.root.glob("*/*")):
         if folder.relative_to(draft.store.root).as_posix() not in copied:
             shutil.rmtree(folder)
-    _repeat_erasures(platform.db, draft)
     return BackupIndex(
         tiltyard_version=version("tiltyard"),
         created_at=created_at,
@@ -85,17 +90,18 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
     )
 
 
-def _repeat_erasures(source: Database, draft: BackupFolder) -> None:
-    """Whoever was forgotten since the snapshot must not be in a backup that appears afterwards."""
+def _repeat_erasures(source: Database, draft: BackupFolder) -> bool:
+    """Whoever was forgotten since the snapshot must not be in the backup. Returns whether anyone was."""
     with copying.records_file(draft.records) as records:
         if not records.is_migrated():
-            return
+            return False
         with source.read() as live, records.append() as copy:
             missed = erasure.recent(live).items() - erasure.recent(copy).items()
             for known_as, erased in missed:
                 erasure.erase(copy, known_as, erased)
         if missed:
             records.rewrite_file()
+    return bool(missed)
 
 
 def _claimed(records: Database) -> set[str]:
