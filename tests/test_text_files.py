@@ -39,6 +39,17 @@ def test_binary_is_refused(file, content):
         read_text(file(content), 1000)
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("gbk", "通义千问,文心一言"), ("utf-32", "alpha,beta")])
+def test_another_encoding_is_refused_with_the_cure(file, encoding, name):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_text(file(f"left,right,winner\n{name},left\n".encode(encoding)), 1000)
+
+
+def test_what_a_text_says_of_encodings_does_not_decide_its_own(file):
+    text = '{"text": "<meta charset=windows-1252> café"}'
+    assert read_text(file(text), 1000) == text
+
+
 def test_missing_folder_and_too_large(file, tmp_path):
     for path, cause in [(tmp_path / "no", "does not exist"), (tmp_path, "is a folder"), (file("12345"), "limit of 4")]:
         with pytest.raises(InputError, match=cause):

@@ -11,12 +11,14 @@ from charset_normalizer import from_bytes
 
 from tiltyard.errors import InputError
 
-LEGACY_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
 _FENCED = re.compile(r"(\s*+)```\w*+(.*\n)```\s*", re.DOTALL)
 _TYPED_IN_JSON = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|,(?=(?:\s|//.*+)*+[\]}])')
 _COMMENTS = r"(?:\s|//.*+)*+"
 JSON_START = re.compile(_COMMENTS + r"(\{|\[" + _COMMENTS + r"[{\]])")
+# A line with a brace is never a title: it may be a row that lost its start.
+_TITLE = re.compile(r"(?:[^{}\n]*+\n){0,50}?(?=" + JSON_START.pattern + ")")
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
@@ -25,9 +27,9 @@ def read_text(path: Path, limit_bytes: int) -> str:
 
 
 def decode_text(data: bytes, path: Path) -> str:
-    text = _decode(data)
-    if text is None or CONTROL_CHARACTER.search(text):
-        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252")
+    match = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if match is None or CONTROL_CHARACTER.search(text := str(match)):
+        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat. Its lines keep their numbers.
         return fenced[1] + fenced[2]
@@ -37,6 +39,12 @@ def decode_text(data: bytes, path: Path) -> str:
 def strict_json(text: str) -> str:
     """Without the comments and trailing commas that people type. Every other character keeps its line."""
     return _TYPED_IN_JSON.sub(lambda found: found[1] or "", text)
+
+
+def without_title(text: str) -> str | None:
+    """The JSON below any title lines, with its line numbers kept. None if there is no JSON."""
+    title = _TITLE.match(text)
+    return title and "\n" * title[0].count("\n") + text[title.end() :]
 
 
 def read_json_lines(path: Path, limit_bytes: int) -> list[tuple[int, dict[str, Any]]]:
@@ -79,17 +87,6 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
     if len(data) > limit_bytes:
         raise InputError(f"{path} is larger than the limit of {limit_bytes:,} bytes")
     return data
-
-
-def _decode(data: bytes) -> str | None:
-    # Valid UTF-8 needs no guessing, unless its zero bytes suggest UTF-16 without a mark.
-    if b"\0" not in data:
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            pass
-    match = from_bytes(data, cp_isolation=LEGACY_ENCODINGS).best()
-    return None if match is None else str(match)
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:

@@ -4,14 +4,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tiltyard.arena import rows
+from tiltyard.arena.file_ratings import rate_votes
 from tiltyard.arena.vote_files import alike_names, read_votes
 from tiltyard.errors import InputError
+from tiltyard.evaluation import rows
 from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.votes.battle import Battle
 
 HEADER = "left,right,winner\n"
 PLAIN = HEADER + "Zoë,NA,left\nZoë,NA,left\nNA,007,tie\n007,Zoë,right\n"
+FLAGS = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
+FLAGGED = f"model_a,model_b,{','.join(FLAGS)}\n"
 VOTES = [("Zoë", "NA", "left"), ("Zoë", "NA", "left"), ("NA", "007", "tie"), ("007", "Zoë", "right")]
 OBJECTS = [{"Left": left, "right": right, "winner": winner, "note": 1} for left, right, winner in VOTES]
 
@@ -52,6 +55,11 @@ def read(tmp_path):
         PLAIN.replace(",left", ",Left.").replace(",tie", ",\uff54\uff49\uff45"),
         PLAIN.replace("NA", "\x1b[32mNA\x1b[0m"),
         *(PLAIN.replace("tie", label) for label in ("both_bad", "tie (bothbad)", "bothbad_vote", "tievote")),
+        *(PLAIN.replace("tie", label) for label in ("Tie (inconsistent)", "tie(bothbad)", "Both good", "neither")),
+        "Votes of week 3\n\n" + lines({}, *OBJECTS, dict.fromkeys(OBJECTS[0])),
+        "[Draft]\n" + json.dumps(OBJECTS, indent=2),
+        FLAGGED + "Zoë,NA,1,0,0\nZoë,NA,1.0,0.0,0.0\nNA,007,FALSE,FALSE,TRUE\n007,Zoë,,1,\n",
+        lines(*({"model_a": a, "model_b": b} | {c: int(w == won) for c, w in FLAGS.items()} for a, b, won in VOTES)),
     ],
 )
 def test_a_file_saved_another_way_gives_the_same_votes_and_ids(read, content):
@@ -110,8 +118,46 @@ def test_parquet_reads_as_csv_does(read):
 
     table = pd.DataFrame(VOTES, columns=["left", "right", "winner"]).assign(turns=[[{"role": "user"}]] * 4)
     assert [vote[1:] for vote in read(table.to_parquet())] == [vote[1:] for vote in read(PLAIN)]
+    assert len(read(table.reindex(range(6)).to_parquet())) == 4, "empty rows"
+    with pytest.raises(InputError, match="has no columns called left,right,winner"):
+        read(table[["turns"]].to_parquet())
     timed = table.assign(tstamp=pd.Timestamp("2025-01-31 18:00"))
     assert read(timed.to_parquet())[0].timestamp == datetime(2025, 1, 31, 18, tzinfo=UTC)
+
+
+def test_fastchats_judge_is_the_voter(read):
+    rows = ({"model_a": "a", "model_b": "b", "winner": "tie", "judge": judge} for judge in ("ann", ["gpt-4", "pair"]))
+    assert [vote.voter for vote in read(lines(*rows))] == ["ann", "gpt-4 pair"]
+    assert [vote.voter for vote in read(f"judge,voter,{HEADER}ann,ben,a,b,tie\nann,,a,b,tie\n")] == ["ben", "ann"]
+
+
+def test_one_person_does_not_outvote_thirty(read):
+    content = "model_a,model_b,winner,judge\n" + "a,b,model_a,author_0\n" * 300
+    content += "".join(f"a,b,model_b,expert_{number}\n" for number in range(30))
+    ratings = rate_votes(read(content), None)[0].by_name
+    assert ratings["b"].rating > ratings["a"].rating
+
+
+def test_a_judges_votes_on_one_conversation_do_not_outvote_those_on_thirty(read):
+    def judged(winner, scene):
+        return {"left": "a", "right": "b", "winner": winner, "kind": "judge", "conversation": {"memory": scene}}
+
+    votes = read(lines(*[judged("left", "again")] * 300, *(judged("right", f"scene {n}") for n in range(30))))
+    by_conversation = rate_votes(votes, None)[0].by_name
+    in_full = rate_votes([vote._replace(conversation=None) for vote in votes], None)[0].by_name
+    assert by_conversation["b"].rating > by_conversation["a"].rating
+    assert in_full["a"].rating > in_full["b"].rating
+
+
+def test_texts_read_from_csv_as_from_json(read):
+    import pandas as pd
+
+    chat = {"messages": [{"role": "User", "content": "Hi"}]}
+    row = {"left": "a", "right": "b", "winner": "left", "conversation": chat, "left_reply": "Hello", "right_reply": ""}
+    [vote] = read(lines(row))
+    assert (vote.conversation.chat_history, vote.right_reply) == ([Turn(sender="user", message="Hi")], "")
+    assert read(pd.DataFrame([row | {"conversation": json.dumps(chat)}]).to_csv())[0][1:] == vote[1:]
+    assert read(f"left_reply,{HEADER},a,b,tie\n")[0].left_reply is None
 
 
 def test_names_that_are_probably_one_model_are_warned_of():
@@ -159,6 +205,11 @@ def test_a_label_is_a_label_before_it_is_a_name(read):
         (lines(OBJECTS[0] | {"left_reply": 3}), "line 1: left_reply should be text"),
         ("a,b,left\n", "no header with left,right,winner or model_a,model_b,winner"),
         (HEADER, "has no votes"),
+        *((f"{FLAGGED}a,b,{flags}\n", "line 2: one of winner_model_a") for flags in ("1,1,0", "0,0,0", "1,0.5,0")),
+        ("Title\n\n" + lines(OBJECTS[0], {"left": "a"}), "line 4: right is missing"),
+        (lines(*OBJECTS)[1:], "is not JSON"),
+        (lines(OBJECTS[0] | {"left": "a"}), "line 1: there are two keys called 'left'"),
+        (lines(OBJECTS[0] | {"conversation": {"messages": [{"role": "judge"}]}}), "line 1: unknown role 'judge'"),
     ],
 )
 def test_a_refusal_names_its_line(read, content, cause):

@@ -1,7 +1,7 @@
 """Rates the votes of a file by the rules that the stored ones are rated by."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tiltyard.arena.agreement import agreement_of_ratings
 from tiltyard.arena.ratings import Ratings, fit, fit_combined
@@ -20,11 +20,7 @@ def rate_votes(votes: Sequence[FileVote], kind: RatingKind | None) -> tuple[Rati
         raise InputError("the file mixes people's votes with a judge's; choose with --kind human, judge or combined")
     if kind in ("human", "judge") and kind not in present:
         raise InputError(f"the file has no {kind} votes; its `kind` column says whose each is")
-    cast = Counter((vote.voter, vote.left, vote.right, vote.winner) for vote in votes if vote.kind == "human")
-    people = capped_tally(
-        (voter, left, right, count * (winner == "left"), count * (winner == "right"), count * (winner == "tie"))
-        for (voter, left, right, winner), count in cast.items()
-    )
+    people = _tally((vote.voter, vote) for vote in votes if vote.kind == "human")
     if (kind := kind or next(iter(present), "human")) == "human":
         return fit(people), []
 
@@ -34,9 +30,20 @@ def rate_votes(votes: Sequence[FileVote], kind: RatingKind | None) -> tuple[Rati
         if len(set(judges)) > 1
         else []
     )
-    judged = Tally.from_votes(
-        (each.left, each.right, each.winner) for each in votes if each.kind == "judge" and each.voter == judges[-1]
+    # A judge that sees one conversation again and again is like one person who votes again and again.
+    judged = _tally(
+        (vote.conversation.key if vote.conversation else None, vote)
+        for vote in votes
+        if vote.kind == "judge" and vote.voter == judges[-1]
     )
     if len(present) > 1:
         notes.append(agreement_of_ratings(fit(people), fit(judged)))
     return fit(judged) if kind == "judge" else fit_combined(people, judged), notes
+
+
+def _tally(votes_by_voter: Iterable[tuple[str | None, FileVote]]) -> Tally:
+    cast = Counter((voter, vote.left, vote.right, vote.winner) for voter, vote in votes_by_voter)
+    return capped_tally(
+        (voter, left, right, count * (winner == "left"), count * (winner == "right"), count * (winner == "tie"))
+        for (voter, left, right, winner), count in cast.items()
+    )

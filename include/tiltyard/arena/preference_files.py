@@ -2,28 +2,31 @@
 
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from tiltyard.arena.rows import Row, RowFile
-from tiltyard.arena.vote_files import read_votes, vote_kind
+from tiltyard.arena import vote_files
 from tiltyard.errors import InputError
-from tiltyard.submission.chat import USER_SENDER, ChatRequest
+from tiltyard.evaluation.rows import Row, RowFile
+from tiltyard.evaluation.transcripts import (
+    SPEAKER,
+    TURN_COLUMNS,
+    is_transcript,
+    messages_of,
+    with_system,
+    without_answer,
+)
+from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Message
 from tiltyard.submission.votes.battle import Battle, Winner
 from tiltyard.validation import brief, explain
 
-LLMBAR_COLUMNS = ("input", "output_1", "output_2", "label")
-TRL_COLUMNS = ("prompt", "chosen", "rejected")
-LLMBAR_LABELS: dict[str, Winner] = {"1": "left", "2": "right"}
+HEADERS = [("input", "output_1", "output_2", "label"), ("chosen", "rejected"), *vote_files.HEADERS]
+# A spreadsheet's column becomes one of fractions as soon as it has an empty row.
+LLMBAR_LABELS: dict[str, Winner] = {"1": "left", "1.0": "left", "2": "right", "2.0": "right"}
 
-
-class _Message(BaseModel):
-    role: str
-    content: str
-
-
-_Reply = str | Annotated[list[_Message], Field(min_length=1)]
+_REPLY_COLUMNS = ("chosen", "rejected", "output_1", "output_2")
 
 
 class _LlmBarRow(BaseModel):
@@ -34,20 +37,19 @@ class _LlmBarRow(BaseModel):
 
 
 class _TrlRow(BaseModel):
-    prompt: str | list[_Message] = []
-    chosen: _Reply
-    rejected: _Reply
+    chosen: Any
+    rejected: Any
 
 
 def read_preferences(path: Path) -> list[Battle]:
     """The file's votes by people, each with its conversation and both replies."""
-    file = RowFile(path, [LLMBAR_COLUMNS, TRL_COLUMNS], optional=["kind"])
+    file = RowFile(path, HEADERS, [*TURN_COLUMNS, "system", "kind"], texts=_REPLY_COLUMNS)
     rows = iter(file)
     first = next(rows, None)
     if first is None:
         raise InputError(f"{path} has no rows")
-    if "winner" in first[1]:
-        battles = [Battle(**_without_none(vote._asdict())) for vote in read_votes(path)]
+    if first[1].keys() & {"winner", *vote_files.WINNER_COLUMNS}:
+        battles = [Battle(**_without_none(vote._asdict())) for vote in vote_files.read_votes(path)]
     else:
         battles = []
         for number, row in chain([first], rows):
@@ -73,7 +75,7 @@ def _battle(row: Row, index: int) -> Battle:
         battle_id=f"row-{index + 1}",
         left="left",
         right="right",
-        kind=vote_kind(row),
+        kind=vote_files.vote_kind(row),
         winner=winner,
         conversation=chat,
         left_reply=left,
@@ -85,34 +87,51 @@ def _from_llmbar(row: Row) -> tuple[ChatRequest, str, str, Winner]:
     pair = _LlmBarRow.model_validate(row)
     if (winner := LLMBAR_LABELS.get(str(pair.label).strip())) is None:
         raise InputError(f"unknown label {brief(pair.label)}; use 1 or 2")
-    return _conversation(_messages(pair.input, "user")), pair.output_1, pair.output_2, winner
+    return (
+        ChatRequest.model_validate({"messages": [{"role": "user", "content": pair.input}]}),
+        pair.output_1,
+        pair.output_2,
+        winner,
+    )
 
 
 def _from_trl(row: Row, index: int) -> tuple[ChatRequest, str, str, Winner]:
     pair = _TrlRow.model_validate(row)
-    *earlier, chosen = _messages(pair.chosen, "assistant")
-    rejected = _messages(pair.rejected, "assistant")[-1]
+    if is_transcript(pair.chosen) and is_transcript(pair.rejected):
+        history, chosen, rejected = _split_transcripts(pair.chosen, pair.rejected)
+    else:
+        history, chosen = _split_messages("chosen", pair.chosen)
+        other_history, rejected = _split_messages("rejected", pair.rejected)
+        if history and other_history and history != other_history:
+            raise InputError("chosen and rejected differ before their last reply")
     # Some sets repeat the whole conversation in both replies, beside a prompt or in place of one.
-    if not (history := earlier or _messages(pair.prompt, "user")):
+    prompts = (_prompt(row[name]) for name in ("prompt", *TURN_COLUMNS) if row.get(name))
+    if not (history := history or next(prompts, [])):
         raise InputError("prompt is missing")
+    chat = ChatRequest.model_validate({"messages": with_system(row, history)})
     # The sides alternate, or a judge that always says "left" would be perfect.
-    if index % 2:
-        return _conversation(history), rejected.content, chosen.content, "right"
-    return _conversation(history), chosen.content, rejected.content, "left"
+    return (chat, rejected, chosen, "right") if index % 2 else (chat, chosen, rejected, "left")
 
 
-def _messages(given: str | list[_Message], role: str) -> list[_Message]:
-    return [_Message(role=role, content=given)] if isinstance(given, str) else given
+def _prompt(given: Any) -> list[Row]:
+    """A transcript ends with an open `Assistant:`."""
+    return without_answer(messages_of(given, "user")) if is_transcript(given) else messages_of(given, "user")
 
 
-def _conversation(messages: list[_Message]) -> ChatRequest:
-    memory = "\n".join(message.content for message in messages if message.role == "system")
-    turns = [
-        {"sender": USER_SENDER if message.role == "user" else "Bot", "message": message.content}
-        for message in messages
-        if message.role != "system"
-    ]
-    return ChatRequest.model_validate({"memory": memory, "chat_history": turns})
+def _split_transcripts(chosen: str, rejected: str) -> tuple[list[Row], str, str]:
+    """At the last reply that both reach. One reply may itself quote a dialogue."""
+    ends = (found.end() for found in SPEAKER.finditer(chosen) if found[1].lower() == "assistant")
+    end = max((end for end in ends if chosen[:end].rstrip() == rejected[:end].rstrip()), default=0)
+    if not end or all("\n\nhuman:" in whole[end:].lower() for whole in (chosen, rejected)):
+        raise InputError("chosen and rejected differ before their last reply")
+    return messages_of(chosen[:end], "user")[:-1], chosen[end:].strip(), rejected[end:].strip()
+
+
+def _split_messages(column: str, given: Any) -> tuple[list[Row], str]:
+    messages = [{"role": "assistant", "content": given}] if is_transcript(given) else messages_of(given, "assistant")
+    if not messages or messages[-1]["role"] != "assistant":
+        raise InputError(f"{column} should end with the assistant's reply")
+    return messages[:-1], Message.model_validate(messages[-1]).content
 
 
 def _without_none(fields: Row) -> Row:

@@ -14,21 +14,27 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from tiltyard.arena.rows import Row, RowFile, plain_word
 from tiltyard.arena.timestamps import Timestamps
 from tiltyard.errors import InputError
+from tiltyard.evaluation.rows import Row, RowFile, plain_keys, plain_word
+from tiltyard.evaluation.transcripts import messages_of, unpacked
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import VOTE_KINDS, VoteKind, Winner
 from tiltyard.validation import brief, explain, keyword
 
 MAX_NAME = 500
-HEADERS = [("left", "right", "winner"), ("model_a", "model_b", "winner")]
-DETAIL_COLUMNS = frozenset({"voter", "timestamp", "tstamp", "conversation", "left_reply", "right_reply"})
-_TIES = ("tie", "tie_(bothbad)", "tie(bothbad)", "both_bad", "bothbad", "both_good", "tievote", "bothbad_vote", "draw")
+DERIVED_ID = "file-"  # how the id of a row without its own starts
+WINNER_COLUMNS: dict[str, Winner] = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
+HEADERS = [("left", "right", "winner"), ("model_a", "model_b", "winner"), ("model_a", "model_b", *WINNER_COLUMNS)]
+DETAIL_COLUMNS = frozenset({"voter", "judge", "timestamp", "tstamp", "conversation", "left_reply", "right_reply"})
+_TIES = ("tie", "tied", "tievote", "draw", "equal", "neither", "both_bad", "bothbad", "bothbad_vote", "both_good")
+_KIND_OF_TIE = re.compile(r"tie_?\(.*\)")  # such as `tie (bothbad)` and `tie (inconsistent)`
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _SIDES: dict[str, Winner] = {"left": "left", "leftvote": "left", "right": "right", "rightvote": "right"}
 LABELS: dict[str, Winner] = _SIDES | dict.fromkeys(_TIES, "tie")
 FASTCHAT_LABELS: dict[str, Winner] = {**LABELS, "model_a": "left", "model_b": "right"}
 
+_REPLY_COLUMNS = ("left_reply", "right_reply")
 _NO_DETAILS = (None,) * 5
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -63,7 +69,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def read_votes(path: Path) -> list[FileVote]:
     """Every vote of the file, or an InputError that names the first bad line."""
-    file = RowFile(path, HEADERS, optional={"battle_id", "kind", *DETAIL_COLUMNS})
+    file = RowFile(path, HEADERS, optional={"battle_id", "kind", *DETAIL_COLUMNS}, texts=_REPLY_COLUMNS)
     parsed: list[tuple[int, str | None, tuple[Any, ...]]] = []
     own_ids: set[str] = set()
     timestamps = Timestamps(lambda: (_time_of(row) for _, row in file))
@@ -83,7 +89,7 @@ def read_votes(path: Path) -> list[FileVote]:
         parsed.append((line, own_id, vote + details))
     if not parsed:
         raise InputError(f"{path} has no votes")
-    stem = f"file-{content.hexdigest()[:20]}"
+    stem = f"{DERIVED_ID}{content.hexdigest()[:20]}"
     return [
         FileVote._make((line, own_id or f"{stem}-{index}", *fields))
         for index, (line, own_id, fields) in enumerate(parsed, 1)
@@ -117,12 +123,25 @@ def _vote(row: Row) -> tuple[str, str, Winner, VoteKind]:
         left, right, labels = _name(row, "model_a"), _name(row, "model_b"), FASTCHAT_LABELS
     if left == right:
         raise InputError(f"{brief(left)} is on both sides")
-    label = _name(row, "winner")
+    is_flagged = "winner" not in row and not row.keys().isdisjoint(WINNER_COLUMNS)
+    winner = _flagged_winner(row) if is_flagged else _named_winner(_name(row, "winner"), labels, left, right)
+    return left, right, winner, vote_kind(row) if "kind" in row else "human"
+
+
+def _flagged_winner(row: Row) -> Winner:
+    flags = {winner: _FLAGS.get(keyword(str(row.get(column, "")))) for column, winner in WINNER_COLUMNS.items()}
+    if None in flags.values() or sum(map(bool, flags.values())) != 1:
+        given = [row.get(column) for column in WINNER_COLUMNS]
+        raise InputError(f"one of {', '.join(WINNER_COLUMNS)} should be 1 and the others 0, not {brief(given)}")
+    return next(winner for winner, is_set in flags.items() if is_set)
+
+
+def _named_winner(label: str, labels: dict[str, Winner], left: str, right: str) -> Winner:
     word = plain_word(label)
     # The labels that other arenas use give way to a model of that name.
-    is_name = word not in ("left", "right", "tie", "model_a", "model_b") and label in (left, right)
-    winner = (None if is_name else labels.get(word)) or _side_named(label, left, right)
-    return left, right, winner, vote_kind(row) if "kind" in row else "human"
+    if word not in ("left", "right", "tie", "model_a", "model_b") and label in (left, right):
+        return _side_named(label, left, right)
+    return labels.get(word) or ("tie" if _KIND_OF_TIE.fullmatch(word) else _side_named(label, left, right))
 
 
 def _side_named(name: str, left: str, right: str) -> Winner:
@@ -157,13 +176,17 @@ def _tidy(column: str, value: str | int) -> str | None:
 
 
 def _details(row: Row, timestamps: Timestamps) -> tuple[Any, ...]:
-    return (
-        _optional_name(row, "voter"),
-        timestamps.read(_time_of(row)),
-        _conversation(row.get("conversation")),
-        _reply(row, "left_reply"),
-        _reply(row, "right_reply"),
-    )
+    chat = _conversation(row.get("conversation"))
+    replies = [_reply(row, column) for column in _REPLY_COLUMNS]
+    # Beside a conversation, an empty cell is a model that said nothing. Without one, it is a vote that has no texts.
+    return _voter(row), timestamps.read(_time_of(row)), chat, *(replies if chat else [each or None for each in replies])
+
+
+def _voter(row: Row) -> str | None:
+    """FastChat calls the voter `judge`. For a model it is a list: the model and its prompt."""
+    if isinstance(judge := row.get("judge"), list):
+        row = row | {"judge": " ".join(map(str, judge))}
+    return _optional_name(row, "voter") or _optional_name(row, "judge")
 
 
 def _time_of(row: Row) -> object:
@@ -172,10 +195,15 @@ def _time_of(row: Row) -> object:
 
 def _conversation(value: object) -> ChatRequest | None:
     # Other tools use this name for an id or a transcript, which is one more extra column.
-    if not isinstance(value, dict) or value.keys().isdisjoint(ChatRequest.model_fields):
+    if not isinstance(value := unpacked(value), dict):
         return None
+    body = plain_keys(value)
+    if body.keys().isdisjoint({*ChatRequest.model_fields, "messages"}):
+        return None
+    if "messages" in body:
+        body["messages"] = messages_of(body["messages"], "user")
     try:
-        return ChatRequest.model_validate(value)
+        return ChatRequest.model_validate(body)
     except ValidationError as error:
         raise InputError(f"conversation: {explain(error)}") from None
 

@@ -7,13 +7,26 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError
+from tiltyard.evaluation.rows import Row, RowFile, plain_keys
+from tiltyard.evaluation.transcripts import (
+    TURN_COLUMNS,
+    is_transcript,
+    messages_of,
+    unpacked,
+    with_system,
+    without_answer,
+)
 from tiltyard.submission.chat import ChatRequest, refuse_stray_turns
 from tiltyard.submission.names import digest
-from tiltyard.text_files import read_json_lines
 from tiltyard.validation import explain, refuse_unknown_keys
 
 BUILT_IN = Path(__file__).with_name("conversations.jsonl")
 MAX_FILE_BYTES = 50_000_000
+# A lone `prompt` column in a spreadsheet may be the scene or a question, so it is no header.
+_HEADERS = [("messages",), ("conversations",), ("conversation",), ("chat_history",), ("memory",), ("prompt", "chosen")]
+_TEXT_COLUMNS = (*TURN_COLUMNS, "chat_history", "memory")
+_EXPORT_IDS = ("completion_id", "battle_id")
+_COLUMNS = (*ChatRequest.model_fields, *TURN_COLUMNS, *_EXPORT_IDS, "system")
 
 
 @dataclass(frozen=True)
@@ -39,19 +52,39 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
 
 def _read(path: Path) -> list[ChatRequest]:
     chats = []
-    for line, row in read_json_lines(path, MAX_FILE_BYTES):
+    file = RowFile(path, _HEADERS, _COLUMNS, max_bytes=MAX_FILE_BYTES)
+    for number, row in file:
+        # Tiltyard's own exports also list the chats that failed, and those whose texts are gone.
+        if row.keys() & _EXPORT_IDS and row.keys().isdisjoint(_TEXT_COLUMNS):
+            continue
         try:
-            chat = ChatRequest.model_validate({key: value for key, value in row.items() if value is not None})
-            if not (chat.chat_history or chat.prompt or chat.memory):
-                refuse_unknown_keys(row, ChatRequest.model_fields)
-                raise InputError("it has no chat_history, messages, prompt or memory")
-            if not chat.chat_history:
-                refuse_stray_turns(row)
-            chat.model_dump_json()  # refuses half of a surrogate pair, as the server would
+            chats.append(_chat(row))
         except (ValueError, InputError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error
-            raise InputError(f"{path}, line {line}: {cause}") from None
-        chats.append(chat)
+            raise file.refusal(number, explain(error) if isinstance(error, ValidationError) else error) from None
     if not chats:
         raise InputError(f"{path} holds no conversations")
     return chats
+
+
+def _chat(row: Row) -> ChatRequest:
+    chat = ChatRequest.model_validate(body := _body(row))
+    if not (chat.chat_history or chat.prompt or chat.memory):
+        refuse_unknown_keys(body, _COLUMNS)
+        raise InputError("it has no chat_history, messages, prompt or memory")
+    if not chat.chat_history:
+        refuse_stray_turns(body)
+    chat.model_dump_json()  # refuses half of a surrogate pair, as the server would
+    return chat
+
+
+def _body(row: Row) -> Row:
+    """The row as a chat request's body."""
+    row = row | {name: unpacked(row[name]) for name in (*TURN_COLUMNS, "chat_history") if name in row}
+    if isinstance(history := row.get("chat_history"), list) and history:
+        return row | {"chat_history": [plain_keys(turn) if isinstance(turn, dict) else turn for turn in history]}
+    for name in TURN_COLUMNS:
+        if isinstance(turns := row.get(name), list) or (name != "prompt" and is_transcript(turns)):
+            if not (messages := without_answer(with_system(row, messages_of(turns, "user")))):
+                raise InputError(f"{name} has no turn for a model to answer")
+            return {key: value for key, value in row.items() if key != name} | {"messages": messages}
+    return _body(plain_keys(row["conversation"])) if isinstance(row.get("conversation"), dict) else row

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.errors import InputError
-from tiltyard.text_files import JSON_START, decode_text, json_objects, read_bytes, row_unit
-from tiltyard.validation import keyword
+from tiltyard.text_files import JSON_START, decode_text, json_objects, read_bytes, row_unit, without_title
+from tiltyard.validation import brief, keyword
 
 Row = dict[str, Any]
 
@@ -21,19 +21,38 @@ DELIMITERS = ",;\t|"
 
 
 class RowFile:
-    """Gives each row with its number. In a CSV file, the header is the first line that has one of `headers`."""
+    """Gives each row that is not empty, with its number.
 
-    def __init__(self, path: Path, headers: Sequence[Sequence[str]], optional: Collection[str] = ()) -> None:
-        self._path = path
-        self._headers = headers
+    In a CSV file, the header is the first line that has one of `headers`. An empty cell is no value, except in the
+    columns of `texts`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        headers: Sequence[Sequence[str]],
+        optional: Collection[str] = (),
+        *,
+        texts: Collection[str] = (),
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        self._path, self._headers, self._texts = path, headers, texts
         self._columns = {*optional, *(name for header in headers for name in header)}
-        data = read_bytes(path, MAX_BYTES)
+        self._choices = " or ".join(",".join(header) for header in headers)
+        data = read_bytes(path, max_bytes)
         if data.startswith(b"PAR1"):
             self._data, self._rows, self._unit = data, self._parquet_rows, "row"
             return
         self._text = decode_text(data, path)
-        is_json = JSON_START.match(self._text)
-        self._rows, self._unit = (self._json_rows, row_unit(self._text)) if is_json else (self._csv_rows, "line")
+        if not JSON_START.match(self._text) and (header := self._find_header()):
+            self._header, self._rows, self._unit = header, self._csv_rows, "line"
+        elif (text := without_title(self._text)) is not None or not self._text.strip():
+            self._text = text or ""
+            self._rows, self._unit = self._json_rows, row_unit(self._text)
+        else:
+            raise InputError(
+                f"{path}: line 1 is not JSON, and the first {HEADER_LINES} lines have no header with {self._choices}"
+            )
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         rows = self._rows()
@@ -46,7 +65,11 @@ class RowFile:
 
     def _json_rows(self) -> Iterator[tuple[int, Row]]:
         for number, row in json_objects(self._text, self._path):
-            yield number, {plain_word(key): value for key, value in row.items()}
+            try:
+                if any(value not in (None, "") for value in row.values()):
+                    yield number, plain_keys(row, self._columns)
+            except InputError as error:
+                raise self.refusal(number, error) from None
 
     def _parquet_rows(self) -> Iterator[tuple[int, Row]]:
         import pyarrow.parquet  # slow
@@ -54,15 +77,18 @@ class RowFile:
         try:
             file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(self._data))
             wanted = [name for name in file.schema_arrow.names if plain_word(name) in self._columns]
+            if not wanted:
+                raise InputError(f"{self._path} has no columns called {self._choices}")
             rows = (row for batch in file.iter_batches(1024, columns=wanted) for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
-                yield number, {plain_word(key): value for key, value in row.items() if value is not None}
+                if any(value not in (None, "") for value in row.values()):
+                    yield number, plain_keys(row, self._columns)
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise InputError(f"{self._path} cannot be read as Parquet: {str(error)[:200]}") from None
 
     def _csv_rows(self) -> Iterator[tuple[int, Row]]:
-        lines = io.StringIO(self._text)
-        header_line, delimiter, header = self._find_header(lines)
+        header_line, delimiter, header = self._header
+        lines = islice(io.StringIO(self._text), header_line, None)
         places = [(name, place) for place, name in enumerate(header) if name in self._columns]
         if repeated := [name for name, _ in places if header.count(name) > 1]:
             raise self.refusal(header_line, f"there are two columns called {repeated[0]}")
@@ -77,20 +103,29 @@ class RowFile:
                         raise self.refusal(line, f"more cells than the header has; quote a value with {delimiter!r}")
                     cells += [""] * (width - len(cells))
                 if "".join(cells).strip():
-                    yield line, {name: cells[place] for name, place in places if cells[place]}
+                    yield line, {name: cells[place] for name, place in places if cells[place] or name in self._texts}
                 line = header_line + reader.line_num + 1
         except csv.Error as error:
             raise self.refusal(line, f"a quote is unclosed or misplaced ({error})") from None
 
-    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-        for number, line in enumerate(islice(lines, HEADER_LINES), 1):
+    def _find_header(self) -> tuple[int, str, list[str]] | None:
+        for number, line in enumerate(islice(io.StringIO(self._text), HEADER_LINES), 1):
             for delimiter, wanted in product(DELIMITERS, self._headers):
                 cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
                 header = [plain_word(cell) for cell in cells]
                 if set(wanted) <= set(header):
                     return number, delimiter, header
-        choices = " or ".join(",".join(header) for header in self._headers)
-        raise InputError(f"{self._path} is not JSON, and its first {HEADER_LINES} lines have no header with {choices}")
+        return None
+
+
+def plain_keys(given: Row, known: Collection[str] = ()) -> Row:
+    """With `plain_word` for keys, and without nulls. Two spellings of a known key are refused."""
+    row = {plain_word(key): value for key, value in given.items() if value is not None}
+    if len(row) < len(given):
+        keys = [plain_word(key) for key, value in given.items() if value is not None]
+        if repeated := [key for key in known if keys.count(key) > 1]:
+            raise InputError(f"there are two keys called {brief(repeated[0])}")
+    return row
 
 
 @lru_cache(maxsize=1024)
