@@ -8,8 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from tiltyard.arena import vote_files
 from tiltyard.errors import InputError
-from tiltyard.evaluation.rows import Row, RowFile
-from tiltyard.evaluation.transcripts import (
+from tiltyard.evaluation.message_formats import (
     SPEAKER,
     TURN_COLUMNS,
     is_transcript,
@@ -17,6 +16,7 @@ from tiltyard.evaluation.transcripts import (
     with_system,
     without_answer,
 )
+from tiltyard.evaluation.rows import Row, RowFile
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.messages import Message
 from tiltyard.submission.votes.battle import Battle, Winner

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 
 from tiltyard.arena.timestamps import Timestamps
 from tiltyard.errors import InputError
+from tiltyard.evaluation.message_formats import messages_of, unpacked
 from tiltyard.evaluation.rows import Row, RowFile, plain_keys, plain_word
-from tiltyard.evaluation.transcripts import messages_of, unpacked
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import VOTE_KINDS, VoteKind, Winner
 from tiltyard.validation import brief, explain, keyword

@@ -7,8 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError
-from tiltyard.evaluation.rows import Row, RowFile, plain_keys
-from tiltyard.evaluation.transcripts import (
+from tiltyard.evaluation.message_formats import (
     TURN_COLUMNS,
     is_transcript,
     messages_of,
@@ -16,6 +15,7 @@ from tiltyard.evaluation.transcripts import (
     with_system,
     without_answer,
 )
+from tiltyard.evaluation.rows import Row, RowFile, plain_keys
 from tiltyard.submission.chat import ChatRequest, refuse_stray_turns
 from tiltyard.submission.names import digest
 from tiltyard.validation import explain, refuse_unknown_keys

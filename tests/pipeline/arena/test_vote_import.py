@@ -6,6 +6,7 @@ import pytest
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import InputError
+from tiltyard.pipeline.app_users import AppUser, forget
 from tiltyard.pipeline.arena import vote_import
 from tiltyard.records import battles
 
@@ -117,10 +118,20 @@ def test_votes_that_release_0_2_0_stored_are_recognised(yard, field, add):
     assert add(with_column(ROWS + ONE, "expert_{}".format), ",judge") == 1
 
 
-def test_alike_rows_with_other_texts_are_new(yard, field, tmp_path):
+def test_a_forgotten_voters_votes_do_not_come_back(yard, add):
+    add([f"{row},ann" for row in ROWS], ",voter")
+    forget(yard.platform, AppUser(user="ann"))
+    assert add([*(f"{row},ann" for row in ROWS), f"{ONE[0]},ben"], ",voter") == 1
+    with yard.platform.db.read() as db:
+        assert "ann" not in {each.voter for each in battles.voted(db)}
+
+
+@pytest.mark.parametrize("kind", ["human", "judge"])
+def test_alike_rows_with_other_texts_are_new(yard, field, tmp_path, kind):
     def add(*scenes):
         vote = {"left": "best", "right": "worst", "winner": "left", "left_reply": "Hi", "right_reply": ""}
-        (tmp_path / "votes").write_text(json.dumps([vote | {"conversation": {"memory": each}} for each in scenes]))
+        rows = [vote | {"kind": kind, "conversation": {"memory": each}} for each in scenes]
+        (tmp_path / "votes").write_text(json.dumps(rows))
         return vote_import.import_votes(yard.platform, read_votes(tmp_path / "votes"))
 
     assert [add("a", "b"), add("c", "d", "e"), add("b", "f", "a")] == [2, 3, 1]

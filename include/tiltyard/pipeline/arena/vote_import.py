@@ -116,12 +116,11 @@ def _refuse_if_unclear(votes: list[FileVote], overlaps: dict[str, Overlap]) -> N
 def _earlier_imports(db: sa.Connection, with_texts: bool) -> dict[str, Votes]:
     """Each file that came without ids, with the rows that were added to it since in their places."""
     files: dict[str, list[Vote]] = defaultdict(list)
-    for row in imported_votes.with_id_prefix(db, DERIVED_ID, with_texts=with_texts):
+    for row, voter, texts in imported_votes.with_id_prefix(db, DERIVED_ID, with_texts=with_texts):
         if derived := _DERIVED.fullmatch(row.battle_id):
-            texts = row.texts or {}
             chat = texts.get("conversation") and ChatRequest.model_validate(texts["conversation"])
             vote = _comparable(row, chat, texts.get("left_reply"), texts.get("right_reply"))
-            files[derived["first"] or derived["file"]].insert(int(derived["place"]) - 1, vote)
+            files[derived["first"] or derived["file"]].insert(int(derived["place"]) - 1, vote._replace(voter=voter))
     return {name: Votes(rows) for name, rows in files.items()}
 
 
