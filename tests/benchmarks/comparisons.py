@@ -9,9 +9,10 @@ import itertools
 import logging
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -26,6 +27,7 @@ from tests.support.yard import FakeServers, Yard
 from tiltyard.arena.ratings import POINTS
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.arena import compare, judge, judged_fights
+from tiltyard.pipeline.deployments import deploy
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import tables
 from tiltyard.settings import PRESETS, Settings
@@ -69,6 +71,11 @@ class Planted:
         return "unjudged" if self.rng.random() < self.losses_unjudged else "loses"
 
 
+def one_thread(workers):
+    """Starting threads would take most of the time, and their order would undo the seed."""
+    return nullcontext(SimpleNamespace(map=map))
+
+
 def comparisons(yard, size, is_greedy, gap, failing, seeds):
     """The shares of each verdict and of failed runs, and the mean of the battles.
 
@@ -85,7 +92,7 @@ def comparisons(yard, size, is_greedy, gap, failing, seeds):
         planted, run = Planted(seed, new, size, gap, is_greedy, failing), yard.run("compare", {"new": new, "old": old})
         with (
             patch.object(judge, "load_battle_judge", return_value=planted),
-            patch.multiple(judged_fights, chat=planted.chat, RETRY_PAUSES_SECONDS=(0, 0)),
+            patch.multiple(judged_fights, chat=planted.chat, RETRY_PAUSES_SECONDS=(), ThreadPoolExecutor=one_thread),
         ):
             for _ in range(TRIES):
                 with suppress(TransientError):
@@ -112,9 +119,12 @@ def main():
     parser.add_argument("--failing", type=float, nargs="+", default=[0, 1 / 3], help="shares of the battles")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(deploy, "await_completion", FakeServers.await_completion),
+    ):
         preset = {name: value for name, value in PRESETS[options.preset].items() if name in _ARENA_SETTINGS}
-        platform = Platform(Settings(home=Path(folder), **preset))
+        platform = Platform(Settings(home=Path(folder), folder_roots=[folder], **preset))
         platform.db.migrate()
         platform.servers = FakeServers()
         yard = Yard(platform, tiny_models.causal(Path(folder) / "model"))

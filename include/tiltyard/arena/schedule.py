@@ -17,7 +17,7 @@ class Schedule:
         self._of_pair[model, rival][number] += battles
         self._of_model[model][number] += battles
 
-    def take(self, one: str, other: str, most_repeats: int) -> int | None:
+    def take(self, one: str, other: str, most_repeats: float) -> int | None:
         met, uses = self._of_pair[one, other], self._of_model[one] + self._of_model[other]
         uses[list(met)] += (uses.max() + 1) * np.fromiter(met.values(), np.int64)
         if met[number := int(uses.argmin())] >= most_repeats:

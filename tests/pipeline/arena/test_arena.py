@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep
+from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep, use_conversations
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.arena import ab_tests, battles, judged_battles, rating
 from tiltyard.pipeline.arena.sweep import Sweep
@@ -141,6 +141,7 @@ def test_an_ab_test_holds_its_members_until_its_battle_count_then_reports_and_re
 
 def test_an_ab_test_ends_at_its_date_and_a_judge_fights_for_it(yard, field, ordered, monkeypatch):
     yard.configure(deciding_votes="judge", keep_top=10, retire_min_battles=1, rating_min_battles=1)
+    use_conversations(yard, 2)
     start_test(yard, field[:2], until=(now() + timedelta(days=1)).isoformat())
     assert judged_battles.fight_rounds(yard.platform, yard.run("battles", {}), 200) == 200
     assert ab_tests.reports(yard.platform)[0].battles_fought > 100

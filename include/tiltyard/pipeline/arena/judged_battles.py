@@ -81,7 +81,7 @@ def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = 
         )
         if tested:
             pairs = [pair if open_cases and random.random() < 0.5 else random.choice(tested) for pair in pairs]
-        if not fights.round(Job(platform, run, focus or pairs[0][0]), pairs):
+        if not fights.round(Job(platform, run, focus or pairs[0][0]), pairs, tested):
             log.info("Stopping, as the pairs that matter have been through the conversations")
             break
     log.info("Fought %d judged battles of a budget of %d", fought, budget)

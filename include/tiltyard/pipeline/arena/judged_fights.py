@@ -5,6 +5,7 @@ the next run takes it up again with the replies that it has.
 """
 
 import logging
+import math
 import time
 import uuid
 from collections import Counter
@@ -86,9 +87,12 @@ class Fights:
         # Only a greedy model's reply is used again. Reusing a sampled one would make battles alike.
         self._greedy_replies: dict[str, dict[str, str]] = {each.submission_id: {} for each in live if each.is_greedy}
 
-    def round(self, job: Job, pairs: list[tuple[str, str]]) -> list[Battle]:
-        """Stores and returns them. A pair that has been through the set as often as is of use fights no more."""
-        planned = [battle for left, right in pairs if (battle := self._plan(left, right))]
+    def round(self, job: Job, pairs: list[tuple[str, str]], tested: Collection[tuple[str, str]] = ()) -> list[Battle]:
+        """Stores and returns them.
+
+        A pair that has been through the set as often as is of use fights no more, unless an A/B test waits for it.
+        """
+        planned = [battle for pair in pairs if (battle := self._plan(*pair, is_tested=pair in tested))]
         fought = self._fight(job, planned) if planned else []
         self._fought += len(fought)
         self._failures += self._causes(fought)
@@ -106,11 +110,11 @@ class Fights:
                 causes += self._causes(self._fight(job, part))
                 require_few_failures(causes, total)
 
-    def _plan(self, left: str, right: str) -> Battle | None:
+    def _plan(self, left: str, right: str, *, is_tested: bool) -> Battle | None:
         for name in {left, right} - self._scheduled:
             self._recall(name)
         repeats = 1 if self._greedy_replies.keys() >= {left, right} else MOST_REPEATS
-        if (number := self._schedule.take(left, right, repeats)) is None:
+        if (number := self._schedule.take(left, right, math.inf if is_tested else repeats)) is None:
             return None
         given = {"left": left, "right": right, "conversation": self._conversations[number]}
         return Battle(battle_id=uuid.uuid4().hex, kind="judge", voter=self.judge.name, **given)
