@@ -45,8 +45,8 @@ def test_another_encoding_is_refused_with_the_cure(file, encoding, name):
         read_text(file(f"left,right,winner\n{name},left\n".encode(encoding)), 1000)
 
 
-def test_what_a_text_says_of_encodings_does_not_decide_its_own(file):
-    text = '{"text": "<meta charset=windows-1252> café"}'
+@pytest.mark.parametrize("text", ['{"text": "<meta charset=windows-1252> café"}', '{"memory":"é→"}'])
+def test_valid_utf_8_is_never_taken_for_another_encoding(file, text):
     assert read_text(file(text), 1000) == text
 
 

@@ -11,7 +11,7 @@ from charset_normalizer import from_bytes
 
 from tiltyard.errors import InputError
 
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+LEGACY_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
 _FENCED = re.compile(r"(\s*+)```\w*+(.*\n)```\s*", re.DOTALL)
 _TYPED_IN_JSON = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|,(?=(?:\s|//.*+)*+[\]}])')
@@ -27,8 +27,8 @@ def read_text(path: Path, limit_bytes: int) -> str:
 
 
 def decode_text(data: bytes, path: Path) -> str:
-    match = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or CONTROL_CHARACTER.search(text := str(match)):
+    text = _decode(data)
+    if text is None or CONTROL_CHARACTER.search(text):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat. Its lines keep their numbers.
@@ -87,6 +87,15 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
     if len(data) > limit_bytes:
         raise InputError(f"{path} is larger than the limit of {limit_bytes:,} bytes")
     return data
+
+
+def _decode(data: bytes) -> str | None:
+    # The library takes some short UTF-8 texts for Windows-1252. Zero bytes suggest UTF-16 without a mark.
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode()
+    match = from_bytes(data, cp_isolation=LEGACY_ENCODINGS, preemptive_behaviour=False).best()
+    return None if match is None else str(match)
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:

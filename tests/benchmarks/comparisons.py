@@ -124,7 +124,7 @@ def main():
         patch.object(deploy, "await_completion", FakeServers.await_completion),
     ):
         preset = {name: value for name, value in PRESETS[options.preset].items() if name in _ARENA_SETTINGS}
-        platform = Platform(Settings(home=Path(folder), folder_roots=[folder], **preset))
+        platform = Platform(Settings(home=Path(folder), folder_roots=[folder], measure_in_turns=False, **preset))
         platform.db.migrate()
         platform.servers = FakeServers()
         yard = Yard(platform, tiny_models.causal(Path(folder) / "model"))

@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from tiltyard.arena.bradley_terry import Floats
 from tiltyard.arena.preference_files import is_preference, read_preferences
-from tiltyard.arena.ratings import Ratings
-from tiltyard.arena.wilson import Z_95, wilson_interval
+from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import InputError
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.submission.chat import ChatRequest
@@ -15,8 +11,6 @@ from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.standing import Agreement
 
 __all__ = ["Agreement", "agreement", "read_preferences"]
-
-_MOST_COMPARED = 200
 
 
 def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:
@@ -43,22 +37,3 @@ def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:
         low=low,
         high=high,
     )
-
-
-def agreement_of_ratings(people: Ratings, judge: Ratings) -> str:
-    """In a sentence, from the stored votes: it needs no judge to run."""
-    names = sorted(
-        (name for name in people.by_name if name in judge.by_name), key=lambda name: -people.by_name[name].num_battles
-    )
-    del names[_MOST_COMPARED:]
-    (gaps, errors), (judged_gaps, judged_errors) = (_gaps(ratings, names) for ratings in (people, judge))
-    clear = (gaps > Z_95 * errors) & np.isfinite(judged_errors)
-    if not clear.any():
-        return "The judge has not been checked, as people's votes tell no two of its models apart yet."
-    agreed = (judged_gaps[clear] > 0).sum()
-    return f"The judge agrees on {agreed:,} of the {clear.sum():,} pairs of models that people's votes tell apart."
-
-
-def _gaps(ratings: Ratings, names: list[str]) -> tuple[Floats, Floats]:
-    points = np.array([ratings.by_name[name].rating for name in names])
-    return points[:, None] - points, ratings.difference_errors(names)

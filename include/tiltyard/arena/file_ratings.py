@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tiltyard.arena.agreement import agreement_of_ratings
+from tiltyard.arena.judge_standing import judge_standing
 from tiltyard.arena.ratings import Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.vote_files import FileVote
@@ -37,7 +37,7 @@ def rate_votes(votes: Sequence[FileVote], kind: RatingKind | None) -> tuple[Rati
         if vote.kind == "judge" and vote.voter == judges[-1]
     )
     if len(present) > 1:
-        notes.append(agreement_of_ratings(fit(people), fit(judged)))
+        notes.append(judge_standing(judges[-1], fit(judged), people).in_words)
     return fit(judged) if kind == "judge" else fit_combined(people, judged), notes
 
 

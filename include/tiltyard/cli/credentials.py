@@ -15,12 +15,12 @@ class OwnLogin(Credentials):
     def hub_token(self) -> str | None:
         return get_token()
 
-    def endpoint(self, role: JudgeRole) -> Endpoint:
-        if not (url := os.environ.get("OPENAI_BASE_URL")):
-            raise InputError(
-                "outside Airflow, a judge behind an endpoint needs OPENAI_BASE_URL, and OPENAI_API_KEY if any"
-            )
-        return Endpoint(url, os.environ.get("OPENAI_API_KEY"))
+    def endpoint(self, role: JudgeRole) -> Endpoint | None:
+        if url := os.environ.get("OPENAI_BASE_URL"):
+            return Endpoint(url, os.environ.get("OPENAI_API_KEY"))
+        if role == "battle_judge":  # which is then a reward model
+            return None
+        raise InputError("outside Airflow, a judge behind an endpoint needs OPENAI_BASE_URL, and OPENAI_API_KEY if any")
 
     def s3_client(self) -> Any:
         from tiltyard.artifacts.s3 import client_from_environment  # boto3 is slow to import

@@ -80,7 +80,7 @@ def sweep(
 
 @battles.command("import")
 def import_battles(file: VoteFile, as_json: JsonFlag = False) -> None:
-    """Store votes between submissions. Importing a file twice adds nothing."""
+    """Store votes between submissions. A file that is imported again adds only its new rows."""
     imported, skipped = connect().import_votes(file)
     output.result(
         {"imported": imported, "skipped": skipped}, f"Imported {imported} votes; {skipped} were there already."
