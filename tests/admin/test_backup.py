@@ -81,7 +81,7 @@ def test_everything_comes_back_and_serves_without_a_death(yard, empty, tmp_path)
             )
         )
     index = back_up(yard.platform, tmp_path / "saved")
-    restored = restore(empty, tmp_path / "saved")
+    restored = restore(empty, tmp_path / "saved", take_over=True)
 
     assert (index.submissions, len(index.artifacts), restored.missing_artifacts) == (3, 2, [])
     assert empty.installation == yard.platform.installation
@@ -213,7 +213,10 @@ def test_artifacts_move_to_s3_and_back(yard, tmp_path, monkeypatch):
         monkeypatch.setattr(credentials, "s3_client", s3.client)
         on_s3 = new_platform(tmp_path / "new", credentials, artifact_store="s3://artifacts/team")
         restore(on_s3, tmp_path / "first")
-        assert back_up(on_s3, tmp_path / "second").artifacts == [artifact]
+        back_up(on_s3, tmp_path / "records", with_artifacts=False)
+        copy = new_platform(tmp_path / "copy", credentials, artifact_store="s3://artifacts/team")
+        restore(copy, tmp_path / "records")
+        assert back_up(copy, tmp_path / "second").artifacts == [artifact]
     assert (tmp_path / "second" / "artifacts" / artifact / "model.safetensors").read_bytes() == WEIGHTS
 
 

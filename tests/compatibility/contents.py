@@ -13,7 +13,7 @@ def records_of(platform):
         records = submissions.find(db)
         names = [record.submission_id for record in records]
         found = {
-            "installation": platform.installation,
+            "installation": platform.installation.partition("_")[0],  # a restore adds a part
             # A restore clears the endpoint.
             "records": [record.model_dump(exclude={"endpoint"}) for record in records],
             "events": {name: history.events_of(db, name) for name in names},

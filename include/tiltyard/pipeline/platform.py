@@ -78,7 +78,10 @@ class Platform:
 
     @cached_property
     def store(self) -> Store:
-        return open_store(f"{self.settings.store_url}/{self.installation}", self.credentials.s3_client)
+        return self.store_of(self.installation)
+
+    def store_of(self, installation: str) -> Store:
+        return open_store(f"{self.settings.store_url}/{installation}", self.credentials.s3_client)
 
     @cached_property
     def scratch(self) -> FolderStore:

@@ -9,7 +9,7 @@ import typer
 from tiltyard.cli import output
 from tiltyard.cli.output import JsonFlag
 from tiltyard.errors import InputError
-from tiltyard.settings import SETTINGS_FILE, load_settings
+from tiltyard.settings import load_settings
 
 if TYPE_CHECKING:
     from tiltyard.pipeline.platform import Platform
@@ -39,7 +39,13 @@ def backup(
 
 
 @app.command()
-def restore(path: Annotated[Path, typer.Argument(help="A backup.")], as_json: JsonFlag = False) -> None:
+def restore(
+    path: Annotated[Path, typer.Argument(help="A backup.")],
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="The original is gone for good: adopt its artifacts and servers.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Put a backup into an empty database and its store, migrating it if it is older."""
     from tiltyard.admin import restore as restoring
     from tiltyard.local.launcher import Launcher
@@ -47,13 +53,14 @@ def restore(path: Annotated[Path, typer.Argument(help="A backup.")], as_json: Js
     platform = _unmigrated_platform("restore")
     if Launcher(platform).is_running():
         raise InputError("the platform is running; stop it with `tiltyard down` first")
-    with _store_access(platform), output.working("Restoring"):
-        restored = restoring.restore(platform, path)
-    if (path / SETTINGS_FILE).exists() and not (platform.settings.home / SETTINGS_FILE).exists():
-        output.note(f"The settings in {path / SETTINGS_FILE} were not applied; copy them to {platform.settings.home}")
+    with restoring.with_its_settings(path, platform) as platform, _store_access(platform), output.working("Restoring"):
+        restored = restoring.restore(platform, path, take_over=take_over)
     _warn_of_missing(restored.missing_artifacts)
     counts = f"Submissions: {restored.submissions}. Artifacts: {len(restored.artifacts)}."
-    output.result(restored.model_dump(), f"Restored. {counts}\nLive models serve after the next `up` or reconcile.")
+    readable = f"Restored as installation {restored.installation}. {counts}"
+    if not take_over:
+        readable += f"\nThe files and servers of the original, {restored.original_installation}, are left alone."
+    output.result(restored.model_dump(), f"{readable}\nLive models serve after the next `up` or reconcile.")
 
 
 def _unmigrated_platform(command: str) -> "Platform":
