@@ -6,11 +6,14 @@ from copy import copy as clone
 import pytest
 
 from tests.admin.test_backup import WEIGHTS, live, new_platform
+from tests.support.gateways import GatewayProcess, live_at, new_key
 from tests.support.installation import Installation
+from tests.support.quick_server import QuickServer
 from tiltyard.admin import copying
 from tiltyard.admin.backup import back_up
 from tiltyard.admin.restore import restore
 from tiltyard.artifacts.checkpoint import fetch, read_manifest
+from tiltyard.pipeline.app_users import AppUser, forget
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.runtime.kubernetes import labels
 
@@ -81,3 +84,12 @@ def test_the_command_applies_the_backups_settings_unless_it_is_refused(yard, tmp
     restored = new("restore", tmp_path / "saved")
     assert (new.home / "tiltyard.toml").read_text() == settings
     assert (new.home / "kept" / restored["installation"] / restored["artifacts"][0]).is_dir()
+
+
+def test_a_copy_can_forget_the_originals_users(yard, tmp_path):
+    with QuickServer().running() as server, GatewayProcess(yard.platform, new_key(yard)) as gateway:
+        gateway.answerer(live_at(yard, f"{server.url}/a"), user="ann")
+        gateway.stop()
+    back_up(yard.platform, tmp_path / "saved")
+    restore(copy := new_platform(tmp_path / "copy"), tmp_path / "saved")
+    assert forget(copy, AppUser(user="ann")) == 1

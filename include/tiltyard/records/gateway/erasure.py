@@ -16,7 +16,8 @@ _LONGEST_UNWRITTEN = timedelta(days=7)
 
 def voter(installation_id: str, key_name: str, user: str | None) -> str:
     """What stands for a user outside the texts. All of a key's unnamed users are one voter."""
-    return f"{key_name}/{digest(installation_id, key_name, user or '', length=20)}"
+    salt = installation_id.partition("_")[0]  # the part that a restore keeps
+    return f"{key_name}/{digest(salt, key_name, user or '', length=20)}"
 
 
 def nobody(known_as: str, erased: datetime) -> str:
