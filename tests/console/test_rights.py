@@ -97,3 +97,16 @@ def test_on_kubernetes_an_operators_folder_must_be_one_that_pods_have(console, y
     yard.configure(runtime="kubernetes", folder_roots=[])
     problems = console.client("admin").post("api/check", json={"model_repo": str(yard.model)}).json()["problems"]
     assert problems[0].startswith("pods cannot read the folder")
+
+
+def test_an_owner_cannot_undo_an_operators_hold(console, yard):
+    tested, rival, kept = yard.live(), yard.live(), yard.live()
+    yard.act(tested, "protect", "admin", test="heat", rivals=[rival.submission_id], battles=9)
+    yard.act(kept, "protect", "admin")
+    owner = console.client("owner")
+    for conf in ({"submission_id": tested.submission_id, "test": "heat"}, {"submission_id": kept.submission_id}):
+        assert owner.post("api/lifecycle", json=conf | {"action": "unprotect"}).status_code == 403
+    assert "Stop the test" not in owner.get("ab-test?name=heat").text
+    with pytest.raises(InputError, match="only an operator may end an operator's protection"):
+        yard.act(kept, "unprotect")
+    assert yard.act(kept, "unprotect", "admin").record().status == "deployed"

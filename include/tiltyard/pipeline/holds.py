@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from tiltyard.pipeline.rights import is_operator
+from tiltyard.pipeline.rights import is_operator, require_operator
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.records import ab_tests, aliases, notices, submissions
 from tiltyard.records.notices import Notice
@@ -53,6 +53,11 @@ def is_protected_by_an_operator(db: Connection, record: Record) -> bool:
     test = _test_of(db, record)
     by_hand = record.protected_until is None and _is_protected_by_hand(record, test)
     return by_hand or (test is not None and test.expires_at is None)
+
+
+def require_may_unprotect(db: Connection, settings: Settings, user: str, record: Record) -> None:
+    if is_protected_by_an_operator(db, record):
+        require_operator(settings, user, f"end an operator's protection of {record.submission_id}")
 
 
 def end_blend(db: Connection, blend: Record, cause: str, actor: str) -> None:

@@ -60,6 +60,10 @@ def allowed_action(db: Connection, settings: Settings, user: str, conf: Lifecycl
     records = [submissions.named(db, name) for name in (conf.submission_id, *conf.rivals) if name]
     if conf.action in ALIAS_ACTIONS:
         aliases.allowed_move(db, settings, user, conf)
+    if conf.test and conf.action is Action.UNPROTECT:
+        ab_tests.allowed_stop(db, settings, user, conf)
+    elif conf.action is Action.UNPROTECT:
+        holds.require_may_unprotect(db, settings, user, records[0])
     for record in records:
         require_owner(settings, user, record)
         if not (conf.test and conf.action is Action.UNPROTECT):
@@ -89,6 +93,8 @@ def _change_status(job: Job, action: Action) -> None:
         require_blendable(platform, record)
     with platform.db.write() as db:
         record = before = submissions.get(db, job.submission_id)
+        if action is Action.UNPROTECT:
+            holds.require_may_unprotect(db, platform.settings, run.user, record)
         # A second try of a redeploy that 0.1.0 began finds the record pending already.
         for status in [] if job.is_rolling_out(record) else allowed_route(db, record, action):
             if status is Status.PENDING:

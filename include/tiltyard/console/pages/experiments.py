@@ -108,13 +108,14 @@ def ab_test(ctx: Ctx, name: str) -> Response:
             raise HTTPException(404, f"there is no A/B test {brief(name)}")
         test = found[0] if found[0].ended_at else with_results(db, found[0])
         arms = [submissions.get(db, member) for member in test.members]
+    may_stop = ctx.is_operator or test.started_by == ctx.caller.name
     return render(
         ctx.request,
         "ranking/ab_test.html",
         test=test,
         arms={arm.submission_id: arm for arm in arms},
         settings=settings_of(arms),
-        stopped_through=next((arm.submission_id for arm in arms if ctx.may_act_on(arm)), None),
+        stopped_through=next((arm.submission_id for arm in arms if may_stop and ctx.may_act_on(arm)), None),
     )
 
 
