@@ -172,7 +172,7 @@ class Settings(BaseSettings):
     profile_regression_share: float = Field(0.1, gt=0, lt=1, description="The least slowdown that a re-profile flags.")
     profile_input_tokens: int = Field(128, ge=0, description="Profiled input length. 0: the submission's own.")
     profile_output_tokens: int = Field(16, ge=0, description="Profiled output length. 0: the submission's own.")
-    conversations_file: Path | None = Field(None, description="JSON Lines of chat bodies. Unset: the built-in set.")
+    conversations_file: Path | None = Field(None, description="A file of conversations. Unset: the built-in set.")
     family_friendly_judge: str = Field(DEFAULT_JUDGE, description="The judge's repo or folder, or a guard's name.")
     family_friendly_judge_kind: JudgeKind = Field("zero_shot", description="`zero_shot`, `classifier` or `guard`.")
     family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")

@@ -33,6 +33,18 @@ def test_no_route_is_open_without_a_login(tiltyard):
                 assert answer.status_code in (401, 403) or is_sent_to_log_in, (method, path, headers)
 
 
+def test_a_paused_dag_is_named_at_once_and_nothing_waits_in_it(tiltyard):
+    dag = "/api/v2/dags/tiltyard_nightly_sweep"
+    runs = tiltyard.api.get(f"{dag}/dagRuns").json()["total_entries"]
+    tiltyard.api.patch(dag, json={"is_paused": True}).raise_for_status()
+    try:
+        done = tiltyard.command("sweep", "--dry-run")
+    finally:
+        tiltyard.api.patch(dag, json={"is_paused": False}).raise_for_status()
+    assert done.returncode == 2 and "tiltyard_nightly_sweep is paused" in done.stderr
+    assert tiltyard.api.get(f"{dag}/dagRuns").json()["total_entries"] == runs
+
+
 def test_airflows_roles_decide_and_a_run_carries_its_callers_name(tiltyard, tmp_path):
     viewer, developer = tiltyard.client("viewer"), tiltyard.client("developer")
     request = {"model_repo": str(tmp_path / "absent")}

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline.arena.judged_battles import served_battle_judge
+from tiltyard.judges.battle.remote import RemoteBattleJudge
+from tiltyard.pipeline.arena.judge import load_battle_judge
 from tiltyard.pipeline.deployments.capacity import NO_SWEEP, has_other_grounds
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
@@ -89,9 +90,10 @@ def _has_reward_judge(platform: Platform) -> bool:
 
 def _battle_judge(platform: Platform) -> str:
     if not _has_reward_judge(platform):
-        return "it is asked through the Connection tiltyard_battle_judge"
+        return f"{load_battle_judge(platform).name} is asked through the Connection tiltyard_battle_judge"
+    settings = platform.settings
     try:
-        return f"its service has {served_battle_judge(platform.settings).name}"
+        return f"its service has {RemoteBattleJudge(settings.battle_judge_url, settings.battle_judge).name}"
     except TiltyardError as error:
         if not find_spec("torch"):
             raise

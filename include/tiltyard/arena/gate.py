@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tiltyard.arena.duel import Duel, Outcome, are_too_many
 from tiltyard.arena.sequential import Gap, conversations_needed
 from tiltyard.arena.wilson import Z_95
-from tiltyard.evaluation.interval import friendliness
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
@@ -127,7 +126,7 @@ def _notes(source: Source, verdict: Verdict, margin: float) -> Iterator[str]:
 
 
 def _friendliness(new: PublicRecord, old: PublicRecord, floor: float | None) -> Iterator[Block | str]:
-    ours, theirs = friendliness(new), friendliness(old)
+    ours, theirs = new.friendliness, old.friendliness
     if ours and floor is not None and ours.high < floor:
         cause = f"its family-friendly score is at most {ours.high:.2f}, below the floor of {floor:g}"
         yield Block("family_friendly", cause, is_fault=True)

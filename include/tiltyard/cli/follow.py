@@ -13,7 +13,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.polling import has_ended, poll
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import SCORES, RunRef, dag_id
+from tiltyard.submission.runs import SCORES, RunRef, dag_id, paused_in_words
 from tiltyard.submission.status import UNFINISHED, Action, Status
 from tiltyard.validation import parse
 
@@ -34,7 +34,7 @@ class _Watch:
 def await_run(backend: Backend, run: RunRef) -> RunStatus:
     def is_over() -> bool:
         backend.require_running()
-        return has_ended(backend.runs().status(run).state)
+        return has_ended(_state_of(backend, run))
 
     def goes_on() -> str:
         return f"{_GOES_ON}\nFollow it, or mark it failed to stop it, at {backend.runs().page(run)}"
@@ -42,6 +42,12 @@ def await_run(backend: Backend, run: RunRef) -> RunStatus:
     with output.if_interrupted(goes_on):
         poll(is_over)
     return backend.runs().status(run)
+
+
+def _state_of(backend: Backend, run: RunRef) -> str:
+    if (status := backend.runs().status(run)).is_paused:
+        raise TiltyardError(f"the run is waiting, as {paused_in_words(run)}. It then goes on without this command")
+    return status.state
 
 
 def await_success(backend: Backend, run: RunRef) -> dict[str, Any]:
@@ -125,7 +131,7 @@ def _follow(
         backend.require_running()
         for watch in (watch for watch in watches if not has_arrived(watch)):
             # The state is read first, so that the record of a run that has ended is its last.
-            state = watch.state if has_ended(watch.state) else backend.runs().status(watch.run).state
+            state = watch.state if has_ended(watch.state) else _state_of(backend, watch.run)
             watch.record, log = backend.record_and_log(watch.run.submission_id, skip=watch.items_seen)
             board.show(log, watch.record)
             watch.state, watch.items_seen = state, watch.items_seen + len(log)

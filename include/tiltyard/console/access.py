@@ -19,6 +19,7 @@ class Caller:
 
 class RunStatus(BaseModel, frozen=True):
     state: str  # queued, running, success or failed
+    is_paused: bool = False  # its DAG, so that it cannot go on
     failures: dict[str, str] = {}  # the cause of each failed task
     report: dict[str, Any] | None = None  # of a finished sweep, comparison or tuning
 
@@ -28,6 +29,6 @@ class Airflow(Protocol):
         """None when the token is not valid."""
 
     async def trigger(self, request: Request, run: RunRef, conf: dict[str, Any]) -> None:
-        """Start the run as the request's caller."""
+        """Start the run as the request's caller, unless its DAG is paused."""
 
     async def run_status(self, request: Request, run: RunRef) -> RunStatus: ...

@@ -12,8 +12,8 @@ from starlette.requests import Request
 
 from tiltyard.console.access import Caller, RunStatus
 from tiltyard.console.mount import AIRFLOW_APP
-from tiltyard.errors import TransientError
-from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id
+from tiltyard.errors import InputError, TransientError
+from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id, paused_in_words
 
 _REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune")}
 
@@ -37,6 +37,8 @@ class HostAirflow:
         return Caller(user.get_name(), token, may_read, may_submit)
 
     async def trigger(self, request: Request, run: RunRef, conf: dict[str, Any]) -> None:
+        if await _is_paused(request, run):
+            raise InputError(f"nothing was started, as {paused_in_words(run)}")
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         await _call(request, "POST", f"/api/v2/dags/{run.dag_id}/dagRuns", json=body)
 
@@ -51,12 +53,17 @@ class HostAirflow:
 
         state = (await _call(request, "GET", path))["state"]
         if state not in ("success", "failed"):
-            return RunStatus(state=state)
+            return RunStatus(state=state, is_paused=await _is_paused(request, run))
         failed = (await _call(request, "GET", f"{path}/taskInstances", params={"state": "failed"}))["task_instances"]
         failures = {task["task_id"]: await xcom(task["task_id"], ERROR_XCOM) or "it was stopped" for task in failed}
         failures.pop(WATCHER_TASK, None)
         report = await xcom("report", "return_value") if run.dag_id in _REPORTING else None
         return RunStatus(state=state, failures=failures, report=report)
+
+
+async def _is_paused(request: Request, run: RunRef) -> bool:
+    """Airflow takes a run of a paused DAG, and leaves it queued without a word."""
+    return (await _call(request, "GET", f"/api/v2/dags/{run.dag_id}"))["is_paused"]
 
 
 async def _call(request: Request, method: str, path: str, **options: Any) -> Any:

@@ -1,27 +1,8 @@
 """A 95% interval for a share of replies, some of which answer the same conversation."""
 
-import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from scipy.special import betaincinv, ndtri, stdtrit
-
-from tiltyard.submission.record import PublicRecord
-
-
-class Share(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    def is_clearly_below(self, other: "Share") -> bool:
-        """By Newcombe's interval for a difference. Two intervals may overlap when the difference is clear."""
-        return other.value - self.value > math.hypot(self.high - self.value, other.value - other.low)
-
-
-def friendliness(record: PublicRecord) -> Share | None:
-    score, low, high = record.family_friendly_score, record.family_friendly_low, record.family_friendly_high
-    return None if score is None or low is None or high is None else Share(score, low, high)
 
 
 def share_interval(friendly: Mapping[int, float], judged: Mapping[int, int]) -> tuple[float, float]:

@@ -101,7 +101,8 @@ class Pairing:
         planned = [pair for pair in standings.upcoming_pairs(db) if table.routes.keys() >= set(pair)]
         unpaired = table.routes.keys() - {name for pair in planned for name in pair}
         newcomers = sorted(unpaired - standings.rated_among(db, unpaired))
-        return cls(list(table.routes), planned, ab_tests.wanted_pairs(db, "human"), newcomers)
+        tested = [pair for pair in ab_tests.wanted_pairs(db, "human") if table.routes.keys() >= set(pair)]
+        return cls(list(table.routes), planned, tested, newcomers)
 
     def draw(self) -> tuple[str, str]:
         if self.tested and random.random() < 0.5:

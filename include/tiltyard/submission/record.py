@@ -16,7 +16,7 @@ from tiltyard.submission.request import Quantization, SubmissionRequest, Submiss
 from tiltyard.submission.runs import Assignment, Score, now
 from tiltyard.submission.scores.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
 from tiltyard.submission.scores.progress import ScoreProgress
-from tiltyard.submission.scores.results import Results
+from tiltyard.submission.scores.results import Results, Share
 from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.feedback import FeedbackTotals
@@ -228,6 +228,11 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
             return None
         workload = self.profile_workload
         return f"{self.hardware}, {workload.input_tokens} tokens in and {workload.output_tokens} out"
+
+    @property
+    def friendliness(self) -> Share | None:
+        score, low, high = self.family_friendly_score, self.family_friendly_low, self.family_friendly_high
+        return None if score is None or low is None or high is None else Share(score, low, high)
 
     @property
     def judged_on(self) -> str | None:

@@ -53,3 +53,7 @@ class Assignment(RunRef, frozen=True):
 def score_run_id(submission_id: str, occasion: str) -> str:
     """Stored before the trigger, so that a second trigger is harmless, and random, so that nobody takes it first."""
     return f"{submission_id}__{occasion}_{secrets.token_hex(4)}"
+
+
+def paused_in_words(run: RunRef) -> str:
+    return f"the DAG {run.dag_id} is paused; an operator can unpause it in Airflow"

@@ -14,7 +14,6 @@ from tiltyard.arena.ratings import Ratings, fit
 from tiltyard.arena.retirement import Contender, unsettled
 from tiltyard.arena.voters import voters_of
 from tiltyard.errors import TransientError
-from tiltyard.judges.battle.remote import RemoteBattleJudge
 from tiltyard.pipeline.arena import judge, rating
 from tiltyard.pipeline.arena.contenders import policy, to_pair
 from tiltyard.pipeline.arena.judged_fights import MAX_FIGHT_SECONDS, Fights
@@ -101,7 +100,3 @@ def _field(
     if focus in picked:
         log.warning("%s picks the replies of %s, and so does not judge them", voter, focus)
     return ratings, [replace(each, conversations=conversations[each.name]) for each in able]
-
-
-def served_battle_judge(settings: Settings) -> RemoteBattleJudge:
-    return RemoteBattleJudge(settings.battle_judge_url, settings.battle_judge)

@@ -1,7 +1,9 @@
 """What the runs find out about a submission. `projection.py` turns each into the record's flat fields."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -34,6 +36,18 @@ class Profile(BaseModel, frozen=True):
     regression: str | None  # how it is slower than the profile before it
     neighbours: list[str] = []  # on the profiler, which is started for one submission
     reused_from: str | None = None  # the submission that it was measured on, if another
+
+
+class Share(NamedTuple):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def is_clearly_below(self, other: "Share") -> bool:
+        """By Newcombe's interval for a difference. Two intervals may overlap when the difference is clear."""
+        return other.value - self.value > math.hypot(self.high - self.value, other.value - other.low)
 
 
 class FamilyFriendlyScore(BaseModel, frozen=True):

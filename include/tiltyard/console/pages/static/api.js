@@ -64,3 +64,5 @@ export async function eventsOf(path, body, onEvent) {
 export function tell(notice, message = "", tone = "") {
   Object.assign(notice, { textContent: message, hidden: !message, className: `notice ${tone}` });
 }
+
+export const pausedInWords = (run) => `its run is waiting, as the DAG ${run.dag_id} is paused. An operator can unpause it in Airflow.`;

@@ -1,5 +1,5 @@
 // What the operations, aliases and keys pages share: staying fresh, asking first, and following a run.
-import { api, reach, tell } from "./api.js";
+import { api, pausedInWords, reach, tell } from "./api.js";
 
 const RUN_POLL_MS = 1000;
 const RUN_POLL_FAILURES = 10;
@@ -79,6 +79,7 @@ export async function ended(run) {
     try {
       const status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
       if (["success", "failed"].includes(status.state)) return status;
+      if (status.is_paused) return { ...status, state: "failed", failures: { start: pausedInWords(run) } };
       failed = 0;
     } catch (error) {
       if (error.status === 401 || ++failed === RUN_POLL_FAILURES) {

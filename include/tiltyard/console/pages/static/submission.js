@@ -1,4 +1,4 @@
-import { api, reach, streamed, submissionUrl, tell } from "./api.js";
+import { api, pausedInWords, reach, streamed, submissionUrl, tell } from "./api.js";
 import { Conversation } from "./conversation.js";
 
 const BUSY_POLL_MS = 2000;
@@ -84,6 +84,7 @@ async function act(button) {
     do {
       await pause(BUSY_POLL_MS / 2);
       status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
+      if (status.is_paused) throw new Error(pausedInWords(run));
       await refresh();
     } while (!["success", "failed"].includes(status.state));
     if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
