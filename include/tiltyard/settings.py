@@ -120,7 +120,7 @@ class Settings(BaseSettings):
         [], description="The web origins whose pages may call it, such as `https://app.example.com`."
     )
     gateway_text_days: float = Field(
-        30, ge=0, le=100_000, description="How long an app's users' names and texts are kept. 0: they are never stored."
+        30, ge=0, le=100_000, description="How long people's names and texts are kept. 0: they are never stored."
     )
 
     runtime: Literal["process", "kubernetes"] = Field("process", description="Where steps and servers run.")

@@ -107,8 +107,8 @@ def main():
     for error, votes in ((0, 1000), (30, 1000), (30, 200), (30, 10_000), (100, 1000), (None, 1000)):
         print(f"Judge's error {error}, {votes} votes: coverage {combined_coverage(error, 200, votes):.1%}")
     for size in (20, 100, 320):
-        near = fmean(tuning(seed, 16_000, conversations=size)[0] <= 10 for seed in range(500))
-        covered = fmean(tuning(seed, 16_000, 0, 0, size)[1] for seed in range(500))
+        near = fmean(tuning(seed, 16_000, conversations=size)[0] <= 10 for seed in range(200))
+        covered = fmean(tuning(seed, 16_000, 0, 0, size)[1] for seed in range(200))
         print(
             f"tune on {size} conversations: within 10 points in {near:.1%}; among equals it covers 0 in {covered:.1%}"
         )

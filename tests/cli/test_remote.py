@@ -100,7 +100,8 @@ def test_resubmit_check_and_sweep(yard, remote, airflow, tiny_model):
     assert remote("developer")("check", tiny_model)["ok"]
 
     async def swept(request, run):
-        return RunStatus(state="success", failures={"battles": "no judge"}, report={"decisions": [], "warnings": []})
+        report = {"decisions": [], "kept": [], "warnings": []}
+        return RunStatus(state="success", failures={"battles": "no judge"}, report=report)
 
     airflow.run_status = swept
     assert remote("admin")("sweep", "--dry-run", code=1)["warnings"] == ["battles failed: no judge"]

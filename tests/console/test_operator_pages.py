@@ -58,7 +58,8 @@ def test_an_operator_sees_the_next_sweep_and_tries_it(yard, console, field, vote
     vote(CLEAR_ORDER)
     with console_page(console.app, "admin") as page:
         page.goto("operations")
-        expect(page.locator("#forecast li")).to_have_text([re.compile(f"deactivate.*{name}") for name in field[1:]])
+        cases = [*(f"deactivate.*{name}" for name in field[1:]), f"keep.*{field[0]}.*Among the best 1"]
+        expect(page.locator("#forecast li")).to_have_text([*map(re.compile, cases)])
         expect(page.get_by_role("region", name="GPU-hours by submitter")).to_contain_text("owner")
         page.get_by_role("button", name="Start a dry run").click()
         outcome = page.get_by_role("region", name="Dry run")

@@ -19,7 +19,7 @@ from tiltyard.records.arena import studies
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
-from tiltyard.submission.votes.study import TunedVariant, Tuning
+from tiltyard.submission.votes.study import Comparison, Example, TunedVariant, Tuning
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 expect.set_options(timeout=30_000)
@@ -122,7 +122,12 @@ def test_compare_takes_names_and_gives_the_commands_verdict(read, yard, field):
     verdict = words(read(f"compare/verdict?new={field.new}&old={field.old}", "viewer"))
     assert verdict.startswith(f"better twin {field.new} against twin {field.old}")
     assert re.search(r"lead \+8\d points \+\d+ to \+1\d\d Head to head 180 won, 10 tied, 110 lost", verdict)
-    assert verdict in words(read(f"studies/{field.compared}")) and MARKUP in verdict
+    assert verdict in words(read(f"studies/{field.compared}")) and MARKUP not in verdict, "they are people's texts"
+    example = Example(message=MARKUP, new_reply="Yes", old_reply="No", winner="new")
+    with yard.platform.db.append() as db:
+        judged = studies.find(db, Comparison)[field.compared].model_copy(update={"examples": [example]})
+        studies.save(db, run := yard.run("compare", {}), judged)
+    assert MARKUP in words(read(f"studies/{run.key}"))
     stranger = words(read(f"compare/verdict?new={field.new}&old={yard.live().submission_id}"))
     assert stranger.startswith("undecided") and "They have not met" in stranger
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import httpx
 
+from tests.support.scores import score
 from tests.support.waiting import free_port, until
 from tiltyard.pipeline import lifecycle
 from tiltyard.records import deployments, tables
@@ -31,7 +32,8 @@ def all_rows(platform):
 
 def live_at(yard, endpoint, replicas=1, **conf):
     """A live submission whose server is at that address. Returns its id."""
-    record = yard.live(dedicated=True, **conf).record()
+    score(yard, job := yard.live(dedicated=True, **conf))
+    record = job.record()
     with yard.platform.db.write() as db:
         deployment = deployments.get(db, record.deployment_id)
         deployments.save(db, deployment.model_copy(update={"endpoint": endpoint, "replicas": replicas}))

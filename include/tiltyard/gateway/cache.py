@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
+from tiltyard.gateway.arena_field import ArenaField
 from tiltyard.gateway.routing import Pairing, RoutingTable
 from tiltyard.records.database import Database
 from tiltyard.records.gateway import keys
@@ -28,10 +29,10 @@ class Snapshot:
 
 
 class Cache:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, arena: ArenaField) -> None:
         self.snapshot: Snapshot | None = None
         self.read_at = time.monotonic()
-        self._database, self._is_failing = database, False
+        self._database, self._arena, self._is_failing = database, arena, False
         self._missed, self._next_read = asyncio.Event(), asyncio.Event()
 
     async def refresh(self) -> None:
@@ -65,4 +66,5 @@ class Cache:
         installation = self.snapshot.installation if self.snapshot else self._database.installation_id()
         with self._database.read() as db:
             table = RoutingTable.load(db)
-            return Snapshot(installation, table, Pairing.load(db, table), keys.valid_by_hash(db))
+            pairing = Pairing.load(db, self._arena.within(db, table))
+            return Snapshot(installation, table, pairing, keys.valid_by_hash(db))

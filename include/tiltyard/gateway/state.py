@@ -6,6 +6,7 @@ from time import monotonic
 
 from aiohttp import web
 
+from tiltyard.gateway.arena_field import ArenaField
 from tiltyard.gateway.cache import Cache, Snapshot
 from tiltyard.gateway.errors import records_away
 from tiltyard.gateway.metrics import Metrics
@@ -23,7 +24,8 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.metrics, self.limits = settings, Metrics(), RateLimits()
         self.database = Database(settings.records_url, DATABASE_SECONDS)
-        self.cache, self.writer = Cache(self.database), Writer(self.database, self.metrics)
+        self.cache = Cache(self.database, ArenaField(settings.family_friendly_floor))
+        self.writer = Writer(self.database, self.metrics)
         self.upstream = Upstream(settings.request_timeout_seconds)
         self.feedback_threads = ThreadPoolExecutor(4, "feedback")
         self.in_flight = 0

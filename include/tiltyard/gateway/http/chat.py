@@ -117,7 +117,8 @@ class _Chat:
             try:
                 left, right = self._snapshot.pairing.draw()
             except InputError as error:
-                raise Refusal(409, "too_few_models", str(error), "model") from None
+                cause = f"{error} whose family-friendly score is known, and good enough for the arena"
+                raise Refusal(409, "too_few_models", cause, "model") from None
             with suppress(TransientError):
                 answers = await gather(ask(left), ask(right))
                 break

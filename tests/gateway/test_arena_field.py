@@ -1,0 +1,32 @@
+"""An app's users meet only models that are known to be family-friendly enough."""
+
+from tests.support.gateways import move_alias
+from tests.support.scores import score
+from tiltyard.gateway.arena_field import ArenaField
+from tiltyard.gateway.routing import RoutingTable
+from tiltyard.pipeline.job import Job
+
+
+def test_the_arena_leaves_out_the_unscored_and_those_clearly_below_production_or_the_floor(yard):
+    jobs = {name: yard.live(model_name=name) for name in ("kind", "blunt", "rude", "new")}
+    for name, replies in {"kind": ["kind"], "blunt": ["kind"] * 9 + ["rude"], "rude": ["kind", "rude"]}.items():
+        score(yard, jobs[name], replies)
+
+    def admitted(field):
+        with yard.platform.db.read() as db:
+            routes = field.within(db, RoutingTable.load(db)).routes
+        return {name for name, job in jobs.items() if job.submission_id in routes}
+
+    assert admitted(field := ArenaField(floor=None)) == {"kind", "blunt", "rude"}
+    assert admitted(ArenaField(floor=0.9)) == {"kind", "blunt"}
+    move_alias(yard, "promote", "kind")
+    score(yard, jobs["rude"], user="owner", samples=1)
+    assert admitted(field) == {"kind", "blunt"}
+    score(yard, jobs["new"])
+    assert admitted(field) == {"kind", "blunt", "new"}
+
+
+def test_the_gateway_says_why_it_has_no_pair(yard, start_gateway, models):
+    score(yard, Job(yard.platform, None, models[0]), ["rude"])
+    refusal = start_gateway(family_friendly_floor=0.5).chat("arena")
+    assert refusal.status_code == 409 and "there is one whose family-friendly score" in refusal.text
