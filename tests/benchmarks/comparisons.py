@@ -92,7 +92,8 @@ def comparisons(yard, size, is_greedy, gap, failing, seeds):
         planted, run = Planted(seed, new, size, gap, is_greedy, failing), yard.run("compare", {"new": new, "old": old})
         with (
             patch.object(judge, "load_battle_judge", return_value=planted),
-            patch.multiple(judged_fights, chat=planted.chat, RETRY_PAUSES_SECONDS=(), ThreadPoolExecutor=one_thread),
+            patch.multiple(judged_fights, chat=planted.chat, ThreadPoolExecutor=one_thread),
+            patch("tiltyard.polling.RETRY_PAUSES_SECONDS", ()),
         ):
             for _ in range(TRIES):
                 with suppress(TransientError):

@@ -1,11 +1,13 @@
 """How often a judge prefers the reply that people preferred."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tiltyard.arena.preference_files import is_preference, read_preferences
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import InputError
 from tiltyard.judges.battle import BattleJudge
+from tiltyard.polling import with_retries
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.standing import Agreement
@@ -20,8 +22,10 @@ def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:
     if not decided:
         raise InputError("there is no battle with its texts in which a person chose a side")
     verdicts = [
-        judge.prefer(battle.conversation or ChatRequest(), battle.left_reply or "", battle.right_reply or "")
-        for battle in decided
+        with_retries(
+            partial(judge.prefer, each.conversation or ChatRequest(), each.left_reply or "", each.right_reply or "")
+        )
+        for each in decided
     ]
     agreed = sum(verdict == battle.winner for verdict, battle in zip(verdicts, decided, strict=True))
     judge_ties = verdicts.count("tie")

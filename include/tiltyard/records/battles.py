@@ -86,12 +86,6 @@ def counts_by_voter(db: sa.Connection, kind: VoteKind, **equal: str | None) -> I
     return iter(db.execute(query.execution_options(yield_per=500)))
 
 
-def judges(db: sa.Connection) -> list[str | None]:
-    """Those that have voted, the latest first."""
-    query = sa.select(battles.c.voter).filter_by(kind="judge").group_by(battles.c.voter)
-    return list(db.scalars(query.order_by(sa.func.max(battles.c.id).desc())))
-
-
 def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:
     """The casts keep SQLite on the members' index. It would otherwise read every battle of the kind."""
     sides = (side.in_(members) for side in (battles.c.left_id, battles.c.right_id))

@@ -17,7 +17,7 @@ def field(yard, monkeypatch):
 
     monkeypatch.setattr(judged_fights, "chat", chat)
     monkeypatch.setattr(battles, "chat_for_user", chat)
-    monkeypatch.setattr(judged_fights, "RETRY_PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr("tiltyard.polling.RETRY_PAUSES_SECONDS", (0, 0))
     yard.configure(keep_top=1, retire_min_battles=20, battle_judge=OrderedJudge.name)
     return [yard.live(model_name=name) for name in ("best", "middle", "worst")]
 

@@ -42,7 +42,6 @@ def test_if_compared_never_promotes_a_model_that_its_evidence_does_not_pass(
 
     monkeypatch.setattr(ordered, "prefer", prefer)
     monkeypatch.setattr(judged_fights, "chat", lambda platform, name, *_, **__: answer(names[name]))
-    monkeypatch.setattr(judged_fights, "with_retries", lambda work: work())
 
     def present():
         with yard.platform.db.read() as db:

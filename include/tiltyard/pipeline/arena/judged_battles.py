@@ -93,9 +93,13 @@ def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = 
 def _field(
     db: Connection, settings: Settings, voter: str, away: Collection[str], focus: str | None
 ) -> tuple[Ratings, list[Contender]]:
-    """The judge's ratings, and the models that can fight before it."""
-    tally = judged_by(db, voter, picked := judge.picked_by(db, voter))
-    ratings, conversations = fit(tally).led_by(submissions.statuses(db, LIVE)), voters_of(tally)
+    """The judge's ratings, and the models that can fight before it.
+
+    This runs after every round, so it leaves out the ever more battles between two retired models.
+    """
+    live, picked = list(submissions.statuses(db, LIVE)), judge.picked_by(db, voter)
+    tally = judged_by(db, voter, picked, involving=live)
+    ratings, conversations = fit(tally).led_by(live), voters_of(tally)
     able = (each for each in to_pair(db, settings, ratings, focus) if each.name not in picked and each.name not in away)
     if focus in picked:
         log.warning("%s picks the replies of %s, and so does not judge them", voter, focus)

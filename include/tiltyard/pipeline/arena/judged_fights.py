@@ -6,7 +6,6 @@ the next run takes it up again with the replies that it has.
 
 import logging
 import math
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -23,6 +22,7 @@ from tiltyard.pipeline.deployments.chat import chat
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import Urgency, hold_machine
+from tiltyard.polling import with_retries
 from tiltyard.records import battles, submissions
 from tiltyard.records.arena import judged
 from tiltyard.submission.chat import ChatRequest, ReplyLimit, Turn
@@ -36,7 +36,6 @@ ResultT = TypeVar("ResultT")
 
 # No round begins after this, which leaves an hour before the task would be killed.
 MAX_FIGHT_SECONDS = 5 * 3600
-RETRY_PAUSES_SECONDS = (0.2, 1.0)
 _GREETING = ChatRequest(chat_history=[Turn(sender="user", message="Hello")])
 
 
@@ -48,15 +47,6 @@ def in_turn(job: Job, work: Callable[[ItemT], ResultT], items: Sequence[ItemT]) 
         ThreadPoolExecutor(job.platform.settings.battle_concurrency) as pool,
     ):
         return list(pool.map(work, items))
-
-
-def with_retries(work: Callable[[], ResultT]) -> ResultT:
-    for seconds in RETRY_PAUSES_SECONDS:
-        try:
-            return work()
-        except TransientError:
-            time.sleep(seconds)
-    return work()
 
 
 def winner_of(judge: BattleJudge, conversation: ChatRequest, left: str | None, right: str | None) -> Winner:

@@ -71,9 +71,12 @@ class Votes:
         return dict(found)
 
 
-def judged_by(db: Connection, judge: str | None, picked: Collection[str]) -> Tally:
+def judged_by(
+    db: Connection, judge: str | None, picked: Collection[str], involving: Collection[str] | None = None
+) -> Tally:
     """A conversation's votes hang together as a voter's do, so they are capped and clustered in the same way."""
-    return capped_tally(row for row in judged.counts(db, judge) if row[1] not in picked and row[2] not in picked)
+    rows = judged.counts(db, judge, involving)
+    return capped_tally(row for row in rows if row[1] not in picked and row[2] not in picked)
 
 
 def version_of_inputs(db: Connection) -> object:
