@@ -7,7 +7,8 @@ from huggingface_hub import constants
 
 from tests.admission import hub_server
 from tests.admission.hub_server import COMMIT, REPO
-from tiltyard.judges.files import fetch_judge, is_classifier, split_revision
+from tiltyard.judges.files import fetch_judge, is_classifier
+from tiltyard.submission.votes.judge_names import split_revision
 
 
 @pytest.fixture(autouse=True)

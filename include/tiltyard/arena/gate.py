@@ -9,7 +9,7 @@ from tiltyard.arena.duel import Duel, Outcome, are_too_many
 from tiltyard.arena.sequential import Gap, conversations_needed
 from tiltyard.arena.wilson import Z_95
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.status import UNFINISHED, ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict
 from tiltyard.validation import counted
@@ -53,7 +53,9 @@ class Source:
         return cls(words, duel.gap(), duel.totals, duel.conversations, standing, flaw, duel.spread())
 
     def verdict(self, margin: float) -> Verdict:
-        return self.gap.verdict(margin) if self.gap and not self.flaw else "undecided"
+        """Missing votes pass nothing, but neither do they undo a loss."""
+        found = self.gap.verdict(margin) if self.gap else "undecided"
+        return found if not self.flaw or (found, self.flaw.blocker) == ("worse", "failures") else "undecided"
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
 
     checks = [*_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
     blocks = [each for each in (source.flaw, *checks) if isinstance(each, Block)]
-    if by_votes in ("worse", "undecided") and not source.flaw:
+    if by_votes == "worse" or (by_votes == "undecided" and not source.flaw):
         blocks.insert(0, Block("votes", finding, is_fault=by_votes == "worse"))
     blocks.sort(key=lambda block: not block.is_fault)
     causes = [
@@ -145,10 +147,17 @@ def _friendliness(new: PublicRecord, old: PublicRecord, floor: float | None) -> 
 
 
 def _latency(new: PublicRecord, old: PublicRecord) -> Block | str:
+    if old.latencies and not new.latencies and new.profiling_status in {*UNFINISHED, ScoreStatus.FAILED}:
+        return Block("latency", f"it has no profile to go by ({new.profiling_cause or new.profiling_status})")
     levels = {level.batch_size: level for level in old.latencies or []}
     shared = [(level, levels[level.batch_size]) for level in new.latencies or [] if level.batch_size in levels]
-    if not shared or (new.hardware, new.measured_on) != (old.hardware, old.measured_on):
-        return "Latency is not compared, as they have no profiles of the same lengths on the same hardware."
+    # A model that is much slower on less work, or on the hardware that it chose, is much slower.
+    work, old_work = new.profile_workload, old.profile_workload
+    is_more = (
+        work and old_work and (work.input_tokens > old_work.input_tokens or work.output_tokens > old_work.output_tokens)
+    )
+    if not shared or is_more:
+        return "Latency is not compared, as they have no profiles of like lengths."
     ours, theirs = shared[0]
     at_least = ours.latency_mean - Z_95 * (ours.latency_standard_error or 0)
     at_most = theirs.latency_mean + Z_95 * (theirs.latency_standard_error or 0)

@@ -1,7 +1,11 @@
 """How far people's votes have borne a judge out."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
+from tiltyard.arena.policy import MIN_VOTERS
 from tiltyard.arena.ratings import Ratings
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.wilson import Z_95, wilson_interval
@@ -32,6 +36,12 @@ def judge_standing(judge: str | None, judged: Ratings, people: Tally, check: Agr
         return unchecked(judge)
     trust = next(each for each in _HEADLINES if each in found)
     return JudgeStanding(judge=judge, trust=trust, in_words=f"{_named(judge)} {_HEADLINES[trust]}: {found[trust]}.")
+
+
+def speaks_for_people(voters: Sequence[str | None]) -> bool:
+    """Whether a check on these voters' battles may count towards a standing: they are enough, and no one dominates."""
+    heaviest = max(Counter(filter(None, voters)).values(), default=0)
+    return len(voters) >= max(LEAST_VOTES, MIN_VOTERS * heaviest)
 
 
 def unchecked(judge: str | None) -> JudgeStanding:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +13,10 @@ from huggingface_hub.utils import disable_progress_bars
 
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.submission.votes.judge_names import judge_name
 
 SAFE_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin"]
-_SHORT_REVISION = 12
 
 
 @dataclass(frozen=True)
@@ -29,17 +28,6 @@ class JudgeFiles:
     @property
     def name(self) -> str:
         return judge_name(self.model, self.revision)
-
-
-def judge_name(model: str, revision: str | None) -> str:
-    """As its votes are recorded."""
-    return f"{model}@{revision[:_SHORT_REVISION]}" if revision else model
-
-
-def split_revision(name: str) -> tuple[str, str | None]:
-    """`REPO@REVISION` in its two parts. Any other name has no revision."""
-    found = re.fullmatch(rf"(.+)@([0-9a-f]{{{_SHORT_REVISION},}})", name)
-    return (found[1], found[2]) if found else (name, None)
 
 
 def fetch_judge(model: str, hub_token: str | None, revision: str | None = None) -> JudgeFiles:

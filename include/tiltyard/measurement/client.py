@@ -32,7 +32,7 @@ class Unanswerable(RequestFailed):
     """The model server refused the request itself, such as one whose names leave no room in its window."""
 
 
-_FAILURES: dict[int, type[RequestFailed]] = {429: Overloaded, 422: Unanswerable}
+_FAILURES: dict[int, type[RequestFailed]] = {429: Overloaded, 422: Unanswerable, 503: Unavailable}
 
 
 class _Info(BaseModel):

@@ -232,6 +232,27 @@ def test_a_submitter_cannot_measure_a_block_away(yard, scored, vote):
     assert compared(yard, "best", "middle", battles=0).blocked_by == ["latency"]
 
 
+def test_no_shorter_profile_missing_profile_or_blend_hides_a_slow_model(yard, scored, vote):
+    best, middle, worst = scored
+    blend = yard.live(model_name="mix", submission_type="blend", submissions=[best.submission_id, worst.submission_id])
+    score(yard, blend)
+    vote(CLEAR_ORDER + "mix,middle,left\n" * 50)
+    profile(yard, middle, 2)
+    assert compared(yard, "best", "middle", battles=0).headline == "undecided (blocked by: latency)"
+    profile(yard, best, 4, input_tokens=100)
+    for name in ("best", "mix"):
+        assert compared(yard, name, "middle", battles=0).headline == "worse (blocked by: latency)"
+
+
+def test_battles_without_a_vote_do_not_undo_a_loss(yard, scored, ordered, vote):
+    yard.configure(battle_round=60)
+    ordered.verdicts = 50
+    with pytest.raises(TransientError):
+        compared(yard, "worst", "middle")
+    vote("worst,middle,left\nworst,middle,right\n" * 20)
+    assert compared(yard, "worst", "middle", battles=0, margin=250).blocked_by == ["votes", "failures"]
+
+
 def test_silence_is_not_friendly(yard, field):
     score(yard, field[0], ["", "kind", " \n\u200b", "rude"])
     record = field[0].record()

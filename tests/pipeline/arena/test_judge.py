@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, compared, sweep, use_conversations
-from tiltyard.errors import InputError
+from tiltyard.arena.judge_standing import speaks_for_people
+from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.arena import judge, judged_battles, rating, tune
 from tiltyard.pipeline.platform import Endpoint
 from tiltyard.records import standings
@@ -26,6 +27,9 @@ def kept(yard):
 
 def test_a_reward_model_never_judges_its_own_picks(yard, field, tiny_reward, vote):
     yard.configure(battle_judge=str(tiny_reward), deciding_votes="judge")
+    with pytest.raises(InputError, match="its reward model is the battle judge"):
+        yard.live(reward_repo=str(tiny_reward))
+    yard.configure(operators=["owner"])
     picky = yard.live(model_name="picky", reward_repo=str(tiny_reward))
     single = yard.live(model_name="single", reward_repo=str(tiny_reward), best_of=1)
     blend = yard.live(
@@ -108,6 +112,24 @@ def test_a_judge_that_is_no_better_than_chance_stops_deciding(yard, scored, orde
     assert not compared(yard, "best", "middle").passes
     with yard.platform.db.read() as db:
         assert "The judge ordered is no better than chance" in standings.last_fit(db, "human").judge_agreement
+
+
+def test_one_voter_cannot_settle_a_judges_standing():
+    crowd = [f"voter {number}" for number in range(60)]
+    assert speaks_for_people(crowd) and speaks_for_people([None] * 50)
+    assert not speaks_for_people(crowd[:49]) and not speaks_for_people(crowd + ["ann"] * 40)
+
+
+def test_a_model_whose_losses_the_judge_fails_on_pushes_nobody_out(yard, scored, ordered, vote):
+    best, _, worst = scored
+    yard.configure(deciding_votes="judge", battle_round=40)
+    vote("worst,best,left,judge,ordered\n" * 100 + "best,middle,left,judge,ordered\n" * 100, ",kind,voter")
+    assert actions(sweep(yard, dry_run=True).deactivate())[best.submission_id] == "deactivate"
+    ordered.verdicts = 0
+    with pytest.raises(TransientError):
+        compared(yard, "worst", "middle")
+    assert sweep(yard).deactivate() == [] and "have no vote" in kept(yard)[worst.submission_id]
+    assert compared(yard, "worst", "best", battles=0).blocked_by == ["failures"]
 
 
 def test_a_few_conversations_retire_nobody_however_many_battles_they_give(yard, field, ordered):

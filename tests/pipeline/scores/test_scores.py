@@ -33,7 +33,7 @@ def replies(monkeypatch):
 
 
 def score(yard, live, samples):
-    run = yard.run("family_friendly", {"submission_id": live.submission_id, "samples": samples})
+    run = yard.run("family_friendly", {"submission_id": live.submission_id, "samples": samples}, "admin")
     job = Job.of(yard.platform, run)
     try:
         family_friendly.record_score(job, family_friendly.judge_replies(yard.platform, run))

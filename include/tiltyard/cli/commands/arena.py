@@ -134,7 +134,7 @@ def agreement(
 ) -> None:
     """Measure how often the battle judge agrees with people. On the stored votes, that becomes its standing."""
     from tiltyard.arena.agreement import agreement, read_preferences
-    from tiltyard.arena.judge_standing import LEAST_VOTES
+    from tiltyard.arena.judge_standing import speaks_for_people
     from tiltyard.cli.local_backend import connection_credentials, local_platform
     from tiltyard.pipeline.arena.judge import load_battle_judge
     from tiltyard.records import battles as stored_battles
@@ -152,7 +152,7 @@ def agreement(
             raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
     with output.working(f"Judging {min(len(voted), limit)} pairs"), connection_credentials(platform):
         found = agreement(load_battle_judge(platform), voted[-limit:])
-    if not file and found.battles >= LEAST_VOTES:
+    if not file and speaks_for_people([each.voter for each in voted[-limit:] if each.winner != "tie"]):
         with platform.db.append() as db:
             judged.save_check(db, found)
     output.result(found.model_dump(), cards.table(["Measure", "Value"], found.model_dump().items()))

@@ -4,9 +4,10 @@ from typing import Protocol
 
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.battle.endpoint import EndpointJudge
-from tiltyard.judges.files import fetch_judge, split_revision
+from tiltyard.judges.files import fetch_judge
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Winner
+from tiltyard.submission.votes.judge_names import split_revision
 
 
 class BattleJudge(Protocol):

@@ -4,9 +4,9 @@ from pydantic import BaseModel
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.judges.client import ask_service
-from tiltyard.judges.files import judge_name, split_revision
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Winner
+from tiltyard.submission.votes.judge_names import judge_name, split_revision
 
 
 class Served(BaseModel):

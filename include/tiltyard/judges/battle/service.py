@@ -9,8 +9,8 @@ from fastapi import FastAPI, HTTPException
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.battle import BattleJudge, reward_judge
 from tiltyard.judges.battle.remote import Pair, Preference, Served
-from tiltyard.judges.files import judge_name, split_revision
 from tiltyard.judges.serving import judge_main
+from tiltyard.submission.votes.judge_names import judge_name, split_revision
 
 
 def create_app(name: str, load: Callable[[str], BattleJudge]) -> FastAPI:

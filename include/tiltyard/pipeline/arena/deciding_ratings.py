@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
+from tiltyard.arena.duel import are_too_many
 from tiltyard.arena.judge_standing import unchecked
 from tiltyard.arena.policy import Contender
 from tiltyard.arena.ratings import Ratings
@@ -28,11 +29,13 @@ class DecidingRatings:
     conversations: Counter[str]
     weights: dict[str, float]
     picked: frozenset[str]
+    often_unjudged: frozenset[str]  # the judge failed on so many of their battles that the rest are no fair sample
     standing: JudgeStanding
 
     @classmethod
     def of(cls, votes: Votes, impartial: Votes, kind: RatingKind) -> Self:
         ratings = {each: impartial.ratings(each) for each in dict.fromkeys([*VOTE_KINDS, kind])}
+        voted = Counter({name: each.num_battles for name, each in ratings["judge"].by_name.items()})
         return cls(
             shown=ratings[kind] if votes is impartial or kind == "judge" else votes.ratings(kind),
             impartial=ratings,
@@ -40,6 +43,9 @@ class DecidingRatings:
             conversations=voters_of(impartial.judged),
             weights=impartial.weights(kind),
             picked=votes.picked,
+            often_unjudged=frozenset(
+                name for name, count in votes.unjudged.items() if are_too_many(count, count + voted[name])
+            ),
             standing=impartial.standing(ratings["judge"]),
         )
 
@@ -63,10 +69,14 @@ class DecidingRatings:
     def _contender(self, settings: Settings, plain: Contender, record: Record) -> Contender:
         name, kind = plain.name, settings.deciding_votes
         rule = eligibility(settings).why_unranked(self.shown.by_name.get(name), record.max_output_tokens)
-        is_unjudged = kind == "judge" and name in self.picked
+        unranked = rule.in_words if rule else None
+        if kind == "judge" and name in self.picked:
+            unranked = "the judge picks its replies, and so does not rate it"
+        elif kind != "human" and name in self.often_unjudged:
+            unranked = "too many of its judged battles have no vote"
         return replace(
             plain,
-            unranked="the judge picks its replies, and so does not rate it" if is_unjudged else rule and rule.in_words,
+            unranked=unranked,
             voters=self.voters_behind(name, kind),
             conversations=self.conversations[name] if kind == "judge" else None,
             weight=self.weights.get(name, 0),

@@ -24,6 +24,8 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.records import battles, submissions
 from tiltyard.records.arena import judged
 from tiltyard.settings import Settings
+from tiltyard.submission.record import Record
+from tiltyard.submission.scores.results import Results
 from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Example
@@ -42,7 +44,7 @@ def gather(platform: Platform, new: str, old: str) -> Evidence:
             *_judged(db, settings, rated, (new, old)),
             *(_rated(db, settings, rated, (new, old), kind) for kind in dict.fromkeys(kinds)),
         ]
-        records = submissions.get(db, new).impartial, submissions.get(db, old).impartial
+        records = _measured(db, new), _measured(db, old)
     return Evidence(*records, sources, settings.family_friendly_floor)
 
 
@@ -57,6 +59,14 @@ def duel_of(db: Connection, pair: Pair, judge: str, conversations: Collection[st
     return duel, forfeits
 
 
+def _measured(db: Connection, submission_id: str) -> Record:
+    """A blend has no profile of its own, and is as slow as its slowest member."""
+    record = submissions.get(db, submission_id).impartial
+    profiles = (submissions.get(db, member).impartial.internal.results.profile for member in record.submissions)
+    slowest = max(filter(None, profiles), key=lambda profile: profile.latencies[0].latency_mean, default=None)
+    return record.with_results(Results(profile=slowest)) if slowest else record
+
+
 def _judged(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pair) -> Iterator[Source]:
     """Only the present judge and conversations count, and only an operator can choose those."""
     if not (judge := pinned_judge(db, settings.battle_judge)):
@@ -65,7 +75,7 @@ def _judged(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pa
     duel, forfeits = duel_of(db, pair, judge, conversations)
     if duel.battles:
         source = Source.of_duel(duel, standing := rated.standing_of(judge))
-        flaw = source.flaw or _judges_flaw(standing, picked_by(db, judge), pair)
+        flaw = _judges_flaw(standing, picked_by(db, judge), pair) or source.flaw
         yield replace(source, flaw=flaw, forfeits=forfeits, examples=_examples(db, duel, pair, judge, conversations))
 
 
@@ -83,13 +93,13 @@ def _rated(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pai
     conversations = len(keys - {None}) + sum(each.battles for each in results if each.conversation_key is None)
 
     flaw = _judges_flaw(rated.standing, rated.picked, pair) if kind == "judge" else None
-    if duel.totals["unjudged"]:  # ratings leave those out
-        flaw = Block("failures", "some of their judged battles have no vote")
     for name in pair if gap else ():
         judged_on = rated.conversations[name] if kind == "judge" else None
         contender = Contender(name, voters=rated.voters_behind(name, kind), conversations=judged_on)
         if lack := shortfall(contender, policy(settings)):
             flaw = flaw or Block("votes", f"too little is known of {name}: {lack}")
+    if duel.totals["unjudged"] or (kind != "human" and rated.often_unjudged & set(pair)):  # ratings leave those out
+        flaw = flaw or Block("failures", "some of their judged battles have no vote")
     standing = None if kind == "human" else rated.standing
     return Source(f"the stored {kind} votes", gap, duel.totals, conversations, standing, flaw)
 

@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.judges.battle import BattleJudge, endpoint_judge, reward_judge
 from tiltyard.judges.battle.remote import RemoteBattleJudge
-from tiltyard.judges.files import is_classifier, judge_name, split_revision
+from tiltyard.judges.files import is_classifier
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions, tables
 from tiltyard.records.arena import judged
 from tiltyard.settings import PRESETS, Settings
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.record import Record
+from tiltyard.submission.votes.judge_names import is_same_model, judge_name, split_revision
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def _require_chat_model(platform: Platform, name: str) -> None:
 
 def picked_by(db: Connection, judge: str | None) -> set[str]:
     """The submissions whose replies this reward model picks. In judging them it would only measure `best_of`."""
-    using = {name for name, reward in judged.reward_models(db).items() if judge and _is_same_model(reward, judge)}
+    using = {name for name, reward in judged.reward_models(db).items() if judge and is_same_model(reward, judge)}
     if not using:
         return set()
     columns = tables.submissions.c
@@ -93,17 +94,9 @@ def require_fair_judge(db: Connection, settings: Settings, record: Record, candi
     if not settings.battle_judge:
         raise InputError(NO_JUDGE)
     judge = pinned_judge(db, settings.battle_judge)
-    would_pick = candidates > 1 and _is_same_model(record.resolved_reward_model or "", judge)
+    would_pick = candidates > 1 and is_same_model(record.resolved_reward_model or "", judge)
     if would_pick or record.submission_id in picked_by(db, judge):
         raise InputError(
             f"{settings.battle_judge} picks the replies of {record.submission_id}, so it cannot judge them too; "
             "set battle_judge to another model"
         )
-
-
-def _is_same_model(one: str, other: str) -> bool:
-    """At any revision. A copy of a repo under another name has the same commit."""
-    (model, revision), (other_model, other_revision) = split_revision(one), split_revision(other)
-    if revision and judge_name("", revision) == judge_name("", other_revision):
-        return True
-    return model.casefold() == other_model.casefold() or Path(model).resolve() == Path(other_model).resolve()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from sqlalchemy import Connection
@@ -28,6 +28,7 @@ class Votes:
     live: frozenset[str] = frozenset()
     picked: frozenset[str] = frozenset()  # the judge picks their replies, so its votes on them are left out
     check: Agreement | None = None
+    unjudged: Counter[str] = field(default_factory=Counter)  # each model's battles that wait for the judge's vote
 
     @classmethod
     def read(cls, db: Connection, setting: str = "") -> Self:
@@ -43,6 +44,7 @@ class Votes:
             live=frozenset(submissions.statuses(db, LIVE)),
             picked=frozenset(picked),
             check=judged.checks(db).get(judge),
+            unjudged=judged.count_waiting(db)[judge],
         )
 
     def ratings(self, kind: RatingKind) -> Ratings:
@@ -80,5 +82,6 @@ def judged_by(
 
 
 def version_of_inputs(db: Connection) -> object:
-    """Changes whenever `Votes.read` would give other votes, live models or checks."""
-    return battles.version_of_votes(db), list(submissions.statuses(db, LIVE)), judged.checks(db)
+    """Changes whenever `Votes.read` would give something else."""
+    live = list(submissions.statuses(db, LIVE))
+    return battles.version_of_votes(db), live, judged.checks(db), dict(judged.count_waiting(db))

@@ -19,6 +19,7 @@ from tiltyard.pipeline.rollout.planning import claim_plan, with_window
 from tiltyard.pipeline.rollout.refusal import record_refusal
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.pipeline.rollout.request_rules import (
+    escapes_the_judge,
     request_problems,
     request_warnings,
     unmounted_folders,
@@ -138,6 +139,7 @@ def inspect(
         )
         problems, reward = problems + verdict.problems, verdict.facts
         warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
+        problems += escapes_the_judge(settings, user, request, reward.source) if reward else []
     if platform.on_kubernetes:
         parts = model.facts, model.adapter, reward if asked.reward_repo else None
         problems += unmounted_folders(settings, [part.source for part in parts if part])

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tiltyard.admission.sources.roots import is_allowed
+from tiltyard.pipeline.rights import is_operator
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.source import Source
+from tiltyard.submission.votes.judge_names import is_same_model
 
 if TYPE_CHECKING:  # a dry run should not wait for the hub's client to be imported
     from tiltyard.admission.check import ModelFindings
@@ -29,6 +31,17 @@ def request_problems(settings: Settings, request: SubmissionRequest, model: "Mod
         yield (
             f"its formatter is the model's chat template, but {problem}. "
             "Give it a working chat_template.jinja, or set formatter to a preset such as chatml or pygmalion."
+        )
+
+
+def escapes_the_judge(settings: Settings, user: str, request: SubmissionRequest, reward: Source) -> Iterator[str]:
+    """No sweep could retire it, so a submitter could keep a GPU for good."""
+    is_picked = is_same_model(f"{reward.location}@{reward.revision}".removesuffix("@"), settings.battle_judge)
+    is_picked &= bool(settings.battle_judge) and request.generation_params.candidates > 1
+    if is_picked and settings.deciding_votes == "judge" and not is_operator(settings, user):
+        yield (
+            f"its reward model is the battle judge, {settings.battle_judge}, which cannot rate the replies that it "
+            "picks. Choose another reward_repo, or a best_of of 1."
         )
 
 

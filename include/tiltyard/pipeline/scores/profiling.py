@@ -115,7 +115,8 @@ def record_profile(job: Job, measured: dict[str, Any]) -> None:
         regression=slower,
     )
     scoring.store(job, "profiling", results.Results(profile=profile))
-    profile_reuse.hand_on(job, profile, partial(_usual_workload, job))
+    if impartial := job.record().impartial.internal.results.profile:
+        profile_reuse.hand_on(job, impartial, partial(_usual_workload, job))
 
 
 def _regression(record: Record, found: MeasuredCurve, share: float) -> str | None:

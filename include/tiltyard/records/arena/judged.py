@@ -1,5 +1,6 @@
 """Judged battles by conversation, those that wait for a vote, and what is known of each judge."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -66,6 +67,15 @@ def waiting(db: sa.Connection, judge: str, members: Collection[str]) -> list[Bat
     """Oldest first."""
     query = sa.select(battles.c.battle_id).where(_among(judge, members), ~_VOTED).order_by(battles.c.id)
     return [stored_battles.get(db, battle_id) for battle_id in db.scalars(query).all()]
+
+
+def count_waiting(db: sa.Connection) -> dict[str | None, Counter[str]]:
+    """For each judge and model."""
+    found: dict[str | None, Counter[str]] = defaultdict(Counter)
+    query = sa.select(battles.c.voter, *_SIDES).where(battles.c.failure.is_not(None), ~_VOTED).order_by(battles.c.id)
+    for judge, left, right in db.execute(query):
+        found[judge].update((left, right))
+    return found
 
 
 def drop_waiting(db: sa.Connection, battle_ids: Collection[str]) -> None:
