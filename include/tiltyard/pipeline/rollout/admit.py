@@ -14,7 +14,7 @@ from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rights import source_roots
+from tiltyard.pipeline.rights import is_operator, source_roots
 from tiltyard.pipeline.rollout.planning import claim_plan, with_window
 from tiltyard.pipeline.rollout.refusal import record_refusal
 from tiltyard.pipeline.rollout.registration import register
@@ -139,7 +139,8 @@ def inspect(
         )
         problems, reward = problems + verdict.problems, verdict.facts
         warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
-        problems += escapes_the_judge(settings, user, request, reward.source) if reward else []
+        if reward and not is_operator(settings, user):
+            problems += escapes_the_judge(settings, request, reward.source)
     if platform.on_kubernetes:
         parts = model.facts, model.adapter, reward if asked.reward_repo else None
         problems += unmounted_folders(settings, [part.source for part in parts if part])

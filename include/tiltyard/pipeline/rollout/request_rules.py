@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tiltyard.admission.sources.roots import is_allowed
-from tiltyard.pipeline.rights import is_operator
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
@@ -34,11 +33,11 @@ def request_problems(settings: Settings, request: SubmissionRequest, model: "Mod
         )
 
 
-def escapes_the_judge(settings: Settings, user: str, request: SubmissionRequest, reward: Source) -> Iterator[str]:
+def escapes_the_judge(settings: Settings, request: SubmissionRequest, reward: Source) -> Iterator[str]:
     """No sweep could retire it, so a submitter could keep a GPU for good."""
     is_picked = is_same_model(f"{reward.location}@{reward.revision}".removesuffix("@"), settings.battle_judge)
     is_picked &= bool(settings.battle_judge) and request.generation_params.candidates > 1
-    if is_picked and settings.deciding_votes == "judge" and not is_operator(settings, user):
+    if is_picked and settings.deciding_votes == "judge":
         yield (
             f"its reward model is the battle judge, {settings.battle_judge}, which cannot rate the replies that it "
             "picks. Choose another reward_repo, or a best_of of 1."
