@@ -3,7 +3,7 @@
 import pytest
 
 from tests.benchmarks.comparisons import comparisons
-from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, use_conversations
+from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, on_sqlite, use_conversations
 from tests.support.chat_endpoint import completion, serving
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
@@ -52,6 +52,7 @@ def test_a_comparison_stops_early_and_gates_a_promotion(yard, scored, ordered):
     move_alias(yard, "promote", "best", if_compared=True)
 
 
+@on_sqlite
 @pytest.mark.parametrize(("temperature", "battles", "needed"), [(0, 20, "about 2,100"), (1, 200, "at least 190")])
 def test_twenty_conversations_are_twenty_however_often_they_are_fought(
     yard, field, ordered, monkeypatch, temperature, battles, needed
@@ -260,6 +261,7 @@ def test_silence_is_not_friendly(yard, field):
     assert record.family_friendly_categories == {"profanity": 0.25}
 
 
+@on_sqlite
 @pytest.mark.parametrize("is_greedy", [True, False])
 def test_a_judge_that_fails_whenever_the_new_model_would_lose_passes_nothing(yard, is_greedy):
     shares, _ = comparisons(yard, 100, is_greedy, gap=0, failing=1 / 3, seeds=5)

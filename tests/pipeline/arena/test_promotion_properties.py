@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.pipeline.arena.helpers import compared, use_conversations
+from tests.pipeline.arena.helpers import compared, on_sqlite, use_conversations
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, score
 from tiltyard.errors import InputError, TiltyardError, TransientError
@@ -17,7 +17,7 @@ MODELS = {"weak": ("ann", 0), "fair": ("ben", 400), "rude": ("ann", 800), "good"
 USERS = ["ann", "ben", "stranger", "admin"]
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 @pytest.mark.parametrize("seed", range(6))
 def test_if_compared_never_promotes_a_model_that_its_evidence_does_not_pass(
     yard, field, ordered, vote, monkeypatch, seed

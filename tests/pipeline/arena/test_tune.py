@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.pipeline.arena.helpers import number_of, use_conversations
+from tests.pipeline.arena.helpers import number_of, on_sqlite, use_conversations
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.pipeline.arena import trials, tune
@@ -44,6 +44,7 @@ def tuning(yard, start, **conf):
     return Job(yard.platform, yard.run("tune", {"submission_id": start.submission_id} | conf), start.submission_id)
 
 
+@on_sqlite
 def test_tune_submits_the_best_within_the_limit_and_leaves_no_other_behind(yard, field, ordered, server):
     before = yard.holdings()
     space = {"temperature": [2, 0.5, 0.2], "generation_params": {"best_of": [4, 16], "top_k": [40, 13]}}
@@ -64,6 +65,7 @@ def test_tune_submits_the_best_within_the_limit_and_leaves_no_other_behind(yard,
     assert (outcomes.count("above the limit of 10 s"), outcomes.count("it failed 2 requests")) == (3, 6)
 
 
+@on_sqlite
 def test_tune_searches_system_prompts_and_its_winner_keeps_the_starts_defaults(yard, field, ordered, server):
     yard.configure(request_defaults={"generation_params": {"top_k": 7}})
     tune.search(job := tuning(yard, field[0], space={"system_prompt": ["0.1", "2", None]}, battles=60))
@@ -74,6 +76,7 @@ def test_tune_searches_system_prompts_and_its_winner_keeps_the_starts_defaults(y
     assert len(tune._result(yard.platform, job.run).variants) == 3
 
 
+@on_sqlite
 def test_without_a_limit_tune_keeps_to_the_latency_that_a_comparison_would_pass(yard, field, ordered, server):
     tune.search(job := tuning(yard, field[0], space={"temperature": [0.2], "best_of": [1, 8]}, battles=80))
     found = tune._result(yard.platform, job.run)
@@ -81,6 +84,7 @@ def test_without_a_limit_tune_keeps_to_the_latency_that_a_comparison_would_pass(
     assert "its median latency is above the limit of 1.5 s" in {each.outcome for each in found.variants}
 
 
+@on_sqlite
 def test_tunes_final_is_on_conversations_that_the_search_never_saw_and_counts_each_once(
     yard, field, ordered, server, monkeypatch
 ):
