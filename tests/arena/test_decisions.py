@@ -92,5 +92,5 @@ def test_verdicts(outcomes, verdict):
 
 
 def test_the_search_finds_the_best_and_its_gain_is_not_luck():
-    assert fmean(decisions.tuning(seed, 16_000)[0] <= 10 for seed in range(20)) >= 0.6
+    assert fmean(decisions.tuning(seed, 16_000)[0] <= 10 for seed in range(20)) >= 0.7
     assert fmean(decisions.tuning(seed, 2000, effects=0, own=0, conversations=40)[1] for seed in range(60)) >= 0.9

@@ -33,6 +33,10 @@ _COLUMNS = (*ChatRequest.model_fields, *TURN_COLUMNS, *_EXPORT_IDS, "system")
 class ConversationSet:
     chats: list[ChatRequest]
 
+    def by_key(self) -> dict[str, ChatRequest]:
+        """In order, and each only once: a row that is repeated is no further evidence."""
+        return {chat.key: chat for chat in self.chats}
+
     @property
     def version(self) -> str:
         """Of the content, however the file was saved."""

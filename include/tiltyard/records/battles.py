@@ -78,11 +78,11 @@ def counts(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
     return iter(db.execute(query.execution_options(yield_per=500)))
 
 
-def counts_by_voter(db: sa.Connection, kind: VoteKind, **equal: str | None) -> Iterator[Any]:
+def counts_by_voter(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
     """As `counts`, with the voter first, and without the votes that are set aside."""
     outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
     groups = battles.c.voter, battles.c.left_id, battles.c.right_id
-    query = sa.select(*groups, *outcomes).filter_by(kind=kind, **equal).where(set_aside.counted(db)).group_by(*groups)
+    query = sa.select(*groups, *outcomes).filter_by(kind=kind).where(set_aside.counted(db)).group_by(*groups)
     return iter(db.execute(query.execution_options(yield_per=500)))
 
 

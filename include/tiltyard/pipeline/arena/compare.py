@@ -53,7 +53,7 @@ def too_small_a_set(settings: Settings, conf: CompareConf, new: Record, old: Rec
     """Known before any battle. Sampled replies can be repeated, which at best leaves little spread."""
     if conf.battles == 0:
         return None
-    size = len({chat.key for chat in load_conversations(settings.conversations_path).chats})
+    size = len(load_conversations(settings.conversations_path).by_key())
     is_greedy = new.is_greedy and old.is_greedy
     needed = conversations_needed(conf.margin, 0.5 / (1 if is_greedy else MOST_REPEATS) ** 0.5)
     if needed is None or needed <= size:

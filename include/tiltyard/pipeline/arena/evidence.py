@@ -71,7 +71,7 @@ def _judged(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pa
     """Only the present judge and conversations count, and only an operator can choose those."""
     if not (judge := pinned_judge(db, settings.battle_judge)):
         return
-    conversations = {chat.key for chat in load_conversations(settings.conversations_path).chats}
+    conversations = load_conversations(settings.conversations_path).by_key()
     duel, forfeits = duel_of(db, pair, judge, conversations)
     if duel.battles:
         source = Source.of_duel(duel, standing := rated.standing_of(judge))

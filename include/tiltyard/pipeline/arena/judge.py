@@ -1,6 +1,7 @@
 """Which judge the settings mean, and whose replies it may not judge."""
 
 import logging
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,11 +29,14 @@ NO_JUDGE = (
 
 
 def pinned_judge(db: Connection, setting: str) -> str:
+    return pinned_among(judged.votes_cast(db), setting)
+
+
+def pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
     """A reward model stays at the revision that has cast its votes, until the setting names another."""
     model, revision = split_revision(setting)
     if revision:
         return judge_name(model, revision)
-    cast = judged.votes_cast(db)
     revisions = [name for name in cast if name and name != model and split_revision(name)[0] == model]
     return max(revisions, key=cast.__getitem__, default=model)
 

@@ -67,7 +67,7 @@ class Fights:
 
     def __init__(self, platform: Platform, judge: BattleJudge) -> None:
         self._platform, self.judge = platform, judge
-        distinct = {chat.key: chat for chat in load_conversations(platform.settings.conversations_path).chats}
+        distinct = load_conversations(platform.settings.conversations_path).by_key()
         self._conversations, self.conversation_keys = list(distinct.values()), distinct.keys()
         self._schedule, self._scheduled = Schedule(len(distinct)), set[str]()
         self._fought, self._failures = 0, list[str]()

@@ -55,8 +55,7 @@ class Contest:
 
     def __init__(self, job: Job, judge: BattleJudge, max_latency: float | None) -> None:
         self._job, self._judge, self._max_latency = job, judge, max_latency
-        chats = load_conversations(job.platform.settings.conversations_path).chats
-        chats = list({chat.key: chat for chat in chats}.values())
+        chats = list(load_conversations(job.platform.settings.conversations_path).by_key().values())
         random.Random(0).shuffle(chats)
         self._searched, self._held_out = cycle(chats[::2]), chats[1::2] or chats
         self._seconds: dict[str, list[float]] = defaultdict(list)

@@ -11,7 +11,7 @@ from tiltyard.arena.judge_standing import judge_standing
 from tiltyard.arena.ratings import Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, without_weightiest_voter
-from tiltyard.pipeline.arena.judge import picked_by, pinned_judge
+from tiltyard.pipeline.arena.judge import picked_by, pinned_among
 from tiltyard.records import battles, standings, submissions
 from tiltyard.records.arena import judged
 from tiltyard.submission.status import LIVE
@@ -33,7 +33,8 @@ class Votes:
     @classmethod
     def read(cls, db: Connection, setting: str = "") -> Self:
         """Ratings use one judge. Until the configured one has voted, they use the previous one."""
-        cast, judge = judged.votes_cast(db), pinned_judge(db, setting) or None
+        cast = judged.votes_cast(db)
+        judge = pinned_among(cast, setting) or None
         if cast and not (judge and judge in cast):
             judge = next(iter(cast))
         return cls(
