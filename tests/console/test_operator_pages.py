@@ -10,6 +10,7 @@ from tests.pipeline.arena.conftest import vote  # noqa: F401
 from tests.pipeline.arena.helpers import CLEAR_ORDER, sweep
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
+from tests.support.gateways import move_alias
 from tiltyard.console.access import RunStatus
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.arena.sweep import Sweep
@@ -137,6 +138,22 @@ def test_an_operator_moves_an_alias(yard, console, field, scheduler):
         assert alias() == (old, None)
         press("Remove the alias", "Remove the alias production?")
         expect(page.get_by_role("heading", name="No aliases yet")).to_be_visible()
+
+
+@on_sqlite
+def test_a_move_shows_although_a_later_poll_is_still_unanswered(yard, console, field):
+    overtaken = """async () => {
+        const { refresh } = await import("./static/operating.js");
+        const afterTheMove = refresh();
+        window.fetch = () => new Promise(() => {});
+        refresh();
+        await afterTheMove;
+    }"""
+    with console_page(console.app, "admin") as page:
+        page.goto("aliases")
+        move_alias(yard, "promote", field[0])
+        page.evaluate(overtaken)
+        assert page.get_by_role("region", name="Alias production").is_visible()
 
 
 @on_sqlite

@@ -10,8 +10,9 @@ const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 // A part is swapped when its version changes: the value of its data-live, or else its markup as the server sent it.
 const versionOf = (part) => part.dataset.live || part.outerHTML;
 const versions = new Map();
-const latestAsked = new Map();
+const latestShown = new Map();
 const failures = new Map();
+let asked = 0;
 
 function remember(root) {
   for (const part of root.querySelectorAll("[data-live]")) versions.set(part.id, versionOf(part));
@@ -30,11 +31,11 @@ function swap(shown, fresh) {
 
 /** Bring the parts that this address serves up to date, or say that they may not be. */
 export async function refresh(url = location.pathname + location.search) {
-  const asked = Symbol();
-  latestAsked.set(url, asked);
+  const number = ++asked;
   try {
     const text = await (await reach(url)).text();
-    if (latestAsked.get(url) !== asked) return;
+    if (number < latestShown.get(url)) return; // a later one has overtaken it
+    latestShown.set(url, number);
     // The server has escaped every text in it.
     const page = new DOMParser().parseFromString(text, "text/html");
     const changed = [...page.querySelectorAll("[data-live]")].filter((part) => versions.get(part.id) !== versionOf(part));
