@@ -178,6 +178,7 @@ def test_ticks_survive_paging_and_every_page_is_accessible_on_a_phone(console, f
         assert first_rating.bounding_box()["x"] < first_name.bounding_box()["x"] < PHONE["width"] / 2
         page.get_by_label(f"Compare twin ({field.new})").check()
         page.get_by_role("link", name="Next").click()
+        page.wait_for_load_state()
         page.get_by_label(f"Compare twin ({field.old})").check()
         assert_accessible(page)
         page.get_by_role("button", name="Compare two").click()

@@ -114,6 +114,7 @@ def test_a_user_submits_follows_chats_votes_and_deactivates(tiltyard, tiny_model
 
         console.get_by_role("link", name="Leaderboard").click()
         console.locator(".board").get_by_role("link", name=MARKUP).click()
+        page.frames[1].wait_for_url("**/submissions/*")
         console.get_by_role("button", name="Deactivate").click()
         console.get_by_role("button", name="Confirm").click()
         expect(status).to_have_text("inactive", timeout=PATIENCE)
@@ -160,6 +161,7 @@ def test_an_operator_tries_the_sweep_and_connects_an_app(tiltyard, submit, oppon
     def visit(name):
         console.get_by_role("link", name=name, exact=True).click()
         expect(console.locator("h1")).to_have_text(name)
+        page.frames[1].wait_for_load_state()  # the buttons show before their script has run
 
     def confirm(outcome):
         console.locator("#outcome").evaluate("notice => notice.replaceChildren()")
@@ -179,7 +181,7 @@ def test_an_operator_tries_the_sweep_and_connects_an_app(tiltyard, submit, oppon
 
     variant = submit(max_output_tokens=4)
     assert {tiltyard.await_rollout(each)["status"] for each in (opponent, variant)} == {"deployed"}
-    with console_of(tiltyard, "admin") as (_, console):
+    with console_of(tiltyard, "admin") as (page, console):
         visit("Operations")
         shared = console.locator(".deployments > li", has_text=variant)
         expect(shared).to_contain_text(opponent)

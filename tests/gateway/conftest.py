@@ -26,7 +26,5 @@ def start_gateway(yard):
 
 
 @pytest.fixture
-def gateway(start_gateway, request):
-    if "models" in request.fixturenames:  # or it might cache a model's address before `live_at` has changed it
-        request.getfixturevalue("models")
+def gateway(start_gateway):
     return start_gateway()

@@ -113,6 +113,7 @@ def test_a_user_stays_with_a_canary_as_its_share_grows(yard, three):
 def test_a_failing_canary_costs_no_chat_and_is_rolled_back_with_a_notice(yard, server, gateway, models):
     move_alias(yard, "promote", "a")
     move_alias(yard, "promote", "b", share=0.5)
+    gateway.catch_up()
     server.lasting_faults["b"] = 500
     assert {gateway.answerer("production", user=str(user)) for user in range(60)} == {models[0]}
     until(lambda: production(yard).canary is None)

@@ -56,6 +56,7 @@ def test_an_alias_falls_back_and_says_so(yard, server, start_gateway, models):
     gateway = start_gateway(request_timeout_seconds=2)
     for model in models:
         move_alias(yard, "promote", model)
+    gateway.catch_up()
     assert "fallback_from" not in gateway.chat("production").json()
     for fault in ("drop", 410, 600.0):
         server.lasting_faults["b"] = fault
@@ -109,6 +110,7 @@ def test_chats_go_on_without_the_database_and_are_then_all_there_once(yard, gate
         assert gateway.feedback(battle, chosen=1).status_code == 503
         assert gateway.client.get("/health").is_success
     until(lambda: gateway.feedback(battle, chosen=1).is_success)
+    until(lambda: usage(yard).requests >= 21)
     gateway.stop(signal.SIGKILL)
     with yard.platform.db.read() as db:
         assert [each.winner for each in battles.voted(db)] == ["right"]

@@ -61,6 +61,7 @@ def test_a_users_or_a_keys_votes_can_be_set_aside_also_once_forgotten(yard, gate
 def test_thumbs_retries_and_lengths_are_counted_for_each_side(yard, gateway, models):
     move_alias(yard, "promote", "a")
     move_alias(yard, "promote", "b", share=0.5)
+    gateway.catch_up()
     users = dict.fromkeys(models, 0)
     for user in range(12):
 

@@ -112,7 +112,6 @@ def fixed16(weight, bias, scale):
 )
 @pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 48, 16), (7, 50, 64), (9, 1, 32), (134, 200, 8192)])
 def test_an_integer_kernel_errs_only_by_rounding(kind, error, rows, outputs, inputs):
-    torch.manual_seed(0)
     scale, bias, x = torch.rand(outputs) / 100, torch.randn(outputs), torch.randn(rows, inputs)
     weight = torch.randint(-128, 128, (outputs, inputs)) * scale[:, None]
     weight[-1], weight[0], x[0] = 0, -128 * scale[0], 3  # a dead output, and the largest sum that there can be

@@ -84,7 +84,7 @@ def test_a_cause_that_would_recur_is_final(cause):
 
 
 def test_a_new_pool_has_time_to_grow_a_node():
-    assert pod_fault(PASSING["no node"], 7200) is None
+    assert pod_fault(PASSING["no node"], 24 * 3600) is None
 
 
 def test_a_server_that_had_served_was_not_stopped_by_its_startup_probe():

@@ -32,12 +32,13 @@ def all_rows(platform):
 
 def live_at(yard, endpoint, replicas=1, **conf):
     """A live submission whose server is at that address. Returns its id."""
-    score(yard, job := yard.live(dedicated=True, **conf))
-    record = job.record()
+    job = yard.deployed(dedicated=True, **conf)
+    # Before it is live, or a running gateway could cache the stand-in's address.
     with yard.platform.db.write() as db:
-        deployment = deployments.get(db, record.deployment_id)
+        deployment = deployments.get(db, job.record().deployment_id)
         deployments.save(db, deployment.model_copy(update={"endpoint": endpoint, "replicas": replicas}))
-    return record.submission_id
+    score(yard, yard.go_live(job))
+    return job.submission_id
 
 
 def move_alias(yard, action, submission_id=None, user="admin", **conf):

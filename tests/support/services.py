@@ -6,17 +6,16 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
-from tests.support.waiting import until
+from tests.support.waiting import free_port, until
 
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiltyard-test" / "tools" / "bin"
 START_SECONDS = 180
@@ -64,7 +63,7 @@ def seaweedfs(folder, host="127.0.0.1", users=None):
     weed, folder = program("weed"), Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     flags = [f"{part}.port{protocol}" for part in _WEED_PARTS for protocol in ("", ".grpc")]
-    ports = dict(zip(flags, _free_ports(host, len(flags)), strict=True))
+    ports = {flag: free_port(host) for flag in flags}
     server = S3Server(f"http://{host}:{ports['s3.port']}", "admin", secrets.token_hex(16))
     identities = [
         {"name": key, "credentials": [{"accessKey": key, "secretKey": server.secret_key}], "actions": actions}
@@ -148,7 +147,7 @@ def postgres(folder, host="127.0.0.1"):
     owner = _unprivileged()
     initdb = program("initdb", usable=lambda path: _runs([path, "--version"], **owner))
     Path(folder).mkdir(parents=True, exist_ok=True)
-    (port,), password = _free_ports(host, 1), secrets.token_hex(16)
+    port, password = free_port(host), secrets.token_hex(16)
     server = PostgresServer(f"postgresql://tiltyard:{password}@{host}:{port}/postgres")
     # Not in `folder`: pytest's folders are closed to other users.
     with tempfile.TemporaryDirectory(prefix="tiltyard-postgres-") as home:
@@ -189,11 +188,6 @@ def _answers(server):
         server.execute("SELECT 1")
         return True
     return False
-
-
-def _free_ports(host, count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(count)]
 
 
 class Process:

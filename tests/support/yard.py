@@ -93,15 +93,21 @@ class Yard:
             step._accept({"endpoint": self.platform.servers.start(spec.name, spec.server, spec.placement)})
             self.platform.store.delete(step.prefix)
 
-    def live(self, user="owner", **conf):
+    def deployed(self, user="owner", **conf):
         job = self.admitted(user, **conf)
         assert advance(job, "server")
         if not job.record().is_blend:
             self.quantize(job)
             self.deploy(job)
+        return job
+
+    def go_live(self, job):
         going_live.go_live(job)
         going_live.settle(job)
         return job
+
+    def live(self, user="owner", **conf):
+        return self.go_live(self.deployed(user, **conf))
 
     def act(self, job, action, user="owner", **conf):
         run = self.run("lifecycle", {"submission_id": job.submission_id, "action": action} | conf, user)
