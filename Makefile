@@ -19,7 +19,7 @@ demo: install  ## Take a small chat model from its repo to its scores
 	$(BIN)/tiltyard submit $(DEMO_MODEL)
 
 test: install  ## Run the tests, real scheduler included
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-faults: install  ## Kill, stop and fill things under a real scheduler
 	$(BIN)/pytest tests/faults -m "slow or not slow"
@@ -28,7 +28,7 @@ test-install: install  ## Install a wheel and a git URL outside the checkout, an
 	$(BIN)/pytest tests/install -m slow
 
 test-upgrade: install  ## Take over a running home of each release
-	$(BIN)/pytest tests/compatibility/test_upgrade.py
+	$(BIN)/pytest tests/compatibility/test_upgrade.py -m "slow or not slow"
 
 test-cluster: install  ## Run the DAGs on a real Kubernetes, S3 and PostgreSQL
 	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest tests/cluster

@@ -17,6 +17,13 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1"
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The two workers of `make test`. The end-to-end tests share one platform, and take about as long as the rest."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("platform" if "end_to_end" in item.path.parts else "package"))
+
+
 @pytest.fixture(scope="session")
 def shared_file():
     def find(name):

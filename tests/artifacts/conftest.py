@@ -13,7 +13,7 @@ USERS = {
 }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def s3_server(tmp_path_factory):
     with seaweedfs(tmp_path_factory.mktemp("seaweedfs"), users=USERS) as server:
         yield server

@@ -20,7 +20,7 @@ PASSING_FIELDS = {"endpoint"}
 MARK = "zebedee"
 
 
-@pytest.fixture(scope="module", params=COMMITS)
+@pytest.fixture(scope="module", params=[pytest.param("0.1.0", marks=pytest.mark.slow), "0.2.0"])
 def released_code(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(f"{request.param}-")
     export = ["git", "-C", Path(__file__).parents[2], "archive", COMMITS[request.param], "include", "dags"]
