@@ -1,13 +1,10 @@
 import itertools
-import os
 import socket
 import time
 from contextlib import suppress
+from functools import cache
 
-# A port is bound some seconds after it is chosen. Nobody takes one of these meanwhile: they lie below those that the
-# system hands out, and each process has its own.
-_FIRST_PORT = 11_000 + os.getpid() % 180 * 100
-_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
+_BLOCK = 100
 
 
 def until(condition, seconds=60, pause=0.2):
@@ -20,7 +17,19 @@ def until(condition, seconds=60, pause=0.2):
 
 
 def free_port(host="127.0.0.1"):
-    for port in itertools.islice(_PORTS, 100):
-        with suppress(OSError), socket.create_server((host, port)):
+    """It stays free until it is used: the system hands out only higher ports, and other test processes have theirs."""
+    _, ports = _own_block()
+    for port in itertools.islice(ports, _BLOCK):
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind((host, port))
             return port
-    raise OSError(f"the 100 ports from {_FIRST_PORT} are all in use")
+    raise OSError("all of this process's ports are in use")
+
+
+@cache
+def _own_block():
+    """A process owns a block of ports while it holds the first."""
+    for first in range(11_000, 29_000, _BLOCK):
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", first)), itertools.cycle(range(first + 1, first + _BLOCK))
+    raise OSError("no block of ports is free")
