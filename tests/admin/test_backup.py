@@ -8,6 +8,7 @@ import pytest
 
 from tests.compatibility.test_releases import RELEASES
 from tests.support import services
+from tests.support.databases import on_sqlite
 from tests.support.installation import Installation
 from tests.support.yard import FakeServers
 from tiltyard.admin import backup, copying
@@ -26,7 +27,6 @@ from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.feedback import Feedback
 
 WEIGHTS = b"weights" * 100
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def new_platform(home, credentials=None, **settings):

@@ -6,6 +6,7 @@ from copy import copy as clone
 import pytest
 
 from tests.admin.test_backup import WEIGHTS, live, new_platform
+from tests.support.databases import on_sqlite
 from tests.support.gateways import GatewayProcess, live_at, new_key
 from tests.support.installation import Installation
 from tests.support.quick_server import QuickServer
@@ -17,7 +18,7 @@ from tiltyard.pipeline.app_users import AppUser, forget
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.runtime.kubernetes import labels
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 
 
 def beside(yard, home):

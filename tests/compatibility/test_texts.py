@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.compatibility.test_releases import RELEASES
+from tests.support.databases import on_sqlite
 from tests.support.gateways import all_rows
 from tiltyard.admin import copying
 from tiltyard.admin.backup import back_up
@@ -95,7 +96,7 @@ def test_its_texts_are_whole_and_then_obey_forget(upgraded):
     assert not any(MARK.encode() in path.read_bytes() for path in upgraded.settings.home.glob("records.db*"))
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_later_feedback_replaces_what_it_stored(old):
     old.db.migrate()
     with old.db.append() as db:

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
+from tests.support.databases import on_sqlite
 from tiltyard.pipeline.waiting import advance
 from tiltyard.records import tables
-
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture

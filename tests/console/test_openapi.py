@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
+from tests.support.databases import on_sqlite
 from tests.support.login import StandInAirflow, mounted
 from tiltyard.admission import check
 from tiltyard.artifacts import checkpoint
@@ -107,7 +108,7 @@ def test_no_request_gets_a_5xx(yard, known):
     ],
     ids=["unreadably-deep", "deep", "nul", "surrogate", "surrogate-key", "latin-1", "chat", "feedback"],
 )
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_what_a_schema_cannot_describe_is_refused(console, route, body, cause):
     response = console.client("admin").post(f"api/{route}", content=body, headers={"Content-Type": "application/json"})
     assert response.status_code == 422 and cause in response.json()["error"]

@@ -10,6 +10,7 @@ from tests.pipeline.arena.conftest import vote  # noqa: F401
 from tests.pipeline.arena.helpers import CLEAR_ORDER, sweep
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
+from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tiltyard.console.access import RunStatus
 from tiltyard.pipeline import lifecycle
@@ -21,7 +22,6 @@ from tiltyard.records.gateway import keys
 # ruff: noqa: F811
 
 expect.set_options(timeout=30_000)
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.databases import on_sqlite
 from tests.support.gateways import all_rows, new_key
 from tests.support.waiting import until
 from tiltyard.admin import backup, copying
@@ -21,7 +22,6 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
 MARK = "zebedee"
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
+from tests.support.databases import on_sqlite
 from tests.support.results import MEASURED
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.arena import compare, rating
@@ -21,7 +22,7 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.study import Comparison, Example, TunedVariant, Tuning
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 expect.set_options(timeout=30_000)
 
 MARKUP = '"><script>alert(1)</script>'

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import tiny_models
+from tests.support.databases import on_sqlite
 from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Credentials
 from tiltyard.records import battles
@@ -12,7 +13,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Battle
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 
 FOR_OPERATORS = [
     ("GET", "keys", None),

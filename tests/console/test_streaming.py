@@ -10,6 +10,7 @@ import uvicorn
 from fastapi import FastAPI, Response
 from starlette.testclient import TestClient
 
+from tests.support.databases import on_sqlite
 from tests.support.login import StandInAirflow, mounted
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
@@ -21,7 +22,7 @@ from tiltyard.server.spec import ServerSpec
 from tiltyard.server.startup import load_service
 from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 
 CHAT = {"prompt": "A hut.", "chat_history": [{"sender": "user", "message": "Hello\u2028there"}]}
 ANSWER = ChatAnswer(model_input="in", model_output="out", reward_input="", model_name="m")

@@ -2,16 +2,16 @@
 
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
+from tests.support.databases import on_sqlite
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.submission.chat import ChatAnswer
 from tiltyard.submission.request import parse_request
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 expect.set_options(timeout=30_000)
 
 

@@ -3,17 +3,17 @@
 import json
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
+from tests.support.databases import on_sqlite
 from tiltyard.errors import TransientError
 from tiltyard.measurement.client import ServerClient
 from tiltyard.records import battles
 from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 expect.set_options(timeout=30_000)
 
 

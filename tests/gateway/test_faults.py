@@ -9,12 +9,11 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, live_at, move_alias
 from tests.support.waiting import until
 from tiltyard.records import battles, traffic
 from tiltyard.records.gateway import keys
-
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def usage(yard):

@@ -1,6 +1,7 @@
 import httpx
 import pytest
 
+from tests.support.databases import on_sqlite
 from tests.support.gateways import new_key
 from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError
@@ -43,7 +44,7 @@ def test_only_a_hash_is_stored_and_a_name_is_free_again_once_revoked(yard):
         assert list(keys.valid_by_hash(db)) == [keys.hash_of(second)]
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_each_key_has_its_own_rate(yard, gateway, monkeypatch):
     slow = bearer(new_key(yard, "slow", rate_limit=0.001))
     first, second = (gateway.client.get("/models", headers=slow) for _ in range(2))
@@ -64,7 +65,7 @@ def test_each_key_has_its_own_rate(yard, gateway, monkeypatch):
     assert taken in (149, 150), "a full bucket, and two seconds"
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_a_browser_of_a_listed_origin_is_let_through(start_gateway):
     gateway = start_gateway(gateway_origins="https://app.example")
 

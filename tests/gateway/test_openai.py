@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 
 from tests.support import tiny_models
 from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
+from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, live_at, move_alias
 from tests.support.waiting import until
 from tiltyard.artifacts import checkpoint
@@ -18,7 +19,7 @@ from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.server.spec import ServerSpec
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 GREEDY = {"messages": HELLO, "temperature": 0}
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from tests.support.databases import on_sqlite
 from tests.support.installation import Installation
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import InputError
@@ -13,8 +14,6 @@ from tiltyard.records import battles, history
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
-
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 from rich.console import Console
 
 from tests.pipeline.rollout.test_pools import L4, profiled, yard  # noqa: F401
+from tests.support.databases import on_sqlite
 from tiltyard.cli.status_card import status_card
 from tiltyard.pipeline.overview.report import overview
 from tiltyard.pipeline.overview.usage import usage
@@ -77,7 +78,7 @@ def test_sharers_split_a_deployments_hours_which_outlast_it(yard, clock):
     assert hours(yard, clock(30 * 24 + 9)) == []
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_what_was_deployed_before_hours_were_kept_counts_from_its_status(yard, clock):
     job = profiled(yard)
     with yard.platform.db.write() as db:

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
+from tests.support.databases import on_sqlite
 from tiltyard.gateway.engagement import engagement
 from tiltyard.pipeline import app_users
 from tiltyard.records import battles, submissions, tables, traffic, transcripts
@@ -15,7 +16,6 @@ from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 # What an app sends, given the conversation so far.
 APPS = {
     "everything": lambda turns: turns,

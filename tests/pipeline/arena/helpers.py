@@ -1,13 +1,9 @@
 import json
 
-import pytest
-
 from tiltyard.errors import TransientError
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.arena import compare
 from tiltyard.pipeline.arena.sweep import Sweep
-
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 CLEAR_ORDER = ("best,middle,left\n" * 9 + "best,middle,right\n" + "worst,middle,right\n" * 9 + "worst,best,tie\n") * 20
 

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.benchmarks.comparisons import comparisons
-from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, on_sqlite, use_conversations
+from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, use_conversations
 from tests.support.chat_endpoint import completion, serving
+from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
 from tiltyard.errors import InputError, TransientError

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, sweep
+from tests.support.databases import on_sqlite
 from tiltyard.pipeline.overview.next_sweep import next_due, next_sweep
 from tiltyard.records import overview
 from tiltyard.submission.runs import now
@@ -26,7 +27,7 @@ def test_it_names_what_the_sweep_then_removes_and_follows_new_votes(yard, field,
     assert [(each.run_id, each.reason) for each in past] == [(real.run.run_id, made[0].reason)]
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_it_is_as_of_the_sweeps_time(yard):
     yard.act(job := yard.live(), "deactivate")
     in_two_days = now() + timedelta(days=2)

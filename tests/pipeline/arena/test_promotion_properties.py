@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.pipeline.arena.helpers import compared, on_sqlite, use_conversations
+from tests.pipeline.arena.helpers import compared, use_conversations
+from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, score
 from tiltyard.errors import InputError, TiltyardError, TransientError

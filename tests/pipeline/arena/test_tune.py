@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.pipeline.arena.helpers import number_of, on_sqlite, use_conversations
+from tests.pipeline.arena.helpers import number_of, use_conversations
+from tests.support.databases import on_sqlite
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.pipeline.arena import trials, tune

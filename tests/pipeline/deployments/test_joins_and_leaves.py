@@ -8,8 +8,8 @@ import pytest
 
 from tests.pipeline.test_races import LAGS, assert_consistent, race
 from tests.pipeline.test_reconcile import reconciler
+from tests.support.databases import on_sqlite
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.waiting import advance
 
 
@@ -21,8 +21,7 @@ def roll_out(yard, job):
     assert any(advance(job, "server") for _ in range(2000))
     yard.quantize(job)
     yard.deploy(job)
-    going_live.go_live(job)
-    going_live.settle(job)
+    yard.go_live(job)
 
 
 @contextmanager
@@ -71,7 +70,7 @@ def test_many_that_join_and_leave_at_once_use_one_server(yard):
 
 @pytest.mark.parametrize("has_neighbour", [True, False])
 @pytest.mark.parametrize("is_retried", [True, False])
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_a_kill_at_each_step_of_a_join_and_a_leave(yard, monkeypatch, has_neighbour, is_retried):
     neighbour = yard.live() if has_neighbour else None
     servers, before = dict(yard.platform.servers.states), yard.holdings()

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import tiny_models
 from tests.support.chat_templates import TEMPLATES, chat_model
+from tests.support.databases import on_sqlite
 from tiltyard.errors import InputError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rollout.admit import admit
@@ -18,7 +19,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.request import edit_request
 from tiltyard.submission.templates import PRESETS
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 CHAIVERSE_PAGE = Path(__file__).parents[3] / "docs" / "chaiverse.md"
 
 

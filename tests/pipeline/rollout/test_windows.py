@@ -2,13 +2,14 @@
 
 import pytest
 
+from tests.support.databases import on_sqlite
 from tests.support.pools import L4, on_pools
 from tests.support.shapes import SHAPES
 from tiltyard.errors import InputError
 from tiltyard.pipeline.waiting import advance
 from tiltyard.submission.gpu_pool import GpuPool
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = on_sqlite
 CHAIVERSES = {"best_of": 8, "max_input_tokens": 1024, "max_output_tokens": 64}
 
 

@@ -1,0 +1,4 @@
+import pytest
+
+# A test that uses the records runs on SQLite and on PostgreSQL, unless it has this mark.
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
