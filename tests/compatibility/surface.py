@@ -21,8 +21,7 @@ from pathlib import Path
 
 import tiltyard
 
-PACKAGE = Path(tiltyard.__file__).parent
-CHECKOUT = PACKAGE.parents[1]
+CHECKOUT = Path(tiltyard.__file__).parents[2]
 
 
 def listing():
@@ -37,11 +36,9 @@ def broken(lines):
             yield f"{line}: {problem}"
 
 
-def modules():
-    for path in sorted(PACKAGE.rglob("*.py")):
-        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
-        if "migrations" not in parts:
-            yield ".".join(parts).removesuffix(".__init__"), path
+def public_modules():
+    """Those that the docs' page on Python lists."""
+    return sorted(set(re.findall(r"`(tiltyard\.[\w.]+)`", (CHECKOUT / "docs" / "python.md").read_text())))
 
 
 def programs():
@@ -51,11 +48,9 @@ def programs():
 
 
 def python_names():
-    for module, path in modules():
-        if module not in tiltyard.PUBLIC_MODULES:
-            continue
+    for module in public_modules():
         yield module
-        for name in filter(is_public, defined_in(path)):
+        for name in filter(is_public, defined_in(Path(find_spec(module).origin))):
             value = getattr(import_module(module), name)
             is_own = getattr(value, "__module__", None) == module
             yield f"{module}:{name}{arguments(value) if is_own else ''}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compatibility.surface import call_problem
+from tests.compatibility.surface import call_problem, python_names
 
 HERE = Path(__file__).parent
 # What a release could have had, to show that each kind of loss is found.
@@ -53,3 +53,7 @@ def test_nothing_of_a_release_is_lost(release, tmp_path):
 )
 def test_a_function_may_only_gain_optional_arguments(new, is_broken):
     assert bool(call_problem(inspect.signature(lambda a, b=0, *, c=0: 0), inspect.signature(new))) == is_broken
+
+
+def test_the_documented_modules_exist_and_their_names_are_listed():
+    assert {"tiltyard.client", "tiltyard.errors:InputError", "tiltyard.settings:load_settings()"} <= set(python_names())

@@ -1,1 +1,0 @@
-"""All that exists only to keep released names working. Nothing but the package's `__init__` imports it."""
