@@ -40,7 +40,7 @@ test-vllm: install  ## Run the main job and each scheme on a real vLLM, on the C
 	tests/vllm/run
 
 bench: install  ## Time the server beside its peers. Beside a bare vLLM: make bench VLLM=PROGRAM
-	TQDM_DISABLE=1 $(BIN)/python -m tests.benchmarks.serving $(if $(VLLM),--vllm $(VLLM))
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.serving $(if $(VLLM),--vllm $(VLLM))
 
 lint: install  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

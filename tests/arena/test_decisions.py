@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from tests.benchmarks import decisions
+from benchmarks import decisions
 from tiltyard.arena.duel import Duel
 from tiltyard.arena.ratings import fit
 from tiltyard.arena.sequential import Gap

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.benchmarks.coverage import coverage, planted_tally
+from benchmarks.coverage import coverage, planted_tally
 from tiltyard.arena.ratings import CENTRE, POINTS, fit
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import InputError

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.benchmarks.retirement import Arena
+from benchmarks.retirement import Arena
 from tiltyard.arena.ratings import fit
 from tiltyard.arena.retirement import Contender, Policy, decide, unsettled
 from tiltyard.arena.tally import Tally

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.benchmarks.profile_search import published_curves, trial
+from benchmarks.profile_search import published_curves, trial
 from tests.measurement.simulation import VirtualServer, profile
 from tiltyard.measurement.search import MAX_CLIENTS
 

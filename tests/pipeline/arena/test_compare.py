@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.benchmarks.comparisons import comparisons
+from benchmarks.comparisons import comparisons
 from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, use_conversations
 from tests.support.chat_endpoint import completion, serving
 from tests.support.databases import on_sqlite

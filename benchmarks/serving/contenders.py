@@ -15,7 +15,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, TOP_K, fresh_ids, over_http
+from benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, TOP_K, fresh_ids, over_http
 from tests.support.services import TOOLS, Process
 from tests.support.waiting import free_port
 from tiltyard.modeling.loading import load_config

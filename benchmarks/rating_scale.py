@@ -1,11 +1,11 @@
-"""Rating 1,000,000 stored battles among 1,000 models. Run: python -m tests.benchmarks.rating_scale"""
+"""Rating 1,000,000 stored battles among 1,000 models. Run: python -m benchmarks.rating_scale"""
 
 import multiprocessing
 import resource
 import tempfile
 import time
 
-from tests.benchmarks.large_arena import fill
+from benchmarks.large_arena import fill
 from tiltyard.pipeline.arena.rating import refresh
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions

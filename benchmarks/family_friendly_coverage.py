@@ -1,4 +1,4 @@
-"""Coverage under the cluster preset's early stopping. Run: python -m tests.benchmarks.family_friendly_coverage"""
+"""Coverage under the cluster preset's early stopping. Run: python -m benchmarks.family_friendly_coverage"""
 
 from tests.evaluation.simulation import coverage
 

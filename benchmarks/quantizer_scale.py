@@ -1,11 +1,11 @@
-"""Time and memory of the quantize step, fidelity check included. Run: python -m tests.benchmarks.quantizer_scale"""
+"""Time and memory of the quantize step, fidelity check included. Run: python -m benchmarks.quantizer_scale"""
 
 import tempfile
 from pathlib import Path
 
 import torch
 
-from tests.benchmarks import quantize_step
+from benchmarks import quantize_step
 from tests.support import tiny_models
 from tiltyard.admission.check import check_model
 from tiltyard.artifacts.folder import FolderStore

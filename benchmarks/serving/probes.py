@@ -13,7 +13,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 from transformers import AutoModelForCausalLM
 
-from tests.benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, fresh_ids, timed
+from benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, fresh_ids, timed
 from tiltyard.measurement.prompts import fresh_prompt
 from tiltyard.modeling import native
 from tiltyard.modeling.hardware import CPU_INFO, has_bf16

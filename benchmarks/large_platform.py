@@ -1,6 +1,6 @@
 """A local platform with 30,000 measured records, and then with 50 runs that wait for room.
 
-Run: python -m tests.benchmarks.large_platform [HOME]. A HOME that is given is filled once and kept. Linux only.
+Run: python -m benchmarks.large_platform [HOME]. A HOME that is given is filled once and kept. Linux only.
 """
 
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.large_arena import fill
+from benchmarks.large_arena import fill
 from tests.support import tiny_models
 from tests.support.installation import Installation
 from tests.support.results import MEASURED

@@ -1,10 +1,10 @@
-"""What each scheme does to a real model. Run: python -m tests.benchmarks.fidelity [REPO [SCHEME...]]"""
+"""What each scheme does to a real model. Run: python -m benchmarks.fidelity [REPO [SCHEME...]]"""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import quantize_step
+from benchmarks import quantize_step
 from tiltyard.admission.check import check_model
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.quantizer.choice import fidelity_of

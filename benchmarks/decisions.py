@@ -1,4 +1,4 @@
-"""Combined ratings and `tune`, each against a known truth: `python -m tests.benchmarks.decisions`."""
+"""Combined ratings and `tune`, each against a known truth: `python -m benchmarks.decisions`."""
 
 import csv
 import itertools
@@ -9,14 +9,14 @@ from statistics import fmean
 import numpy as np
 from scipy.special import expit
 
-from tests.benchmarks.comparisons import EFFECT_SD, gap_over_conversations
+from benchmarks.comparisons import EFFECT_SD, gap_over_conversations
 from tiltyard.arena import halving
 from tiltyard.arena.duel import MOST_REPEATS, Duel
 from tiltyard.arena.ratings import POINTS, fit, fit_combined
 from tiltyard.arena.sequential import Gap
 from tiltyard.arena.tally import Tally
 
-ARENA = Path(__file__).parents[3] / "shared" / "data" / "arena-people-and-judges.csv"
+ARENA = Path(__file__).parents[2] / "shared" / "data" / "arena-people-and-judges.csv"
 
 
 def centred(ratings, names):

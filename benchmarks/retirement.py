@@ -1,4 +1,4 @@
-"""How many battles retirement takes, and how often it drops the wrong model: `python -m tests.benchmarks.retirement`.
+"""How many battles retirement takes, and how often it drops the wrong model: `python -m benchmarks.retirement`.
 
 A round is 100 battles for each live model (50 battles a model, as each has two sides), then a decision. Rounds go on
 until only `keep_top` models are live or none is unsettled. Every battle is counted.
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from tests.benchmarks.comparisons import EFFECT_SD
+from benchmarks.comparisons import EFFECT_SD
 from tiltyard.arena.duel import MOST_REPEATS
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import POINTS, fit

@@ -1,4 +1,4 @@
-"""`tiltyard judge` on a seeded sample of each labelled file. Run: python -m tests.benchmarks.judge FILE..."""
+"""`tiltyard judge` on a seeded sample of each labelled file. Run: python -m benchmarks.judge FILE..."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""How often `compare` errs, through the functions that its DAG calls: `python -m tests.benchmarks.comparisons`.
+"""How often `compare` errs, through the functions that its DAG calls: `python -m benchmarks.comparisons`.
 
 The records are real. The replies and the judge are planted: each conversation favours one model or the other, and a
 reply adds luck of its own, which a greedy model repeats. Each run has a fresh set of such conversations.

@@ -1,4 +1,4 @@
-"""One model, prompted to swear and to be polite. Run: python -m tests.benchmarks.swearing ENDPOINT"""
+"""One model, prompted to swear and to be polite. Run: python -m benchmarks.swearing ENDPOINT"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""How often 95% intervals hold planted ratings: `python -m tests.benchmarks.coverage`."""
+"""How often 95% intervals hold planted ratings: `python -m benchmarks.coverage`."""
 
 import numpy as np
 from scipy.special import expit

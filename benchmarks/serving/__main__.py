@@ -6,9 +6,9 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from tests.benchmarks import quantize_step
-from tests.benchmarks.serving import contenders, divergence, over_vllm, probes
-from tests.benchmarks.serving.workload import (
+from benchmarks import quantize_step
+from benchmarks.serving import contenders, divergence, over_vllm, probes
+from benchmarks.serving.workload import (
     BEST_OF_8,
     FIRST_TOKEN,
     ONE_REPLY,

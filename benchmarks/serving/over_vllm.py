@@ -1,7 +1,7 @@
 """What Tiltyard's server adds to vLLM."""
 
-from tests.benchmarks.serving import contenders, probes
-from tests.benchmarks.serving.workload import BEST_OF_8, fresh_ids, medians, over_http, rounds_in_turn, spread
+from benchmarks.serving import contenders, probes
+from benchmarks.serving.workload import BEST_OF_8, fresh_ids, medians, over_http, rounds_in_turn, spread
 
 ROUNDS = {1: 6, 4: 2}  # by concurrency
 

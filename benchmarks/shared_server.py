@@ -1,6 +1,6 @@
 """64 submissions from one file on one server: its memory, and its throughput beside the same traffic to one of them.
 
-Run: python -m tests.benchmarks.shared_server
+Run: python -m benchmarks.shared_server
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.benchmarks.serving.workload import BEST_OF_8, fresh_ids, over_http
+from benchmarks.serving.workload import BEST_OF_8, fresh_ids, over_http
 from tests.support.adapters import SMOLLM2, random_adapter
 from tests.support.installation import Installation
 

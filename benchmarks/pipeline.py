@@ -1,4 +1,4 @@
-"""From trigger to `deployed` on a warm platform. Run: python -m tests.benchmarks.pipeline"""
+"""From trigger to `deployed` on a warm platform. Run: python -m benchmarks.pipeline"""
 
 import tempfile
 from datetime import datetime

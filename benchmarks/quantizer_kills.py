@@ -1,9 +1,9 @@
-"""SIGKILL at moments spread over the quantizer's work. Run: python -m tests.benchmarks.quantizer_kills"""
+"""SIGKILL at moments spread over the quantizer's work. Run: python -m benchmarks.quantizer_kills"""
 
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import quantize_step
+from benchmarks import quantize_step
 from tests.support import tiny_models
 from tiltyard.admission.check import check_model
 from tiltyard.artifacts import checkpoint

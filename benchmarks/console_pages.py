@@ -1,4 +1,4 @@
-"""Page times with 10,000 submissions and 1,000,000 battles. Run: python -m tests.benchmarks.console_pages"""
+"""Page times with 10,000 submissions and 1,000,000 battles. Run: python -m benchmarks.console_pages"""
 
 import tempfile
 import time
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks.busy_platform import occupy
-from tests.benchmarks.large_arena import fill
+from benchmarks.busy_platform import occupy
+from benchmarks.large_arena import fill
 from tests.support.installation import Installation
 from tests.support.results import MEASURED
 

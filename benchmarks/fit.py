@@ -1,4 +1,4 @@
-"""CPU time and peak memory of rating votes that are already in memory: `python -m tests.benchmarks.fit [MODELS]`."""
+"""CPU time and peak memory of rating votes that are already in memory: `python -m benchmarks.fit [MODELS]`."""
 
 import argparse
 import resource

@@ -1,6 +1,6 @@
 """The gateway beside LiteLLM's proxy, both in front of a server that answers at once.
 
-python -m tests.benchmarks.gateway. The load, the server and the proxy share this machine's cores.
+python -m benchmarks.gateway. The load, the server and the proxy share this machine's cores.
 """
 
 import asyncio

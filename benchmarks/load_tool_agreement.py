@@ -1,6 +1,6 @@
 """Our level against GuideLLM's on one server.
 
-python -m tests.benchmarks.load_tool_agreement ENDPOINT MODEL_NAME GUIDELLM_PROGRAM
+python -m benchmarks.load_tool_agreement ENDPOINT MODEL_NAME GUIDELLM_PROGRAM
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The search on simulated servers with the published curves: `python -m tests.benchmarks.profile_search`."""
+"""The search on simulated servers with the published curves: `python -m benchmarks.profile_search`."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from tests.measurement.simulation import VirtualServer, profile, shaped_like
 from tiltyard.measurement.throughput import TARGET_SECONDS, estimate_throughput
 
-PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "chaiverse-records.json"
+PUBLISHED = Path(__file__).parents[2] / "shared" / "data" / "chaiverse-records.json"
 PUBLISHED_SAMPLES = 200
 SEEDS = range(10_000, 10_500)  # apart from those of the tests, on which the search was developed
 

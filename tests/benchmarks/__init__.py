@@ -1,1 +1,0 @@
-"""Scripts that measure, run as `python -m tests.benchmarks.NAME`."""
