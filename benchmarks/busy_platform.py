@@ -9,10 +9,9 @@ from tests.support import tiny_models
 from tests.support.results import MEASURED
 from tests.support.yard import FakeServers, Yard
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.arena import compare, rating
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import battles, decisions, submissions
-from tiltyard.records.arena import studies
+from tiltyard.pipeline.ranking import compare, rating
+from tiltyard.records import battles, decisions, studies, submissions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.records.gateway import completions, keys
 from tiltyard.settings import Settings

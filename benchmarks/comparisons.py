@@ -20,15 +20,15 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import norm
 
-from tests.pipeline.arena.helpers import number_of, use_conversations
+from tests.pipeline.ranking.helpers import number_of, use_conversations
 from tests.support import tiny_models
 from tests.support.scores import answer, score
 from tests.support.yard import FakeServers, Yard
 from tiltyard.arena.ratings import POINTS
 from tiltyard.errors import TransientError
-from tiltyard.pipeline.arena import compare, judge, judged_fights
 from tiltyard.pipeline.deployments import deploy
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import compare, judge, judged_fights
 from tiltyard.records import tables
 from tiltyard.settings import PRESETS, Settings
 from tiltyard.submission.votes.study import DEFAULT_MARGIN

@@ -21,8 +21,8 @@ from tests.support import tiny_models
 from tests.support.installation import Installation
 from tests.support.results import MEASURED
 from tests.support.waiting import until
-from tiltyard.pipeline.arena.rating import refresh
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.rating import refresh
 from tiltyard.settings import Settings
 
 RECORDS, RATED, BATTLES, WAITING, SAMPLE_SECONDS = 30_000, 1_000, 100_000, 50, 60

@@ -6,8 +6,8 @@ import tempfile
 import time
 
 from benchmarks.large_arena import fill
-from tiltyard.pipeline.arena.rating import refresh
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.rating import refresh
 from tiltyard.records import submissions
 from tiltyard.settings import Settings
 

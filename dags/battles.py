@@ -13,7 +13,7 @@ from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import dag_defaults
 from tiltyard.orchestration.forms import battles_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.pipeline.arena import judged_battles
+from tiltyard.pipeline.ranking import judged_battles
 
 
 @task.short_circuit

@@ -19,7 +19,7 @@ from tiltyard.orchestration.context import current_run, is_paused
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import compare_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.pipeline.arena import compare
+from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.scores import like_scores
 
 

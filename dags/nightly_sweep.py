@@ -21,7 +21,7 @@ from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import sweep_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.settings import load_settings
 from tiltyard.submission.runs import WATCHER_TASK
 

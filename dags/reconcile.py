@@ -19,7 +19,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.orchestration.context import current_run, is_unfinished
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.notifying import send_notices
-from tiltyard.pipeline.arena import rating
+from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.settings import load_settings
 

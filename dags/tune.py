@@ -18,7 +18,7 @@ from tiltyard.orchestration.context import current_job, current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import tune_form
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.pipeline.arena import trials, tune
+from tiltyard.pipeline.ranking import trials, tune
 
 
 @task

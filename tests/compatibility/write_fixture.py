@@ -18,8 +18,8 @@ from tests.support.results import MEASURED
 from tests.support.yard import FakeServers, Yard
 from tiltyard.admin.backup import back_up
 from tiltyard.artifacts.checkpoint import MANIFEST
-from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.quantizer.build import work

@@ -18,7 +18,7 @@ from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.console.app import create_app
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena.battles import open_battle
+from tiltyard.pipeline.ranking.battles import open_battle
 from tiltyard.records import submissions
 from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics

@@ -6,15 +6,15 @@ import pytest
 from playwright.sync_api import expect
 from pydantic_core import to_jsonable_python
 
-from tests.pipeline.arena.conftest import vote  # noqa: F401
-from tests.pipeline.arena.helpers import CLEAR_ORDER, sweep
+from tests.pipeline.ranking.conftest import vote  # noqa: F401
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, sweep
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tiltyard.console.access import RunStatus
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.records import aliases, decisions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.records.gateway import keys

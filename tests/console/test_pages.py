@@ -10,7 +10,7 @@ from tests.support.waiting import until
 from tiltyard.console.pages.charts import chart
 from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena import rating
+from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import battles, history, submissions
 from tiltyard.submission.runs import now

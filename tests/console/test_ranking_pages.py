@@ -12,11 +12,10 @@ from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
 from tests.support.results import MEASURED
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.arena import compare, rating
-from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
-from tiltyard.pipeline.arena.sweep_plan import Snapshot
-from tiltyard.records import battles, submissions
-from tiltyard.records.arena import studies
+from tiltyard.pipeline.ranking import compare, rating
+from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
+from tiltyard.pipeline.ranking.sweep_plan import Snapshot
+from tiltyard.records import battles, studies, submissions
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle

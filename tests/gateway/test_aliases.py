@@ -8,8 +8,8 @@ from tiltyard.errors import InputError
 from tiltyard.gateway.canary import fault
 from tiltyard.gateway.routing import RoutingTable
 from tiltyard.pipeline import aliases, lifecycle
-from tiltyard.pipeline.arena.contenders import contenders
 from tiltyard.pipeline.deployments.revive import revive
+from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import notices, submissions
 

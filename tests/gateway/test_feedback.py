@@ -11,11 +11,11 @@ from tiltyard.arena.wilson import wilson_interval
 from tiltyard.gateway.engagement import engagement
 from tiltyard.pipeline import aliases, app_users
 from tiltyard.pipeline.app_users import AppUser
-from tiltyard.pipeline.arena.battles import export_preferences, set_votes_aside
-from tiltyard.pipeline.arena.rating import current_ratings
+from tiltyard.pipeline.ranking.battles import export_preferences, set_votes_aside
+from tiltyard.pipeline.ranking.rating import current_ratings
 from tiltyard.records import submissions, traffic
-from tiltyard.records.arena.set_aside import Whose
 from tiltyard.records.gateway import completions, erasure, keys
+from tiltyard.records.set_aside import Whose
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 

@@ -8,7 +8,7 @@ from tests.support.databases import on_sqlite
 from tests.support.installation import Installation
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena import ab_tests
+from tiltyard.pipeline.ranking import ab_tests
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles, history
 from tiltyard.submission.chat import ChatRequest

@@ -9,9 +9,9 @@ import pytest
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.pipeline.arena.sweep import Sweep
-from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.ranking.sweep import Sweep
+from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.pipeline.scores import profiling, scoring

@@ -2,8 +2,7 @@
 
 from datetime import UTC, date, datetime
 
-from tiltyard.records import battles, traffic
-from tiltyard.records.arena import set_aside
+from tiltyard.records import battles, set_aside, traffic
 from tiltyard.records.tables import chats
 from tiltyard.submission.votes.battle import Battle
 

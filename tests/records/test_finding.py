@@ -1,7 +1,6 @@
 """The queries behind the leaderboard's search and the lists of battles and experiments, in both databases."""
 
-from tiltyard.records import battles, listing, submissions
-from tiltyard.records.arena import set_aside
+from tiltyard.records import battles, listing, set_aside, submissions
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.votes.battle import Battle
 

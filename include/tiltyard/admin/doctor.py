@@ -14,10 +14,10 @@ from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.battle.remote import RemoteBattleJudge
-from tiltyard.pipeline.arena.judge import load_battle_judge
 from tiltyard.pipeline.deployments.capacity import NO_SWEEP, has_other_grounds
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.private_files import is_exposed
 from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State

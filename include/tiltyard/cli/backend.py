@@ -11,8 +11,8 @@ from tiltyard.settings import load_settings
 if TYPE_CHECKING:
     from tiltyard.cli.gateway_admin import GatewayAdmin
     from tiltyard.cli.runs import Runs, SubmissionRun
-    from tiltyard.records.arena.set_aside import SetAside, Whose
     from tiltyard.records.history import LogItem
+    from tiltyard.records.set_aside import SetAside, Whose
     from tiltyard.submission.chat import ChatAnswer, ChatRequest
     from tiltyard.submission.record import PublicRecord
     from tiltyard.submission.request import SubmissionRequest

@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING, Any
 from tiltyard.cli import output
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import history, listing, standings, submissions
-from tiltyard.records.arena import set_aside
-from tiltyard.records.arena.set_aside import SetAside, Whose
+from tiltyard.records import history, listing, set_aside, standings, submissions
 from tiltyard.records.history import LogItem
+from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.settings import Settings, load_settings
 from tiltyard.submission.actions import route
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
@@ -145,7 +144,7 @@ class LocalBackend:
         return self._json(parse(listing.Query, {"sort": "newest", "order": "asc", "search": search, "label": label}))
 
     def leaderboard_json(self) -> Iterator[str]:
-        from tiltyard.pipeline.arena.rating import refresh
+        from tiltyard.pipeline.ranking.rating import refresh
 
         refresh(self.platform)
         return self._json(listing.Query(has_been_live=True))
@@ -175,8 +174,8 @@ class LocalBackend:
 
     def import_votes(self, file: Path) -> tuple[int, int]:
         from tiltyard.arena.vote_files import read_votes
-        from tiltyard.pipeline.arena.rating import refresh
-        from tiltyard.pipeline.arena.vote_import import import_votes
+        from tiltyard.pipeline.ranking.rating import refresh
+        from tiltyard.pipeline.ranking.vote_import import import_votes
 
         votes = read_votes(file)
         imported = import_votes(self.platform, votes)
@@ -184,20 +183,20 @@ class LocalBackend:
         return imported, len(votes) - imported
 
     def preferences(self, submission_id: str | None, kind: VoteKind | None, whole: bool) -> Iterator[dict[str, Any]]:
-        from tiltyard.pipeline.arena.battles import export_preferences
+        from tiltyard.pipeline.ranking.battles import export_preferences
 
         return export_preferences(
             self.platform, submission_id and self.record(submission_id).submission_id, kind, whole
         )
 
     def ab_tests(self) -> list[AbTest]:
-        from tiltyard.pipeline.arena.ab_tests import reports
+        from tiltyard.pipeline.ranking.ab_tests import reports
 
         return reports(self.platform)
 
     def set_aside(self, whose: Whose | None, undo: bool = False) -> list[SetAside]:
         from tiltyard.local.airflow_home import ADMIN
-        from tiltyard.pipeline.arena.battles import set_votes_aside
+        from tiltyard.pipeline.ranking.battles import set_votes_aside
 
         if whose:
             return set_votes_aside(self.platform, whose, ADMIN, undo=undo)

@@ -9,8 +9,8 @@ from typing import Any
 from tiltyard.cli.console_api import ConsoleApi, model_path
 from tiltyard.cli.gateway_admin import GatewayAdmin, RemoteGatewayAdmin
 from tiltyard.cli.runs import Runs, SubmissionRun
-from tiltyard.records.arena.set_aside import SetAside, Whose
 from tiltyard.records.history import LogItem
+from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 
-from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import rating
 
 log = logging.getLogger(__name__)
 

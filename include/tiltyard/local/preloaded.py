@@ -19,7 +19,7 @@ _ALWAYS = [
     "airflow.providers.standard.decorators.short_circuit",
     "tiltyard.orchestration.rollout",
     "tiltyard.pipeline.rollout.admit",
-    "tiltyard.pipeline.arena.sweep",
+    "tiltyard.pipeline.ranking.sweep",
 ]
 _FOR_KUBERNETES = ["airflow.providers.cncf.kubernetes.operators.pod", "airflow.providers.amazon.aws.hooks.s3"]
 

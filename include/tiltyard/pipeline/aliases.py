@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import InputError
 from tiltyard.gateway.engagement import Engagement, engagement
-from tiltyard.pipeline.arena import compare
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.records import aliases, history, submissions
 from tiltyard.settings import Settings

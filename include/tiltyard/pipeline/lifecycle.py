@@ -6,12 +6,12 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import InputError
 from tiltyard.pipeline import aliases, holds
-from tiltyard.pipeline.arena import ab_tests
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.deployments.scaling import allowed_scale, scale
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import ab_tests
 from tiltyard.pipeline.rights import require_owner, require_quota
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.records import history, submissions

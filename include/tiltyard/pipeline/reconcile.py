@@ -12,11 +12,11 @@ from typing import Any
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.app_users import expire_texts, roll_up_traffic
-from tiltyard.pipeline.arena.ab_tests import end_those_due
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import revive, waits_for_its_server
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.ab_tests import end_those_due
 from tiltyard.pipeline.scores.profiling import why_not_now
 from tiltyard.pipeline.transitions import fail
 from tiltyard.records import claims, history, submissions

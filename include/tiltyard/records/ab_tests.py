@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tiltyard.records.arena import set_aside
+from tiltyard.records import set_aside
 from tiltyard.records.battles import among
 from tiltyard.records.tables import ab_tests, battles
 from tiltyard.submission.runs import now

@@ -8,8 +8,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError
-from tiltyard.records import transcripts
-from tiltyard.records.arena import set_aside
+from tiltyard.records import set_aside, transcripts
 from tiltyard.records.tables import battles, insert
 from tiltyard.submission.runs import RunRef, now
 from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner, user_in

@@ -15,8 +15,8 @@ from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle import reward_judge
 from tiltyard.judges.battle.remote import RemoteBattleJudge
 from tiltyard.judges.battle.reward import RewardJudge
-from tiltyard.pipeline.arena.judge import load_battle_judge
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest, Turn
 

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.pipeline.arena.test_arena import sweep
+from tests.pipeline.ranking.test_arena import sweep
 from tests.pipeline.test_races import assert_consistent
 from tests.pipeline.test_reconcile import reconciler
 from tests.support import tiny_models
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.arena.vote_import import import_votes
 from tiltyard.pipeline.deployments import quota
+from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.registration import register

@@ -4,9 +4,9 @@ from tests.evaluation.simulation import RudeWordJudge, answer
 from tests.support.chat_endpoint import completion, serving
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.modeling import kernel_cache
-from tiltyard.pipeline.arena.contenders import contenders
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Endpoint
+from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
 from tiltyard.pipeline.waiting import advance

@@ -117,7 +117,7 @@ def reinstate(voter: Voter = None, key: KeyName = None, as_json: JsonFlag = Fals
 
 
 def _set_aside(voter: str | None, key: str | None, undo: bool) -> None:
-    from tiltyard.records.arena.set_aside import Whose
+    from tiltyard.records.set_aside import Whose
 
     only_lists = voter is None and key is None and not undo
     found = connect().set_aside(None if only_lists else parse(Whose, {"voter": voter, "key": key}), undo)
@@ -136,9 +136,9 @@ def agreement(
     from tiltyard.arena.agreement import agreement, read_preferences
     from tiltyard.arena.judge_standing import speaks_for_people
     from tiltyard.cli.local_backend import connection_credentials, local_platform
-    from tiltyard.pipeline.arena.judge import load_battle_judge
+    from tiltyard.pipeline.ranking.judge import load_battle_judge
     from tiltyard.records import battles as stored_battles
-    from tiltyard.records.arena import judged
+    from tiltyard.records import judged
 
     platform = local_platform("battles agreement")
     if file:

@@ -15,12 +15,12 @@ from tiltyard.arena.vote_files import read_votes
 from tiltyard.console.api.battle_stream import stream_battle
 from tiltyard.console.context import Context, Ctx
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena import ab_tests, battles, rating
-from tiltyard.pipeline.arena.vote_import import import_votes
+from tiltyard.pipeline.ranking import ab_tests, battles, rating
+from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored_battles
-from tiltyard.records.arena import set_aside
-from tiltyard.records.arena.set_aside import SetAside, Whose
+from tiltyard.records import set_aside
+from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.server.http.chat_stream import MAY_STREAM, wants_stream
 from tiltyard.submission.chat import ChatRequest, Cuts, only_a_conversation
 from tiltyard.submission.votes.ab_test import AbTest

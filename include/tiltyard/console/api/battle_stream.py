@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from tiltyard.errors import TiltyardError
-from tiltyard.pipeline.arena.battles import OnReply
+from tiltyard.pipeline.ranking.battles import OnReply
 from tiltyard.server.http.chat_stream import begin, event, unbuffered
 
 

@@ -13,9 +13,9 @@ from tiltyard.console.access import RunStatus
 from tiltyard.console.context import Context, Ctx, ResultT, new_run
 from tiltyard.console.guard import header_token
 from tiltyard.pipeline.aliases import require_gate
-from tiltyard.pipeline.arena.compare import allowed_comparison, too_small_a_set
-from tiltyard.pipeline.arena.tune import allowed_tuning
 from tiltyard.pipeline.lifecycle import allowed_action
+from tiltyard.pipeline.ranking.compare import allowed_comparison, too_small_a_set
+from tiltyard.pipeline.ranking.tune import allowed_tuning
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout.forecast import Forecast, forecast
 from tiltyard.pipeline.rollout.registration import register

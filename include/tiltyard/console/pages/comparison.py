@@ -11,10 +11,9 @@ from tiltyard.console.pages.differences import settings_of
 from tiltyard.console.pages.lookup import Lookup, look_up
 from tiltyard.console.pages.rendering import render
 from tiltyard.errors import InputError
-from tiltyard.pipeline.arena.compare import allowed_comparison
-from tiltyard.pipeline.arena.compare import verdict as verdict_now
-from tiltyard.records import listing
-from tiltyard.records.arena import studies
+from tiltyard.pipeline.ranking.compare import allowed_comparison
+from tiltyard.pipeline.ranking.compare import verdict as verdict_now
+from tiltyard.records import listing, studies
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
 

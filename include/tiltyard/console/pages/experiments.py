@@ -10,9 +10,8 @@ from tiltyard.console.context import Ctx
 from tiltyard.console.pages.charts import LatencyPoint, chart
 from tiltyard.console.pages.differences import settings_of
 from tiltyard.console.pages.rendering import render
-from tiltyard.pipeline.arena.ab_tests import with_results
-from tiltyard.records import ab_tests, listing, submissions
-from tiltyard.records.arena import studies
+from tiltyard.pipeline.ranking.ab_tests import with_results
+from tiltyard.records import ab_tests, listing, studies, submissions
 from tiltyard.records.overview import briefs
 from tiltyard.submission.record import Record
 from tiltyard.submission.votes.study import Comparison, Tuning

@@ -6,8 +6,9 @@ from typing import Any
 from croniter import CroniterError, croniter
 from pydantic import BaseModel
 
-from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
-from tiltyard.pipeline.arena.sweep_plan import (
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
+from tiltyard.pipeline.ranking.sweep_plan import (
     Snapshot,
     deactivations,
     kept,
@@ -15,7 +16,6 @@ from tiltyard.pipeline.arena.sweep_plan import (
     teardowns,
     unranked_holders,
 )
-from tiltyard.pipeline.platform import Platform
 from tiltyard.records.decisions import SweepDecision
 
 

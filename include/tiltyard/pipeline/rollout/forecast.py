@@ -5,10 +5,10 @@ import uuid
 from pydantic import BaseModel, Field
 
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.pipeline.arena.contenders import eligibility
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.contenders import eligibility
 from tiltyard.pipeline.rollout.admit import Inspection, inspect, require_set_up, store_plan
 from tiltyard.pipeline.rollout.registration import add_record
 from tiltyard.pipeline.rollout.request_rules import request_warnings

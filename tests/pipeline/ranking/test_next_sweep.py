@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, sweep
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, sweep
 from tests.support.databases import on_sqlite
 from tiltyard.pipeline.overview.next_sweep import next_due, next_sweep
 from tiltyard.records import overview

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.pipeline.arena.helpers import number_of, use_conversations
+from tests.pipeline.ranking.helpers import number_of, use_conversations
 from tests.support.databases import on_sqlite
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, ServerClient
-from tiltyard.pipeline.arena import trials, tune
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.ranking import trials, tune
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.records import submissions
 from tiltyard.submission.chat import ChatAnswer

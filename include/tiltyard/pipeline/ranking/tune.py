@@ -10,14 +10,13 @@ from tiltyard.arena import halving
 from tiltyard.arena.duel import MOST_REPEATS, Duel
 from tiltyard.arena.sequential import Gap
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.arena import judge, trials
-from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import judge, trials
+from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.pipeline.rollout.registration import register
-from tiltyard.records import deployments, submissions
-from tiltyard.records.arena import studies
+from tiltyard.records import deployments, studies, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest, edit_request

@@ -9,10 +9,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tiltyard.pipeline.arena import ab_tests, rating
-from tiltyard.pipeline.arena.deciding_ratings import deciding_ratings
-from tiltyard.pipeline.arena.judged_battles import fight_rounds
-from tiltyard.pipeline.arena.sweep_plan import (
+from tiltyard.pipeline.cleanup import collect
+from tiltyard.pipeline.holds import end_blend
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import ab_tests, rating
+from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
+from tiltyard.pipeline.ranking.judged_battles import fight_rounds
+from tiltyard.pipeline.ranking.sweep_plan import (
     Snapshot,
     deactivations,
     kept,
@@ -20,13 +23,9 @@ from tiltyard.pipeline.arena.sweep_plan import (
     teardowns,
     unranked_holders,
 )
-from tiltyard.pipeline.cleanup import collect
-from tiltyard.pipeline.holds import end_blend
-from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.pipeline.transitions import transition
-from tiltyard.records import battles, decisions, submissions
-from tiltyard.records.arena import judged
+from tiltyard.records import battles, decisions, judged, submissions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now

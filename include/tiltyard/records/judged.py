@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tiltyard.records import battles as stored_battles
-from tiltyard.records.arena import set_aside
+from tiltyard.records import set_aside
 from tiltyard.records.tables import battles, documents, judge_checks, upsert
 from tiltyard.submission.votes.battle import Battle, Winner
 from tiltyard.submission.votes.standing import Agreement

@@ -2,8 +2,8 @@ import json
 
 from tiltyard.errors import TransientError
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.arena import compare
-from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.ranking import compare
+from tiltyard.pipeline.ranking.sweep import Sweep
 
 CLEAR_ORDER = ("best,middle,left\n" * 9 + "best,middle,right\n" + "worst,middle,right\n" * 9 + "worst,best,tie\n") * 20
 

@@ -9,13 +9,12 @@ from typing import Any
 from pydantic import Field
 
 from tiltyard.gateway.routing import Pairing, RoutingTable
-from tiltyard.pipeline.arena import rating
 from tiltyard.pipeline.deployments.chat import chat_for_user
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.records import battles
-from tiltyard.records.arena import set_aside
-from tiltyard.records.arena.set_aside import SetAside, Whose
+from tiltyard.records import battles, set_aside
+from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts
 from tiltyard.submission.templates import Formatter, render_whole
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner

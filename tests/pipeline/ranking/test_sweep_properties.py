@@ -13,9 +13,9 @@ from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import POINTS
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, without_weightiest_voter
-from tiltyard.pipeline.arena.deciding_ratings import DecidingRatings
-from tiltyard.pipeline.arena.sweep_plan import Snapshot, deactivations
-from tiltyard.pipeline.arena.votes import Votes
+from tiltyard.pipeline.ranking.deciding_ratings import DecidingRatings
+from tiltyard.pipeline.ranking.sweep_plan import Snapshot, deactivations
+from tiltyard.pipeline.ranking.votes import Votes
 from tiltyard.settings import Settings
 from tiltyard.submission.votes.battle import RATING_KINDS
 

@@ -7,7 +7,7 @@ import pytest
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import InputError
 from tiltyard.pipeline.app_users import AppUser, forget
-from tiltyard.pipeline.arena import vote_import
+from tiltyard.pipeline.ranking import vote_import
 from tiltyard.records import battles
 
 NAMES = ("best", "middle", "worst")

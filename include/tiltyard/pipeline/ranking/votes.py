@@ -11,9 +11,8 @@ from tiltyard.arena.judge_standing import judge_standing
 from tiltyard.arena.ratings import Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, without_weightiest_voter
-from tiltyard.pipeline.arena.judge import picked_by, pinned_among
-from tiltyard.records import battles, standings, submissions
-from tiltyard.records.arena import judged
+from tiltyard.pipeline.ranking.judge import picked_by, pinned_among
+from tiltyard.records import battles, judged, standings, submissions
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import RATING_KINDS, RatingKind
 from tiltyard.submission.votes.standing import Agreement, JudgeStanding

@@ -12,8 +12,7 @@ from tiltyard.judges.battle import BattleJudge, endpoint_judge, reward_judge
 from tiltyard.judges.battle.remote import RemoteBattleJudge
 from tiltyard.judges.files import is_classifier
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import submissions, tables
-from tiltyard.records.arena import judged
+from tiltyard.records import judged, submissions, tables
 from tiltyard.settings import PRESETS, Settings
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.record import Record

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from tiltyard.pipeline.arena.votes import version_of_inputs
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.votes import version_of_inputs
 from tiltyard.records import standings
 
 FitT = TypeVar("FitT")

@@ -23,8 +23,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.polling import with_retries
-from tiltyard.records import battles, submissions
-from tiltyard.records.arena import judged
+from tiltyard.records import battles, judged, submissions
 from tiltyard.submission.chat import ChatRequest, ReplyLimit, Turn
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import Battle, Winner

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep, use_conversations
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, start_test, sweep, use_conversations
 from tiltyard.errors import InputError, TransientError
-from tiltyard.pipeline.arena import ab_tests, battles, judged_battles, rating
-from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, rating
+from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.scores import scoring
 from tiltyard.records import battles as stored

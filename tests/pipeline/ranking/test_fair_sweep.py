@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, start_test, sweep
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, start_test, sweep
 from tiltyard.errors import InputError
 from tiltyard.pipeline import holds, lifecycle
-from tiltyard.pipeline.arena import ab_tests, battles, judged_battles, rating
-from tiltyard.pipeline.arena.sweep import Sweep
+from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, rating
+from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.records import notices, standings, submissions
-from tiltyard.records.arena.set_aside import Whose
+from tiltyard.records.set_aside import Whose
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, now
 
 

@@ -9,10 +9,10 @@ from tiltyard.arena.judge_standing import unchecked
 from tiltyard.arena.policy import Contender
 from tiltyard.arena.ratings import Ratings
 from tiltyard.arena.voters import voters_of
-from tiltyard.pipeline.arena.contenders import eligibility
-from tiltyard.pipeline.arena.kept_fits import kept_until_votes_change
-from tiltyard.pipeline.arena.votes import Votes
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.contenders import eligibility
+from tiltyard.pipeline.ranking.kept_fits import kept_until_votes_change
+from tiltyard.pipeline.ranking.votes import Votes
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.votes.battle import VOTE_KINDS, RatingKind

@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import Rating, Ratings
-from tiltyard.pipeline.arena.contenders import eligibility, policy, to_pair
-from tiltyard.pipeline.arena.votes import Votes, version_of_inputs
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.contenders import eligibility, policy, to_pair
+from tiltyard.pipeline.ranking.votes import Votes, version_of_inputs
 from tiltyard.records import standings, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings

@@ -14,10 +14,10 @@ from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.measurement.client import RequestFailed, ServerClient, Unavailable
-from tiltyard.pipeline.arena.judged_fights import in_turn, require_few_failures, winner_of
 from tiltyard.pipeline.deployments.specs import variant_of
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.judged_fights import in_turn, require_few_failures, winner_of
 from tiltyard.polling import with_retries
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind, State

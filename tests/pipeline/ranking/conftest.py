@@ -1,10 +1,10 @@
 import pytest
 
-from tests.pipeline.arena.helpers import OrderedJudge
+from tests.pipeline.ranking.helpers import OrderedJudge
 from tests.support.scores import score
 from tiltyard.arena.vote_files import read_votes
-from tiltyard.pipeline.arena import battles, judge, judged_fights
-from tiltyard.pipeline.arena.vote_import import import_votes
+from tiltyard.pipeline.ranking import battles, judge, judged_fights
+from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.submission.chat import ChatAnswer
 
 

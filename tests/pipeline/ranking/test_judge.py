@@ -4,13 +4,12 @@ import shutil
 
 import pytest
 
-from tests.pipeline.arena.helpers import CLEAR_ORDER, actions, compared, sweep, use_conversations
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, compared, sweep, use_conversations
 from tiltyard.arena.judge_standing import speaks_for_people
 from tiltyard.errors import InputError, TransientError
-from tiltyard.pipeline.arena import judge, judged_battles, rating, tune
 from tiltyard.pipeline.platform import Endpoint
-from tiltyard.records import standings
-from tiltyard.records.arena import judged
+from tiltyard.pipeline.ranking import judge, judged_battles, rating, tune
+from tiltyard.records import judged, standings
 from tiltyard.settings import PRESETS
 from tiltyard.submission.votes.standing import Agreement
 

@@ -17,12 +17,11 @@ from tiltyard.arena.policy import Contender
 from tiltyard.arena.sequential import Gap
 from tiltyard.arena.standings import shortfall
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline.arena.contenders import policy
-from tiltyard.pipeline.arena.deciding_ratings import DecidingRatings, deciding_ratings
-from tiltyard.pipeline.arena.judge import picked_by, pinned_judge
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import battles, submissions
-from tiltyard.records.arena import judged
+from tiltyard.pipeline.ranking.contenders import policy
+from tiltyard.pipeline.ranking.deciding_ratings import DecidingRatings, deciding_ratings
+from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
+from tiltyard.records import battles, judged, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.scores.results import Results

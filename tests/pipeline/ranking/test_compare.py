@@ -3,15 +3,15 @@
 import pytest
 
 from benchmarks.comparisons import comparisons
-from tests.pipeline.arena.helpers import CLEAR_ORDER, compared, number_of, use_conversations
+from tests.pipeline.ranking.helpers import CLEAR_ORDER, compared, number_of, use_conversations
 from tests.support.chat_endpoint import completion, serving
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, Unavailable
-from tiltyard.pipeline.arena import compare, judged_fights
 from tiltyard.pipeline.platform import Endpoint
+from tiltyard.pipeline.ranking import compare, judged_fights
 from tiltyard.pipeline.scores import like_scores
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.study import CompareConf

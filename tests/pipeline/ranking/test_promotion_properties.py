@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from tests.pipeline.arena.helpers import compared, use_conversations
+from tests.pipeline.ranking.helpers import compared, use_conversations
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, score
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.pipeline.arena import judged_fights
+from tiltyard.pipeline.ranking import judged_fights
 from tiltyard.records import aliases
 
 # Each model's owner and strength. One 400 points behind wins a tenth of its battles.

@@ -14,15 +14,14 @@ from tiltyard.arena.ratings import Ratings, fit
 from tiltyard.arena.retirement import Contender, unsettled
 from tiltyard.arena.voters import voters_of
 from tiltyard.errors import TransientError
-from tiltyard.pipeline.arena import judge, rating
-from tiltyard.pipeline.arena.contenders import policy, to_pair
-from tiltyard.pipeline.arena.judged_fights import MAX_FIGHT_SECONDS, Fights
-from tiltyard.pipeline.arena.votes import judged_by
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import judge, rating
+from tiltyard.pipeline.ranking.contenders import policy, to_pair
+from tiltyard.pipeline.ranking.judged_fights import MAX_FIGHT_SECONDS, Fights
+from tiltyard.pipeline.ranking.votes import judged_by
 from tiltyard.pipeline.rights import require_modest, require_operator, require_owner
-from tiltyard.records import ab_tests, battles, submissions
-from tiltyard.records.arena import judged
+from tiltyard.records import ab_tests, battles, judged, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.confs import BattlesConf
 from tiltyard.submission.runs import Run

@@ -11,8 +11,7 @@ from tiltyard.arena.overlap import Overlap, Vote, Votes
 from tiltyard.arena.vote_files import DERIVED_ID, FileVote
 from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import aliases, battles, submissions
-from tiltyard.records.arena import imported_votes
+from tiltyard.records import aliases, battles, imported_votes, submissions
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import Status

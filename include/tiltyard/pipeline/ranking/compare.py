@@ -10,13 +10,12 @@ from tiltyard.arena.duel import MOST_REPEATS
 from tiltyard.arena.sequential import conversations_needed
 from tiltyard.errors import InputError, TransientError
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline.arena import evidence, judge, rating
-from tiltyard.pipeline.arena.judged_fights import MAX_FIGHT_SECONDS, Fights
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import evidence, judge, rating
+from tiltyard.pipeline.ranking.judged_fights import MAX_FIGHT_SECONDS, Fights
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
-from tiltyard.records import battles, submissions
-from tiltyard.records.arena import studies
+from tiltyard.records import battles, studies, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run

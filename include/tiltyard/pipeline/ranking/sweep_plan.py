@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from tiltyard.arena.ratings import Ratings
 from tiltyard.arena.retirement import Contender, Decision, Policy, decide
-from tiltyard.pipeline.arena.contenders import contenders, policy
-from tiltyard.pipeline.arena.deciding_ratings import DecidingRatings
+from tiltyard.pipeline.ranking.contenders import contenders, policy
+from tiltyard.pipeline.ranking.deciding_ratings import DecidingRatings
 from tiltyard.pipeline.scores.profile_reuse import one_of_each_profile
 from tiltyard.records import decisions, deployments, submissions
 from tiltyard.records.decisions import SweepDecision

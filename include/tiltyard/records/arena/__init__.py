@@ -1,1 +1,0 @@
-"""What the arena stores beside its battles."""
