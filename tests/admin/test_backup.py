@@ -21,7 +21,7 @@ from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import mark_servers_stopped
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.records import battles, history, submissions, tables, traffic
+from tiltyard.records import battles, deployments, history, submissions, tables, traffic
 from tiltyard.settings import Settings
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.feedback import Feedback
@@ -95,7 +95,7 @@ def test_everything_comes_back_and_serves_without_a_death(yard, empty, tmp_path)
     with empty.db.write() as db:
         for job in (first, second):
             record = submissions.get(db, job.submission_id)
-            assert record.is_live and record.endpoint and record.internal.server_deaths == []
+            assert record.is_live and record.endpoint and deployments.get(db, record.deployment_id).deaths == []
         assert submissions.get(db, pending.submission_id).status == "failed"
         assert battles.add(db, [Battle(battle_id="c", left=first.submission_id, right=second.submission_id)]) == 1
     yard.platform = empty

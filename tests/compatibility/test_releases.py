@@ -51,7 +51,6 @@ def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
         live = submissions.find(db, LIVE)
         rows = {each.deployment_id: (each.artifact, each.endpoint) for each in deployments.find(db)}
     assert rows and rows == {each.deployment_id: (each.artifact, each.endpoint.split("/variants/")[0]) for each in live}
-    assert rows.keys() == {record.internal.server for record in live}
     # Lists send the stored texts, so a new field of the record needs a migration, which rewrites them.
     with platform.db.read() as db:
         shown = {record.submission_id: record.public() for record in submissions.find(db)}
@@ -65,9 +64,9 @@ def test_its_backup_is_restored_and_its_servers_are_started(release, expected, d
     assert_holds(records_of(platform), expected["stored"])
     Reconciler(platform, lambda run: False).repair()
     with platform.db.read() as db:
-        live = submissions.find(db, LIVE)
+        live, deaths = submissions.find(db, LIVE), [each.deaths for each in deployments.find(db)]
     platform.db.engine.dispose()
-    assert live and all(record.endpoint and not record.internal.server_deaths for record in live)
+    assert live and all(record.endpoint for record in live) and not any(deaths)
 
 
 # The tuned kernels may round the activations.

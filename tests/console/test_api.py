@@ -27,7 +27,7 @@ def test_submitting_registers_the_record_and_starts_its_run_as_the_caller(consol
     assert admit(yard.platform, run) == started["submission_id"]
     record = client.get(f"api/runs/{run.run_id}").json()
     assert (record["developer_uid"], record["generation_params"]["top_k"]) == ("developer", 5)
-    assert "books" not in record
+    assert "internal" not in record
     assert record["logs"][-1]["entry"].startswith("Admitted")
 
     client.post(f"api/models/{record['submission_id']}/resubmit", json={"best_of": 2})

@@ -64,7 +64,7 @@ def test_the_profiler_of_a_lost_run_is_removed(yard):
 
 def test_a_server_is_restarted_until_it_has_died_too_often(yard):
     job = yard.live()
-    server, servers = job.record().internal.server, yard.platform.servers
+    server, servers = job.record().deployment_id, yard.platform.servers
     for _ in range(3):
         servers.kill(server)
         reconciler(yard).repair()
@@ -99,7 +99,7 @@ def test_a_member_that_dies_deactivates_its_blend(yard):
     members = [yard.live(), yard.live(dedicated=True)]
     blend = yard.live(submission_type="blend", submissions=[job.submission_id for job in members])
     for _ in range(4):
-        yard.platform.servers.kill(members[0].record().internal.server)
+        yard.platform.servers.kill(members[0].record().deployment_id)
         reconciler(yard).repair()
     assert [job.record().status for job in (*members, blend)] == ["inactive", "deployed", "inactive"]
     assert members[0].submission_id in blend.record().failure_reason

@@ -39,7 +39,8 @@ def test_a_new_result_leaves_the_others():
 )
 def test_the_migration_makes_typed_results_and_keeps_every_flat_field(database_url, fields, results):
     record, database = BLANK.replace(thumbs_up=3, **fields), Database(database_url)
-    document = record.model_dump(mode="json", exclude={"books": {"results"}, "deployment_id": True})
+    document = record.model_dump(mode="json", exclude={"internal": {"results"}, "deployment_id": True})
+    document["books"] = document.pop("internal")
     with database.write() as db:
         upgrade(db, "0005")
         old = sa.MetaData()

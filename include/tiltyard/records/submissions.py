@@ -159,7 +159,7 @@ def select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Recor
     query = sa.select(documents.c.internal, documents.c.document, *(part.c.document for part in _PARTS))
     rows = db.execute(query.select_from(_WHOLE).where(*conditions).order_by(submissions.c.timestamp))
     return [
-        Record(books=internal, **own | (standing or {}) | (totals or {})) for internal, own, standing, totals in rows
+        Record(internal=internal, **own | (standing or {}) | (totals or {})) for internal, own, standing, totals in rows
     ]
 
 

@@ -38,9 +38,6 @@ class InternalState(BaseModel, frozen=True):
     rollout: Assignment  # the run that took the record live, or is doing so
     plan: Plan | None = None
     results: Results = Results()
-    # These two only repeat the deployment's id and deaths, for programs that read them here.
-    server: str | None = None
-    server_deaths: list[datetime] = []
     stays: list[Stay] = []
     score_runs: dict[Score, Assignment] = {}
     score_retries: dict[Score, int] = {}
@@ -255,16 +252,12 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
         return getattr(self, f"{score}_cause")
 
     def public(self) -> dict[str, Any]:
-        fields = self.model_dump(mode="json", exclude={"books"})
+        fields = self.model_dump(mode="json", exclude={"internal"})
         return {"submission_id": self.submission_id, "status": fields["status"]} | fields
 
 
 class Record(PublicRecord, frozen=True):
-    books: InternalState  # its released name; use `internal`
-
-    @property
-    def internal(self) -> InternalState:
-        return self.books
+    internal: InternalState
 
     @property
     def asked(self) -> SubmissionRequest:
@@ -292,7 +285,7 @@ class Record(PublicRecord, frozen=True):
         return self.model_copy(update=changes)
 
     def with_internal(self, **changes: Any) -> "Record":
-        return self.replace(books=self.internal.model_copy(update=changes))
+        return self.replace(internal=self.internal.model_copy(update=changes))
 
     def with_request(self, request: SubmissionRequest) -> "Record":
         """With this request's sampling and prompt."""
@@ -315,10 +308,9 @@ class Record(PublicRecord, frozen=True):
     def with_deployment(self, deployment: Deployment | None) -> "Record":
         record = self.with_internal(stays=stays_after_move(self._stays(), deployment, now()))
         if deployment is None:
-            return record.replace(deployment_id=None, endpoint=None, replicas=None).with_internal(server=None)
+            return record.replace(deployment_id=None, endpoint=None, replicas=None)
         endpoint = deployment.endpoint and deployment.endpoint + deployment.path_of(self.submission_id)
-        record = record.replace(deployment_id=deployment.deployment_id, endpoint=endpoint, replicas=deployment.replicas)
-        return record.with_internal(server=deployment.deployment_id, server_deaths=deployment.deaths)
+        return record.replace(deployment_id=deployment.deployment_id, endpoint=endpoint, replicas=deployment.replicas)
 
     def _stays(self) -> list[Stay]:
         """0.1.0 kept none, so what it deployed counts from its last change of status."""
@@ -355,6 +347,8 @@ def new_record(
         developer_uid=user,
         timestamp=rollout.since,
         status_since=rollout.since,
-        books=InternalState(request=request, asked=asked, defaults=defaults, rollout=rollout, holds_all_members=False),
+        internal=InternalState(
+            request=request, asked=asked, defaults=defaults, rollout=rollout, holds_all_members=False
+        ),
         **given,
     )

@@ -11,7 +11,7 @@ from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.scores import profiling, scoring
 from tiltyard.pipeline.waiting import advance
-from tiltyard.records import claims, submissions
+from tiltyard.records import claims, deployments, submissions
 from tiltyard.runtime.servers import ServerState
 from tiltyard.submission.gpu_pool import GpuPool
 
@@ -121,12 +121,13 @@ def test_a_redeploy_moves_only_to_a_pool_that_its_artifact_suits(yard):
 
 def test_a_server_without_a_node_waits_and_does_not_die(yard):
     job = yard.live()
-    server, states = job.record().internal.server, yard.platform.servers.states
+    server, states = job.record().deployment_id, yard.platform.servers.states
     serving, states[server] = states[server], ServerState(states[server].endpoint, waiting="the pod has no node")
     for _ in range(6):
         reconciler(yard).repair()
     record = job.record()
-    assert (record.status, record.internal.server_deaths) == ("deployed", [])
+    with yard.platform.db.read() as db:
+        assert (record.status, deployments.get(db, server).deaths) == ("deployed", [])
     assert record.waiting == "Waiting for its server: the pod has no node"
     assert reconciler(yard).restart_scores() == []
     states[server] = serving
@@ -140,7 +141,7 @@ def test_a_server_that_is_replaced_during_its_stress_check_is_checked_again(yard
     yard.deploy(job)
 
     def lose_the_pod(platform, record, chat, limit):
-        platform.servers.states[record.internal.server] = ServerState(record.endpoint, waiting="its pod is starting")
+        platform.servers.states[record.deployment_id] = ServerState(record.endpoint, waiting="its pod is starting")
         raise RequestFailed("cannot connect")
 
     monkeypatch.setattr(going_live, "reply", lose_the_pod)
