@@ -21,6 +21,14 @@ class InputError(TiltyardError):
     """The input was refused."""
 
 
+class ContextExceeded(InputError):
+    """A prompt, or a prompt and its reply, is longer than the `context_length` tokens that there is room for."""
+
+    def __init__(self, message: str, context_length: int) -> None:
+        super().__init__(message)
+        self.context_length = context_length
+
+
 class TransientError(TiltyardError):
     """Something that Tiltyard depends on is down, so another try may succeed."""
 

@@ -23,7 +23,7 @@ def numbered(count):
 @pytest.fixture(scope="session")
 def build(vocabulary):
     def build(formatter=PRESETS["default"], window=256, **chat):
-        return PromptBuilder(formatter, vocabulary, window).build(ChatRequest(**chat))
+        return PromptBuilder(formatter, vocabulary, window).build(ChatRequest(**chat).conversation())
 
     return build
 

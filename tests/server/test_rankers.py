@@ -9,7 +9,7 @@ CHAT = ChatRequest(
         Turn(sender="Bot", message="Welcome aboard, sailor!"),
         Turn(sender="user", message="Where do we sail?"),
     ]
-)
+).conversation()
 
 
 def score(text, mean_logprob):

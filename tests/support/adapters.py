@@ -83,5 +83,5 @@ def train_habit(folder, steps=24):
 
 def chatml(tokenizer, question):
     """As the preset of that name writes it."""
-    chat = ChatRequest(chat_history=[{"sender": "user", "message": question}])
+    chat = ChatRequest(chat_history=[{"sender": "user", "message": question}]).conversation()
     return PromptBuilder(PRESETS["chatml"], Vocabulary(tokenizer), 1024).build(chat).text

@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.worker import Document, Worker
 
-Message = dict[str, str]
+TemplateMessage = dict[str, str]
 Ask = Callable[[Document], Document | None]
 
 _ROLES = {"s": "system", "u": "user", "a": "assistant", "t": "tool", "d": "developer"}
@@ -33,7 +33,7 @@ class ChatTemplate:
         self.source: str = arguments["chat_template"]
         self._arguments, self._owner, self._ask = dict(arguments), owner, ask or template_process()
 
-    def render(self, messages: list[Message], add_generation_prompt: bool = False, /, **variables: Any) -> str:
+    def render(self, messages: list[TemplateMessage], add_generation_prompt: bool = False, /, **variables: Any) -> str:
         chat = {"conversations": [messages], "add_generation_prompt": add_generation_prompt}
         answer = self._ask(variables | self._arguments | chat) or {"error": "its process was killed"}
         if "error" in answer:

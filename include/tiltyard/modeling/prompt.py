@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tiltyard.errors import InputError
+from tiltyard.errors import ContextExceeded, InputError
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, UNSETTLED_TOKENS, Encoded, Vocabulary
-from tiltyard.submission.chat import SYSTEM_SENDER, ChatRequest, Part, Turn
+from tiltyard.submission.chat import Part
+from tiltyard.submission.messages import Conversation, Message, paragraphs
 from tiltyard.submission.templates import Formatter, Transcript
 
 # How many characters to try putting back when a cut leaves the window short.
@@ -30,10 +31,11 @@ class Prompt(Encoded):
         return cls(encoded.text, encoded.ids, encoded.starts, dropped_turns, tuple(filter(was_cut.get, parts)))
 
 
-def overflow(window: int) -> InputError:
-    return InputError(
+def overflow(window: int) -> ContextExceeded:
+    return ContextExceeded(
         f"the system prompt and the last message do not fit the prompt's context of {window} tokens, which the "
-        "submission's max_input_tokens sets"
+        "submission's max_input_tokens sets",
+        window,
     )
 
 
@@ -51,7 +53,7 @@ class PromptBuilder:
         self._system_prompt = system_prompt
         self._tokens = vocabulary.marker_tokens_in("\n".join(formatter.templates.values()))
 
-    def build(self, chat: ChatRequest, keep_whole: bool = False) -> Prompt:
+    def build(self, chat: Conversation, keep_whole: bool = False) -> Prompt:
         """With `keep_whole`, only old turns may go. Otherwise it cuts by Chaiverse's rules."""
         transcript, whole_memory = self._opening(chat, chat.memory, keep_whole)
         response = transcript.part(self._formatter.response_template)
@@ -61,28 +63,28 @@ class PromptBuilder:
             raise overflow(self._window)
         memory = whole_memory if keep_whole else self._fit_memory(chat, whole_memory, response)
         encoded, whole_parts = self._fill(transcript, chat, memory, response)
-        lost = max(0, len(chat.chat_history) - whole_parts)
+        lost = max(0, len(chat.messages) - whole_parts)
         is_last_cut = lost > 0 and not whole_parts
         if keep_whole and is_last_cut:
             raise overflow(self._window)
-        is_prompt_cut = bool(chat.prompt) and whole_parts <= len(chat.chat_history)
+        is_prompt_cut = bool(chat.prompt) and whole_parts <= len(chat.messages)
         return Prompt.of(
             encoded, lost - is_last_cut, memory=memory != whole_memory, prompt=is_prompt_cut, last_message=is_last_cut
         )
 
-    def _opening(self, chat: ChatRequest, memory: str, keep_whole: bool = False) -> tuple[Transcript, str]:
+    def _opening(self, chat: Conversation, memory: str, keep_whole: bool = False) -> tuple[Transcript, str]:
         """A format that has no place for the memory gets a system prompt as a turn."""
         is_written = self._formatter.writes_memory
-        system = "\n\n".join(filter(None, [self._system_prompt, memory if is_written or keep_whole else ""]))
+        system = paragraphs(self._system_prompt, memory if is_written or keep_whole else "")
         transcript = Transcript(
             self._formatter, chat.model_copy(update={"memory": system}), self._tokens, self._vocabulary.defuse
         )
         opening = transcript.part(self._formatter.memory_template)
         if system and not is_written:
-            opening += transcript.turn(Turn.model_construct(sender=SYSTEM_SENDER, message=system))
+            opening += transcript.turn(Message.model_construct(role="system", content=system))
         return transcript, opening
 
-    def _fit_memory(self, chat: ChatRequest, memory: str, response: str) -> str:
+    def _fit_memory(self, chat: Conversation, memory: str, response: str) -> str:
         """Less than its share where the response template needs the room."""
         own = self._opening(chat, "")[1] if self._system_prompt else ""
         tokens = share = setting_tokens(self._vocabulary, own, self._window)
@@ -96,7 +98,7 @@ class PromptBuilder:
             tokens = max(0, tokens - excess)
         return memory
 
-    def _fill(self, transcript: Transcript, chat: ChatRequest, memory: str, response: str) -> tuple[Encoded, int]:
+    def _fill(self, transcript: Transcript, chat: Conversation, memory: str, response: str) -> tuple[Encoded, int]:
         """The input, and how many of the newest parts it has whole. The parts are the prompt and the turns."""
         characters = (self._window + UNSETTLED_TOKENS) * CHARACTERS_PER_TOKEN
         while True:
@@ -110,7 +112,7 @@ class PromptBuilder:
         body = "".join(parts)
         cut, encoded = self._cut_start(memory, body, response, encoded)
         starts = [at for at in accumulate(map(len, parts[:-1])) if at >= cut]
-        is_in_prompt = len(parts) > len(chat.chat_history) and cut <= len(parts[0])
+        is_in_prompt = len(parts) > len(chat.messages) and cut <= len(parts[0])
         if not self._formatter.truncate_by_message or is_in_prompt:
             return encoded, len(starts)
         for dropped, start in enumerate(starts):
@@ -118,7 +120,7 @@ class PromptBuilder:
                 return by_turns, len(starts) - dropped
         return encoded, len(starts)  # the end of the newest turn is worth more than no turn at all
 
-    def _newest_parts(self, transcript: Transcript, chat: ChatRequest, characters: int) -> tuple[list[str], bool]:
+    def _newest_parts(self, transcript: Transcript, chat: Conversation, characters: int) -> tuple[list[str], bool]:
         """The last characters of the prompt and turns, oldest first, and whether that is all of them."""
         parts: list[str] = []
         for part in self._parts_newest_first(transcript, chat):
@@ -128,8 +130,8 @@ class PromptBuilder:
                 break
         return parts[::-1], characters > 0
 
-    def _parts_newest_first(self, transcript: Transcript, chat: ChatRequest) -> Iterator[str]:
-        yield from map(transcript.turn, reversed(chat.chat_history))
+    def _parts_newest_first(self, transcript: Transcript, chat: Conversation) -> Iterator[str]:
+        yield from map(transcript.turn, reversed(chat.messages))
         yield transcript.part(self._formatter.prompt_template)
 
     def _cut_start(self, memory: str, body: str, response: str, encoded: Encoded) -> tuple[int, Encoded]:

@@ -5,10 +5,10 @@ from bisect import bisect_left
 from typing import Any
 
 from tiltyard.errors import TiltyardError
-from tiltyard.modeling.chat_template import ChatTemplate, Message, template_arguments
+from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage, template_arguments
 from tiltyard.modeling.template_prompt import defuser
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Vocabulary
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
 
 class RewardChat:
@@ -21,17 +21,17 @@ class RewardChat:
         self._placeholder = secrets.token_hex()
         self._closing = self._around_reply([("user", "Hello!")])[1]
 
-    def opening(self, chat: ChatRequest, tokens: int) -> str:
+    def opening(self, chat: Conversation, tokens: int) -> str:
         """The persona, the scene and the newest turns that fit."""
         persona = f"You are {chat.bot_name}. {chat.memory}" if chat.memory else ""
         # Reward models are trained without a system turn, and some templates refuse one.
         setting = self._vocabulary.head(self._defuse(f"{persona}\n\n{chat.prompt}").strip(), tokens // 2).text
         turns: list[tuple[str, str]] = []
         characters = 2 * CHARACTERS_PER_TOKEN * tokens  # more than can fit, and far less than a request may hold
-        for turn in reversed(chat.chat_history):
-            role = "user" if chat.is_from_user(turn) else "assistant"
+        for turn in reversed(chat.messages):
+            role = "user" if turn.role == "user" else "assistant"
             turns.insert(0, (role, self._defuse(turn.signed[-characters:])))
-            if (characters := characters - len(turn.message) - 1) <= 0:
+            if (characters := characters - len(turn.text) - 1) <= 0:
                 break
 
         def render(first_turn: int) -> str:
@@ -50,7 +50,7 @@ class RewardChat:
 
     def _around_reply(self, turns: list[tuple[str, str]]) -> tuple[str, str]:
         """Gemma's and Mistral's templates refuse anything but the user and the assistant by turns, the user first."""
-        messages: list[Message] = []
+        messages: list[TemplateMessage] = []
         for role, text in [*turns, ("assistant", self._placeholder)]:
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] = f"{messages[-1]['content']}\n\n{text}".strip()

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tiltyard.errors import InputError
-from tiltyard.modeling.chat_template import ChatTemplate, Message
+from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage
 from tiltyard.modeling.prompt import Prompt, overflow, setting_tokens
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Encoded, Vocabulary
-from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.generation import MAX_STOP_LENGTH
 from tiltyard.submission.markers import Markers, markers_in
+from tiltyard.submission.messages import Conversation, Message, paragraphs
 
 _MOST_CHARACTERS_PER_TOKEN = 3 * CHARACTERS_PER_TOKEN  # older text than this much is taken not to fit
 
@@ -46,7 +46,7 @@ class TemplatePrompt:
 
     def build(
         self,
-        chat: ChatRequest,
+        chat: Conversation,
         window: int,
         system_prompt: str = "",
         variables: Mapping[str, Any] | None = None,
@@ -54,10 +54,10 @@ class TemplatePrompt:
     ) -> Prompt:
         """The oldest turns go first. Unless `keep_whole`, the system turn and the newest may lose a part too."""
         own, memory, scene = map(self._defuse, (system_prompt, chat.memory, chat.prompt))
-        whole_system, characters = _paragraphs(own, memory, scene), window * _MOST_CHARACTERS_PER_TOKEN
+        whole_system, characters = paragraphs(own, memory, scene), window * _MOST_CHARACTERS_PER_TOKEN
         turns, variables = self._newest_turns(chat, characters), self._defused(variables or {})
 
-        def encode(system: str, kept: list[Message]) -> Encoded:
+        def encode(system: str, kept: list[TemplateMessage]) -> Encoded:
             opening = [{"role": "system", "content": system}] if system else []
             text = self._template.render(self._acceptable(opening + kept), True, **variables)
             return self._vocabulary.encode_as_written(text)
@@ -88,24 +88,25 @@ class TemplatePrompt:
             raise InputError(f"the chat template leaves no room for a turn in {window} tokens; raise max_input_tokens")
         return Prompt.of(
             found,
-            len(chat.chat_history) - len(turns) + first,
-            memory=len(system) < len(_paragraphs(own, memory)),
+            len(chat.messages) - len(turns) + first,
+            memory=len(system) < len(paragraphs(own, memory)),
             prompt=bool(scene) and system != whole_system,
             last_message=start > 0,
         )
 
-    def _newest_turns(self, chat: ChatRequest, characters: int) -> list[Message]:
-        turns: list[Message] = []
-        for turn in reversed(chat.chat_history):
-            turns.append(self._message(chat.role_of(turn), turn))
-            if (characters := characters - len(turn.message) - 1) <= 0:
+    def _newest_turns(self, chat: Conversation, characters: int) -> list[TemplateMessage]:
+        turns: list[TemplateMessage] = []
+        for turn in reversed(chat.messages):
+            turns.append(self._message(turn))
+            if (characters := characters - len(turn.text) - 1) <= 0:
                 break
         return turns[::-1]
 
-    def _message(self, role: str, turn: Turn) -> Message:
+    def _message(self, turn: Message) -> TemplateMessage:
+        role = turn.prompt_role
         if turn.name and role in self._named_roles:
             name = self._defuse(" ".join(turn.name.splitlines()))
-            return {"role": role, "name": name, "content": self._defuse(turn.message)}
+            return {"role": role, "name": name, "content": self._defuse(turn.text)}
         return {"role": role, "content": self._defuse(turn.signed)}
 
     def _defused(self, value: Any) -> Any:
@@ -115,9 +116,9 @@ class TemplatePrompt:
             return list(map(self._defused, value))
         return self._defuse(value) if isinstance(value, str) else value
 
-    def _acceptable(self, messages: list[Message]) -> list[Message]:
+    def _acceptable(self, messages: list[TemplateMessage]) -> list[TemplateMessage]:
         """With every text in its place. A system turn that the template cannot take becomes part of the user's."""
-        result: list[Message] = []
+        result: list[TemplateMessage] = []
         was_folded = False
         for message in messages:
             role = message["role"]
@@ -141,7 +142,3 @@ class TemplatePrompt:
         if tokens and between_turns.lstrip().startswith(tokens[0]):
             return tokens[0]
         return (between_turns.rstrip() or between_turns)[:MAX_STOP_LENGTH]
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))

@@ -10,7 +10,7 @@ from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.spec import ServerSpec
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.template_kwargs import THINKING_VARIABLES, template_variables, wants_thinking
 
 _READS_A_SWITCH = re.compile(rf"\b({'|'.join(THINKING_VARIABLES)})\b")
@@ -31,7 +31,7 @@ class Prompter:
         self._can_think = reasoning.is_declared or bool(template and _READS_A_SWITCH.search(template.source))
 
     def build(
-        self, chat: ChatRequest, window: int, keep_whole: bool, template_kwargs: dict[str, Any]
+        self, chat: Conversation, window: int, keep_whole: bool, template_kwargs: dict[str, Any]
     ) -> tuple[Prompt, Reasoning]:
         """The input, and how to read the reply to it."""
         spec = self._spec

@@ -8,7 +8,7 @@ from typing import Protocol
 from tiltyard.modeling.reward_chat import RewardChat
 from tiltyard.server.engine import Candidate
 from tiltyard.server.spec import BUILT_IN_RANKER
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
 # In nats a token. Sampled replies lie within about 3 of each other, and copied text is the likeliest of all.
 EMPTY_PENALTY = 20.0
@@ -21,7 +21,7 @@ COMPARED_CHARACTERS = 2_000
 class Ranker(Protocol):
     name: str
 
-    def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]: ...
+    def score(self, chat: Conversation, reward_input: str, candidates: Sequence[Candidate]) -> list[float]: ...
 
 
 class RewardModelRanker:
@@ -29,7 +29,7 @@ class RewardModelRanker:
         self.name = name
         self._score_texts = score_texts
 
-    def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
+    def score(self, chat: Conversation, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
         return self._score_texts([reward_input + candidate.text for candidate in candidates])
 
 
@@ -40,7 +40,7 @@ class ChatRewardRanker(RewardModelRanker):
         super().__init__(name, score_texts)
         self.chat = chat
 
-    def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
+    def score(self, chat: Conversation, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
         return self._score_texts([self.chat.whole(reward_input, candidate.text) for candidate in candidates])
 
 
@@ -49,10 +49,10 @@ class LogProbabilityRanker:
 
     name = BUILT_IN_RANKER
 
-    def score(self, chat: ChatRequest, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
-        recent = chat.chat_history[-RECENT_TURNS:]
-        by_user = [_words(turn.message) for turn in recent if chat.is_from_user(turn)]
-        by_bot = [_words(turn.message) for turn in recent if not chat.is_from_user(turn)]
+    def score(self, chat: Conversation, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
+        recent = chat.messages[-RECENT_TURNS:]
+        by_user = [_words(turn.text) for turn in recent if turn.role == "user"]
+        by_bot = [_words(turn.text) for turn in recent if turn.role != "user"]
         return [candidate.mean_logprob - _penalty(_words(candidate.text), by_user, by_bot) for candidate in candidates]
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
@@ -19,12 +19,12 @@ from tiltyard.server.metrics import Metrics, probing
 from tiltyard.server.prompting import Prompter
 from tiltyard.server.rankers import ChatRewardRanker, Ranker
 from tiltyard.server.spec import ServerSpec
-from tiltyard.submission.chat import USER_SENDER, ChatAnswer, ChatRequest, Turn
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
+from tiltyard.submission.messages import Conversation
 
 log = logging.getLogger(__name__)
 
-GREETING = ChatRequest(chat_history=[Turn(sender=USER_SENDER, message="Hello!")])
+GREETING = Conversation.asking("Hello!")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ChatOptions:
 
 @dataclass(frozen=True)
 class PreparedChat:
-    chat: ChatRequest
+    chat: Conversation
     model_input: Prompt
     reward_input: str
     sampling: Sampling
@@ -93,21 +93,7 @@ class ModelService:
                 return False
         return not self.has_failed
 
-    async def chat(self, chat: ChatRequest, sampling: Sampling, listener: Listener | None = None) -> ChatAnswer:
-        prepared = await self.prepare(chat, sampling, ChatOptions())
-        ranking = await self.rank(prepared, listener)
-        return ChatAnswer(
-            model_input=prepared.model_input.text,
-            model_output=ranking.candidates[0].text,
-            reward_input=prepared.reward_input,
-            model_name=self.spec.name,
-            reward=ranking.scores[0],
-            reasoning_content=ranking.candidates[0].reasoning,
-            dropped_turns=prepared.model_input.dropped_turns,
-            truncated=list(prepared.model_input.truncated),
-        )
-
-    async def prepare(self, chat: ChatRequest, sampling: Sampling, options: ChatOptions) -> PreparedChat:
+    async def prepare(self, chat: Conversation, sampling: Sampling, options: ChatOptions) -> PreparedChat:
         return await asyncio.to_thread(self._prepare, chat, sampling, options)
 
     async def rank(self, prepared: PreparedChat, listener: Listener | None = None) -> Ranking:
@@ -147,15 +133,15 @@ class ModelService:
         model_input = await asyncio.to_thread(self._vocabulary.head, text, input_tokens)
         if len(model_input.ids) < input_tokens:
             raise InputError(f"text has {len(model_input.ids)} tokens, fewer than the {input_tokens} asked for")
-        return await self.rank(PreparedChat(ChatRequest(), Prompt.of(model_input), model_input.text, sampling))
+        return await self.rank(PreparedChat(Conversation(), Prompt.of(model_input), model_input.text, sampling))
 
-    def _prepare(self, chat: ChatRequest, sampling: Sampling, options: ChatOptions) -> PreparedChat:
+    def _prepare(self, chat: Conversation, sampling: Sampling, options: ChatOptions) -> PreparedChat:
         """A reply longer than the submission's own gets the room that the conversation leaves, and takes none of it."""
         context, params = self.engine.context_length, self._params
         window = min(params.max_input_tokens, context - min(sampling.max_tokens, params.max_output_tokens))
         if window < 1 or sampling.max_tokens >= context:
-            raise InputError(
-                f"a reply of {sampling.max_tokens} tokens leaves no room in the model's context of {context}"
+            raise ContextExceeded(
+                f"a reply of {sampling.max_tokens} tokens leaves no room in the model's context of {context}", context
             )
         model_input, reasoning = self._prompter.build(chat, window, options.keep_whole, options.template_kwargs)
         max_tokens = min(sampling.max_tokens, context - len(model_input.ids))
@@ -168,7 +154,7 @@ class ModelService:
         )
         return PreparedChat(chat, model_input, self._reward_input(chat, model_input, window), sampling)
 
-    def _reward_input(self, chat: ChatRequest, model_input: Prompt, window: int) -> str:
+    def _reward_input(self, chat: Conversation, model_input: Prompt, window: int) -> str:
         spec = self.spec
         if isinstance(self.ranker, ChatRewardRanker):
             return self.ranker.chat.opening(chat.after(spec.system_prompt), window)
@@ -214,10 +200,13 @@ class ModelService:
     def _check_lengths(self, input_tokens: int, sampling: Sampling) -> None:
         context = self.engine.context_length
         if input_tokens >= context:
-            raise InputError(f"the prompt leaves no room for a reply in the model's context of {context} tokens")
+            raise ContextExceeded(
+                f"the prompt leaves no room for a reply in the model's context of {context} tokens", context
+            )
         if input_tokens + sampling.max_tokens > context:
-            raise InputError(
-                f"{input_tokens} tokens in and {sampling.max_tokens} out exceed the model's context of {context}"
+            raise ContextExceeded(
+                f"{input_tokens} tokens in and {sampling.max_tokens} out exceed the model's context of {context}",
+                context,
             )
         if sampling.n > 1 and sampling.n * sampling.max_tokens > MAX_GENERATED_TOKENS:
             raise InputError(

@@ -1,31 +1,35 @@
-"""The body and the answer of a chat request."""
+"""Chaiverse's body of a chat and its answer. Past the door, a chat is a `Conversation`."""
 
-import hashlib
-import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, Message
+from tiltyard.submission.messages import (
+    MAX_NAME,
+    MAX_TEXT,
+    MAX_TURNS,
+    SENDERS,
+    Conversation,
+    LabelledMessage,
+    Message,
+    PromptRole,
+    is_unset,
+)
 from tiltyard.submission.options import refuse_options
 from tiltyard.validation import keyword
 
-USER_SENDER = "user"
-SYSTEM_SENDER = "system"
-MAX_TURNS = 2_000
+USER_SENDER = SENDERS["user"]
+SYSTEM_SENDER = SENDERS["system"]
 EVENT_STREAM = "text/event-stream"  # as a chat's `Accept`, it asks for the reply as it is written
 
-_SENDERS = {"user": USER_SENDER, "assistant": "bot"}
 _NOT_READ = ("message", "text", "input", "inputs", "content", "query", "question", "history", "chat", "conversation")
 
 
 class Turn(BaseModel):
     sender: str = Field(max_length=MAX_NAME)
     message: str = Field(max_length=MAX_TEXT)
-    name: str | None = Field(
-        None, max_length=MAX_NAME, exclude_if=lambda name: not name, description="Who speaks, in a group chat."
-    )
+    name: str | None = Field(None, max_length=MAX_NAME, exclude_if=is_unset, description="Who speaks, in a group chat.")
 
     @property
     def signed(self) -> str:
@@ -59,46 +63,46 @@ class ChatRequest(BaseModel):
         chat = chat_of(_Messages.model_validate(given).messages, memory)
         return {"bot_name": chat.bot_name} | given | {"memory": chat.memory, "chat_history": chat.chat_history}
 
+    @classmethod
+    def of(cls, conversation: Conversation) -> Self:
+        """For the outputs that have this form, such as a battle's JSON."""
+        turns = [Turn(sender=each.sender(), message=each.text, name=each.name) for each in conversation.messages]
+        return cls(**conversation.model_dump(exclude={"messages"}), chat_history=turns)
+
+    def conversation(self) -> Conversation:
+        messages = list(map(self.message_of, self.chat_history))
+        return Conversation(**self.model_dump(include=set(Conversation.model_fields)), messages=messages)
+
+    def message_of(self, turn: Turn) -> Message:
+        role = self.role_of(turn)
+        if turn.sender == SENDERS[role]:
+            return Message(role=role, content=turn.message, name=turn.name)
+        return LabelledMessage(role=role, content=turn.message, name=turn.name, label=turn.sender)
+
     @property
     def setting(self) -> str:
-        """The memory and the prompt, as one system message."""
-        return "\n\n".join(filter(None, [self.memory, self.prompt]))
+        return self.conversation().setting
 
     @property
     def key(self) -> str:
-        """The same for the same words. Judged battles store it, so it must never change."""
-        turns = [[turn.sender, turn.message] for turn in self.chat_history]
-        return hashlib.sha256(json.dumps([self.memory, self.prompt, turns]).encode()).hexdigest()[:12]
+        return self.conversation().key
 
     def after(self, system_prompt: str | None) -> "ChatRequest":
-        """With a submission's own system prompt before the memory."""
-        return self.model_copy(update={"memory": "\n\n".join(filter(None, [system_prompt, self.memory]))})
+        return self.model_copy(update={"memory": self.conversation().after(system_prompt).memory})
 
     def is_from_user(self, turn: Turn) -> bool:
         if turn.sender == self.bot_name != USER_SENDER:
             return False
         return keyword(turn.sender) in (USER_SENDER, "human", keyword(self.user_name))
 
-    def role_of(self, turn: Turn) -> Literal["system", "user", "assistant"]:
+    def role_of(self, turn: Turn) -> PromptRole:
         if self.is_from_user(turn):
             return "user"
         return "system" if keyword(turn.sender) == SYSTEM_SENDER != keyword(self.bot_name) else "assistant"
 
 
 def chat_of(messages: Sequence[Message], memory: str = "") -> ChatRequest:
-    """The system messages that open it are the memory. A later one, or a tool's answer, is a turn in its place."""
-    turns: list[Turn] = []
-    for message in messages:
-        turn = Turn(sender=_SENDERS.get(message.role, SYSTEM_SENDER), message=message.content, name=message.name)
-        joined = "\n".join(filter(None, [memory, turn.signed]))
-        if message.role in ("system", "developer") and not turns and len(joined) <= MAX_TEXT:
-            memory = joined
-        else:
-            turns.append(turn)
-    # The reply is that of the only assistant with a name, unless that name would make other turns look like its own.
-    bots = {message.name for message in messages if message.role == "assistant" and message.name}
-    named = {"bot_name": bots.pop()} if len(bots) == 1 and keyword(min(bots)) != SYSTEM_SENDER else {}
-    return ChatRequest(memory=memory, chat_history=turns, **named)
+    return ChatRequest.of(Conversation.of(messages, memory))
 
 
 def only_a_conversation(given: Any) -> Any:
@@ -130,15 +134,11 @@ class ReplyLimit(BaseModel, frozen=True):
 Part = Literal["memory", "prompt", "last_message"]
 
 
-def _is_empty(value: object) -> bool:
-    return not value
-
-
 class Cuts(BaseModel):
     """What a model did not read of a conversation."""
 
-    dropped_turns: int = Field(0, exclude_if=_is_empty, description="Old turns that the model did not read whole.")
-    truncated: list[Part] = Field([], exclude_if=_is_empty, description="What else it read only in part.")
+    dropped_turns: int = Field(0, exclude_if=is_unset, description="Old turns that the model did not read whole.")
+    truncated: list[Part] = Field([], exclude_if=is_unset, description="What else it read only in part.")
 
 
 class ChatAnswer(Cuts):
@@ -149,4 +149,11 @@ class ChatAnswer(Cuts):
     reward_input: str
     model_name: str
     reward: float | None = Field(None, description="The score of the chosen candidate.")
-    reasoning_content: str = Field("", exclude_if=_is_empty, description="What the model thought before it answered.")
+    reasoning_content: str = Field("", exclude_if=is_unset, description="What the model thought before it answered.")
+
+    @classmethod
+    def of_completion(cls, completion: dict[str, Any]) -> Self:
+        """Of the best choice in a model server's chat completion, which was asked for with `include_inputs`."""
+        best = completion["choices"][0]
+        names = {"model_name": completion["model"], "model_output": best["message"]["content"]}
+        return cls.model_validate(completion | best | best["message"] | names)

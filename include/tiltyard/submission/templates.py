@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from tiltyard.errors import InputError
 from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.markers import Markers, markers_in
+from tiltyard.submission.messages import Conversation, Message
 from tiltyard.validation import Strict
 
 Template = Annotated[str, Field(max_length=10_000)]
@@ -113,20 +114,24 @@ def fill(template: str, **values: str) -> str:
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
 
 
-def render(template: str, chat: ChatRequest, **values: str) -> str:
+def render(template: str, chat: ChatRequest | Conversation, **values: str) -> str:
     names = {"bot_name": chat.bot_name, "user_name": chat.user_name}
     return fill(template, memory=chat.memory, prompt=chat.prompt, **names | values)
 
 
-def render_turn(formatter: Formatter, chat: ChatRequest, turn: Turn, role: str | None = None) -> str:
-    if (role := role or chat.role_of(turn)) == "system":
-        return render(formatter.user_template, chat, message=turn.signed, user_name=_SYSTEM_NAME)
+def render_turn(formatter: Formatter, chat: ChatRequest, turn: Turn) -> str:
+    return _render_message(formatter, chat, chat.message_of(turn))
+
+
+def _render_message(formatter: Formatter, chat: ChatRequest | Conversation, message: Message) -> str:
+    if message.prompt_role == "system":
+        return render(formatter.user_template, chat, message=message.signed, user_name=_SYSTEM_NAME)
     template, speaker = (
-        (formatter.user_template, "user_name") if role == "user" else (formatter.bot_template, "bot_name")
+        (formatter.user_template, "user_name") if message.role == "user" else (formatter.bot_template, "bot_name")
     )
-    if turn.name and f"{{{speaker}}}" in template:
-        return render(template, chat, message=turn.message, **{speaker: turn.name})
-    return render(template, chat, message=turn.signed)
+    if message.name and f"{{{speaker}}}" in template:
+        return render(template, chat, message=message.text, **{speaker: message.name})
+    return render(template, chat, message=message.signed)
 
 
 class Transcript:
@@ -135,12 +140,12 @@ class Transcript:
     def __init__(
         self,
         formatter: Formatter,
-        chat: ChatRequest,
+        chat: Conversation,
         tokens: Iterable[str] = (),
         defuse_tokens: Callable[[str], str] = str,
     ) -> None:
         """`tokens` are those of the tokenizer's own that the templates write."""
-        self._formatter, self._given, self._defuse_tokens = formatter, chat, defuse_tokens
+        self._formatter, self._defuse_tokens = formatter, defuse_tokens
         words = {
             word
             for name, template in formatter.templates.items()
@@ -151,7 +156,7 @@ class Transcript:
         }
         self._markers = Markers(words, tokens)
         names = {"bot_name": self._name(chat.bot_name), "user_name": self._name(chat.user_name)}
-        self._speakers = {name: self._name(name) for name in {turn.name for turn in chat.chat_history if turn.name}}
+        self._speakers = {name: self._name(name) for name in {each.name for each in chat.messages if each.name}}
         others = [dict.fromkeys(names, name) for name in (_SYSTEM_NAME, *self._speakers.values())]
         labels = {fill(word, **each).strip() for word in words for each in (names, *others)}
         self._markers = Markers(filter(None, labels), tokens)
@@ -165,21 +170,22 @@ class Transcript:
     def part(self, template: str) -> str:
         return render(template, self._chat)
 
-    def turn(self, turn: Turn) -> str:
-        safe = {"message": self.text(turn.message), "name": turn.name and self._speakers[turn.name]}
-        return render_turn(self._formatter, self._chat, turn.model_copy(update=safe), self._given.role_of(turn))
+    def turn(self, message: Message) -> str:
+        safe = {"content": self.text(message.text), "name": message.name and self._speakers[message.name]}
+        return _render_message(self._formatter, self._chat, message.model_copy(update=safe))
 
     def _name(self, name: str) -> str:
         """On one line, and no marker even with the colon that follows it."""
         return self.text(" ".join(name.splitlines()).replace(":", " :") + ":")[:-1]
 
 
-def render_whole(formatter: Formatter, chat: ChatRequest, limit: int | None = MAX_RENDERED) -> str:
+def render_whole(formatter: Formatter, chat: ChatRequest | Conversation, limit: int | None = MAX_RENDERED) -> str:
     """The input as it would be with a window large enough for all of it."""
+    chat = chat.conversation() if isinstance(chat, ChatRequest) else chat
     transcript = Transcript(formatter, chat)
     parts = chain(
         map(transcript.part, (formatter.memory_template, formatter.prompt_template)),
-        map(transcript.turn, chat.chat_history),
+        map(transcript.turn, chat.messages),
         [transcript.part(formatter.response_template)],
     )
     whole = ""

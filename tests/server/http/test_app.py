@@ -114,7 +114,9 @@ def test_probes_are_not_counted_as_traffic(serve):
 def test_a_loading_server_is_alive_and_not_ready():
     client = TestClient(create_app(Metrics()))
     assert [client.get(path).status_code for path in ("/health", "/ready", "/info")] == [200, 503, 503]
-    assert client.post("/chat", json=CHAT).json() == dict.fromkeys(["error", "detail"], "the model is still loading")
+    assert client.post("/chat", json=CHAT).json() == dict.fromkeys(
+        ["error", "detail"], "the model is still loading"
+    ) | {"code": "not_ready"}
 
 
 def test_ready_follows_real_completions(serve):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import tiny_models
 from tests.support.chat_templates import chat_model
+from tiltyard.submission.chat import ChatAnswer, ChatRequest
 
 WINDOW = 400
 HEADER = "X-Tiltyard-Dropped-Turns"
@@ -71,6 +72,7 @@ def test_an_answer_that_lost_nothing_has_no_sign(server):
 def test_what_cannot_be_whole_is_refused(server, system, last):
     answer = complete(server, [said("system", "~" * system), *turns(2), said("user", "^" * last)])
     assert answer.status_code == 422 and f"context of {WINDOW} tokens" in answer.json()["error"]
+    assert (answer.json()["code"], answer.json()["context_length"]) == ("context_length_exceeded", WINDOW)
     assert server.prompts == []
 
 
@@ -142,3 +144,19 @@ def test_a_clients_stop_words_join_the_submissions(serve_folder, tmp_path):
 def test_a_top_p_of_0_is_greedy(client):
     greedy, narrow = (complete(client, turns(1), **fields).json() for fields in ({"temperature": 0}, {"top_p": 0}))
     assert (narrow["choices"][0]["message"], narrow["usage"]) == (greedy["choices"][0]["message"], greedy["usage"])
+
+
+@pytest.mark.parametrize("senders", [[], ["system", "Ann", "Jo", "bot", "user"]])
+def test_a_chat_completion_can_carry_all_of_chaiverses_body_and_answer(server, senders):
+    history = [{"sender": sender, "message": f"From {sender}."} for sender in senders]
+    chat = {"memory": "~" * 999, "prompt": "Scene.", "bot_name": "Ann", "user_name": "bot", "chat_history": history}
+    fields = ChatRequest(**chat).conversation().request_fields() | {"allow_truncation": True, "include_inputs": True}
+    whole = complete(server, **fields, reply_limit={"max_tokens": 999}).json()
+    sampled = {"model_output", "reward"}
+    expected = ChatAnswer(**server.post("/chat", json=chat).json()).model_dump(exclude=sampled)
+    assert ChatAnswer.of_completion(whole).model_dump(exclude=sampled) == expected
+    assert whole["usage"]["completion_tokens"] <= 2 * server.app.state.service.sampling.n
+
+    last = complete(server, **fields, stream=True).text.strip().split("\n\n")[-2]
+    last = json.loads(last.removeprefix("data: "))
+    assert last["model_input"] == expected["model_input"] and isinstance(last["choices"][0]["reward"], float)

@@ -16,6 +16,7 @@ from tiltyard.modeling.reward_chat import RewardChat
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.battle import Winner
 
@@ -49,21 +50,21 @@ class RewardJudge:
             return "tie"
         # Both replies follow the same context, cut to leave room for the longer.
         room = self._model.window - max(len(head.ids) for head in heads) - SEAM_TOKENS
-        left_score, right_score = self._score(conversation, [head.text for head in heads], room)
+        left_score, right_score = self._score(conversation.conversation(), [head.text for head in heads], room)
         if left_score == right_score:
             return "tie"
         return "left" if left_score > right_score else "right"
 
-    def _score_as_continuations(self, chat: ChatRequest, replies: list[str], room: int) -> list[float]:
+    def _score_as_continuations(self, chat: Conversation, replies: list[str], room: int) -> list[float]:
         context = PromptBuilder(Formatter(), self._vocabulary, room).build(chat).text
         return self._model.score([f"{context} {reply}" for reply in replies])
 
-    def _score_as_answers(self, chat: ChatRequest, replies: list[str], room: int) -> list[float]:
-        formatter = LONE_QUESTION if len(chat.chat_history) == 1 else TRANSCRIPT
+    def _score_as_answers(self, chat: Conversation, replies: list[str], room: int) -> list[float]:
+        formatter = LONE_QUESTION if len(chat.messages) == 1 else TRANSCRIPT
         question = PromptBuilder(formatter, self._vocabulary, room).build(chat).text.strip()
         return self._model.score_answers(question, replies)
 
-    def _score_as_chat(self, chat: ChatRequest, replies: list[str], room: int) -> list[float]:
+    def _score_as_chat(self, chat: Conversation, replies: list[str], room: int) -> list[float]:
         opening = self._chat.opening(chat, room)
         return self._model.score([self._chat.whole(opening, reply) for reply in replies])
 

@@ -1,18 +1,14 @@
 """The HTTP app. Model work runs on other threads, so probes are answered however busy the engine is."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as RoutingError
 
-from tiltyard.errors import InputError
-from tiltyard.server.http import openai_routes
-from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
+from tiltyard.server.http import chaiverse_routes, openai_routes
 from tiltyard.server.http.exchange import (
     Refusal,
     error_response,
@@ -25,23 +21,10 @@ from tiltyard.server.http.exchange import (
 from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.service import ModelService
-from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, ReplyLimit, only_a_conversation
-from tiltyard.submission.options import refuse_options
 from tiltyard.submission.scores.measurements import MemoryUse
 
 probes = APIRouter()
 router = APIRouter(route_class=ModelRoute)
-
-
-class PredictBody(BaseModel):
-    instances: list[ChatBody] = Field(min_length=1, max_length=64, fail_fast=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_parameters(cls, given: dict[str, Any]) -> dict[str, Any]:
-        parameters = given.get("parameters")  # KServe's place for options
-        refuse_options(given | (parameters if isinstance(parameters, dict) else {}), cls.model_fields)
-        return given
 
 
 class ProfileBody(BaseModel):
@@ -60,7 +43,7 @@ def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI
     )
     app.state.metrics = metrics
     app.state.service = service
-    for routes in (probes, router, openai_routes.listing, openai_routes.router):
+    for routes in (probes, router, chaiverse_routes.router, openai_routes.listing, openai_routes.router):
         app.include_router(routes)
 
     @app.exception_handler(RoutingError)
@@ -110,26 +93,6 @@ def memory(request: Request) -> MemoryUse:
     return memory_use(engine)
 
 
-@router.post("/chat", openapi_extra=json_body(ChatRequest), response_model=ChatAnswer, responses=MAY_STREAM)
-async def chat(request: Request) -> ChatAnswer | Response:
-    """The query may limit the reply further, as the platform's measurements do: `max_tokens`, `answer_tokens`."""
-    service, limit = service_for(request), validate(ReplyLimit, dict(request.query_params))
-    max_tokens = min(service.sampling.max_tokens, limit.max_tokens or service.sampling.max_tokens)
-    sampling = replace(service.sampling, max_tokens=max_tokens, answer_tokens=limit.answer_tokens)
-    answer = partial(service.chat, _conversation(read_json(request)), sampling)
-    return await (stream_chat(answer) if wants_stream(request) else answer())
-
-
-@router.post("/v1/models/{name}:predict", openapi_extra=json_body(PredictBody, ChatRequest))
-async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | ChatAnswer:
-    service = service_for(request, name)
-    body = read_json(request)
-    if isinstance(body, dict) and "instances" in body:
-        chats = validate(PredictBody, body).instances
-        return {"predictions": [await service.chat(each, service.sampling) for each in chats]}
-    return await service.chat(_conversation(body), service.sampling)
-
-
 @router.post("/profile", openapi_extra=json_body(ProfileBody))
 async def profile(request: Request) -> dict[str, int]:
     body = validate(ProfileBody, read_json(request))
@@ -139,10 +102,3 @@ async def profile(request: Request) -> dict[str, int]:
         "output_tokens": min(len(candidate.token_ids) for candidate in ranking.candidates),
         "candidates": len(ranking.candidates),
     }
-
-
-def _conversation(body: Any) -> ChatRequest:
-    try:
-        return validate(ChatRequest, only_a_conversation(body))
-    except ValueError as error:
-        raise InputError(str(error)) from None

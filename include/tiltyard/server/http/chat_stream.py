@@ -1,8 +1,8 @@
-"""A chat's answer as server-sent events: each new `text`, then the whole `answer` or an `error`."""
+"""A reply as server-sent events, while it is written."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from fastapi import Request
@@ -30,23 +30,43 @@ def wants_stream(request: Request) -> bool:
     return request.headers.get("Accept") == EVENT_STREAM
 
 
-async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> StreamingResponse:
+async def stream_events(
+    produce: Callable[[Listener], Awaitable[ResultT]],
+    of_progress: Callable[[Progress], Iterable[str]],
+    of_result: Callable[[ResultT], Iterable[str]],
+    of_error: Callable[[str], Any] = str,
+) -> StreamingResponse:
+    """The events of each piece of progress, and then those of the result, or one with the `error`."""
     work, arrivals = await begin(produce)
 
     async def events() -> AsyncIterator[str]:
-        sent = 0
         try:
-            async for _, text, _ in arrivals:
-                if len(text) > sent:
-                    yield event({"text": text[sent:]})
-                    sent = len(text)
-            yield f'data: {{"answer": {work.result().model_dump_json()}}}\n\n'
+            async for now in arrivals:
+                for each in of_progress(now):
+                    yield each
+            for each in of_result(work.result()):
+                yield each
         except TiltyardError as error:
-            yield event({"error": str(error)})
+            yield event({"error": of_error(str(error))})
         finally:
             work.cancel()
 
     return unbuffered(events())
+
+
+async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> StreamingResponse:
+    """Each new `text`, then the whole `answer`."""
+    sent = 0
+
+    def of_progress(now: Progress) -> Iterator[str]:
+        nonlocal sent
+        if len(now.text) > sent:
+            yield event({"text": now.text[sent:]})
+            sent = len(now.text)
+
+    return await stream_events(
+        produce, of_progress, lambda answer: [f'data: {{"answer": {answer.model_dump_json()}}}\n\n']
+    )
 
 
 async def begin(

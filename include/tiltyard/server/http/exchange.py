@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
@@ -17,11 +17,16 @@ from tiltyard.validation import brief, explain
 BodyT = TypeVar("BodyT", bound=BaseModel)
 
 MAX_BODY_BYTES = 16 * 2**20
+_ERROR_CODES = {404: "not_found", 410: "gone", 413: "body_too_large", 429: "overloaded", 503: "not_ready"}
 
 
 class Refusal(BaseModel):
+    """KServe's and OpenAI's clients read `error`; those of FastAPI services read `detail`."""
+
     error: str
     detail: str
+    code: str
+    context_length: int | None = Field(None, description="In tokens, with the code `context_length_exceeded`.")
 
 
 def json_body(*choices: type[BaseModel]) -> dict[str, Any]:
@@ -41,9 +46,12 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
     return {key: _inlined(value, definitions) for key, value in (named | schema).items() if key != "$ref"}
 
 
-def error_response(status: int, cause: str) -> JSONResponse:
-    """KServe's and OpenAI's clients read `error`; those of FastAPI services read `detail`."""
-    return JSONResponse({"error": cause, "detail": cause}, status)
+def error_response(status: int, cause: str, context_length: int | None = None) -> JSONResponse:
+    code = _ERROR_CODES.get(status, "invalid_request" if status < 500 else "server_error")
+    if context_length is not None:
+        code = "context_length_exceeded"
+    refusal = Refusal(error=cause, detail=cause, code=code, context_length=context_length)
+    return JSONResponse(refusal.model_dump(exclude_none=True), status)
 
 
 def service_in(scope: Scope) -> ModelService | None:

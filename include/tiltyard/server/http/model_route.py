@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.server.http.exchange import error_response, metrics_in, read_body, service_for, service_in
 from tiltyard.server.metrics import probing
 from tiltyard.server.spec import PROBE_HEADER
@@ -57,6 +57,8 @@ class ModelRoute(APIRoute):
                 return await _unless_client_leaves(request, handle(request))
             except HTTPException as error:
                 return error_response(error.status_code, error.detail)
+            except ContextExceeded as error:
+                return error_response(422, str(error), error.context_length)
             except TiltyardError as error:
                 return error_response(422 if isinstance(error, InputError) else 500, str(error))
 

@@ -2,16 +2,16 @@
 
 from dataclasses import fields, replace
 from itertools import takewhile
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from tiltyard.errors import InputError
 from tiltyard.server.engine import Sampling
-from tiltyard.submission.chat import MAX_TURNS, ChatRequest, chat_of
+from tiltyard.submission.chat import ChatRequest, ReplyLimit, chat_of
 from tiltyard.submission.generation import StopWord
-from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, Message
+from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, MAX_TURNS, Conversation, Message
 from tiltyard.submission.options import refuse_options
 from tiltyard.submission.template_kwargs import TemplateKwargs
 
@@ -97,19 +97,23 @@ class CompletionBody(SamplingBody):
         return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
 
 
+def _refuse_long_system_prompt(messages: list[Message]) -> list[Message]:
+    """Its end would become turns, which a full window drops."""
+    opening = takewhile(lambda message: message.role in ("system", "developer"), messages)
+    if sum(len(each.signed) + 1 for each in opening) > MAX_TEXT + 1:
+        raise PydanticCustomError("too_long", f"the system messages have more than {MAX_TEXT:,} characters")
+    return messages
+
+
 class ChatCompletionBody(SamplingBody):
-    messages: list[Message] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
+    messages: Annotated[
+        list[Message],
+        Field(min_length=1, max_length=MAX_TURNS, fail_fast=True),
+        AfterValidator(_refuse_long_system_prompt),
+    ]
     chat_template_kwargs: TemplateKwargs | None = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     enable_thinking: bool | None = None
-
-    @field_validator("messages")
-    @classmethod
-    def _has_a_system_prompt_that_stays_whole(cls, messages: list[Message]) -> list[Message]:
-        opening = takewhile(lambda message: message.role in ("system", "developer"), messages)
-        if sum(len(each.content) + len(f"{each.name}: " if each.name else "") + 1 for each in opening) > MAX_TEXT + 1:
-            raise PydanticCustomError("too_long", f"the system messages have more than {MAX_TEXT:,} characters")
-        return messages
 
     @property
     def template_kwargs(self) -> dict[str, Any]:
@@ -121,9 +125,31 @@ class ChatCompletionBody(SamplingBody):
 
 
 class ServerChatBody(ChatCompletionBody):
+    """With the fields that let it say all that Chaiverse's body can."""
+
+    messages: list[Message] = Field(max_length=MAX_TURNS, fail_fast=True)
+    memory: str | None = Field(None, max_length=MAX_TEXT, description="If given, every message is a turn.")
+    prompt: str | None = Field(None, max_length=MAX_TEXT)
     bot_name: str | None = Field(None, max_length=MAX_NAME)
     user_name: str | None = Field(None, max_length=MAX_NAME)
+    reply_limit: ReplyLimit = Field(
+        ReplyLimit(), description="It can shorten the submission's reply, never lengthen it."
+    )
+    allow_truncation: bool = Field(False, description="Cut the memory or the last message to fit, and do not refuse.")
+    include_inputs: bool = Field(False, description="Add `model_input` and `reward_input` to the answer.")
 
-    def chat(self) -> ChatRequest:
-        names = self.model_dump(include={"bot_name", "user_name"}, exclude_none=True)
-        return super().chat().model_copy(update=names)
+    @model_validator(mode="after")
+    def _has_a_conversation(self) -> Self:
+        if self.memory is None and not _refuse_long_system_prompt(self.messages):
+            raise ValueError("messages should have at least 1 item")
+        return self
+
+    def conversation(self) -> Conversation:
+        found = Conversation.of(self.messages) if self.memory is None else Conversation(messages=self.messages)
+        persona = self.model_dump(include={"memory", "prompt", "bot_name", "user_name"}, exclude_none=True)
+        return found.model_copy(update=persona)
+
+    def sampling(self, defaults: Sampling) -> Sampling:
+        sampling, limit = super().sampling(defaults), self.reply_limit
+        max_tokens = min(sampling.max_tokens, limit.max_tokens or sampling.max_tokens)
+        return replace(sampling, max_tokens=max_tokens, answer_tokens=limit.answer_tokens)

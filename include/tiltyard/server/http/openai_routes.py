@@ -1,29 +1,39 @@
-"""OpenAI's routes."""
+"""OpenAI's routes. Every chat that a server answers goes through `prepare_chat`."""
 
 import math
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.server.engine import Candidate, Listener, Sampling
-from tiltyard.server.http.chat_stream import MAY_STREAM, Progress
+from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream_events
 from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
 from tiltyard.server.http.model_route import ModelRoute
-from tiltyard.server.http.openai_bodies import CompletionBody, ServerChatBody
-from tiltyard.server.http.openai_stream import FinishedChoices, stream
-from tiltyard.server.service import ChatOptions
+from tiltyard.server.http.openai_bodies import CompletionBody, SamplingBody, ServerChatBody
+from tiltyard.server.service import ChatOptions, ModelService
 from tiltyard.server.spec import DROPPED_TURNS_HEADER
+from tiltyard.submission.chat import Cuts
+
+Document = dict[str, Any]
 
 listing = APIRouter()
 router = APIRouter(route_class=ModelRoute)
 
 COMPLETION_DEFAULTS = Sampling(max_tokens=16)
 STARTED = int(time.time())
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One that is ready to run."""
+
+    head: Document  # what is known beforehand, which each chunk of a stream repeats
+    run: Callable[[Listener | None], Awaitable[Document]]  # gives the rest
 
 
 @listing.get("/v1/models")
@@ -39,48 +49,92 @@ async def completions(request: Request) -> Response:
     body = validate(CompletionBody, read_json(request))
     service = service_for(request, body.model)
 
-    async def produce(listener: Listener | None) -> FinishedChoices:
+    async def run(listener: Listener | None) -> Document:
         prompt_ids, candidates = await service.complete_each(body.prompts, body.sampling(COMPLETION_DEFAULTS), listener)
-        return FinishedChoices(candidates, _usage(len(prompt_ids), candidates))
+        choices = [_choice(index, each.finish_reason) | {"text": each.text} for index, each in enumerate(candidates)]
+        return {"choices": choices, "usage": _usage(len(prompt_ids), candidates)}
 
-    identity = _identity("cmpl", "text_completion", service.spec.name)
-    if body.stream:
-        return await stream(produce, identity, lambda new, _: {"text": new.text}, body.stream_options.include_usage)
-    outcome = await produce(None)
-    return _whole(identity, outcome, [{"text": each.text} for each in outcome.choices])
+    completion = Completion(_head("cmpl", "text_completion", service.spec.name), run)
+    return await _respond(completion, body, lambda new, _: {"text": new.text})
 
 
 @router.post("/v1/chat/completions", openapi_extra=json_body(ServerChatBody), responses=MAY_STREAM)
 async def chat_completions(request: Request) -> Response:
-    """The submission as /chat serves it, answering with its best `n` candidates."""
+    """The submission with its formatter, settings and reward, answering with its best `n` candidates."""
     body = validate(ServerChatBody, read_json(request))
-    service = service_for(request, body.model)
-    sampling, rewards = body.sampling(service.sampling), []
-    if sampling.temperature > 0 and body.top_p != 0:
-        sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
-    options = ChatOptions(choices=body.n, keep_whole=True, template_kwargs=body.template_kwargs)
-    prepared = await service.prepare(body.chat(), sampling, options)
-
-    async def produce(listener: Listener | None) -> FinishedChoices:
-        ranking = await service.rank(prepared, listener)
-        rewards.extend(ranking.scores)
-        return FinishedChoices(ranking.candidates[: body.n], _usage(ranking.input_tokens, ranking.candidates))
-
-    identity = _identity("chatcmpl", "chat.completion.chunk" if body.stream else "chat.completion", service.spec.name)
-    if dropped := prepared.model_input.dropped_turns:
-        identity["dropped_turns"] = dropped
-    if body.stream:
-        response: Response = await stream(produce, identity, _delta, body.stream_options.include_usage)
-    else:
-        outcome = await produce(None)
-        messages = [
-            {"message": _message(each.text, each.reasoning), "reward": reward if math.isfinite(reward) else None}
-            for each, reward in zip(outcome.choices, rewards, strict=False)
-        ]
-        response = _whole(identity, outcome, messages)
-    if dropped:
+    completion = await prepare_chat(service_for(request, body.model), body)
+    response = await _respond(completion, body, lambda new, first: {"delta": _message(new.text, new.reasoning, first)})
+    if dropped := completion.head.get("dropped_turns"):
         response.headers[DROPPED_TURNS_HEADER] = str(dropped)
     return response
+
+
+async def prepare_chat(service: ModelService, body: ServerChatBody) -> Completion:
+    sampling = body.sampling(service.sampling)
+    if sampling.temperature > 0 and body.top_p != 0:
+        sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
+    options = ChatOptions(choices=body.n, keep_whole=not body.allow_truncation, template_kwargs=body.template_kwargs)
+    prepared = await service.prepare(body.conversation(), sampling, options)
+    prompt = prepared.model_input
+
+    async def run(listener: Listener | None) -> Document:
+        ranking = await service.rank(prepared, listener)
+        choices = [
+            _choice(index, each.finish_reason)
+            | {"message": _message(each.text, each.reasoning), "reward": reward if math.isfinite(reward) else None}
+            for index, (each, reward) in enumerate(zip(ranking.candidates[: body.n], ranking.scores, strict=False))
+        ]
+        inputs = {"model_input": prompt.text, "reward_input": prepared.reward_input} if body.include_inputs else {}
+        return {"choices": choices, "usage": _usage(ranking.input_tokens, ranking.candidates)} | inputs
+
+    head = _head("chatcmpl", "chat.completion.chunk" if body.stream else "chat.completion", service.spec.name)
+    cuts = Cuts(dropped_turns=prompt.dropped_turns, truncated=list(prompt.truncated))
+    return Completion(head | cuts.model_dump(), run)
+
+
+async def _respond(
+    completion: Completion, body: SamplingBody, content: Callable[[Progress, bool], Document]
+) -> Response:
+    """`content` is what a chunk holds, given what its choice has gained and whether that is its first."""
+    if not body.stream:
+        return JSONResponse(completion.head | await completion.run(None))
+    sent: dict[int, Progress] = {}
+
+    def gain(now: Progress) -> Progress:
+        _, text, reasoning = sent.get(now.number, (now.number, "", ""))
+        return Progress(now.number, now.text[len(text) :], now.reasoning[len(reasoning) :])
+
+    def advance(now: Progress) -> Document:
+        added = content(gain(now), now.number not in sent)
+        sent[now.number] = now
+        return added
+
+    def of_progress(now: Progress) -> Iterator[str]:
+        if (new := gain(now)).text or new.reasoning:
+            yield event(completion.head | {"choices": [_choice(now.number, None) | advance(now)]})
+
+    def of_result(rest: Document) -> Iterator[str]:
+        """A choice's last chunk also has what only the end tells, such as its reward."""
+        choices, usage = rest.pop("choices"), rest.pop("usage")
+        for choice in choices:
+            message = choice.pop("message", None) or {"content": choice["text"]}
+            last = advance(Progress(choice["index"], message["content"], message.get("reasoning_content", "")))
+            yield event(completion.head | rest | {"choices": [choice | last]})
+        if body.stream_options.include_usage:
+            yield event(completion.head | {"choices": [], "usage": usage})
+        yield "data: [DONE]\n\n"
+
+    return await stream_events(
+        completion.run, of_progress, of_result, lambda cause: {"message": cause, "type": "server_error"}
+    )
+
+
+def _head(prefix: str, kind: str, model: str) -> Document:
+    return {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": model}
+
+
+def _choice(index: int, finish_reason: str | None) -> Document:
+    return {"index": index, "finish_reason": finish_reason, "logprobs": None}
 
 
 def _message(text: str, reasoning: str, has_role: bool = True) -> dict[str, str]:
@@ -88,22 +142,6 @@ def _message(text: str, reasoning: str, has_role: bool = True) -> dict[str, str]
     return role | {"content": text} | thoughts
 
 
-def _delta(new: Progress, is_first: bool) -> dict[str, Any]:
-    return {"delta": _message(new.text, new.reasoning, is_first)}
-
-
-def _usage(prompt: int, candidates: list[Candidate]) -> dict[str, int]:
+def _usage(prompt: int, candidates: Sequence[Candidate]) -> dict[str, int]:
     completion = sum(len(candidate.token_ids) for candidate in candidates)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-
-
-def _identity(prefix: str, kind: str, model: str) -> dict[str, Any]:
-    return {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": model}
-
-
-def _whole(identity: dict[str, Any], outcome: FinishedChoices, contents: Sequence[dict[str, Any]]) -> Response:
-    choices = [
-        {"index": index, "finish_reason": candidate.finish_reason, "logprobs": None} | content
-        for index, (candidate, content) in enumerate(zip(outcome.choices, contents, strict=True))
-    ]
-    return JSONResponse(identity | {"choices": choices, "usage": outcome.usage})
