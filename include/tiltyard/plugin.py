@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from tiltyard.console.mount import PREFIX, LazyConsole, RememberAirflowApp
+from tiltyard.console import PREFIX
+from tiltyard.console.mount import LazyConsole, RememberAirflowApp
 from tiltyard.orchestration.sqlite_writes import OneWriteAtATime
 
 _ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")

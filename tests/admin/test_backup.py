@@ -103,16 +103,16 @@ def test_everything_comes_back_and_serves_without_a_death(yard, empty, tmp_path)
 
 
 def test_a_write_during_the_snapshot_goes_through_and_is_left_out(yard, tmp_path, monkeypatch):
-    job, copy_rows = live(yard), copying._replace_rows
+    job, make_tables = live(yard), copying.upgrade
     before = rows(yard.platform)
 
     def write_then_copy(*arguments):
         with yard.platform.db.write() as db:
             history.add_log(db, job.submission_id, "INFO", "late")
-        copy_rows(*arguments)
+        make_tables(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(copying, "_replace_rows", write_then_copy)
+        patch.setattr(copying, "upgrade", write_then_copy)
         back_up(yard.platform, tmp_path / "saved")
     restore(restored := new_platform(tmp_path / "new"), tmp_path / "saved")
     assert rows(restored)["log_items"] == before["log_items"] != rows(yard.platform)["log_items"]
@@ -120,16 +120,16 @@ def test_a_write_during_the_snapshot_goes_through_and_is_left_out(yard, tmp_path
 
 @on_sqlite
 def test_a_teardown_during_the_copy_leaves_no_record_without_its_artifact(yard, tmp_path, monkeypatch):
-    doomed, kept, copy = live(yard), live(yard, quantization="none"), backup._copy
+    doomed, kept, read_manifest = live(yard), live(yard, quantization="none"), backup.read_manifest
 
     def tear_down_then_copy(*arguments):
         if doomed.record().is_live:
             for action in ("deactivate", "teardown"):
                 yard.act(doomed, action)
             collect(yard.platform, doomed.submission_id)
-        return copy(*arguments)
+        return read_manifest(*arguments)
 
-    monkeypatch.setattr(backup, "_copy", tear_down_then_copy)
+    monkeypatch.setattr(backup, "read_manifest", tear_down_then_copy)
     assert back_up(yard.platform, tmp_path / "saved").artifacts == [kept.record().artifact]
     restored = new_platform(tmp_path / "new")
     assert restore(restored, tmp_path / "saved").missing_artifacts == []

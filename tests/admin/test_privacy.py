@@ -63,7 +63,7 @@ def test_doctor_names_what_could_not_be_closed(home, monkeypatch):
     def as_another_user(path, mode):
         raise PermissionError
 
-    monkeypatch.setattr("tiltyard.admin.doctor._hub", lambda platform: "not asked")
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: None)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "chmod", as_another_user)
         found = privacy()

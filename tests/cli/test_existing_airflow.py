@@ -6,6 +6,7 @@ from tests.support.installation import Installation
 from tiltyard.admin import doctor
 from tiltyard.errors import TiltyardError
 from tiltyard.local.airflow_home import SETUP_MARK
+from tiltyard.pipeline.platform import Platform
 from tiltyard.settings import Settings
 
 
@@ -34,11 +35,14 @@ def test_doctor_reads_its_executor(in_the_scheduler):
 
 
 def test_an_executor_with_workers_needs_shared_records_and_storage():
-    assert "LocalExecutor" in doctor._executor(Settings(), "LocalExecutor")
+    def finding(settings, executor):
+        return doctor.probes_for(platform := Platform(settings), lambda: executor)["executor"](platform)
+
+    assert "LocalExecutor" in finding(Settings(), "LocalExecutor")
     with pytest.raises(TiltyardError, match="set database_url to PostgreSQL, artifact_store to"):
-        doctor._executor(Settings(preset="cluster"), "LocalExecutor,CeleryExecutor")
+        finding(Settings(preset="cluster"), "LocalExecutor,CeleryExecutor")
     shared = Settings(preset="cluster", database_url="postgresql://db/x", artifact_store="s3://bucket/x")
-    assert "workers and the API server need their own access to S3" in doctor._executor(shared, "CeleryExecutor")
+    assert "workers and the API server need their own access to S3" in finding(shared, "CeleryExecutor")
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def old(tmp_path, database_url):
     with copying.records_file(released) as source:
         voter = erasure.voter(source.installation_id(), "app", MARK)
         with source.append() as db:
-            found = {table.name: table for table in copying._tables_in(db)}
+            found = {table.name: table for table in copying.tables_in(db)}
             for name, row in old_rows(voter):
                 db.execute(found[name].insert().values(row))
         copying.snapshot(source, platform.db)

@@ -143,7 +143,7 @@ def test_an_operator_moves_an_alias(yard, console, field, scheduler):
 @on_sqlite
 def test_a_move_shows_although_a_later_poll_is_still_unanswered(yard, console, field):
     overtaken = """async () => {
-        const { refresh } = await import("./static/operating.js");
+        const { refresh } = await import("./static/live_page.js");
         const afterTheMove = refresh();
         window.fetch = () => new Promise(() => {});
         refresh();

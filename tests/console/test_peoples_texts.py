@@ -147,7 +147,7 @@ def chat(yard, user):
 
 
 def test_forget_during_a_backup_holds_up_no_write_and_reaches_that_backup(yard, write, tmp_path_factory, monkeypatch):
-    platform, copy_rows, forgetting = yard.platform, copying._replace_rows, []
+    platform, make_tables, forgetting = yard.platform, copying.upgrade, []
     gateway = Database(platform.settings.records_url, wait_seconds=3)
     new_key(yard)
     write(MARK)
@@ -165,9 +165,9 @@ def test_forget_during_a_backup_holds_up_no_write_and_reaches_that_backup(yard, 
             with gateway.append() as db:
                 completions.add(db, [chat(yard, f"user {number}")])
         assert not (platform.db.is_sqlite and forgetting[0].done())
-        copy_rows(*arguments)
+        make_tables(*arguments)
 
-    monkeypatch.setattr(copying, "_replace_rows", forget_then_copy)
+    monkeypatch.setattr(copying, "upgrade", forget_then_copy)
     with ThreadPoolExecutor(1) as pool:
         backup.back_up(platform, saved := tmp_path_factory.mktemp("backups") / "saved")
         assert forgetting[0].result(120) == 4

@@ -28,7 +28,7 @@ def test_pruning_leaves_no_trace_of_old_reconcile_runs_and_keeps_the_others(tilt
 
     for name, value in AirflowHome(Settings(home=tiltyard.home)).environment().items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setitem(housekeeping._KEPT, RECONCILE, timedelta(0))
+    monkeypatch.setitem(housekeeping.RUNS_KEPT, RECONCILE, timedelta(0))
     (tiltyard.home / "logs" / "pruned").unlink()  # the supervisor made it as it started
     housekeeping.prune_if_due(tiltyard.home)
     assert (traces(tiltyard), tiltyard.outcome(refused)) == ([], "failed")

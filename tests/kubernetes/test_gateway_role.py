@@ -75,7 +75,7 @@ def test_doctor_says_when_the_role_has_too_little_or_too_much(yard, database_url
         [check] = (check for check in examine(yard.platform) if check.name == "gateway role")
         return check.ok or check.detail
 
-    monkeypatch.setattr("tiltyard.admin.doctor._hub", lambda platform: "not asked")
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: None)
     assert "run `tiltyard setup`" in finding(role)
     gateway_role.grant(yard.platform.db, role)
     assert finding(role) is True

@@ -2,11 +2,14 @@
 
 import json
 import os
+import socket
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from tests.support.installation import Installation
+from tiltyard.errors import TiltyardError
 from tiltyard.local.airflow_home import AirflowHome
 from tiltyard.local.launcher import Launcher
 from tiltyard.pipeline.platform import Platform
@@ -24,7 +27,7 @@ def running(tmp_path):
             [sys.executable, "-c", "import time; time.sleep(300)"], folder / "log", os.environ
         ) as it:
             addresses = dict.fromkeys(["url", "endpoint"], "http://127.0.0.1:8123")
-            launch = {key: it.model_dump(), "home": str(tmp_path / "home")} | addresses
+            launch = {key: it.model_dump(), "home": str(tmp_path / "home"), "release": version("tiltyard")} | addresses
             (folder / "launch.json").write_text(json.dumps(launch))
             processes.append(it)
     yield processes
@@ -39,10 +42,21 @@ def test_down_works_whatever_the_settings_say(running, tmp_path, line):
     assert not any(process.is_alive() for process in running)
 
 
-def test_up_restarts_a_home_that_was_moved_while_it_ran(running, tmp_path, monkeypatch):
+def test_up_restarts_a_home_that_was_moved_while_it_ran(running, tmp_path):
     moved = (tmp_path / "home").rename(tmp_path / "moved")
-    monkeypatch.setattr(Launcher, "_start", lambda self, leftover: "started")
-    assert Launcher(Platform(Settings(home=moved))).up() == "started"
+    Platform(Settings(home=moved)).db.migrate()
+    # A port that is taken ends the new start before Airflow's.
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(TiltyardError, match="cannot use port"):
+        Launcher(Platform(Settings(home=moved, port=taken.getsockname()[1]))).up()
+    assert not any(process.is_alive() for process in running)
+
+
+def test_a_platform_of_another_release_is_neither_used_nor_stopped_unasked(running, tmp_path):
+    launch = json.loads((file := tmp_path / "home" / "launch.json").read_text())
+    file.write_text(json.dumps({name: launch[name] for name in ("supervisor", "url")}))
+    assert "another release" in Installation(tmp_path / "home")("up", code=2)["error"]
+    assert all(process.is_alive() for process in running)
+    Installation(tmp_path / "home")("down")
     assert not any(process.is_alive() for process in running)
 
 

@@ -39,7 +39,7 @@ def snapshot(source: Database, target: Database) -> str:
         if (revision := revision_of(old)) is None:
             raise InputError(f"there are no records in {source.url}")
         upgrade(new, revision)
-        _replace_rows(_tables_in(new), old, new)
+        _replace_rows(tables_in(new), old, new)
     return revision
 
 
@@ -60,7 +60,7 @@ def load(source: Database, target: Database) -> None:
         raise TiltyardError(f"{target.url} refused the records: {error.orig}") from None
 
 
-def _tables_in(db: sa.Connection) -> list[sa.Table]:
+def tables_in(db: sa.Connection) -> list[sa.Table]:
     """Read from the file, since the source may be of an older revision or hold Airflow's tables too."""
     found = sa.MetaData()
 

@@ -37,6 +37,8 @@ _NEEDED_RIGHTS = {
 _PUBLIC_REPO = "openai-community/gpt2"
 _SECRET_SETTING = re.compile(r"\b(database_url|token|notifier_arguments)\b")
 
+Probe = Callable[[Platform], str]  # returns what it found, or raises with what is missing
+
 
 class Check(BaseModel):
     name: str
@@ -46,7 +48,11 @@ class Check(BaseModel):
 
 def examine(platform: Platform, read_executor: Callable[[], str] | None = None) -> list[Check]:
     """`read_executor` is given in an existing Airflow."""
-    probes: dict[str, Callable[[Platform], str]]
+    return [_run(name, probe, platform) for name, probe in probes_for(platform, read_executor).items()]
+
+
+def probes_for(platform: Platform, read_executor: Callable[[], str] | None = None) -> dict[str, Probe]:
+    probes: dict[str, Probe]
     probes = {"versions": _versions, "database": _database, "storage": _storage, "privacy": _privacy, "hub": _hub}
     if read_executor:
         probes["executor"] = lambda platform: _executor(platform.settings, read_executor())
@@ -60,10 +66,10 @@ def examine(platform: Platform, read_executor: Callable[[], str] | None = None) 
         probes["notifier"] = _notifier
     if platform.on_kubernetes:
         probes |= {"settings": _cluster_settings, "cluster": _cluster, "capacity": _capacity}
-    return [_run(name, probe, platform) for name, probe in probes.items()]
+    return probes
 
 
-def _run(name: str, probe: Callable[[Platform], str], platform: Platform) -> Check:
+def _run(name: str, probe: Probe, platform: Platform) -> Check:
     try:
         return Check(name=name, ok=True, detail=probe(platform))
     except Exception as error:

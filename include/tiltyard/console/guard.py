@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tiltyard.console import PREFIX
 from tiltyard.console.access import Airflow
-from tiltyard.console.mount import PREFIX
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 
 MAX_BODY_BYTES = 2_000_000

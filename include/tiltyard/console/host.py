@@ -10,8 +10,8 @@ from anyio import to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from tiltyard.console import AIRFLOW_APP
 from tiltyard.console.access import Caller, RunStatus
-from tiltyard.console.mount import AIRFLOW_APP
 from tiltyard.errors import InputError, TransientError
 from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id, paused_in_words
 

@@ -5,8 +5,7 @@ import gc
 from anyio import Lock, to_thread
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-PREFIX = "/tiltyard"
-AIRFLOW_APP = "tiltyard.airflow_app"
+from tiltyard.console import AIRFLOW_APP
 
 
 class RememberAirflowApp:

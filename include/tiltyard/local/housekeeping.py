@@ -10,7 +10,7 @@ from tiltyard.submission.runs import dag_id, now
 
 INTERVAL = timedelta(days=1)
 MAX_LOG_BYTES = 5_000_000
-_KEPT = {dag_id("reconcile"): timedelta(days=1), dag_id("nightly_sweep"): timedelta(days=60)}
+RUNS_KEPT = {dag_id("reconcile"): timedelta(days=1), dag_id("nightly_sweep"): timedelta(days=60)}
 
 
 def prune_if_due(home: Path) -> None:
@@ -25,7 +25,7 @@ def prune_if_due(home: Path) -> None:
             shutil.copyfile(log, log.with_suffix(".log.1"))
             log.write_bytes(b"")
     _remove_older(airflow_logs / "dag_processor", INTERVAL)
-    for dag, kept in _KEPT.items():
+    for dag, kept in RUNS_KEPT.items():
         if _remove_older(airflow_logs / f"dag_id={dag}", kept):
             before = ["--clean-before-timestamp", (now() - kept).isoformat()]
             run_airflow(

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -36,8 +37,9 @@ _STOP_SECONDS = 15
 class _Launch(BaseModel):
     supervisor: Detached
     url: str
-    gateway_url: str | None = None  # none if 0.1.0 started it
-    home: Path | None = None  # likewise
+    gateway_url: str = ""
+    home: Path = Path()
+    release: str = ""
 
 
 class Launcher:
@@ -55,11 +57,17 @@ class Launcher:
         """Start the platform unless it runs, and return a client that is logged in."""
         with file_lock(self.settings.home / "launch.lock"):
             launch = self._launch()
+            if launch and launch.supervisor.is_alive():
+                if launch.release != version("tiltyard"):
+                    raise InputError(
+                        "the platform that is running was started by another release of Tiltyard. Let its runs "
+                        "finish, and then run `tiltyard down` and `tiltyard up`"
+                    )
+                if (launch.home / self._launch_file.name).exists():
+                    return self._await_ready(launch)
             # Processes that were started before the home was moved keep writing at its old place.
-            if launch and launch.home and not (launch.home / self._launch_file.name).exists():
+            if launch and not (launch.home / self._launch_file.name).exists():
                 self._stop_processes()
-            elif launch and launch.supervisor.is_alive():
-                return self._await_ready(launch)
             return self._start(leftover=launch)
 
     def down(self, *, with_records: bool = True) -> str:
@@ -121,8 +129,13 @@ class Launcher:
             command = [sys.executable, "-m", "tiltyard.local.supervisor"]
             environment = self.airflow.environment() | {UP_SINCE_VARIABLE: str(time.time())}
             with Detached.starting(command, self.logs / "supervisor.log", environment) as supervisor:
-                gateway_url = f"http://127.0.0.1:{ports['GATEWAY_PORT']}/v1"
-                launch = _Launch(supervisor=supervisor, url=self._url, gateway_url=gateway_url, home=self.settings.home)
+                launch = _Launch(
+                    supervisor=supervisor,
+                    url=self._url,
+                    gateway_url=f"http://127.0.0.1:{ports['GATEWAY_PORT']}/v1",
+                    home=self.settings.home,
+                    release=version("tiltyard"),
+                )
                 write_whole(self._launch_file, launch.model_dump_json())
             try:
                 api = self._await_ready(launch)
@@ -200,5 +213,5 @@ def _require_free(ports: dict[str, int | None]) -> None:
 
 def _gateway_is_ready(launch: _Launch) -> bool:
     with suppress(httpx.HTTPError):
-        return not launch.gateway_url or httpx.get(f"{launch.gateway_url}/health", trust_env=False).is_success
+        return httpx.get(f"{launch.gateway_url}/health", trust_env=False).is_success
     return False

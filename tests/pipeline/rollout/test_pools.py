@@ -85,11 +85,12 @@ def test_waiting_and_doctor_say_when_no_sweep_can_free_room(yard):
         assert not advance(job, "server")
         return job.record().waiting.partition(". No sweep will free room, as ")[2].partition(":")[0]
 
+    capacity = doctor.probes_for(yard.platform)["capacity"]
     assert reason() == "keep_top is 10 and the live models are 3"
     with pytest.raises(TiltyardError, match=f"{job.submission_id} is stuck.*keep_top is 10"):
-        doctor._capacity(yard.platform)
+        capacity(yard.platform)
     yard.configure(keep_top=2)
-    assert (reason(), doctor._capacity(yard.platform)) == ("", "l4 has 0 free")
+    assert (reason(), capacity(yard.platform)) == ("", "l4 has 0 free")
     for each in live:
         yard.act(each, "protect")
     assert reason() == "every server there has a protected model"

@@ -1,5 +1,5 @@
 import { api } from "./api.js";
-import { ended, find, isConfirmed, keepFresh, refresh, report } from "./operating.js";
+import { ended, find, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 5000;
 

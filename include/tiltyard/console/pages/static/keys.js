@@ -1,5 +1,5 @@
 import { api, tell } from "./api.js";
-import { find, isConfirmed, keepFresh, refresh, report } from "./operating.js";
+import { find, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 10000;
 

@@ -1,5 +1,5 @@
 import { api, base, submissionUrl, tell } from "./api.js";
-import { ended, find, keepFresh, refresh } from "./operating.js";
+import { ended, find, keepFresh, refresh } from "./live_page.js";
 
 const POLL_MS = 10000;
 const COMPUTED_POLL_MS = 60000;

@@ -1,47 +1,26 @@
-import { api, pausedInWords, reach, streamed, submissionUrl, tell } from "./api.js";
+import { api, reach, streamed, submissionUrl, tell } from "./api.js";
 import { Conversation } from "./conversation.js";
+import { ended, find, isConfirmed, pause, refresh } from "./live_page.js";
 
 const BUSY_POLL_MS = 2000;
 const IDLE_POLL_MS = 15000;
 
-const find = (selector) => document.querySelector(selector);
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const { id } = find("#header").dataset;
 const model = `models/${encodeURIComponent(id)}`;
-const refreshes = { asked: 0, shown: 0 };
 const actionsUnderWay = new Set();
 
-async function fragment(name) {
-  const answer = await reach(`${submissionUrl(id)}/${name}`);
+async function leastFriendlyReplies() {
+  const answer = await reach(`${submissionUrl(id)}/least-friendly`);
   // The server has escaped every text in it.
   return new DOMParser().parseFromString(await answer.text(), "text/html").body.children;
 }
 
-/** The same control in a panel that has been swapped. */
-function counterpart(control, panel) {
-  const isAlike = (other) => other.href === control.href && other.dataset.action === control.dataset.action;
-  return [...panel.querySelectorAll(`${control.tagName}:is([href], [tabindex], [data-action])`)].find(isAlike);
+async function showChanges() {
+  await refresh(`${submissionUrl(id)}/live`);
+  find("#chat fieldset").disabled = find("#header").dataset.answers !== "true";
 }
 
-/** Swap only the panels that changed, so that selections and focus elsewhere survive. */
-async function refresh() {
-  const number = ++refreshes.asked;
-  const panels = [...(await fragment("live"))];
-  if (number < refreshes.shown) return; // a later one has overtaken it
-  refreshes.shown = number;
-  for (const fresh of panels) {
-    const shown = document.getElementById(fresh.id);
-    if (shown.isEqualNode(fresh)) continue;
-    const list = shown.querySelector("[data-follow]");
-    const isAtEnd = list && list.scrollTop + list.clientHeight >= list.scrollHeight - 8;
-    const position = isAtEnd ? 1e9 : list?.scrollTop;
-    const focused = shown.contains(document.activeElement) && document.activeElement;
-    shown.replaceWith(fresh);
-    if (focused) counterpart(focused, fresh)?.focus({ preventScroll: true });
-    fresh.querySelector("[data-follow]")?.scrollTo(0, position);
-  }
-  find("#chat fieldset").disabled = find("#header").dataset.live !== "true";
-}
+const catchUp = () => document.hidden || showChanges();
 
 async function poll() {
   for (;;) {
@@ -50,28 +29,12 @@ async function poll() {
   }
 }
 
-async function catchUp() {
-  if (document.hidden) return;
-  await refresh().then(
-    () => tell(find("#stale")),
-    (error) => tell(find("#stale"), `This page may be out of date. ${error.message}`, "warning"),
-  );
-}
-
-function isConfirmed(button) {
-  const dialog = find("#confirm");
-  dialog.querySelector("h2").textContent = `${button.textContent} ${find("#header").dataset.title}?`;
-  dialog.querySelector("p").textContent = button.dataset.consequence;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
-}
-
 let latestAction;
 async function act(button) {
-  const { action } = button.dataset;
+  const { action, consequence } = button.dataset;
   if (actionsUnderWay.has(action)) return;
-  if (button.dataset.consequence && !(await isConfirmed(button))) return;
+  const question = `${button.textContent} ${find("#header").dataset.title}?`;
+  if (consequence && !(await isConfirmed(question, consequence))) return;
   // A newer action, such as cancelling a redeploy, takes the notice over.
   latestAction = button;
   const report = (...message) => latestAction === button && tell(find("#outcome"), ...message);
@@ -79,14 +42,7 @@ async function act(button) {
   report(`${label}: waiting for its run…`);
   actionsUnderWay.add(action);
   try {
-    const run = await api(`${model}/actions/${action}`, {});
-    let status;
-    do {
-      await pause(BUSY_POLL_MS / 2);
-      status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
-      if (status.is_paused) throw new Error(pausedInWords(run));
-      await refresh();
-    } while (!["success", "failed"].includes(status.state));
+    const status = await ended(await api(`${model}/actions/${action}`, {}), showChanges);
     if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
     report(`${label}: done.`, "good");
   } catch (error) {
@@ -110,7 +66,7 @@ const conversation = new Conversation(find("#chat"), async (request) => {
 conversation.fields.show_input.addEventListener("change", ({ target }) => (find("#model-input").hidden = !target.checked));
 
 find("#least-friendly").addEventListener("toggle", async ({ target }) => {
-  const replies = target.open ? await fragment("least-friendly").catch((error) => [error.message]) : [];
+  const replies = target.open ? await leastFriendlyReplies().catch((error) => [error.message]) : [];
   target.querySelector("div").replaceChildren(...replies);
 });
 

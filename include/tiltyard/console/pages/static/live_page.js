@@ -1,11 +1,11 @@
-// What the operations, aliases and keys pages share: staying fresh, asking first, and following a run.
+// What the pages that change things share: staying fresh, asking first, and following a run.
 import { api, pausedInWords, reach, tell } from "./api.js";
 
 const RUN_POLL_MS = 1000;
 const RUN_POLL_FAILURES = 10;
 
 export const find = (selector) => document.querySelector(selector);
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 // A part is swapped when its version changes: the value of its data-live, or else its markup as the server sent it.
 const versionOf = (part) => part.dataset.live || part.outerHTML;
@@ -19,14 +19,26 @@ function remember(root) {
 }
 remember(document);
 
+/** The same control in a part that has been swapped. */
+function counterpart(control, part) {
+  if (control.id) return document.getElementById(control.id);
+  const isAlike = (other) => other.href === control.href && other.dataset.action === control.dataset.action;
+  return [...part.querySelectorAll(`${control.tagName}:is([href], [tabindex], [data-action])`)].find(isAlike);
+}
+
+/** What the reader has opened, chosen, focused or scrolled to survives. A list that was at its end stays there. */
 function swap(shown, fresh) {
   const [focused, { value }] = [document.activeElement, shown];
+  const list = shown.querySelector("[data-follow]");
+  const isAtEnd = list && list.scrollTop + list.clientHeight >= list.scrollHeight - 8;
+  const position = isAtEnd ? 1e9 : list?.scrollTop;
   const wasOpen = new Set([...shown.querySelectorAll("details[open]")].map((details) => details.id));
   const copy = document.importNode(fresh, true);
   shown.replaceWith(copy);
   for (const details of copy.querySelectorAll("details")) details.open = wasOpen.has(details.id);
   if (copy.options) copy.value = value;
-  if (shown.contains(focused)) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  if (shown.contains(focused)) counterpart(focused, copy)?.focus({ preventScroll: true });
+  copy.querySelector("[data-follow]")?.scrollTo(0, position);
 }
 
 /** Bring the parts that this address serves up to date, or say that they may not be. */
@@ -74,11 +86,12 @@ export function report(message, tone) {
   find("#outcome").focus();
 }
 
-/** The run's last status. A short outage does not end the wait. */
-export async function ended(run) {
+/** The run's last status. A short outage does not end the wait. `meanwhile` is awaited after each look at it. */
+export async function ended(run, meanwhile) {
   for (let failed = 0; ; await pause(RUN_POLL_MS)) {
     try {
       const status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
+      await meanwhile?.();
       if (["success", "failed"].includes(status.state)) return status;
       if (status.is_paused) return { ...status, state: "failed", failures: { start: pausedInWords(run) } };
       failed = 0;
