@@ -21,7 +21,7 @@ def file(tmp_path):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "text", ["", "a: 1\n", "name: café\n", '{"text": "Zoë said “déjà vu” — for €5"}\n{"text": "naïve"}\n', "é,ü\n"]
+    "text", ["", "a: 1\n", "name: café\n", '{"text": "Zoë said “déjà vu” — for €5"}\n{"text": "naïve"}\n', "é,ü,left\n"]
 )
 def test_encodings_and_line_ends(file, text, encoding, line_end):
     assert read_text(file(text.replace("\n", line_end).encode(encoding)), 1000) == text
@@ -39,15 +39,26 @@ def test_binary_is_refused(file, content):
         read_text(file(content), 1000)
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("gbk", "通义千问,文心一言"), ("utf-32", "alpha,beta")])
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gbk", "通义千问,文心一言"), ("shift_jis", "こんにちは,モデル"), ("utf-32", "alpha,beta")]
+)
 def test_another_encoding_is_refused_with_the_cure(file, encoding, name):
     with pytest.raises(InputError, match="save it as UTF-8"):
         read_text(file(f"left,right,winner\n{name},left\n".encode(encoding)), 1000)
 
 
-@pytest.mark.parametrize("text", ['{"text": "<meta charset=windows-1252> café"}', '{"memory":"é→"}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"text": "<meta charset=windows-1252> café"}',
+        '{"text": "<meta charset=gbk>"}',
+        '{"memory":"é→"}',
+        "a,\x1b[32mb\x1b[0m,left\n",
+        pytest.param("a,b,left\n" * 50_000 + "é,b,left\n", id="a late accent"),
+    ],
+)
 def test_valid_utf_8_is_never_taken_for_another_encoding(file, text):
-    assert read_text(file(text), 1000) == text
+    assert read_text(file(text), 500_000) == text
 
 
 def test_missing_folder_and_too_large(file, tmp_path):
@@ -69,6 +80,8 @@ def test_an_array_is_accepted(file):
     ("content", "cause"),
     [
         ('{}\n\n{"a": }', "line 3, column 7: not valid JSON"),
+        ('[{"é": 1}, // one\n{"中文": }]', "line 2, column 8: not valid JSON"),
+        ('{}\n{"a": "\\ud83d"}', "line 2, column 8: .* surrogate pair"),
         ("[{},\n{oops}]", "line 2, column 2"),
         ("{}\n3", "line 2: expected a JSON object"),
         ("[{}, 3]", "item 2: expected a JSON object"),

@@ -1,20 +1,23 @@
 """The one place where people's files become text."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
+import rapidjson
 
 from tiltyard.errors import InputError
 
-LEGACY_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
+LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_REFUSED_ENCODINGS = ["gb18030", "big5", "cp932", "cp949"]  # unless named, they would pass for Windows-1252
+# Colour codes would make a text seem binary, and HTML that it quotes would declare its encoding.
+_MISLEADING = bytes.maketrans(b"\x1b<", b"  ")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
 _FENCED = re.compile(r"(\s*+)```\w*+(.*\n)```\s*", re.DOTALL)
-_TYPED_IN_JSON = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|,(?=(?:\s|//.*+)*+[\]}])')
+_read_json = rapidjson.Decoder(parse_mode=LENIENT)
 _COMMENTS = r"(?:\s|//.*+)*+"
 JSON_START = re.compile(_COMMENTS + r"(\{|\[" + _COMMENTS + r"[{\]])")
 # A line with a brace is never a title: it may be a row that lost its start.
@@ -27,18 +30,22 @@ def read_text(path: Path, limit_bytes: int) -> str:
 
 
 def decode_text(data: bytes, path: Path) -> str:
-    text = _decode(data)
-    if text is None or CONTROL_CHARACTER.search(text):
+    encoding = chardet.detect(
+        data.translate(_MISLEADING),
+        max_bytes=len(data) + 1,
+        include_encodings=_ENCODINGS + _REFUSED_ENCODINGS,
+        compat_names=False,
+    )["encoding"]
+    try:
+        text = data.decode(encoding) if encoding in _ENCODINGS else None
+    except UnicodeDecodeError:
+        text = None
+    if text is None or _CONTROL_CHARACTER.search(text):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat. Its lines keep their numbers.
         return fenced[1] + fenced[2]
     return text
-
-
-def strict_json(text: str) -> str:
-    """Without the comments and trailing commas that people type. Every other character keeps its line."""
-    return _TYPED_IN_JSON.sub(lambda found: found[1] or "", text)
 
 
 def without_title(text: str) -> str | None:
@@ -89,22 +96,13 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
     return data
 
 
-def _decode(data: bytes) -> str | None:
-    # The library takes some short UTF-8 texts for Windows-1252. Zero bytes suggest UTF-16 without a mark.
-    if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return data.decode()
-    match = from_bytes(data, cp_isolation=LEGACY_ENCODINGS, preemptive_behaviour=False).best()
-    return None if match is None else str(match)
-
-
 def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
-        with suppress(json.JSONDecodeError):  # cleaning is slow, and most files need none
-            return json.loads(text)
-        return json.loads(strict_json(text))
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise InputError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg})") from None
+        return _read_json(text)
+    except rapidjson.JSONDecodeError as error:
+        place, cause = str(error).split(": ", 1)  # such as "Parse error at offset 10: Invalid value."
+        lines = text.encode()[: int(place.split()[-1])].decode(errors="ignore").split("\n")
+        line, column = first_line + len(lines) - 1, len(lines[-1]) + 1
+        raise InputError(f"{path}, line {line}, column {column}: not valid JSON ({cause.rstrip('.')})") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}, line {first_line}: the JSON is nested too deeply or has too long a number") from None

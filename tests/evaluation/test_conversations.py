@@ -97,7 +97,7 @@ def test_exported_chats_without_texts_are_left_out(tmp_path):
         ("", "holds no conversations"),
         (LINES + '{"chat_histroy": []}', "line 21: .*chat_history"),
         ('{"chat_history": [{"sender": "user"}]}', "line 1: .*message"),
-        ('{"memory": "\\ud83d"}', "line 1: "),
+        ('{"memory": "\\ud83d"}', "line 1, .*surrogate"),
         ('{"conversations": [{"from": "narrator", "value": "Hi"}]}', "line 1: unknown role 'narrator'"),
         ('{"conversations": [{"speaker": "human", "value": "Hi"}]}', "line 1: a turn has no `role` or `from`"),
         ('{"conversations": [{"from": "human", "text": "Hi"}]}', "line 1: .*belongs in content"),

@@ -209,11 +209,9 @@ def _conversation(value: object) -> ChatRequest | None:
 
 
 def _reply(row: Row, column: str) -> str | None:
-    if (value := row.get(column)) is None:
-        return None
-    if not isinstance(value, str):
+    if not isinstance(value := row.get(column), str | None):
         raise InputError(f"{column} should be text, not {brief(value)}")
-    return value.encode(errors="replace").decode()  # JSON can carry half a surrogate pair, which no database takes
+    return value
 
 
 def _fingerprint(vote: tuple[str, ...], details: tuple[Any, ...]) -> bytes:

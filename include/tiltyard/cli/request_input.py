@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import rapidjson
 import yaml
 
 from tiltyard.errors import InputError
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.typed_text import read_list, read_stop_words, with_line_breaks
-from tiltyard.text_files import read_text, strict_json
+from tiltyard.text_files import LENIENT, read_text
 from tiltyard.validation import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, brief, require_storable
 
 MAX_FILE_BYTES = 1_000_000
@@ -149,6 +150,14 @@ class _BoundedLoader(yaml.SafeLoader):
             raise yaml.YAMLError(f"line {line} has a value that is not a valid {kind}") from None
 
 
+class _UniqueKeysDecoder(rapidjson.Decoder):
+    def start_object(self) -> list[tuple[str, Any]]:
+        return []
+
+    def end_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return _unique(pairs)
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
@@ -163,7 +172,7 @@ def read_document(path: Path) -> dict[str, Any] | list[Any]:
     try:
         # JSON goes first, because YAML refuses the tabs that JSON may be indented with.
         try:
-            content = json.loads(strict_json(text), object_pairs_hook=_unique)
+            content = _UniqueKeysDecoder(parse_mode=LENIENT)(text)
         except ValueError:
             content = yaml.load(text, _BoundedLoader)
     except RecursionError:

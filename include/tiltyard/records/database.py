@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
+from filelock import FileLock
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.records import submissions
@@ -17,7 +18,7 @@ from tiltyard.records.tables import installation
 VERSION_TABLE = "tiltyard_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _WRITER_LOCK = 0x7117_7A2D
-_LOCK_WAIT_SECONDS = 60
+_LOCK_WAIT_SECONDS, _LOCK_POLL_SECONDS = 60, 0.01
 _TRUNCATE_WAIT_SECONDS, _TRUNCATE_PAUSE_SECONDS = 0.1, 0.5
 LOCK_SUFFIX = "-lock"  # of the file beside a SQLite database
 
@@ -70,13 +71,21 @@ class Database:
             locks.callback(self._writing.release)
             with self.read() as connection:
                 if self.is_sqlite:
-                    # The lock of an empty database beside it, as its own would also shut out those who append.
-                    lock = sqlite3.connect(f"{self.url.database}{LOCK_SUFFIX}", timeout=_LOCK_WAIT_SECONDS)
-                    locks.enter_context(closing(lock)).executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+                    self._lock_file(locks)
                 else:
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
                 yield connection
+
+    def _lock_file(self, held: ExitStack) -> None:
+        """A file beside the database, as SQLite's own lock would also shut out those who append."""
+        path = f"{self.url.database}{LOCK_SUFFIX}"
+        try:
+            held.enter_context(FileLock(path, _LOCK_WAIT_SECONDS, mode=0o600, poll_interval=_LOCK_POLL_SECONDS))
+        except OSError as error:  # a timeout is one too
+            raise TransientError(
+                f"the records' database ({self.url}) failed: {error.strerror or 'it is locked'}"
+            ) from None
 
     @contextmanager
     def rehearse(self) -> Iterator[sa.Connection]:
