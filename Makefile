@@ -4,7 +4,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 COMPILE := uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 CPU_IMAGE_LISTS := images/gateway/requirements images/quantizer/requirements images/server/requirements-cpu
 
-.PHONY: install demo test test-faults test-install test-upgrade test-cluster test-cluster-all test-vllm bench lint lock
+.PHONY: install demo test test-end-to-end test-faults test-install test-upgrade test-cluster test-cluster-all test-vllm bench lint lock
 
 install: .venv/installed  ## Create .venv with the pinned packages
 
@@ -18,8 +18,11 @@ install: .venv/installed  ## Create .venv with the pinned packages
 demo: install  ## Take a small chat model from its repo to its scores
 	$(BIN)/tiltyard submit $(DEMO_MODEL)
 
-test: install  ## Run the tests, real scheduler included
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+test: install  ## Run the package's tests
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/end_to_end
+
+test-end-to-end: install  ## Use one running platform as its users do, on a real scheduler
+	$(BIN)/pytest tests/end_to_end
 
 test-faults: install  ## Kill, stop and fill things under a real scheduler
 	$(BIN)/pytest tests/faults -m "slow or not slow"

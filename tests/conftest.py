@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,6 @@ os.environ.pop("KUBECONFIG", None)
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 # As the platform sets it. With OpenMP's default, torch is many times slower beside other busy processes.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The two workers of `make test`. The end-to-end tests share one platform, and take about as long as the rest."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("platform" if "end_to_end" in item.path.parts else "package"))
 
 
 @pytest.fixture(scope="session")
@@ -74,13 +68,36 @@ def postgres_server(tmp_path_factory):
         yield server
 
 
+def migrated(url):
+    from tiltyard.records.database import Database
+
+    (opened := Database(url)).migrate()
+    opened.engine.dispose()
+    return opened.url.database
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    return migrated(f"sqlite:///{tmp_path_factory.mktemp('template') / 'records.db'}")
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server):
+    with postgres_server.database() as url:
+        yield migrated(url)
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
-    """Each kind of database in turn, empty."""
+    """Each kind of database in turn. It is empty, or for `database` a copy of a migrated one, which is quicker."""
+    is_copied = "database" in request.fixturenames
     if request.param == "sqlite":
+        if is_copied:
+            shutil.copyfile(request.getfixturevalue("sqlite_template"), tmp_path / "records.db")
         yield f"sqlite:///{tmp_path / 'records.db'}"
     else:
-        with request.getfixturevalue("postgres_server").database() as url:
+        template = request.getfixturevalue("postgres_template") if is_copied else "template1"
+        with request.getfixturevalue("postgres_server").database(template) as url:
             yield url
 
 

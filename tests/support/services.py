@@ -131,10 +131,10 @@ class PostgresServer:
             connection.execute(statement)
 
     @contextmanager
-    def database(self):
-        """The URL of a new, empty database."""
+    def database(self, template="template1"):
+        """The URL of a new database, which is empty unless it copies a template."""
         name = f"test_{uuid.uuid4().hex}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield f"{self.url.rpartition('/')[0]}/{name}"
         finally:
