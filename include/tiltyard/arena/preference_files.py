@@ -131,7 +131,7 @@ def _split_messages(column: str, given: Any) -> tuple[list[Row], str]:
     messages = [{"role": "assistant", "content": given}] if is_transcript(given) else messages_of(given, "assistant")
     if not messages or messages[-1]["role"] != "assistant":
         raise InputError(f"{column} should end with the assistant's reply")
-    return messages[:-1], Message.model_validate(messages[-1]).content
+    return messages[:-1], Message.model_validate(messages[-1]).text
 
 
 def _without_none(fields: Row) -> Row:

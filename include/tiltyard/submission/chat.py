@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from tiltyard.submission.messages import (
     MAX_NAME,
@@ -30,6 +30,10 @@ class Turn(BaseModel):
     sender: str = Field(max_length=MAX_NAME)
     message: str = Field(max_length=MAX_TEXT)
     name: str | None = Field(None, max_length=MAX_NAME, exclude_if=is_unset, description="Who speaks, in a group chat.")
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(sender=message.sender(), message=message.text, name=message.name)
 
     @property
     def signed(self) -> str:
@@ -66,7 +70,7 @@ class ChatRequest(BaseModel):
     @classmethod
     def of(cls, conversation: Conversation) -> Self:
         """For the outputs that have this form, such as a battle's JSON."""
-        turns = [Turn(sender=each.sender(), message=each.text, name=each.name) for each in conversation.messages]
+        turns = list(map(Turn.of, conversation.messages))
         return cls(**conversation.model_dump(exclude={"messages"}), chat_history=turns)
 
     def conversation(self) -> Conversation:
@@ -103,6 +107,34 @@ class ChatRequest(BaseModel):
 
 def chat_of(messages: Sequence[Message], memory: str = "") -> ChatRequest:
     return ChatRequest.of(Conversation.of(messages, memory))
+
+
+def with_persona(conversation: Conversation, **persona: str) -> Conversation:
+    """`bot_name` and `user_name` claim turns as in Chaiverse's body, so a bot called System has the system's."""
+    named = conversation.model_copy(update=persona)
+    chat = ChatRequest(bot_name=named.bot_name, user_name=named.user_name)
+    claimed = {sender for role, sender in SENDERS.items() if chat.role_of(Turn(sender=sender, message="")) != role}
+    named.messages = [chat.message_of(Turn.of(each)) if each.sender() in claimed else each for each in named.messages]
+    return named
+
+
+def read_conversation(given: Any) -> Conversation:
+    """From Chaiverse's body. Where that has OpenAI's `messages`, they keep their tool calls."""
+    if isinstance(given, Conversation):
+        return given
+    chat = ChatRequest.model_validate(given)
+    if not isinstance(given, dict) or given.get("messages") is None:
+        return chat.conversation()
+    found = Conversation.of(_Messages.model_validate(given).messages, given.get("memory") or "")
+    return with_persona(found, prompt=chat.prompt, bot_name=chat.bot_name, user_name=chat.user_name)
+
+
+# A field that holds a conversation, and that is read and written as Chaiverse's body.
+ChaiverseConversation = Annotated[
+    Conversation,
+    PlainValidator(read_conversation, json_schema_input_type=ChatRequest),
+    PlainSerializer(ChatRequest.of, return_type=ChatRequest),
+]
 
 
 def only_a_conversation(given: Any) -> Any:

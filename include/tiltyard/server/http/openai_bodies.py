@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from tiltyard.errors import InputError
 from tiltyard.server.engine import Sampling
-from tiltyard.submission.chat import ChatRequest, ReplyLimit, chat_of
+from tiltyard.submission.chat import ChatRequest, ReplyLimit, chat_of, with_persona
 from tiltyard.submission.generation import StopWord
 from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, MAX_TURNS, Conversation, Message
 from tiltyard.submission.options import refuse_options
@@ -145,9 +145,10 @@ class ServerChatBody(ChatCompletionBody):
         return self
 
     def conversation(self) -> Conversation:
-        found = Conversation.of(self.messages) if self.memory is None else Conversation(messages=self.messages)
         persona = self.model_dump(include={"memory", "prompt", "bot_name", "user_name"}, exclude_none=True)
-        return found.model_copy(update=persona)
+        if self.memory is not None:
+            return Conversation(messages=self.messages, **persona)
+        return with_persona(Conversation.of(self.messages), **persona)
 
     def sampling(self, defaults: Sampling) -> Sampling:
         sampling, limit = super().sampling(defaults), self.reply_limit
