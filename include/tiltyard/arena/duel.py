@@ -30,9 +30,11 @@ class Duel:
     first: str
     totals: Counter[Outcome] = field(default_factory=Counter)
     _by_conversation: dict[Hashable, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
+    _alone: Counter[Outcome] = field(default_factory=Counter)
 
     def add(self, conversation: Hashable, left: str, winner: Winner | None, battles: int = 1) -> None:
-        for counts in (self.totals, self._by_conversation[conversation]):
+        """A person's battle has None for its conversation, and counts as one of its own."""
+        for counts in (self.totals, self._alone if conversation is None else self._by_conversation[conversation]):
             counts[self.outcome(left, winner)] += battles
 
     def outcome(self, left: str, winner: Winner | None) -> Outcome:
@@ -42,7 +44,7 @@ class Duel:
 
     @property
     def conversations(self) -> int:
-        return len(self._by_conversation)
+        return len(self._by_conversation) + self._alone.total()
 
     @property
     def battles(self) -> int:
@@ -50,13 +52,13 @@ class Duel:
 
     def gap(self) -> Gap:
         """With an interval that holds however often it is looked at."""
-        return Gap.of_shares(self._shares(unjudged=0), self._shares(unjudged=1))
+        return Gap.of_shares(self.shares(unjudged=0), self.shares(unjudged=1))
 
     def fixed_gap(self) -> Gap:
         """With a narrower interval, for a number of battles that was fixed beforehand."""
-        battles = dict(enumerate(counts.total() for counts in self._by_conversation.values()))
+        battles = dict(enumerate([each.total() for each in self._by_conversation.values()] + [1] * self._alone.total()))
         least, most = (
-            {number: share * battles[number] for number, share in enumerate(self._shares(unjudged))}
+            {number: share * battles[number] for number, share in enumerate(self.shares(unjudged))}
             for unjudged in (0, 1)
         )
         share = (sum(least.values()) + sum(most.values())) / 2 / self.battles
@@ -65,10 +67,12 @@ class Duel:
 
     def spread(self) -> float:
         """The standard deviation of the conversations' shares."""
-        return float(np.std(self._shares(unjudged=0.5)))
+        return float(np.std(self.shares()))
 
-    def _shares(self, unjudged: float) -> list[float]:
+    def shares(self, unjudged: float = 0.5) -> list[float]:
+        """The first's share of the wins on each conversation, where a battle without a vote gives it `unjudged`."""
+        points = {"won": 1.0, "tied": 0.5, "lost": 0.0, "unjudged": unjudged}
         return [
-            (counts["won"] + counts["tied"] / 2 + counts["unjudged"] * unjudged) / counts.total()
+            sum(points[outcome] * count for outcome, count in counts.items()) / counts.total()
             for counts in self._by_conversation.values()
-        ]
+        ] + [points[outcome] for outcome in self._alone.elements()]

@@ -66,19 +66,11 @@ def voted(
     return map(_battle, db.execute(query.execution_options(yield_per=_BATCH)))
 
 
-def counts(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
-    """For each left and right model: the left's wins, the right's wins and the ties.
+def counts_by_voter(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
+    """For each voter, left and right model: the left's wins, the right's wins and the ties that are not set aside.
 
     The rows are read in small parts. Holding them all would keep Python's garbage collector busy for seconds.
     """
-    outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
-    sides = battles.c.left_id, battles.c.right_id
-    query = sa.select(*sides, *outcomes).where(battles.c.kind == kind, _VOTED).group_by(*sides)
-    return iter(db.execute(query.execution_options(yield_per=500)))
-
-
-def counts_by_voter(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
-    """As `counts`, with the voter first, and without the votes that are set aside."""
     outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
     groups = battles.c.voter, battles.c.left_id, battles.c.right_id
     query = sa.select(*groups, *outcomes).filter_by(kind=kind).where(set_aside.counted(db)).group_by(*groups)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tiltyard.records import battles as stored_battles
 from tiltyard.records import set_aside
 from tiltyard.records.tables import battles, documents, judge_checks, upsert
-from tiltyard.submission.votes.battle import Battle, Winner
+from tiltyard.submission.votes.battle import Winner
 from tiltyard.submission.votes.standing import Agreement
 
 _VOTED = battles.c.winner.is_not(None)
@@ -63,10 +63,10 @@ def count_among(db: sa.Connection, judge: str, members: Collection[str]) -> int:
     return db.execute(sa.select(sa.func.count()).where(_among(judge, members))).scalar_one()
 
 
-def waiting(db: sa.Connection, judge: str, members: Collection[str]) -> list[Battle]:
-    """Oldest first."""
+def waiting(db: sa.Connection, judge: str, members: Collection[str]) -> list[str]:
+    """Their ids, oldest first."""
     query = sa.select(battles.c.battle_id).where(_among(judge, members), ~_VOTED).order_by(battles.c.id)
-    return [stored_battles.get(db, battle_id) for battle_id in db.scalars(query).all()]
+    return list(db.scalars(query))
 
 
 def count_waiting(db: sa.Connection) -> dict[str | None, Counter[str]]:

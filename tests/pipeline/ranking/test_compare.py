@@ -11,7 +11,7 @@ from tests.support.scores import answer, profile, score
 from tiltyard.errors import InputError, TransientError
 from tiltyard.measurement.client import RequestFailed, Unavailable
 from tiltyard.pipeline.platform import Endpoint
-from tiltyard.pipeline.ranking import compare, judged_fights
+from tiltyard.pipeline.ranking import compare, live_fights
 from tiltyard.pipeline.scores import like_scores
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.study import CompareConf
@@ -25,7 +25,7 @@ def replying(monkeypatch, reply):
         asked.append((name, number_of(conversation)))
         return answer(reply(*asked[-1]))
 
-    monkeypatch.setattr(judged_fights, "chat", chat)
+    monkeypatch.setattr(live_fights, "chat", chat)
     return asked
 
 

@@ -1,7 +1,6 @@
 """Starting, reporting and ending A/B tests."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import combinations
@@ -10,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
+from tiltyard.arena.duel import Duel
 from tiltyard.arena.wilson import Z_95, wilson_interval
 from tiltyard.errors import InputError
 from tiltyard.pipeline import holds
@@ -125,24 +125,19 @@ def with_results(db: Connection, test: AbTest, *, has_run_its_course: bool = Fal
 
 def _head_to_head(rows: Sequence[Row[Any]], first: str, second: str, has_run_its_course: bool) -> HeadToHead:
     """With Wilson's 95% interval, which stays sound when one side wins everything. Ties make it a little wide."""
-    points: Counter[float] = Counter()
-    by_conversation: dict[str | None, list[float]] = defaultdict(list)
+    duel = Duel(first)
     for row in (row for row in rows if {row.left_id, row.right_id} == {first, second}):
-        point = 0.5 if row.winner == "tie" else float((row.winner == "left") == (row.left_id == first))
-        points[point] += row.times
-        by_conversation[row.conversation_key] += [point] * row.times
-    # A person's battle has no key, and counts alone. A judge meets a conversation many times, and those count once.
-    evidence = by_conversation.pop(None, []) + [fmean(each) for each in by_conversation.values()]
+        duel.add(row.conversation_key, row.left_id, row.winner, row.times)
     share = low = high = None
-    if count := len(evidence):
-        share = fmean(evidence)
+    if count := duel.conversations:
+        share = fmean(duel.shares())
         low, high = wilson_interval(share, count, Z_95 if has_run_its_course else z_for_any_look(count))
     return HeadToHead(
         first=first,
         second=second,
-        first_wins=points[1],
-        second_wins=points[0],
-        ties=points[0.5],
+        first_wins=duel.totals["won"],
+        second_wins=duel.totals["lost"],
+        ties=duel.totals["tied"],
         first_share=share,
         low=low,
         high=high,

@@ -1,7 +1,6 @@
 """Is the new model better than the old one?"""
 
 import logging
-import time
 
 from sqlalchemy import Connection
 
@@ -10,15 +9,15 @@ from tiltyard.arena.duel import MOST_REPEATS
 from tiltyard.arena.sequential import conversations_needed
 from tiltyard.errors import InputError, TransientError
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import evidence, judge, rating
-from tiltyard.pipeline.ranking.judged_fights import MAX_FIGHT_SECONDS, Fights
+from tiltyard.pipeline.ranking.live_fights import LiveFights
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
-from tiltyard.records import battles, studies, submissions
+from tiltyard.records import studies, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run
+from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.study import CompareConf, Comparison
 from tiltyard.validation import counted, parse
 
@@ -75,21 +74,22 @@ def fight(platform: Platform, run: Run) -> None:
     conf, settings = parse(CompareConf, run.conf), platform.settings
     new, old = (each.submission_id for each in sides(platform, run))
     budget = conf.battles or min(_DEFAULT_BATTLES, usual_limit(settings.battle_budget))
-    job, fights = Job(platform, run, new), Fights(platform, judge.load_battle_judge(platform))
-    fights.judge_again(job, [new, old])
+    fights = LiveFights(platform, run, new)
+    fights.judge_again([new, old])
     with platform.db.read() as db:
         duel, _ = evidence.duel_of(db, (new, old), fights.judge.name, fights.conversation_keys)
-        fought = battles.count_of_run(db, run)
-    deadline = time.monotonic() + MAX_FIGHT_SECONDS
-    while fought < budget and time.monotonic() < deadline and not (fights.away or duel.gap().is_decided(conf.margin)):
-        numbers = range(duel.battles, duel.battles + min(budget - fought, settings.battle_round))
+
+    def next_round(size: int) -> list[Battle]:
+        if fights.away or duel.gap().is_decided(conf.margin):
+            return []
         # Sides alternate, as a judge may favour one. Each pass through the set begins on the other side.
-        turns = (number + number // len(fights.conversation_keys) for number in numbers)
-        if not (finished := fights.round(job, [(old, new) if turn % 2 else (new, old) for turn in turns])):
-            break
-        fought += len(finished)
-        for battle in finished:
-            duel.add(battle.conversation and battle.conversation.key, battle.left, battle.winner)
+        turns = (
+            number + number // len(fights.conversation_keys) for number in range(duel.battles, duel.battles + size)
+        )
+        return fights.plan([(old, new) if turn % 2 else (new, old) for turn in turns])
+
+    for battle in fights.fight(map(next_round, fights.round_sizes(budget))):
+        duel.add(battle.conversation and battle.conversation.key, battle.left, battle.winner)
     if fights.away:
         raise TransientError("; ".join(fights.away.values()))
 

@@ -88,8 +88,6 @@ def _rated(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pai
     duel = Duel(pair[0])
     for each in results:
         duel.add(each.conversation_key, each.left, each.winner, each.battles)
-    keys = {each.conversation_key for each in results}
-    conversations = len(keys - {None}) + sum(each.battles for each in results if each.conversation_key is None)
 
     flaw = _judges_flaw(rated.standing, rated.picked, pair) if kind == "judge" else None
     for name in pair if gap else ():
@@ -100,7 +98,7 @@ def _rated(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pai
     if duel.totals["unjudged"] or (kind != "human" and rated.often_unjudged & set(pair)):  # ratings leave those out
         flaw = flaw or Block("failures", "some of their judged battles have no vote")
     standing = None if kind == "human" else rated.standing
-    return Source(f"the stored {kind} votes", gap, duel.totals, conversations, standing, flaw)
+    return Source(f"the stored {kind} votes", gap, duel.totals, duel.conversations, standing, flaw)
 
 
 def _judges_flaw(standing: JudgeStanding, picked: Collection[str], pair: Pair) -> Block | None:

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -10,15 +9,15 @@ import numpy as np
 from sqlalchemy import Connection
 
 from tiltyard.arena.pairing import draw_pairs
-from tiltyard.arena.ratings import Ratings, fit
-from tiltyard.arena.retirement import Contender, unsettled
+from tiltyard.arena.ratings import fit
+from tiltyard.arena.retirement import unsettled
 from tiltyard.arena.voters import voters_of
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import judge, rating
 from tiltyard.pipeline.ranking.contenders import policy, to_pair
-from tiltyard.pipeline.ranking.judged_fights import MAX_FIGHT_SECONDS, Fights
+from tiltyard.pipeline.ranking.live_fights import LiveFights
 from tiltyard.pipeline.ranking.votes import judged_by
 from tiltyard.pipeline.rights import require_modest, require_operator, require_owner
 from tiltyard.records import ab_tests, battles, judged, submissions
@@ -26,6 +25,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.confs import BattlesConf
 from tiltyard.submission.runs import Run
 from tiltyard.submission.status import LIVE
+from tiltyard.submission.votes.battle import Battle
 from tiltyard.validation import parse
 
 log = logging.getLogger(__name__)
@@ -53,53 +53,58 @@ def fight_as_asked(platform: Platform, run: Run) -> int:
 
 def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = None) -> int:
     """Fight until the case is clear, or the budget or the time spent. A second try goes on from the last round."""
-    settings, rng, fights = platform.settings, np.random.default_rng(), None
-    deadline = time.monotonic() + MAX_FIGHT_SECONDS
-    while True:
-        with platform.db.read() as db:
-            fought, wanted = battles.count_of_run(db, run), [] if focus else ab_tests.wanted_pairs(db, "judge")
-            name = fights.judge.name if fights else judge.pinned_judge(db, settings.battle_judge)
-            ratings, field = _field(db, settings, name, fights.away if fights else (), focus)
-            names = {each.name for each in field}
-            has_unjudged = not fights and bool(judged.waiting(db, name, names))
-        tested = [pair for pair in wanted if names >= set(pair)]
-        open_cases = unsettled(ratings, field, policy(settings))
-        is_over = fought >= budget or not (open_cases or tested) or (focus and focus not in open_cases)
-        if is_over and not has_unjudged:
-            break
-        if fights is None:
-            fights = Fights(platform, judge.load_battle_judge(platform))
-            fights.judge_again(Job(platform, run, focus or field[0].name), names)
-            continue
-        if time.monotonic() > deadline:
-            log.warning("Stopping after %g hours, with part of the budget left", MAX_FIGHT_SECONDS / 3600)
-            break
-        pairs = draw_pairs(
-            ratings, field, policy(settings), min(settings.battle_round, budget - fought), rng, focus=focus
-        )
-        if tested:
-            pairs = [pair if open_cases and random.random() < 0.5 else random.choice(tested) for pair in pairs]
-        if not fights.round(Job(platform, run, focus or pairs[0][0]), pairs, tested):
-            log.info("Stopping, as the pairs that matter have been through the conversations")
-            break
-    log.info("Fought %d judged battles of a budget of %d", fought, budget)
+    settings, away = platform.settings, dict[str, str]()
+    with platform.db.read() as db:
+        field = _Field(db, settings, voter := judge.pinned_judge(db, settings.battle_judge), away, focus)
+        has_work = judged.waiting(db, voter, field.names) or (field.draw(1) and battles.count_of_run(db, run) < budget)
+    if has_work:  # or the judge is not even loaded
+        fights = LiveFights(platform, run, focus)
+
+        def next_round(size: int) -> list[Battle]:
+            with platform.db.read() as db:
+                latest = _Field(db, settings, fights.judge.name, fights.away, focus)
+            return fights.plan(latest.draw(size), latest.tested)
+
+        fights.judge_again(field.names)
+        log.info("Fought %d battles", sum(1 for _ in fights.fight(map(next_round, fights.round_sizes(budget)))))
+        away = fights.away
     rating.refresh(platform)
-    if fights and fights.away and (focus in fights.away or len(field) < 2):
-        raise TransientError("; ".join(fights.away.values()))
-    return fought
+    if away and (focus in away or len(field.names - away.keys()) < 2):
+        raise TransientError("; ".join(away.values()))
+    with platform.db.read() as db:
+        return battles.count_of_run(db, run)
 
 
-def _field(
-    db: Connection, settings: Settings, voter: str, away: Collection[str], focus: str | None
-) -> tuple[Ratings, list[Contender]]:
-    """The judge's ratings, and the models that can fight before it.
+class _Field:
+    """The models that can fight before the judge, with its ratings of them.
 
-    This runs after every round, so it leaves out the ever more battles between two retired models.
+    This is read before every round, so it leaves out the ever more battles between two retired models.
     """
-    live, picked = list(submissions.statuses(db, LIVE)), judge.picked_by(db, voter)
-    tally = judged_by(db, voter, picked, involving=live)
-    ratings, conversations = fit(tally).led_by(live), voters_of(tally)
-    able = (each for each in to_pair(db, settings, ratings, focus) if each.name not in picked and each.name not in away)
-    if focus in picked:
-        log.warning("%s picks the replies of %s, and so does not judge them", voter, focus)
-    return ratings, [replace(each, conversations=conversations[each.name]) for each in able]
+
+    def __init__(
+        self, db: Connection, settings: Settings, voter: str, away: Collection[str], focus: str | None
+    ) -> None:
+        live, picked = list(submissions.statuses(db, LIVE)), judge.picked_by(db, voter)
+        if focus in picked:
+            log.warning("%s picks the replies of %s, and so does not judge them", voter, focus)
+        tally = judged_by(db, voter, picked, involving=live)
+        self._ratings, self._policy, self._focus = fit(tally).led_by(live), policy(settings), focus
+        conversations = voters_of(tally)
+        self._contenders = [
+            replace(each, conversations=conversations[each.name])
+            for each in to_pair(db, settings, self._ratings, focus)
+            if each.name not in picked and each.name not in away
+        ]
+        self.names = {each.name for each in self._contenders}
+        self.tested = [pair for pair in ab_tests.wanted_pairs(db, "judge") if not focus and self.names >= set(pair)]
+
+    def draw(self, count: int) -> list[tuple[str, str]]:
+        """No pairs once no case is open. An A/B test's pairs get half of the battles, or else all of them."""
+        open_cases = unsettled(self._ratings, self._contenders, self._policy)
+        if not (self._focus in open_cases if self._focus else open_cases or self.tested):
+            return []
+        rng = np.random.default_rng()
+        pairs = draw_pairs(self._ratings, self._contenders, self._policy, count, rng, focus=self._focus)
+        if not self.tested:
+            return pairs
+        return [pair if open_cases and random.random() < 0.5 else random.choice(self.tested) for pair in pairs]

@@ -3,21 +3,20 @@
 import random
 import time
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import cycle
+from collections.abc import Iterator, Mapping
+from itertools import cycle, pairwise
 from statistics import median
 
 from tiltyard.arena.duel import Duel
 from tiltyard.arena.gate import latency_limit
 from tiltyard.arena.halving import Vote
-from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.measurement.client import RequestFailed, ServerClient, Unavailable
 from tiltyard.pipeline.deployments.specs import variant_of
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.ranking.judged_fights import in_turn, require_few_failures, winner_of
+from tiltyard.pipeline.ranking.fights import Fights, Reply
 from tiltyard.polling import with_retries
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind, State
@@ -27,7 +26,7 @@ from tiltyard.submission.deployment import variant_path
 from tiltyard.submission.names import variants_folder
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Run
-from tiltyard.submission.votes.battle import Winner
+from tiltyard.submission.votes.battle import Battle
 
 
 def publish(job: Job, requests: Mapping[str, SubmissionRequest]) -> None:
@@ -50,18 +49,17 @@ def remove(platform: Platform, run: Run) -> None:
         claims.release(db, claims.of_run(db, run))
 
 
-class Contest:
+class Contest(Fights):
     """The search has half of the conversations and the final the other half, so that no luck with them carries over."""
 
     def __init__(self, job: Job, judge: BattleJudge, max_latency: float | None) -> None:
-        self._job, self._judge, self._max_latency = job, judge, max_latency
+        super().__init__(job.platform, job.run, judge, job.submission_id, job.platform.settings.battle_concurrency)
+        self._job, self._max_latency, self._server = job, max_latency, ""
         chats = list(load_conversations(job.platform.settings.conversations_path).by_key().values())
         random.Random(0).shuffle(chats)
         self._searched, self._held_out = cycle(chats[::2]), chats[1::2] or chats
         self._seconds: dict[str, list[float]] = defaultdict(list)
         self._failures: dict[str, list[str]] = defaultdict(list)
-        self._battles = 0
-        self.unjudged: list[str] = []  # the cause of each battle without a vote
 
     def latency(self, name: str) -> float | None:
         return median(self._seconds[name]) if self._seconds[name] else None
@@ -75,47 +73,44 @@ class Contest:
         """Each reply meets two others. That halves the replies needed, and is sound where it only picks variants."""
         votes: list[Vote] = []
         out: dict[str, str] = {}
-        while len(votes) < battles and len(left := [name for name in names if name not in out]) > 1:
-            # Those with the fewest replies go first, in case the round ends before all have had their turn.
-            order = sorted(random.sample(left, len(left)), key=lambda name: len(self._seconds[name]))
-            fought = self._bout(order[: max(2, battles - len(votes))], next(self._searched))
-            votes += [(one, other, winner) for one, other, winner in fought if winner][: battles - len(votes)]
-            out |= {name: cause for name in left if (cause := self._fault(name, is_last=len(votes) >= battles))}
+
+        def rings() -> Iterator[list[Battle]]:
+            while len(votes) < battles and len(left := [name for name in names if name not in out]) > 1:
+                # Those with the fewest replies go first, in case the round ends before all have had their turn.
+                order = sorted(random.sample(left, len(left)), key=lambda name: len(self._seconds[name]))
+                yield self._ring(order[: max(2, battles - len(votes))], next(self._searched))
+                out.update({name: why for name in left if (why := self._fault(name, is_last=len(votes) >= battles))})
+
+        for battle in self.fight(rings()):
+            if battle.winner and len(votes) < battles:
+                votes.append((battle.left, battle.right, battle.winner))
         return votes, out
 
     def duel(self, one: str, other: str, battles: int, repeats: int) -> Duel:
         """On fresh replies, whatever their latency."""
-        duel = Duel(one)
-        for conversation in (self._held_out * repeats)[:battles]:
-            for left, _, winner in self._bout(random.sample([one, other], 2), conversation):
-                duel.add(conversation.key, left, winner)
+        duel, conversations = Duel(one), (self._held_out * repeats)[:battles]
+        for battle in self.fight(self._ring(random.sample([one, other], 2), each) for each in conversations):
+            duel.add(battle.conversation and battle.conversation.key, battle.left, battle.winner)
         return duel
 
-    def _bout(self, names: list[str], conversation: ChatRequest) -> list[tuple[str, str, Winner | None]]:
-        """One conversation. The variants stand in a ring, and each meets the next."""
+    def _ring(self, names: list[str], conversation: ChatRequest) -> list[Battle]:
+        """The variants stand in a ring, and each meets the next."""
         record = self._job.require_active()
-        server = str(record.endpoint).removesuffix(variant_path(record.submission_id))
-        replies = in_turn(self._job, lambda name: self._reply(server, name, conversation), names)
-        ring = list(zip(names, replies, strict=True))
+        self._server = str(record.endpoint).removesuffix(variant_path(record.submission_id))
+        ring = [*names, names[0]] if len(names) > 2 else names
+        return [self._battle(left, right, conversation) for left, right in pairwise(ring)]
 
-        def judged(pair: tuple[tuple[str, str | None], ...]) -> tuple[str, str, Winner | None]:
-            (left, left_reply), (right, right_reply) = pair
-            try:
-                return left, right, winner_of(self._judge, conversation, left_reply, right_reply)
-            except TiltyardError as error:
-                self.unjudged.append(str(error))
-                return left, right, None
+    def _reuses_replies(self, name: str) -> bool:
+        return True
 
-        pairs = list(zip(ring, ring[1:] + ring[:1] if len(ring) > 2 else ring[1:], strict=False))
-        fought = in_turn(self._job, judged, pairs)
-        self._battles += len(fought)
-        require_few_failures(self.unjudged, self._battles)
+    def _settle(self, fought: list[Battle]) -> list[Battle]:
+        """A variant has no record, so its battles are not stored."""
         return fought
 
-    def _reply(self, server: str, name: str, conversation: ChatRequest) -> str | None:
-        """None if the variant failed. If the server is away, the task fails and is tried again."""
+    def _reply(self, name: str, conversation: ChatRequest) -> Reply:
+        """If the server is away, the task fails and is tried again."""
 
-        def timed() -> str | None:
+        def timed() -> Reply:
             try:
                 if not self._seconds[name]:
                     client.hardware()  # waits until the server has the variant, which is no part of its latency
@@ -125,11 +120,11 @@ class Contest:
                 raise
             except RequestFailed as error:
                 self._failures[name].append(str(error))
-                return None
+                return error
             self._seconds[name].append(time.monotonic() - started)
             return answer.model_output.strip()
 
-        with ServerClient(server + variant_path(name), self._job.platform.settings.request_timeout_seconds) as client:
+        with ServerClient(self._server + variant_path(name), self.platform.settings.request_timeout_seconds) as client:
             return with_retries(timed)
 
     def _fault(self, name: str, *, is_last: bool) -> str | None:

@@ -1,0 +1,117 @@
+"""The one loop of judged battles, which the arena, `compare` and `tune` all fight in.
+
+A model that fails to answer loses. If its server is away or the judge fails, the battle has no vote, and too many such
+battles fail the run.
+"""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+
+from tiltyard.arena.duel import are_too_many
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.judges.battle import BattleJudge
+from tiltyard.measurement.client import RequestFailed, Unavailable
+from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.waiting import Urgency, hold_machine
+from tiltyard.polling import with_retries
+from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.runs import Run
+from tiltyard.submission.votes.battle import Battle, Winner
+
+Reply = str | TiltyardError
+
+
+class Fights(ABC):
+    """One run's battles. A subclass says how its models are asked, and what becomes of a round's battles."""
+
+    def __init__(self, platform: Platform, run: Run, judge: BattleJudge, host: str | None, chats_at_once: int) -> None:
+        """The machine is claimed in the name of the submission `host`, or else of each round's first model."""
+        self.platform, self.run, self.judge = platform, run, judge
+        self._host, self._chats_at_once, self._fought = host, chats_at_once, 0
+        self.unjudged: list[str] = []  # the cause of each battle without a vote
+        self.away: dict[str, str] = {}  # the models whose servers do not answer, with the causes
+
+    @abstractmethod
+    def _reply(self, name: str, conversation: ChatRequest) -> Reply: ...
+
+    @abstractmethod
+    def _reuses_replies(self, name: str) -> bool:
+        """Whether one reply serves all of the model's battles on a conversation in a round."""
+
+    @abstractmethod
+    def _settle(self, fought: list[Battle]) -> list[Battle]: ...
+
+    def fight(self, rounds: Iterable[list[Battle]]) -> Iterator[Battle]:
+        """Until a round is empty. The next is asked for only after the caller has seen the last one's battles."""
+        for planned in takewhile(bool, rounds):
+            fought = self._round(planned)
+            self._fought += len(fought)
+            self.unjudged += self._causes(fought)
+            require_few_failures(self.unjudged, self._fought)
+            yield from fought
+
+    def _battle(self, left: str, right: str, conversation: ChatRequest) -> Battle:
+        given = {"left": left, "right": right, "conversation": conversation}
+        return Battle(battle_id=uuid.uuid4().hex, kind="judge", voter=self.judge.name, **given)
+
+    def _round(self, planned: list[Battle]) -> list[Battle]:
+        job = Job(self.platform, self.run, self._host or planned[0].left)
+        with job.leases(), hold_machine(job, Urgency.SCORE):
+            replies = self._replies(planned)
+            with ThreadPoolExecutor(self.platform.settings.battle_concurrency) as pool:
+                fought = list(pool.map(self._judged, planned, replies))
+        return self._settle(fought)
+
+    def _replies(self, planned: list[Battle]) -> list[dict[str, Reply]]:
+        """For each battle, by model and the left's first. A battle that is judged again keeps those that it has."""
+
+        def question(battle: Battle, name: str) -> tuple[str, str]:
+            return name, _conversation(battle).key if self._reuses_replies(name) else battle.battle_id
+
+        had = [(each, {each.left: each.left_reply, each.right: each.right_reply}) for each in planned]
+        asked = {question(each, name): _conversation(each) for each, own in had for name in own if own[name] is None}
+        with ThreadPoolExecutor(self._chats_at_once) as pool:
+            new = dict(zip(asked, pool.map(self._reply, [name for name, _ in asked], asked.values()), strict=True))
+        return [
+            {name: new[question(each, name)] if reply is None else reply for name, reply in own.items()}
+            for each, own in had
+        ]
+
+    def _judged(self, battle: Battle, replies: Mapping[str, Reply]) -> Battle:
+        left, right = (each if isinstance(each, str) else None for each in replies.values())
+        errors = {name: each for name, each in replies.items() if not isinstance(each, str)}
+        winner, failure = None, "; ".join(f"{name} gave no reply: {error}" for name, error in errors.items()) or None
+        if all(isinstance(each, RequestFailed) and not isinstance(each, Unavailable) for each in errors.values()):
+            try:
+                winner = self._winner(_conversation(battle), left, right)
+            except TiltyardError as error:
+                failure = str(error)
+        outcome = {"winner": winner, "failure": failure, "left_reply": left, "right_reply": right}
+        return battle.model_copy(update=outcome)
+
+    def _winner(self, conversation: ChatRequest, left: str | None, right: str | None) -> Winner:
+        if left is None or right is None:
+            return "tie" if left == right else "left" if right is None else "right"
+        return with_retries(lambda: self.judge.prefer(conversation, left, right))
+
+    def _has_one_away(self, battle: Battle) -> bool:
+        return battle.left in self.away or battle.right in self.away
+
+    def _causes(self, fought: list[Battle]) -> list[str]:
+        return [str(each.failure) for each in fought if each.winner is None and not self._has_one_away(each)]
+
+
+def require_few_failures(causes: Sequence[str], battles: int) -> None:
+    if are_too_many(len(causes), battles):
+        [(commonest, _)] = Counter(causes).most_common(1)
+        raise TransientError(f"{len(causes):,} of {battles:,} battles got no vote: {commonest}")
+
+
+def _conversation(battle: Battle) -> ChatRequest:
+    assert battle.conversation is not None
+    return battle.conversation
