@@ -141,13 +141,11 @@ def only_a_conversation(given: Any) -> Any:
     """A chat is answered with the submission's own settings. Raises ValueError for a field that would be ignored."""
     if isinstance(given, dict):
         refuse_options(given, {*ChatRequest.model_fields, "messages"})
-        if not (given.get("chat_history") or given.get("messages")):
-            refuse_stray_turns(given)
     return given
 
 
 def refuse_stray_turns(given: dict[str, Any]) -> None:
-    """For a conversation that seems to have none."""
+    """For a file's row that seems to have none. A row may have other columns, which a request may not."""
     for name, value in given.items():
         if value and (name in _NOT_READ or (isinstance(value, list) and isinstance(value[0], dict | list))):
             raise ValueError(f"the turns belong in chat_history or messages, not in {name[:100]}")

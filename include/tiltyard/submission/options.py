@@ -1,12 +1,18 @@
-"""Options of other servers that a chat or completion may carry. One that would change the answer is refused."""
+"""What a chat or completion may carry besides the fields that its route reads. Anything else is refused by name."""
 
 import difflib
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tiltyard.validation import brief
-
+# These say nothing about the answer, so they may have any value.
+_BOOKKEEPING = frozenset(
+    {
+        *("model", "user", "safety_identifier", "metadata", "store", "service_tier", "priority"),
+        *("id", "request_id", "session_id", "chat_id", "conversation_id", "user_id"),
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_prompt", "cache_salt"),
+        *("prediction", "parallel_tool_calls", "include_reasoning", "stream_options", "stream_interval"),
+    }
+)
 # The values at which an option does nothing, where those are not zero, false and empty.
 _NEUTRAL: dict[str, list[Any]] = {
     **{name: [1] for name in ("n", "best_of", "top_p", "typical_p", "typical", "tfs", "tfs_z", "num_return_sequences")},
@@ -14,6 +20,7 @@ _NEUTRAL: dict[str, list[Any]] = {
     **{name: [True] for name in ("add_special_tokens", "add_bos_token", "skip_special_tokens", "do_sample")},
     **{name: [True] for name in ("add_generation_prompt", "spaces_between_special_tokens")},
     "temperature": [],
+    "seed": [-1],
     "logprobs": [False],
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
@@ -22,32 +29,19 @@ _NEUTRAL: dict[str, list[Any]] = {
     "reasoning_effort": ["none"],
     "verbosity": ["medium"],
 }
-# Servers keep adding options, so most are known by the words in their names.
-_OPTION_WORDS = re.compile(
-    r"(^|_)(penalty|pen|penalize|top|min|max|typical|tfs|mirostat|dry|xtc|dynatemp|temp|temperature|cutoff|smoothing"
-    r"|sampler|samplers|sampling|beams?|guided|grammar|regex|schema|structured|format|formatter|stop|stopping|eos|bad"
-    r"|banned|ban|allowed|logits?|logprobs?|probs|tools?|functions?|reasoning|thinking|template|truncate|truncation"
-    r"|continue|echo|suffix|prefix|prefill|prompt|system|seed|documents|audio|search|verbosity|predict|ngram|repeat"
-    r"|repetition|lora|generation|xargs|return|stream|watermarking)(_|$)"
-)
-# These have such a word, and change nothing in the answer.
-_HARMLESS = re.compile(
-    r"parallel_tool_calls|prompt_cache_\w+|cache_prompt|include_reasoning|stream_(options|interval)|(?!\w*token)\w+_id"
-)
+_MOST_NAMED = 20
 
 
 def refuse_options(given: Mapping[str, Any], honoured: Collection[str]) -> None:
-    """Raises ValueError. Any other field is the client's own, such as `user` or `metadata`."""
-    refused = []
-    for name, value in given.items():
-        if name in honoured or value is None or _HARMLESS.fullmatch(name):
-            continue
-        if name in _NEUTRAL:
-            if value not in _NEUTRAL[name]:
-                refused.append(name)
-        elif value and _OPTION_WORDS.search(name):
-            refused.append(name[:100])
-        elif value and (meant := difflib.get_close_matches(name[:100].lower(), honoured, n=1, cutoff=0.8)):
-            raise ValueError(f"unknown field {brief(name)}; did you mean {meant[0]!r}?")
+    """Raises ValueError. An option that is switched off is let through, as chat front ends send all that they know."""
+    refused = [name[:100] for name, value in given.items() if name not in honoured and _has_effect(name, value)]
     if refused:
-        raise ValueError(f"not supported: {', '.join(refused[:20])}")
+        meant = difflib.get_close_matches(refused[0].lower(), honoured, n=1, cutoff=0.8)
+        hint = f"did you mean {meant[0]!r}?" if meant else f"the fields are {', '.join(sorted(honoured))}"
+        raise ValueError(f"not supported: {', '.join(refused[:_MOST_NAMED])}; {hint}")
+
+
+def _has_effect(name: str, value: Any) -> bool:
+    if value is None or name in _BOOKKEEPING:
+        return False
+    return value not in _NEUTRAL[name] if name in _NEUTRAL else bool(value)

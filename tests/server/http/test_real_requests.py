@@ -61,7 +61,8 @@ def test_options_that_change_nothing_are_let_through(client, route):
     ("route", "fields", "cause"),
     [
         ("/chat", {"temperature": 0}, "not supported: temperature"),
-        ("/chat", {"messages": None, "question": "Hello"}, "belong in chat_history or messages, not in question"),
+        ("/chat", {"messages": None, "question": "Hello"}, "question; the fields are bot_name, chat_history"),
+        ("/v1/chat/completions", {"creativity": 2}, "not supported: creativity"),
         ("/chat", {"chat_history": [{"sender": "user", "message": "Hi"}]}, "not both"),
         ("/v1/models/tiny_v1:predict", {"parameters": {"max_new_tokens": 5}}, "not supported: max_new_tokens"),
         ("/v1/chat/completions", {"temprature": 0.5}, "did you mean 'temperature'"),
@@ -70,6 +71,12 @@ def test_options_that_change_nothing_are_let_through(client, route):
 def test_a_field_that_would_be_ignored_is_named(client, route, fields, cause):
     answer = client.post(route, json=ROUTES[route] | fields)
     assert answer.status_code == 422 and cause in answer.json()["error"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_clients_bookkeeping_is_let_through(client, route):
+    own = {"metadata": {"screen": "home"}, "store": True, "service_tier": "auto", "prompt_cache_key": "k", "id": "1"}
+    assert client.post(route, json=ROUTES[route] | own).status_code == 200
 
 
 def test_a_long_reply_gives_way_to_the_question(client):

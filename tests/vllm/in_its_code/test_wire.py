@@ -46,8 +46,7 @@ UNUSUAL = Sampling(
 )
 CHANGE_NO_ANSWER = {
     *("user", "request_id", "session_id", "priority", "cache_salt", "stream_interval"),
-    *("kv_transfer_params", "ec_transfer_params"),
-    *("parallel_tool_calls", "include_reasoning", "media_io_kwargs", "mm_processor_kwargs"),  # of what is refused
+    *("parallel_tool_calls", "include_reasoning"),  # of what is refused
 }
 
 

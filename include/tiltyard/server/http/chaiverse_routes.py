@@ -27,7 +27,9 @@ class PredictBody(BaseModel):
     @classmethod
     def _refuse_parameters(cls, given: dict[str, Any]) -> dict[str, Any]:
         parameters = given.get("parameters")  # KServe's place for options
-        refuse_options(given | (parameters if isinstance(parameters, dict) else {}), cls.model_fields)
+        refuse_options(
+            given | {"parameters": None} | parameters if isinstance(parameters, dict) else given, cls.model_fields
+        )
         return given
 
 
