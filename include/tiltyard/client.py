@@ -5,15 +5,18 @@ import time
 from os import PathLike
 from typing import Any, Literal
 
-from tiltyard.cli.backend import Backend, connect
-from tiltyard.cli.console_api import ConsoleApi, airflow_url
-from tiltyard.cli.follow import await_success, move_alias
-from tiltyard.cli.remote_backend import RemoteBackend
-from tiltyard.cli.request_input import locate_repos
+from tiltyard.api_client import find_api
+from tiltyard.api_client.api import Api
+from tiltyard.api_client.folders import locate_repos
+from tiltyard.api_client.session import Session, airflow_url
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.local.airflow_api import AirflowApi
+from tiltyard.local.launcher import Launcher
+from tiltyard.pipeline.alias_reports import AliasReport
+from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import poll
 from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.runs import SCORES
@@ -31,15 +34,15 @@ class Client:
         """Without an address, it finds the platform as the command does, and starts a local one if need be."""
         if (url is None) != (token is None):
             raise InputError("give both url and token, or neither")
-        self._backend: Backend = RemoteBackend(ConsoleApi(airflow_url(url), str(token))) if url else connect()
+        self._api = Api(Session(airflow_url(url), str(token))) if url else find_api(_start_platform)
 
     def submit(self, model_repo: str | PathLike[str], **fields: Any) -> PublicRecord:
         """Returns at once, with the pending record. The fields are a request's, nested or flat."""
         request = parse_request(locate_repos({"model_repo": str(model_repo)} | fields))
-        return self.record(self._backend.runs().submit(request).submission_id)
+        return self.record(self._api.submit(request).submission_id)
 
     def record(self, submission: str | PublicRecord) -> PublicRecord:
-        return self._backend.record(_id(submission))
+        return self._api.record(_id(submission))
 
     def wait(
         self,
@@ -57,7 +60,7 @@ class Client:
             is_scoring = until == "scored" and any(record.score_status(score) in UNFINISHED for score in SCORES)
             if record.status is not Status.PENDING and not is_scoring:
                 return True
-            self._backend.require_running()
+            self._api.require_running()
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"{record.submission_id} is not {until} after {timeout:g} s")
             return False
@@ -76,9 +79,9 @@ class Client:
     ) -> Comparison:
         """Waits for the verdict. Its `passes` is true for `better` and `no_worse`."""
         conf = parse(CompareConf, {"new": _id(new), "old": _id(old), "battles": battles, "margin": margin})
-        if (run := self._backend.runs().start("compare", conf)).note:
+        if (run := self._api.start("compare", conf)).note:
             log.warning("%s", run.note)
-        return Comparison(**await_success(self._backend, run))
+        return Comparison(**self._api.await_success(run))
 
     def promote(
         self,
@@ -96,9 +99,17 @@ class Client:
         return self._move(Action.ROLLBACK, alias)
 
     def _move(self, action: Action, alias: str, **fields: Any) -> AliasReport:
-        if (moved := move_alias(self._backend, action, alias, **fields)) is None:
+        conf = parse(LifecycleConf, {"action": action, "alias": alias} | fields)
+        self._api.await_success(self._api.start("lifecycle", conf))
+        if (moved := self._api.aliases().get(alias)) is None:
             raise TiltyardError(f"the alias {alias} was removed meanwhile")
         return moved
+
+
+def _start_platform(platform: Platform) -> AirflowApi:
+    if not (launcher := Launcher(platform)).is_running():
+        log.warning("Starting Tiltyard in %s", platform.settings.home)
+    return launcher.up()
 
 
 def _id(submission: str | PublicRecord) -> str:

@@ -14,8 +14,8 @@ from tests.support.yard import FakeServers
 from tiltyard.admin import backup, copying
 from tiltyard.admin.backup import back_up
 from tiltyard.admin.restore import restore
+from tiltyard.api_client.own_login import OwnLogin
 from tiltyard.artifacts import checkpoint
-from tiltyard.cli.credentials import OwnLogin
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import mark_servers_stopped

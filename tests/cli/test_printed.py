@@ -12,11 +12,11 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from tests.support.waiting import free_port
+from tiltyard.api_client.api import Api, SubmissionRun
 from tiltyard.cli import cards, follow, output
 from tiltyard.cli.app import app
 from tiltyard.cli.help import GROUPS, complete_key, set_keys
 from tiltyard.cli.moved_repo import may_move, moves
-from tiltyard.cli.runs import SubmissionRun
 from tiltyard.errors import cause_in_words
 from tiltyard.submission.record import new_record
 from tiltyard.submission.request import REQUEST_KEYS, parse_request
@@ -103,7 +103,7 @@ def test_a_resubmission_says_when_its_repo_has_moved():
     assert may_move(first, record("a_v2", {"revision": "v2"}), {"revision": "v2"}) is None
 
 
-class InterruptedBackend:
+class InterruptedApi(Api):
     """Ctrl-C arrives as a command looks at its run."""
 
     RUN = SubmissionRun(dag_id="tiltyard_lifecycle", run_id="run", submission_id=LONG_ID)
@@ -111,9 +111,8 @@ class InterruptedBackend:
     def __init__(self, status):
         self.record = lambda name: record(status=status)
         self.record_and_log = lambda name: (record(status=status), [])
-        self.act = lambda name, action: self.RUN
-        self.runs = lambda: self
-        self.page = lambda run: "http://airflow/run"
+        self.start = lambda route, conf: self.RUN
+        self.run_page = lambda run: "http://airflow/run"
 
     def require_running(self):
         raise KeyboardInterrupt
@@ -122,17 +121,17 @@ class InterruptedBackend:
 @pytest.mark.parametrize(
     ("status", "wait", "advice"),
     [
-        ("pending", lambda backend: follow.follow_submissions(backend, [backend.RUN], True), f"cancel {LONG_ID}"),
-        ("pending", lambda backend: follow.follow_record(backend, LONG_ID, False), f"cancel {LONG_ID}"),
-        ("deployed", lambda backend: follow.follow_record(backend, LONG_ID, True), f"follow {LONG_ID}"),
-        ("deployed", lambda backend: follow.act_and_follow(backend, LONG_ID, Action.TEARDOWN), "http://airflow/run"),
-        ("deployed", lambda backend: follow.await_run(backend, backend.RUN), "http://airflow/run"),
+        ("pending", lambda api: follow.follow_submissions(api, [api.RUN], True), f"cancel {LONG_ID}"),
+        ("pending", lambda api: follow.follow_record(api, LONG_ID, False), f"cancel {LONG_ID}"),
+        ("deployed", lambda api: follow.follow_record(api, LONG_ID, True), f"follow {LONG_ID}"),
+        ("deployed", lambda api: follow.act_and_follow(api, LONG_ID, Action.TEARDOWN), "http://airflow/run"),
+        ("deployed", lambda api: follow.await_success(api, api.RUN), "http://airflow/run"),
     ],
 )
 def test_ctrl_c_says_that_the_work_goes_on_and_how_to_follow_or_cancel_it(status, wait, advice, capsys, monkeypatch):
     monkeypatch.setattr(output, "_as_json", True)
     with pytest.raises(typer.Exit) as ended:
-        wait(InterruptedBackend(Status(status)))
+        wait(InterruptedApi(Status(status)))
     said = capsys.readouterr()
     assert ended.value.exit_code == 130
     assert said.err.startswith("Interrupted, but the work goes on") and said.err.strip().endswith(advice)

@@ -11,11 +11,11 @@ from tests.support.installation import Installation
 from tests.support.login import StandInAirflow, mounted
 from tests.support.waiting import free_port, until
 from tiltyard import polling
-from tiltyard.cli.console_api import ConsoleApi, airflow_url
+from tiltyard.api_client.api import Api, SubmissionRun
+from tiltyard.api_client.local import LocalApi
+from tiltyard.api_client.session import Session, airflow_url
 from tiltyard.cli.follow import follow_submissions
-from tiltyard.cli.local_backend import LocalBackend
-from tiltyard.cli.remote_backend import RemoteBackend
-from tiltyard.cli.runs import SubmissionRun
+from tiltyard.cli.platforms import start_platform
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
 from tiltyard.errors import InputError, TiltyardError, TransientError
@@ -144,14 +144,14 @@ def test_following_gives_up_after_a_long_outage(yard, url, airflow, monkeypatch)
     monkeypatch.setattr(polling, "OUTAGE_SECONDS", 0.5)
     run = SubmissionRun(dag_id=job.run.dag_id, run_id=job.run.run_id, submission_id=job.submission_id)
     with pytest.raises(TransientError, match="restarting"):
-        follow_submissions(RemoteBackend(ConsoleApi(url, "owner")), [run], until_scored=True)
+        follow_submissions(Api(Session(url, "owner")), [run], until_scored=True)
 
 
 def test_a_wait_for_scores_ends_when_the_local_platform_is_stopped(yard):
     job = yard.live()
     run = SubmissionRun(dag_id=job.run.dag_id, run_id=job.run.run_id, submission_id=job.submission_id)
     with pytest.raises(TiltyardError, match="was stopped"):
-        follow_submissions(LocalBackend(yard.platform.settings), [run], until_scored=True)
+        follow_submissions(LocalApi(yard.platform.settings, start_platform), [run], until_scored=True)
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/tiltyard", "/tiltyard/", "/tiltyard/api", "/tiltyard/api/ "])

@@ -7,7 +7,8 @@ from tests.support.waiting import until
 from tiltyard.errors import InputError
 from tiltyard.gateway.canary import fault
 from tiltyard.gateway.routing import RoutingTable
-from tiltyard.pipeline import aliases, lifecycle
+from tiltyard.pipeline import lifecycle
+from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.deployments.revive import revive
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rights import Forbidden
@@ -20,7 +21,7 @@ def three(yard):
 
 
 def production(yard):
-    [report] = aliases.reports(yard.platform)
+    [report] = alias_reports(yard.platform)
     return report
 
 

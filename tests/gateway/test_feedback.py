@@ -9,7 +9,8 @@ import pytest
 from tests.support.gateways import all_rows, move_alias, new_key
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.gateway.engagement import engagement
-from tiltyard.pipeline import aliases, app_users
+from tiltyard.pipeline import app_users
+from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.pipeline.ranking.battles import export_preferences, set_votes_aside
 from tiltyard.pipeline.ranking.rating import current_ratings
@@ -76,7 +77,7 @@ def test_thumbs_retries_and_lengths_are_counted_for_each_side(yard, gateway, mod
             gateway.feedback(reply, thumbs_up=is_up).raise_for_status()
     assert gateway.chat("production", metadata={"retry_of": "another"}).status_code == 400
 
-    [report] = aliases.reports(yard.platform)
+    [report] = alias_reports(yard.platform)
     main, canary = report.sides["main"], report.sides["canary"]
     assert [main.thumbs_up.samples, canary.thumbs_up.samples] == list(users.values())
     assert (main.thumbs_up.value, main.retries.value, main.conversation_length.value) == (1, 0, 2)

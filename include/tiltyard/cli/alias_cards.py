@@ -6,7 +6,7 @@ from rich.table import Table
 from tiltyard.cli.cards import table
 from tiltyard.cli.output import plain
 from tiltyard.gateway.engagement import Engagement
-from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.pipeline.alias_reports import AliasReport
 from tiltyard.submission.aliases import share_in_words
 
 _MOVES_SHOWN = 10

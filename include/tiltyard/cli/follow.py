@@ -1,71 +1,43 @@
 """Following runs until the caller has what it waits for."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tiltyard.api_client.api import Api, SubmissionRun
 from tiltyard.cli import output
-from tiltyard.cli.backend import Backend
-from tiltyard.cli.runs import SubmissionRun
 from tiltyard.cli.stage_board import StageBoard
-from tiltyard.console.access import RunStatus
-from tiltyard.errors import TiltyardError
 from tiltyard.polling import has_ended, poll
+from tiltyard.submission.actions import route
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import SCORES, RunRef, dag_id, paused_in_words
+from tiltyard.submission.runs import SCORES, RunRef, dag_id
 from tiltyard.submission.status import UNFINISHED, Action, Status
 from tiltyard.validation import parse
-
-if TYPE_CHECKING:
-    from tiltyard.pipeline.aliases import AliasReport
 
 _GOES_ON = "Interrupted, but the work goes on without this command."
 
 
 @dataclass
 class _Watch:
-    run: SubmissionRun
+    run: RunRef
     record: PublicRecord
     items_seen: int = 0
     state: str = "queued"
 
 
-def await_run(backend: Backend, run: RunRef) -> RunStatus:
-    def is_over() -> bool:
-        backend.require_running()
-        return has_ended(_state_of(backend, run))
-
-    def goes_on() -> str:
-        return f"{_GOES_ON}\nFollow it, or mark it failed to stop it, at {backend.runs().page(run)}"
-
-    with output.if_interrupted(goes_on):
-        poll(is_over)
-    return backend.runs().status(run)
+def outlives_ctrl_c(api: Api, run: RunRef) -> AbstractContextManager[None]:
+    return output.if_interrupted(lambda: f"{_GOES_ON}\nFollow it, or mark it failed to stop it, at {api.run_page(run)}")
 
 
-def _state_of(backend: Backend, run: RunRef) -> str:
-    if (status := backend.runs().status(run)).is_paused:
-        raise TiltyardError(f"the run is waiting, as {paused_in_words(run)}. It then goes on without this command")
-    return status.state
-
-
-def await_success(backend: Backend, run: RunRef) -> dict[str, Any]:
-    """Returns its report, if it has one."""
-    if (status := await_run(backend, run)).state == "failed":
-        raise TiltyardError(backend.runs().cause_of_failure(run))
-    return status.report or {}
-
-
-def move_alias(backend: Backend, action: Action, alias: str, **fields: Any) -> "AliasReport | None":
-    """The alias as the move leaves it."""
-    conf = parse(LifecycleConf, {"action": action, "alias": alias} | fields)
-    await_success(backend, backend.runs().start("lifecycle", conf))
-    return next((each for each in backend.gateway().aliases() if each.alias == alias), None)
+def await_success(api: Api, run: RunRef) -> dict[str, Any]:
+    with outlives_ctrl_c(api, run):
+        return api.await_success(run)
 
 
 def follow_submissions(
-    backend: Backend,
+    api: Api,
     runs: Sequence[SubmissionRun],
     until_scored: bool,
     warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
@@ -80,21 +52,21 @@ def follow_submissions(
             return True
         return _is_scored(watch.record)
 
-    watches = [_Watch(run, backend.record(run.submission_id)) for run in runs]
-    _follow(backend, watches, has_arrived, warnings)
+    watches = [_Watch(run, api.record(run.submission_id)) for run in runs]
+    _follow(api, watches, has_arrived, warnings)
     return [watch.record for watch in watches]
 
 
-def follow_record(backend: Backend, submission_id: str, until_scored: bool) -> PublicRecord:
+def follow_record(api: Api, submission_id: str, until_scored: bool) -> PublicRecord:
     """By its record alone, as the run that takes it live may be a redeploy's."""
 
     def has_arrived(watch: _Watch) -> bool:
         return watch.record.status is not Status.PENDING and (not until_scored or _is_scored(watch.record))
 
-    record = backend.record(submission_id)
-    run = SubmissionRun(dag_id=dag_id("submission"), run_id=record.run_id, submission_id=record.submission_id)
+    record = api.record(submission_id)
+    run = RunRef(dag_id=dag_id("submission"), run_id=record.run_id)
     if not has_arrived(watch := _Watch(run, record, state="success")):
-        _follow(backend, [watch], has_arrived)
+        _follow(api, [watch], has_arrived)
     return watch.record
 
 
@@ -108,19 +80,19 @@ def _is_scored(record: PublicRecord) -> bool:
     return not any(record.score_status(score) in UNFINISHED for score in SCORES)
 
 
-def act_and_follow(backend: Backend, submission_id: str, action: Action, replicas: int | None = None) -> PublicRecord:
-    record, log = backend.record_and_log(submission_id)
-    conf = parse(LifecycleConf, {"submission_id": submission_id, "action": action, "replicas": replicas})
-    run = backend.runs().lifecycle(conf) if replicas else backend.act(submission_id, action)
-    watch = _Watch(run, record, items_seen=len(log))
-    _follow(backend, [watch], lambda watch: has_ended(watch.state))
+def act_and_follow(api: Api, submission_id: str, action: Action, replicas: int | None = None) -> PublicRecord:
+    record, log = api.record_and_log(submission_id)
+    conf = parse(LifecycleConf, {"submission_id": record.submission_id, "action": action, "replicas": replicas})
+    route(record, action)  # the platform decides, but what cannot work is refused without starting it
+    watch = _Watch(api.start("lifecycle", conf), record, items_seen=len(log))
+    _follow(api, [watch], lambda watch: has_ended(watch.state))
     if watch.state == "failed":
-        raise TiltyardError(backend.runs().cause_of_failure(watch.run))
+        raise api.failure_of(watch.run, api.run_status(watch.run))
     return watch.record
 
 
 def _follow(
-    backend: Backend,
+    api: Api,
     watches: list[_Watch],
     has_arrived: Callable[[_Watch], bool],
     warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
@@ -128,11 +100,11 @@ def _follow(
     warned: set[str] = set()
 
     def look() -> bool:
-        backend.require_running()
+        api.require_running()
         for watch in (watch for watch in watches if not has_arrived(watch)):
             # The state is read first, so that the record of a run that has ended is its last.
-            state = watch.state if has_ended(watch.state) else _state_of(backend, watch.run)
-            watch.record, log = backend.record_and_log(watch.run.submission_id, skip=watch.items_seen)
+            state = watch.state if has_ended(watch.state) else api.run_status(watch.run).state
+            watch.record, log = api.record_and_log(watch.record.submission_id, skip=watch.items_seen)
             board.show(log, watch.record)
             watch.state, watch.items_seen = state, watch.items_seen + len(log)
             for warning in warnings(watch.record):
@@ -145,7 +117,7 @@ def _follow(
         unfinished = {watch.record.submission_id: watch.record.status for watch in watches if not has_arrived(watch)}
         pending = [name for name, status in unfinished.items() if status is Status.PENDING]
         if not pending and watches[0].run.dag_id == dag_id("lifecycle"):
-            return f"{_GOES_ON}\nFollow it at {backend.runs().page(watches[0].run)}"
+            return f"{_GOES_ON}\nFollow it at {api.run_page(watches[0].run)}"
         return how_to_go_on(pending, [name for name in unfinished if name not in pending])
 
     with output.if_interrupted(goes_on), StageBoard(with_ids=len(watches) > 1) as board:

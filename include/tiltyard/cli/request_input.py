@@ -1,15 +1,15 @@
 """Requests from the command line: a repo, a file and --set pairs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import rapidjson
 import yaml
 
+from tiltyard.api_client.folders import REPO_KEYS, locate_repos
 from tiltyard.errors import InputError
-from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.typed_text import read_list, read_stop_words, with_line_breaks
 from tiltyard.text_files import LENIENT, read_text
@@ -19,8 +19,7 @@ MAX_FILE_BYTES = 1_000_000
 MAX_VARIANTS = 64
 _MAX_NUMBER_LENGTH = 100
 _DOTTED_KEYS = {f"{group}.{field}": key for key, (group, field) in FLAT_KEYS.items()}
-_REPO_KEYS = ("model_repo", "base_repo", "reward_repo")
-_TEXT_KEYS = {*_REPO_KEYS, "revision", "base_revision", "model_name", "experiment", "gpu_pool"}
+_TEXT_KEYS = {*REPO_KEYS, "revision", "base_revision", "model_name", "experiment", "gpu_pool"}
 _LABEL = "labels."
 _IDENTITY_KEYS = ("model_repo", "submission_type", "submissions")
 
@@ -83,18 +82,6 @@ def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"--set gives both labels and {_LABEL}NAME; give one")
         values["labels"] = labels
     return locate_repos(values)
-
-
-def locate_repos(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Make folders absolute, since the tasks do not run in this directory."""
-    located = dict(values)
-    for key in _REPO_KEYS:
-        repo = values.get(key)
-        if isinstance(repo, str) and repo.strip() and repo.isprintable() and len(repo) < 250 and "://" not in repo:
-            folder = Path(repo).expanduser() if repo.startswith("~/") else Path(repo)
-            if repo.startswith((".", "/", "~/")) or folder.is_dir() or (folder.exists() and not is_hub_repo(repo)):
-                located[key] = str(folder.resolve())
-    return located
 
 
 def _read_value(key: str, text: str) -> Any:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.requests import Request
 
 from tiltyard.submission.runs import RunRef
@@ -15,6 +15,18 @@ class Caller:
     token: str = field(repr=False)
     may_read: bool
     may_submit: bool
+    owns_machine: bool = False  # a command that runs the API in its own process, and so could open the records itself
+
+
+class Me(BaseModel):
+    name: str
+    may_submit: bool
+    is_operator: bool
+
+
+class Started(RunRef, frozen=True):
+    submission_id: str | None = None
+    note: str | None = Field(None, exclude_if=lambda note: note is None, description="What to know at the start.")
 
 
 class RunStatus(BaseModel, frozen=True):

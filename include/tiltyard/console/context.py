@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, HTTPException, Request
+from fastapi import Body, Depends, HTTPException, Request
 
 from tiltyard.console.access import Airflow, Caller
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden, is_operator, require_operator
 from tiltyard.records import submissions
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import RunRef, dag_id, now
+from tiltyard.submission.runs import SYSTEM_USER, RunRef, dag_id, now
 
 ResultT = TypeVar("ResultT")
 
@@ -29,9 +29,14 @@ class Context:
     caller: Caller
 
     @property
+    def rights_holder(self) -> str:
+        """Whose rights apply. The machine's owner has them all, whatever the `operators` setting says."""
+        return SYSTEM_USER if self.caller.owns_machine else self.caller.name
+
+    @property
     def is_operator(self) -> bool:
         """The setting alone is not enough: a name stays in it after Airflow has taken the user's rights away."""
-        return self.caller.may_submit and is_operator(self.platform.settings, self.caller.name)
+        return self.caller.may_submit and is_operator(self.platform.settings, self.rights_holder)
 
     def may_act_on(self, record: Record) -> bool:
         return self.caller.may_submit and (self.is_operator or record.developer_uid == self.caller.name)
@@ -41,11 +46,12 @@ class Context:
             raise Forbidden(f"{self.caller.name} may read and vote, but Airflow does not let this user start runs")
 
     def require_operator(self, action: str) -> None:
-        require_operator(self.platform.settings, self.caller.name, action)
+        require_operator(self.platform.settings, self.rights_holder, action)
         self.require_submitter()
 
     def refresh_ratings(self) -> None:
-        self.request.app.state.ratings.catch_up()
+        if not self.caller.owns_machine:  # a command would end before a fit in the background
+            self.request.app.state.ratings.catch_up()
 
     def record(self, submission_id: str) -> Record:
         with self.platform.db.read() as db:
@@ -68,3 +74,10 @@ async def _context(request: Request) -> Context:
 
 
 Ctx = Annotated[Context, Depends(_context)]
+Fields = Annotated[
+    dict[str, Any],
+    Body(
+        description="A request's fields, nested or flat.",
+        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct"}],
+    ),
+]

@@ -6,11 +6,12 @@ from anyio import to_thread
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.console import PREFIX
 from tiltyard.console.access import Airflow
+from tiltyard.console.refusals import refusal
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 
 MAX_BODY_BYTES = 2_000_000
@@ -22,10 +23,6 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-def refusal(status: int, message: str) -> JSONResponse:
-    return JSONResponse({"error": message.encode(errors="replace").decode()}, status)
 
 
 def header_token(request: Request) -> str | None:
@@ -56,7 +53,7 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > limit:
+            if received > limit and not request.state.caller.owns_machine:
                 raise HTTPException(413, f"the request is larger than {limit:,} bytes")
             return message
 

@@ -1,12 +1,8 @@
 """Promote, roll back and remove aliases."""
 
-from datetime import datetime
-
-from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from tiltyard.errors import InputError
-from tiltyard.gateway.engagement import Engagement, engagement
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.rights import require_operator
@@ -21,16 +17,6 @@ from tiltyard.submission.votes.study import DEFAULT_MARGIN
 from tiltyard.validation import unknown_name
 
 _MOST_ROLLBACKS = 20
-
-
-class AliasReport(BaseModel, frozen=True):
-    alias: str
-    submission_id: str
-    previous: str | None
-    canary: Canary | None
-    since: datetime
-    history: list[Move]
-    sides: dict[str, Engagement]  # `main`, and where there is one `canary` and `previous`, which takes the fallbacks
 
 
 def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
@@ -126,20 +112,3 @@ def _described(conf: LifecycleConf, before: Alias | None, after: Alias | None, u
         return Move(actor=user, action="promote", submission_id=after.canary.submission_id, share=after.canary.share)
     action = "promote" if conf.action is Action.PROMOTE else "rollback"
     return Move(actor=user, action=action, submission_id=after.submission_id)
-
-
-def reports(platform: Platform) -> list[AliasReport]:
-    with platform.db.read() as db:
-        return [_report(db, alias) for alias in aliases.find(db).values()]
-
-
-def _report(db: Connection, alias: Alias) -> AliasReport:
-    canary = alias.canary
-    sides = {"main": alias.submission_id, "canary": canary and canary.submission_id, "previous": alias.previous}
-    since = canary.since if canary else alias.since
-    return AliasReport(
-        **dict(alias),
-        previous=alias.previous,
-        history=aliases.history(db, alias.alias),
-        sides={side: engagement(db, name, since, alias=alias.alias) for side, name in sides.items() if name},
-    )

@@ -1,7 +1,7 @@
 """What each lifecycle action means for a record in each status."""
 
 from tiltyard.errors import InputError
-from tiltyard.submission.record import Record
+from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
 
 # From a status, the statuses that the action passes through. An empty route means that it is already done.
@@ -29,7 +29,7 @@ _REMEDIES = {
 }
 
 
-def route(record: Record, action: Action) -> list[Status]:
+def route(record: PublicRecord, action: Action) -> list[Status]:
     if action is Action.CANCEL and record.deployed_at is not None:
         # What is cancelled here is a redeploy, which must not cost the model its artifact.
         if record.status is Status.PENDING:

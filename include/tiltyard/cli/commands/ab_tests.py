@@ -1,17 +1,20 @@
 """Commands for A/B tests."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Group, RenderableType
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import Backend, connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect
 from tiltyard.errors import InputError
 from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.validation import parse, unknown_name
+
+if TYPE_CHECKING:
+    from tiltyard.api_client.api import Api
 
 app = typer.Typer()
 ab_test = typer.Typer(no_args_is_help=True, help="Hold models protected while they battle each other.")
@@ -33,8 +36,8 @@ def start(
 @ab_test.command()
 def stop(name: str, as_json: JsonFlag = False) -> None:
     """End a test now, and release its members. Only whoever started it, or an operator, may."""
-    backend = connect()
-    _run(backend, name, _named(backend, name).members[0], action="unprotect")
+    api = connect()
+    _run(api, name, _named(api, name).members[0], action="unprotect")
 
 
 @ab_test.command()
@@ -49,16 +52,16 @@ def show(
         output.result([test.model_dump(mode="json") for test in tests], _card(tests))
 
 
-def _run(backend: Backend, name: str, submission_id: str, **fields: Any) -> None:
+def _run(api: "Api", name: str, submission_id: str, **fields: Any) -> None:
     from tiltyard.cli.follow import await_success
 
     conf = parse(LifecycleConf, {"submission_id": submission_id, "test": name, **fields})
-    await_success(backend, backend.runs().lifecycle(conf))
-    _print(_named(backend, str(conf.test)))
+    await_success(api, api.start("lifecycle", conf))
+    _print(_named(api, str(conf.test)))
 
 
-def _named(backend: Backend, name: str) -> AbTest:
-    tests = {test.name: test for test in backend.ab_tests()}
+def _named(api: "Api", name: str) -> AbTest:
+    tests = {test.name: test for test in api.ab_tests()}
     if name not in tests:
         raise InputError(unknown_name("A/B test", name, tests, only_if_alike=True))
     return tests[name]

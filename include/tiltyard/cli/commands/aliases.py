@@ -6,10 +6,12 @@ import typer
 from rich.console import Group
 
 from tiltyard.cli import output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect
 from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.status import Action
+from tiltyard.validation import parse
 
 app = typer.Typer()
 
@@ -54,16 +56,18 @@ def aliases(as_json: JsonFlag = False) -> None:
     """Show each alias, its canary and its history."""
     from tiltyard.cli.alias_cards import alias_card
 
-    found = connect().gateway().aliases()
+    found = connect().aliases().values()
     readable = Group(*map(alias_card, found)) if found else "No aliases yet. Try: tiltyard promote ID"
     output.result([each.model_dump(mode="json") for each in found], readable)
 
 
 def _move(action: Action, alias: str, **fields: Any) -> None:
     from tiltyard.cli.alias_cards import alias_summary
-    from tiltyard.cli.follow import move_alias
+    from tiltyard.cli.follow import await_success
 
-    if moved := move_alias(connect(), action, alias, **fields):
+    conf = parse(LifecycleConf, {"action": action, "alias": alias} | fields)
+    await_success(api := connect(), api.start("lifecycle", conf))
+    if moved := api.aliases().get(alias):
         output.result(moved.model_dump(mode="json"), alias_summary(moved))
     else:
         output.result({"alias": alias, "submission_id": None, "previous": None}, f"The alias {alias} is removed.")

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.cli.platforms import connect, connection_credentials, local_platform
+from tiltyard.errors import InputError
+from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.votes.battle import RatingKind, VoteKind
 from tiltyard.validation import parse
 
@@ -22,9 +23,9 @@ VoteFile = Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet with 
 @app.command()
 def leaderboard(as_json: JsonFlag = False) -> None:
     """List the submissions that have been live, best first."""
-    documents = (backend := connect()).leaderboard_json()
+    documents = (api := connect()).leaderboard_json()
     output.long_result(documents, lambda part, before: cards.leaderboard(cards.parsed(part), before))
-    if agreement := backend.judge_agreement():
+    if agreement := api.judge_agreement():
         output.note(agreement, "dim")
 
 
@@ -59,14 +60,13 @@ def sweep(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the nightly sweep now."""
-    from tiltyard.cli.follow import await_run
+    from tiltyard.cli.follow import outlives_ctrl_c
 
-    runs = (backend := connect()).runs()
-    run = runs.sweep(dry_run)
-    with output.working(f"Sweeping; the run is at {runs.page(run)}"):
-        status = await_run(backend, run)
+    run = (api := connect()).start("sweep", SweepConf(dry_run=dry_run))
+    with output.working(f"Sweeping; the run is at {api.run_page(run)}"), outlives_ctrl_c(api, run):
+        status = api.await_run(run)
     if (report := status.report) is None:
-        raise TiltyardError(runs.cause_of_failure(run))
+        raise api.failure_of(run, status)
     report["warnings"] += [f"{task} failed: {cause}" for task, cause in status.failures.items()]
     cases = [*report["decisions"], *report["kept"]]
     rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in cases]
@@ -81,10 +81,8 @@ def sweep(
 @battles.command("import")
 def import_battles(file: VoteFile, as_json: JsonFlag = False) -> None:
     """Store votes between submissions. A file that is imported again adds only its new rows."""
-    imported, skipped = connect().import_votes(file)
-    output.result(
-        {"imported": imported, "skipped": skipped}, f"Imported {imported} votes; {skipped} were there already."
-    )
+    counts = connect().import_votes(file)
+    output.result(counts, f"Imported {counts['imported']} votes; {counts['skipped']} were there already.")
 
 
 @battles.command()
@@ -135,7 +133,6 @@ def agreement(
     """Measure how often the battle judge agrees with people. On the stored votes, that becomes its standing."""
     from tiltyard.arena.agreement import agreement, read_preferences
     from tiltyard.arena.judge_standing import speaks_for_people
-    from tiltyard.cli.local_backend import connection_credentials, local_platform
     from tiltyard.pipeline.ranking.judge import load_battle_judge
     from tiltyard.records import battles as stored_battles
     from tiltyard.records import judged

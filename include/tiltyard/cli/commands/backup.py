@@ -8,6 +8,7 @@ import typer
 
 from tiltyard.cli import output
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connection_credentials
 from tiltyard.errors import InputError
 from tiltyard.settings import load_settings
 
@@ -76,7 +77,6 @@ def _unmigrated_platform(command: str) -> "Platform":
 
 
 def _store_access(platform: "Platform") -> AbstractContextManager[None]:
-    from tiltyard.cli.local_backend import connection_credentials
 
     return connection_credentials(platform) if platform.settings.store_url.startswith("s3://") else nullcontext()
 

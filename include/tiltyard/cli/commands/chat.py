@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tiltyard.cli import output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect
 from tiltyard.errors import InputError
 from tiltyard.submission.chat import USER_SENDER, ChatRequest, Turn
 from tiltyard.submission.record import PublicRecord
@@ -33,17 +33,17 @@ def chat(
     """Talk to a live model."""
     if as_json and message is None:
         raise InputError("--json needs --message")
-    backend = connect()
-    record = backend.record(submission_id)  # refuses a wrong id before anything is typed
+    api = connect()
+    record = api.record(submission_id)  # refuses a wrong id before anything is typed
     if memory is None:
-        memory = _persona(backend.record(record.submissions[0]) if record.is_blend else record)
+        memory = _persona(api.record(record.submissions[0]) if record.is_blend else record)
     history: list[Turn | dict[str, str]] = []
     for text in _typed_lines() if message is None else [message]:
         history.append({"sender": USER_SENDER, "message": text})
         request = parse(
             ChatRequest, {"memory": memory, "prompt": prompt, "bot_name": bot_name, "chat_history": history}
         )
-        answer = backend.chat(submission_id, request)
+        answer = api.chat(submission_id, request)
         history.append(Turn(sender=bot_name, message=answer.model_output.strip()))
         output.result(answer.model_dump(), f"{bot_name}: {answer.model_output.strip()}")
         cuts = [f"{answer.dropped_turns} old turns"] * bool(answer.dropped_turns)

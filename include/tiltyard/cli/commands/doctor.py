@@ -8,8 +8,10 @@ from typing import Annotated, Any
 import typer
 from rich.console import Group, RenderableType
 
+from tiltyard.api_client.folders import locate_repos
 from tiltyard.cli import cards, output
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connection_credentials, is_in_an_airflow
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.settings import Settings, load_settings
 
@@ -50,7 +52,6 @@ def doctor(
 
 def _local_checks(settings: Settings) -> list[dict[str, Any]]:
     from tiltyard.admin.doctor import examine
-    from tiltyard.cli.local_backend import connection_credentials, is_in_an_airflow
     from tiltyard.local.airflow_home import AirflowHome, configured_executor
     from tiltyard.pipeline.platform import Platform
 
@@ -64,8 +65,6 @@ def _local_checks(settings: Settings) -> list[dict[str, Any]]:
 
 def _trials(settings: Settings, model: str, pools: list[str], schemes: list[str]) -> list[dict[str, Any]]:
     from tiltyard.admin import gpu_check
-    from tiltyard.cli.local_backend import connection_credentials
-    from tiltyard.cli.request_input import locate_repos
     from tiltyard.pipeline.platform import Platform
 
     # Unwind when stopped or cut off, so that the pods are removed.
@@ -104,17 +103,17 @@ def _verdict(result: dict[str, Any]) -> str:
 
 
 def _remote_checks(settings: Settings) -> list[dict[str, Any]]:
-    from tiltyard.cli.console_api import ConsoleApi, LoginRefused
+    from tiltyard.api_client.api import Api
+    from tiltyard.api_client.session import LoginRefused, Session
 
     def check(name: str, ok: bool, detail: object) -> dict[str, Any]:
         return {"name": name, "ok": ok, "detail": str(detail)}
 
     try:
-        api = ConsoleApi.from_settings(settings)
-        me = api.call("GET", "me", timeout=30)
+        me = Api(session := Session.from_settings(settings)).me()
     except LoginRefused as error:
         return [check("token", False, error)]
     except TiltyardError as error:
         return [check("url", False, error)]
-    role = "a viewer" if not me["may_submit"] else "an operator" if me["is_operator"] else "a submitter"
-    return [check("url", True, f"Tiltyard answers at {api.url}"), check("token", True, f"{me['name']}, {role}")]
+    role = "a viewer" if not me.may_submit else "an operator" if me.is_operator else "a submitter"
+    return [check("url", True, f"Tiltyard answers at {session.url}"), check("token", True, f"{me.name}, {role}")]

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect, local_platform
 from tiltyard.errors import TransientError
 from tiltyard.settings import load_settings
 from tiltyard.validation import parse
@@ -22,7 +22,6 @@ def gateway(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1", as_json: JsonFlag = False
 ) -> None:
     """Run the OpenAI address for apps, until it is stopped. `up` runs one too."""
-    from tiltyard.cli.local_backend import local_platform
     from tiltyard.gateway.port import gateway_port
     from tiltyard.gateway.process import run
 
@@ -40,7 +39,7 @@ def create(
     """Make a key. It is shown only this once."""
     from tiltyard.records.gateway.keys import KeyRequest
 
-    made = connect().gateway().create_key(parse(KeyRequest, {"name": name, "rate_limit": rate_limit}))
+    made = connect().create_key(parse(KeyRequest, {"name": name, "rate_limit": rate_limit}))
     output.result(made.model_dump(), made.key)
     output.note("Keep it now: it is not shown again.", "dim")
 
@@ -48,7 +47,7 @@ def create(
 @keys.command("list")
 def list_keys(as_json: JsonFlag = False) -> None:
     """List the keys, with their usage."""
-    found = connect().gateway().keys()
+    found = connect().keys()
     rows = (
         [
             *(key.name, "revoked" if key.revoked_at else f"{key.rate_limit:g}/s", key.requests, key.errors),
@@ -66,7 +65,7 @@ def revoke(name: str, as_json: JsonFlag = False) -> None:
     """Revoke a key. Every gateway refuses it within 5 seconds."""
     from tiltyard.records.gateway.keys import KeyRequest
 
-    key = connect().gateway().revoke_key(parse(KeyRequest, {"name": name}).name)
+    key = connect().revoke_key(parse(KeyRequest, {"name": name}).name)
     output.result(key.model_dump(mode="json"), f"The key {key.name} is revoked.")
 
 
@@ -75,7 +74,7 @@ def engagement(submission_id: str, as_json: JsonFlag = False) -> None:
     """Show a model's thumbs, retries and conversation length in the app."""
     from tiltyard.cli.alias_cards import engagement_table
 
-    found = connect().gateway().engagement(submission_id)
+    found = connect().engagement(submission_id)
     output.result(found.model_dump(mode="json"), engagement_table({found.submission_id: found}))
 
 
@@ -84,7 +83,7 @@ def completions(
     submission: Annotated[str | None, typer.Option(help="Only this submission's.")] = None, as_json: JsonFlag = False
 ) -> None:
     """Write the gateway's chats to standard output as JSON Lines, with the texts that are still kept."""
-    output.json_lines(connect().gateway().completions(submission))
+    output.json_lines(connect().completions(submission))
 
 
 @app.command()
@@ -96,6 +95,6 @@ def forget(
     from tiltyard.pipeline.app_users import AppUser
 
     with output.working("Erasing"):
-        count = connect().gateway().forget(parse(AppUser, {"user": user}))
+        count = connect().forget(parse(AppUser, {"user": user}))
     readable = f"Erased the texts and name in {count} stored chats, and in any that are not yet written."
     output.result({"forgotten": count}, f"{readable}\nBackups that were finished before now keep their copies.")

@@ -25,7 +25,7 @@ def judge(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the family-friendly judge on texts, storing nothing. With labels, say how well it does."""
-    from tiltyard.cli.credentials import OwnLogin
+    from tiltyard.api_client.own_login import OwnLogin
     from tiltyard.judges.quality import quality
     from tiltyard.pipeline.platform import Platform
     from tiltyard.pipeline.scores.judges import family_friendly_judge

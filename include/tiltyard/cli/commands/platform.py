@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import typer
 
 from tiltyard.cli import output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect, local_platform, start_platform
 from tiltyard.errors import InputError
 from tiltyard.settings import Settings, home_folder, load_settings
 
@@ -19,13 +19,11 @@ app = typer.Typer()
 @app.command()
 def up(as_json: JsonFlag = False) -> None:
     """Start the local platform in the background, and return when it is ready."""
-    from tiltyard.cli.local_backend import STOPPED_STARTING, local_platform
     from tiltyard.local.airflow_home import ADMIN
     from tiltyard.local.launcher import Launcher
 
-    launcher = Launcher(local_platform("up"), output.working)
-    with output.if_interrupted(lambda: STOPPED_STARTING):
-        url, password = launcher.up().url, launcher.airflow.password()
+    launcher = Launcher(local_platform("up"))
+    url, password = start_platform(launcher.platform).url, launcher.airflow.password()
     readable = f"Tiltyard is up at {url}\nLog in as {ADMIN} with the password {password}"
     if gateway_url := launcher.gateway_url():
         readable += f"\nThe OpenAI address for apps is {gateway_url}"
@@ -35,7 +33,6 @@ def up(as_json: JsonFlag = False) -> None:
 @app.command()
 def down(as_json: JsonFlag = False) -> None:
     """Stop the local platform and its model servers. Live models serve again after the next `up`."""
-    from tiltyard.cli.local_backend import local_platform
     from tiltyard.local.launcher import Launcher
     from tiltyard.pipeline.platform import Platform
 
@@ -55,7 +52,7 @@ def down(as_json: JsonFlag = False) -> None:
 @app.command()
 def token(as_json: JsonFlag = False) -> None:
     """Print an Airflow token for the REST API."""
-    bearer = connect().token()
+    bearer = connect().in_airflow().token
     output.result({"token": bearer, "expires_at": _expiry(bearer)}, bearer)
 
 
@@ -70,7 +67,6 @@ def _expiry(bearer: str) -> str | None:
 @app.command()
 def setup(as_json: JsonFlag = False) -> None:
     """In an existing Airflow: migrate the records, create the pools and give the gateway's role its rights."""
-    from tiltyard.cli.local_backend import local_platform
     from tiltyard.local.airflow_home import SETUP_MARK, create_pools
     from tiltyard.records import gateway_role
 

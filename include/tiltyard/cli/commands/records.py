@@ -7,8 +7,8 @@ import typer
 from rich.console import RenderableType
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect
 from tiltyard.submission.status import Action
 
 app = typer.Typer()

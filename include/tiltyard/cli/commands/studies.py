@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from rich.console import Group, RenderableType
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import connect
 from tiltyard.cli.output import JsonFlag, plain
+from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_document
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, Tuning
 from tiltyard.validation import parse
@@ -69,8 +69,8 @@ def tune(
 def _report(route: Literal["compare", "tune"], conf: BaseModel, doing: str) -> dict[str, Any]:
     from tiltyard.cli.follow import await_success
 
-    run = (backend := connect()).runs().start(route, conf)
+    run = (api := connect()).start(route, conf)
     if run.note:
         output.note(run.note, "yellow")
-    with output.working(f"{doing}; the run is at {backend.runs().page(run)}"):
-        return await_success(backend, run)
+    with output.working(f"{doing}; the run is at {api.run_page(run)}"):
+        return await_success(api, run)

@@ -11,10 +11,10 @@ import typer
 from rich.console import Group
 
 from tiltyard.cli import cards, output
-from tiltyard.cli.backend import Backend, connect
 from tiltyard.cli.help import TakesSetKeys, complete_key
 from tiltyard.cli.moved_repo import may_move, moves
 from tiltyard.cli.output import JsonFlag
+from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_pairs, read_request, read_request_file
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.rollout.request_rules import request_warnings
@@ -26,7 +26,7 @@ from tiltyard.submission.runs import SCORES, Assignment, dag_id
 from tiltyard.submission.status import UNFINISHED, ScoreStatus, Status
 
 if TYPE_CHECKING:
-    from tiltyard.cli.runs import SubmissionRun
+    from tiltyard.api_client.api import Api, SubmissionRun
 
 app = typer.Typer()
 
@@ -65,21 +65,21 @@ def submit(
             "`tiltyard check` says whether one can be served."
         )
     else:
-        (backend := connect()).prepare(requests[0])
-        _follow(backend, _start(backend, requests), wait, as_list)
+        (api := connect()).prepare(requests[0])
+        _follow(api, _start(api, requests), wait, as_list)
 
 
 @app.command(cls=TakesSetKeys)
 def resubmit(submission_id: str, pairs: Pairs = None, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = False) -> None:
     """Submit the same request again, with any edits, as a new submission."""
-    backend, edits = connect(), read_pairs(pairs or [])
-    first = backend.record(submission_id)
-    run = backend.resubmit(first.submission_id, edits)
+    api, edits = connect(), read_pairs(pairs or [])
+    first = api.record(submission_id)
+    run = api.resubmit(first.submission_id, edits)
     if wait is Wait.NONE:
-        again = backend.record(run.submission_id)
+        again = api.record(run.submission_id)
         for warning in filter(None, [*moves(first, again, edits), may_move(first, again, edits)]):
             output.note(f"warning: {warning}", "yellow")
-    _follow(backend, [run], wait, as_list=False, warnings=lambda again: moves(first, again, edits))
+    _follow(api, [run], wait, as_list=False, warnings=lambda again: moves(first, again, edits))
 
 
 @app.command()
@@ -87,10 +87,10 @@ def follow(submission_id: str, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = 
     """Follow a submission that is on its way, as `submit` does."""
     from tiltyard.cli.follow import follow_record
 
-    record = (backend := connect()).record(submission_id)
+    record = (api := connect()).record(submission_id)
     if wait is not Wait.NONE:
-        record = follow_record(backend, record.submission_id, until_scored=wait is Wait.SCORED)
-    _conclude(backend, [record], wait, as_list=False)
+        record = follow_record(api, record.submission_id, until_scored=wait is Wait.SCORED)
+    _conclude(api, [record], wait, as_list=False)
 
 
 @app.command(cls=TakesSetKeys)
@@ -101,9 +101,9 @@ def check(repo: str, pairs: Pairs = None, as_json: JsonFlag = False) -> None:
     lines = [f"{repo} {'can' if found['ok'] else 'cannot'} be served.", *(f"- {text}" for text in found["problems"])]
     if found["revision"]:
         lines.append(f"{found['model_architecture']}, {found['model_size']} parameters, at {found['revision']}")
-    if found.get("base_repo"):
+    if found["base_repo"]:
         lines.append(f"A LoRA adapter of {found['base_repo']}")
-    lines += [f"Warning: {text}" for text in found.get("warnings", [])]
+    lines += [f"Warning: {text}" for text in found["warnings"]]
     output.result(found, "\n".join(lines))
     raise typer.Exit(2 if found["problems"] else 0)
 
@@ -124,19 +124,19 @@ def _provisional_records(requests: list[SubmissionRequest]) -> list[PublicRecord
     return records
 
 
-def _start(backend: Backend, requests: list[SubmissionRequest]) -> list["SubmissionRun"]:
+def _start(api: "Api", requests: list[SubmissionRequest]) -> list["SubmissionRun"]:
     from tiltyard.cli.follow import how_to_go_on
 
     def interrupted() -> str:
         unsure = "`tiltyard list` shows whether the request that was being sent arrived."
         return f"{how_to_go_on([run.submission_id for run in started]) if started else 'Interrupted.'}\n{unsure}"
 
-    runs = backend.runs()
+    api.in_airflow()  # before the first request, as Ctrl-C means something else while the platform starts
     started: list[SubmissionRun] = []
     for request in requests:
         try:
             with output.if_interrupted(interrupted):
-                started.append(runs.submit(request))
+                started.append(api.submit(request))
         except TiltyardError as error:
             if not started:
                 raise
@@ -146,7 +146,7 @@ def _start(backend: Backend, requests: list[SubmissionRequest]) -> list["Submiss
 
 
 def _follow(
-    backend: Backend,
+    api: "Api",
     started: list["SubmissionRun"],
     wait: Wait,
     as_list: bool,
@@ -155,26 +155,26 @@ def _follow(
     from tiltyard.cli.follow import follow_submissions
 
     for run in started:
-        output.note(f"The run is at {backend.runs().page(run)}")
+        output.note(f"The run is at {api.run_page(run)}")
     if wait is Wait.NONE:
-        records = [backend.record(run.submission_id) for run in started]
+        records = [api.record(run.submission_id) for run in started]
     else:
-        records = follow_submissions(backend, started, wait is Wait.SCORED, warnings)
-    _conclude(backend, records, wait, as_list)
+        records = follow_submissions(api, started, wait is Wait.SCORED, warnings)
+    _conclude(api, records, wait, as_list)
 
 
-def _conclude(backend: Backend, records: list[PublicRecord], wait: Wait, as_list: bool) -> None:
+def _conclude(api: "Api", records: list[PublicRecord], wait: Wait, as_list: bool) -> None:
     _show(records, as_list)
     problems = [
         f"{record.submission_id}: {text}" if as_list else text for record in records for text in _problems(record, wait)
     ]
     for problem in problems:
         output.note(f"error: {problem}", "red")
-    _suggest(backend, records)
+    _suggest(api, records)
     raise typer.Exit(1 if problems else 0)
 
 
-def _suggest(backend: Backend, records: list[PublicRecord]) -> None:
+def _suggest(api: "Api", records: list[PublicRecord]) -> None:
     if failed := [record.submission_id for record in records if record.status is Status.FAILED]:
         output.note(f"Read its log:  tiltyard logs {failed[0]}")
         output.note(f"Try again:     tiltyard resubmit {failed[0]} --set KEY=VALUE")
@@ -183,7 +183,7 @@ def _suggest(backend: Backend, records: list[PublicRecord]) -> None:
     if live := [record.submission_id for record in records if record.is_live]:
         output.note(f"Chat with it:  tiltyard chat {live[0]}")
         output.note(f"Try a variant: tiltyard resubmit {live[0]} --set temperature=0.7")
-        output.note(f"Use it:        tiltyard promote {live[0]} && tiltyard keys create my-app\n{backend.next_steps()}")
+        output.note(f"Use it:        tiltyard promote {live[0]} && tiltyard keys create my-app\n{api.next_steps()}")
 
 
 def _problems(record: PublicRecord, wait: Wait) -> list[str]:

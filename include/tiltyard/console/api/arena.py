@@ -1,10 +1,8 @@
 """Routes for battles and votes."""
 
-import json
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Response
@@ -13,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.console.api.battle_stream import stream_battle
+from tiltyard.console.api.json_lines import json_lines
 from tiltyard.console.context import Context, Ctx
 from tiltyard.errors import InputError
 from tiltyard.pipeline.ranking import ab_tests, battles, rating
@@ -141,13 +140,6 @@ def preferences(
     name = ctx.record(submission_id).submission_id if submission_id else None
     rows = battles.export_preferences(ctx.platform, name, kind, whole, ctx.is_operator)
     return json_lines(rows, f"{name or 'all'}-preferences")
-
-
-def json_lines(rows: Iterator[dict[str, Any]], name: str) -> StreamingResponse:
-    attachment = {"Content-Disposition": f'attachment; filename="{name}.jsonl"'}
-    return StreamingResponse(
-        (f"{json.dumps(row)}\n" for row in rows), media_type="application/x-ndjson", headers=attachment
-    )
 
 
 @router.get("/battles/set-aside")

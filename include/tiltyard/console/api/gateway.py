@@ -7,11 +7,11 @@ from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from tiltyard.console.api.arena import json_lines
+from tiltyard.console.api.json_lines import json_lines
 from tiltyard.console.context import Ctx
 from tiltyard.gateway.engagement import Engagement, engagement
-from tiltyard.pipeline import aliases, app_users
-from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.pipeline import app_users
+from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.records.gateway import completions, keys
 from tiltyard.records.gateway.keys import Key, KeyLimit, KeyRequest, NewKey
@@ -58,7 +58,7 @@ def revoke_key(ctx: Ctx, name: str) -> Key:
 @router.get("/aliases")
 def list_aliases(ctx: Ctx) -> list[AliasReport]:
     """Each alias with its canary, its history and each side's numbers."""
-    return aliases.reports(ctx.platform)
+    return alias_reports(ctx.platform)
 
 
 @router.get("/engagement/{submission_id}")

@@ -1,23 +1,21 @@
-"""Routes that read records, or look at a request without submitting it."""
+"""Routes that read records. `tiltyard list` and `show` import these alone, so they import nothing slow."""
 
 import json
 from collections.abc import Iterator
 from datetime import date, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from tiltyard.console.api.runs import Fields
+from tiltyard.console.access import Me
+from tiltyard.console.api.json_lines import text_lines
 from tiltyard.console.context import Ctx
-from tiltyard.pipeline.overview.report import Overview, overview
-from tiltyard.pipeline.rollout.admit import Admissibility, check_request
 from tiltyard.records import history, listing, standings, submissions
 from tiltyard.records.history import Event, LogItem
 from tiltyard.records.submissions import UnknownSubmission
 from tiltyard.submission.record import PublicRecord, Record
-from tiltyard.submission.request import parse_request
 from tiltyard.submission.status import Status
 from tiltyard.validation import brief
 
@@ -39,12 +37,6 @@ class RatingsNote(BaseModel):
     judge_agreement: str | None
 
 
-class Me(BaseModel):
-    name: str
-    may_submit: bool
-    is_operator: bool
-
-
 @router.get("/models/")
 def own_submissions(ctx: Ctx) -> dict[str, Status]:
     """The caller's submissions, from id to status."""
@@ -53,11 +45,17 @@ def own_submissions(ctx: Ctx) -> dict[str, Status]:
 
 
 @router.get("/models/{submission_id}")
-def submission(ctx: Ctx, submission_id: str) -> DetailedRecord:
-    """The record, with its log and events."""
+def submission(ctx: Ctx, submission_id: str, skip_logs: Annotated[int, Query(ge=0, le=2**31)] = 0) -> DetailedRecord:
+    """The record, with its log and events. `skip_logs` leaves out so many of the log's first items."""
     if ctx.record(submission_id).deployed_at:
         ctx.refresh_ratings()
-    return _detailed(ctx, ctx.record(submission_id))
+    return _detailed(ctx, ctx.record(submission_id), skip_logs)
+
+
+@router.get("/requests/{submission_id}")
+def request_of(ctx: Ctx, submission_id: str) -> dict[str, Any]:
+    """The request without its defaults, which is what a resubmission edits."""
+    return ctx.record(submission_id).asked.conf()
 
 
 @router.get("/runs/{run_id:path}")
@@ -78,6 +76,14 @@ def search(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> RecordPage:
         return RecordPage(total=listing.count(db, query), records=list(listing.page(db, query)))
 
 
+@router.get("/records", response_class=StreamingResponse)
+def export_records(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> StreamingResponse:
+    """All pages of `/submissions`, as JSON Lines."""
+    ctx.refresh_ratings()
+    batches = listing.json_batches(ctx.platform.db, query)
+    return text_lines((text for batch in batches for text in batch.values()), "records")
+
+
 @router.get("/leaderboard", response_model=dict[str, PublicRecord])
 def leaderboard(
     ctx: Ctx, start_date: date | datetime | None = None, end_date: date | datetime | None = None
@@ -96,19 +102,6 @@ def ratings(ctx: Ctx) -> RatingsNote:
         return RatingsNote(**dict(standings.last_fit(db, "human")))
 
 
-@router.get("/status")
-def status(ctx: Ctx) -> Overview:
-    """The pools, the deployments, the line, GPU-hours, the aliases and what the next sweep would do."""
-    return overview(ctx.platform)
-
-
-@router.post("/check")
-async def check(ctx: Ctx, fields: Fields) -> Admissibility:
-    """Admission alone. It stores nothing."""
-    ctx.require_submitter()
-    return await ctx.run_in_model_pool(check_request, ctx.platform, parse_request(fields), ctx.caller.name)
-
-
 @router.get("/me")
 def me(ctx: Ctx) -> Me:
     """Who the token belongs to."""
@@ -122,9 +115,10 @@ def _json_object(batches: Iterator[dict[str, str]]) -> Iterator[str]:
     yield "}"
 
 
-def _detailed(ctx: Ctx, record: Record) -> DetailedRecord:
+def _detailed(ctx: Ctx, record: Record, skip_logs: int = 0) -> DetailedRecord:
     with ctx.platform.db.read() as db:
-        logs, events = history.log_of(db, record.submission_id), history.events_of(db, record.submission_id)
+        logs = history.log_of(db, record.submission_id, skip=skip_logs)
+        events = history.events_of(db, record.submission_id)
     return DetailedRecord(
         **{name: getattr(record, name) for name in PublicRecord.model_fields}, logs=logs, events=events
     )

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 from anyio import to_thread
-from fastapi import APIRouter, Body
-from pydantic import BaseModel, Field
+from fastapi import APIRouter
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from tiltyard.console.access import RunStatus
-from tiltyard.console.context import Context, Ctx, ResultT, new_run
+from tiltyard.console.access import RunStatus, Started
+from tiltyard.console.context import Context, Ctx, Fields, ResultT, new_run
 from tiltyard.console.guard import header_token
 from tiltyard.pipeline.aliases import require_gate
 from tiltyard.pipeline.lifecycle import allowed_action
@@ -32,21 +32,6 @@ from tiltyard.submission.votes.study import CompareConf, TuneConf
 from tiltyard.validation import parse, require_storable
 
 router = APIRouter(tags=["runs"])
-
-Fields = Annotated[
-    dict[str, Any],
-    Body(
-        description="A request's fields, nested or flat.",
-        examples=[{"model_repo": "HuggingFaceTB/SmolLM2-135M-Instruct"}],
-    ),
-]
-
-
-class Started(BaseModel):
-    dag_id: str
-    run_id: str
-    submission_id: str | None = None
-    note: str | None = Field(None, exclude_if=lambda note: note is None, description="What to know at the start.")
 
 
 @router.post("/models/submit")

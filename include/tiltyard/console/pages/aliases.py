@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.gateway.port import local_gateway_url
-from tiltyard.pipeline import aliases
+from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.records import overview
 from tiltyard.submission.aliases import DEFAULT_ALIAS, share_in_words
 from tiltyard.submission.status import LIVE
@@ -17,7 +17,7 @@ _MOVES_SHOWN = 50
 
 @router.get("/aliases")
 def aliases_page(ctx: Ctx) -> Response:
-    reports = aliases.reports(ctx.platform)
+    reports = alias_reports(ctx.platform)
     wanted = {side.submission_id for report in reports for side in report.sides.values()}
     wanted |= {move.submission_id for report in reports for move in report.history[-_MOVES_SHOWN:]}
     with ctx.platform.db.read() as db:

@@ -1,7 +1,6 @@
 """The whole overview, as one value."""
 
-from tiltyard.pipeline import aliases
-from tiltyard.pipeline.aliases import AliasReport
+from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
 from tiltyard.pipeline.overview.next_sweep import NextSweep, next_sweep
 from tiltyard.pipeline.overview.room import Room, room
 from tiltyard.pipeline.overview.usage import Usage, usage
@@ -18,6 +17,4 @@ class Overview(Room, frozen=True):
 def overview(platform: Platform) -> Overview:
     with platform.db.read() as db:
         held, hours = room(db, platform.settings), usage(db, now())
-    return Overview(
-        **dict(held), usage=hours, aliases=aliases.reports(platform), next_sweep=next_sweep(platform, now())
-    )
+    return Overview(**dict(held), usage=hours, aliases=alias_reports(platform), next_sweep=next_sweep(platform, now()))

@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-from huggingface_hub import get_token
-
 from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Credentials, Endpoint, JudgeRole
 
@@ -13,6 +11,8 @@ class OwnLogin(Credentials):
     """For commands that run without Airflow and its Connections: the user's own logins."""
 
     def hub_token(self) -> str | None:
+        from huggingface_hub import get_token  # slow to import, as is boto3
+
         return get_token()
 
     def endpoint(self, role: JudgeRole) -> Endpoint | None:
@@ -23,6 +23,6 @@ class OwnLogin(Credentials):
         raise InputError("outside Airflow, a judge behind an endpoint needs OPENAI_BASE_URL, and OPENAI_API_KEY if any")
 
     def s3_client(self) -> Any:
-        from tiltyard.artifacts.s3 import client_from_environment  # boto3 is slow to import
+        from tiltyard.artifacts.s3 import client_from_environment
 
         return client_from_environment()

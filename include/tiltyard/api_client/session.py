@@ -1,20 +1,20 @@
-"""Calls to Tiltyard's own HTTP API, with its answers turned into the CLI's errors."""
+"""Requests to one console, with its refusals turned into exceptions."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
+from tiltyard.console.refusals import Code
 from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
 from tiltyard.settings import Settings
-from tiltyard.validation import brief
 
 # Reading is slow when a model, the hub or a large import is behind the answer.
-_TIMEOUT = httpx.Timeout(600, connect=10)
+_SECONDS = 600
+_CONNECT_SECONDS = 10
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CHECK_THE_ADDRESS = "Check TILTYARD_URL and your network, or ask its operator whether it is up."
 
@@ -23,20 +23,22 @@ class LoginRefused(InputError):
     """The token is not valid, or its user may not do this."""
 
 
-class ConsoleApi:
-    def __init__(self, url: str, token: str, remedy: str = _CHECK_THE_ADDRESS) -> None:
+class Session:
+    def __init__(
+        self, url: str, token: str, remedy: str = _CHECK_THE_ADDRESS, transport: httpx.BaseTransport | None = None
+    ) -> None:
         """`remedy` is what to do when the platform does not answer."""
         self.url, self.token, self._remedy = url, token, remedy
         self._client = httpx.Client(
             base_url=f"{url}/tiltyard/api/",
             # Without keep-alive, no request can meet a connection that the server is just closing.
             headers={"Authorization": f"Bearer {token}", "Connection": "close"},
-            timeout=_TIMEOUT,
+            transport=transport,
             trust_env=httpx.URL(url).host not in _LOOPBACK,  # a team's may lie behind a proxy or a private CA
         )
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> "ConsoleApi":
+    def from_settings(cls, settings: Settings) -> "Session":
         url = airflow_url(settings.url or "")
         token = settings.token.get_secret_value().strip() if settings.token else ""
         if not token:
@@ -45,49 +47,57 @@ class ConsoleApi:
             raise LoginRefused("TILTYARD_TOKEN holds a space or another character that no token has")
         return cls(url, token)
 
-    def call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
-        if body is not None:
-            # httpx's own encoder raises on NaN and on half a surrogate pair, which the platform refuses in words.
-            options |= {"content": json.dumps(body), "headers": {"Content-Type": "application/json"}}
-        with self._answer(method, path, **options) as answer:
-            return self._decode(answer.read())
+    def get(self, path: str, query: Mapping[str, Any] | None = None, timeout: float = _SECONDS) -> Any:
+        with self._answer("GET", path, timeout, params=query) as answer:
+            return json.loads(answer.read())
 
-    def json_lines(self, path: str, **options: Any) -> Iterator[Any]:
-        with self._answer("GET", path, **options) as answer:
-            yield from map(self._decode, answer.iter_lines())
+    def post(self, path: str, body: Any) -> Any:
+        # httpx's own encoder raises on NaN and on half a surrogate pair, which the platform refuses in words.
+        return self.upload(path, json.dumps(body).encode(), "application/json")
+
+    def upload(self, path: str, content: bytes, media_type: str = "application/octet-stream") -> Any:
+        with self._answer("POST", path, content=content, headers={"Content-Type": media_type}) as answer:
+            return json.loads(answer.read())
+
+    def lines(self, path: str, query: Mapping[str, Any]) -> Iterator[str]:
+        with self._answer("GET", path, params={name: value for name, value in query.items() if value}) as answer:
+            # httpx's own `iter_lines` also breaks at characters that a JSON text may hold, such as U+2028.
+            rest = ""
+            for text in answer.iter_text():
+                *whole, rest = (rest + text).split("\n")
+                yield from whole
 
     @contextmanager
-    def _answer(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def _answer(self, method: str, path: str, seconds: float = _SECONDS, **options: Any) -> Iterator[httpx.Response]:
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         try:
-            with self._client.stream(method, path, **options) as answer:
+            with self._client.stream(method, path, timeout=timeout, **options) as answer:
                 if not answer.is_success:
                     raise self._refusal(answer)
+                # Airflow answers a path that no plugin has with its own front page.
+                if "json" not in answer.headers.get("Content-Type", ""):
+                    raise TiltyardError(f"{self.url} does not answer as Tiltyard does; is its plugin installed?")
                 yield answer
         except httpx.HTTPError as error:
             cause = self._hide_token(cause_in_words(error))
             raise TransientError(f"the platform at {self.url} does not answer: {cause}. {self._remedy}") from None
 
-    def _decode(self, text: str | bytes) -> Any:
-        try:
-            return json.loads(text)
-        except ValueError:
-            # Airflow answers a path that no plugin has with its own front page.
-            raise TiltyardError(f"{self.url} does not answer as Tiltyard does; is its plugin installed?") from None
-
     def _refusal(self, answer: httpx.Response) -> TiltyardError:
         status = answer.status_code
-        try:
-            cause = self._hide_token(str(json.loads(answer.read())["error"]))
-        except (ValueError, KeyError, TypeError):
-            cause = ""
-        message = cause or f"{self.url} answered {status}, and not as Tiltyard does; check the address"
         if status == 401:
             advice = f"get a new one from POST {self.url}/auth/token"
             return LoginRefused(f"{self.url} refused the token, which is wrong or has expired; {advice}")
+        is_passing = status == 429 or answer.is_server_error
+        try:
+            body = json.loads(answer.read())
+            message, code = self._hide_token(str(body["error"])), body["code"]
+        except (ValueError, KeyError, TypeError):  # a proxy's or Airflow's own answer
+            advice = "try again" if is_passing else "it is not Tiltyard's answer, so check the address"
+            message, code = f"the platform at {self.url} answered {status}; {advice}", None
         if status == 403:
             return LoginRefused(message)
-        if status == 429 or status > 500 or (status == 500 and not cause):
-            return TransientError(cause or f"the platform at {self.url} answered {status}; try again")
+        if is_passing and code != Code.FAILED:
+            return TransientError(message)
         return InputError(message) if answer.is_client_error else TiltyardError(message)
 
     def _hide_token(self, message: str) -> str:
@@ -103,10 +113,3 @@ def airflow_url(given: str) -> str:
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
         raise InputError("TILTYARD_URL must be an address such as https://airflow.example.com, with no login or query")
     return str(url.copy_with(path=re.sub(r"(/tiltyard(/api)?)?/*$", "", url.path, count=1)))
-
-
-def model_path(submission_id: str, below: str = "models") -> str:
-    # The server decodes an escaped slash, so `show ID/teardown` would reach another route.
-    if "/" in submission_id or not submission_id.strip(".") or not submission_id.isprintable():
-        raise InputError(f"there is no submission {brief(submission_id)}")
-    return f"{below}/{quote(submission_id, safe='')}"

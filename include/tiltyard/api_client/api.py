@@ -1,0 +1,182 @@
+"""What can be asked of a platform, with the route that answers it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from tiltyard.api_client.session import Session
+from tiltyard.console.access import Me, RunStatus, Started
+from tiltyard.errors import InputError, TiltyardError
+from tiltyard.gateway.engagement import Engagement
+from tiltyard.pipeline.alias_reports import AliasReport
+from tiltyard.pipeline.app_users import AppUser
+from tiltyard.polling import has_ended, poll
+from tiltyard.records.gateway.keys import Key, KeyRequest, NewKey
+from tiltyard.records.history import LogItem
+from tiltyard.records.set_aside import SetAside, Whose
+from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
+from tiltyard.submission.runs import RunRef, paused_in_words
+from tiltyard.submission.votes.ab_test import AbTest
+from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind
+from tiltyard.text_files import read_bytes
+from tiltyard.validation import brief
+
+if TYPE_CHECKING:
+    from tiltyard.pipeline.overview.report import Overview
+
+_QUICK_SECONDS = 60  # for what is asked again and again, where a hung connection must not end the wait
+
+
+class SubmissionRun(RunRef, frozen=True):
+    submission_id: str
+
+
+class Api:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def in_airflow(self) -> Session:
+        """The console inside a running Airflow, which alone can start runs."""
+        return self._session
+
+    def is_down(self) -> bool:
+        """Whether it is known to be stopped. From afar that looks like an outage, which every call reports."""
+        return False
+
+    def require_running(self) -> None:
+        """So that nobody waits for a platform that was stopped."""
+        if self.is_down():
+            raise TiltyardError("the platform was stopped before the work was done; `tiltyard up` starts it again")
+
+    def prepare(self, request: SubmissionRequest) -> None:
+        """Begin what its admission will need, if that can overlap with the platform's start."""
+
+    def next_steps(self) -> str:
+        """What to tell someone whose model has gone live."""
+        return f"Open the UI:   {self._session.url}/tiltyard/"
+
+    # Runs
+
+    def submit(self, request: SubmissionRequest) -> SubmissionRun:
+        return SubmissionRun(**self.in_airflow().post("models/submit", request.conf()))
+
+    def resubmit(self, submission_id: str, edits: Mapping[str, Any]) -> SubmissionRun:
+        # The platform decides, but edits that cannot work are refused without starting it.
+        edit_request(parse_request(self._session.get(_path("requests", submission_id))), edits)
+        return SubmissionRun(**self.in_airflow().post(f"{_path('models', submission_id)}/resubmit", edits))
+
+    def start(self, route: Literal["lifecycle", "compare", "tune", "sweep"], conf: BaseModel) -> Started:
+        return Started(**self.in_airflow().post(route, conf.model_dump(mode="json")))
+
+    def run_page(self, run: RunRef) -> str:
+        return f"{self.in_airflow().url}/dags/{run.dag_id}/runs/{quote(run.run_id, safe='')}"
+
+    def run_status(self, run: RunRef) -> RunStatus:
+        """Raises if the run cannot go on."""
+        self.require_running()
+        path = f"dag-runs/{run.dag_id}/{quote(run.run_id, safe='')}"
+        if (status := RunStatus(**self.in_airflow().get(path, timeout=_QUICK_SECONDS))).is_paused:
+            raise TiltyardError(f"the run is waiting, as {paused_in_words(run)}. It then goes on without this command")
+        return status
+
+    def await_run(self, run: RunRef) -> RunStatus:
+        poll(lambda: has_ended(self.run_status(run).state))
+        return self.run_status(run)
+
+    def await_success(self, run: RunRef) -> dict[str, Any]:
+        """Returns its report, if it has one."""
+        if (status := self.await_run(run)).state == "failed":
+            raise self.failure_of(run, status)
+        return status.report or {}
+
+    def failure_of(self, run: RunRef, status: RunStatus) -> TiltyardError:
+        return TiltyardError(next(iter(status.failures.values()), f"the run failed; see {self.run_page(run)}"))
+
+    # Records
+
+    def record(self, submission_id: str) -> PublicRecord:
+        return self.record_and_log(submission_id)[0]
+
+    def record_and_log(self, submission_id: str, skip: int = 0) -> tuple[PublicRecord, list[LogItem]]:
+        found = self._session.get(_path("models", submission_id), {"skip_logs": skip}, _QUICK_SECONDS)
+        return PublicRecord(**found), [LogItem(**item) for item in found["logs"]]
+
+    def records_json(self, search: str = "", label: str = "") -> Iterator[str]:
+        """Oldest first. They are left as text, as parsing thousands would take most of a list's time."""
+        return self._session.lines("records", {"sort": "newest", "order": "asc", "search": search, "label": label})
+
+    def leaderboard_json(self) -> Iterator[str]:
+        return self._session.lines("records", {"has_been_live": True})
+
+    def check(self, request: SubmissionRequest) -> dict[str, Any]:
+        """The fields of an `Admissibility`."""
+        return self._session.post("check", request.conf())
+
+    def chat(self, submission_id: str, request: ChatRequest) -> ChatAnswer:
+        return ChatAnswer(**self._session.post(f"{_path('models', submission_id)}/chat", request.model_dump()))
+
+    def status(self) -> "Overview":
+        from tiltyard.pipeline.overview.report import Overview  # it imports SciPy
+
+        return Overview(**self._session.get("status"))
+
+    def me(self) -> Me:
+        return Me(**self._session.get("me", timeout=_QUICK_SECONDS))
+
+    # Votes
+
+    def import_votes(self, file: Path, limit_bytes: int = MAX_IMPORT_BYTES) -> dict[str, int]:
+        """How many were `imported`, and how many `skipped` as they were there already."""
+        return self._session.upload("battles/import", read_bytes(file, limit_bytes))
+
+    def preferences(self, submission_id: str | None, kind: VoteKind | None, whole: bool) -> Iterator[dict[str, Any]]:
+        filters = {"submission_id": submission_id, "kind": kind, "whole": whole}
+        return map(json.loads, self._session.lines("preferences", filters))
+
+    def ab_tests(self) -> list[AbTest]:
+        return [AbTest(**test) for test in self._session.get("ab-tests")]
+
+    def set_aside(self, whose: Whose | None, undo: bool = False) -> list[SetAside]:
+        """Returns all that are then set aside."""
+        route = "battles/reinstate" if undo else "battles/set-aside"
+        found = self._session.post(route, whose.model_dump()) if whose else self._session.get(route)
+        return [SetAside(**each) for each in found]
+
+    def judge_agreement(self) -> str | None:
+        return self._session.get("ratings")["judge_agreement"]
+
+    # The gateway
+
+    def create_key(self, request: KeyRequest) -> NewKey:
+        return NewKey(**self._session.post("keys", request.model_dump()))
+
+    def keys(self) -> list[Key]:
+        return [Key(**key) for key in self._session.get("keys")]
+
+    def revoke_key(self, name: str) -> Key:
+        return Key(**self._session.post(f"keys/{name}/revoke", {}))
+
+    def aliases(self) -> dict[str, AliasReport]:
+        return {each["alias"]: AliasReport(**each) for each in self._session.get("aliases")}
+
+    def engagement(self, submission_id: str) -> Engagement:
+        return Engagement(**self._session.get(_path("engagement", submission_id)))
+
+    def completions(self, submission_id: str | None) -> Iterator[dict[str, Any]]:
+        return map(json.loads, self._session.lines("completions", {"submission_id": submission_id}))
+
+    def forget(self, user: AppUser) -> int:
+        return self._session.post("forget", user.model_dump())["forgotten"]
+
+
+def _path(below: str, submission_id: str) -> str:
+    # The server decodes an escaped slash, so `show ID/teardown` would reach another route.
+    if "/" in submission_id or not submission_id.strip(".") or not submission_id.isprintable():
+        raise InputError(f"there is no submission {brief(submission_id)}")
+    return f"{below}/{quote(submission_id, safe='')}"
