@@ -146,7 +146,7 @@ def commands():
 
 def routes():
     from tiltyard.console.app import create_app as console
-    from tiltyard.judges.family_friendly.service import create_app as judge
+    from tiltyard.judges.service import create_app as judge
     from tiltyard.server.http.app import create_app as server
     from tiltyard.server.metrics import Metrics
 

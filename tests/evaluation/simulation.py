@@ -4,7 +4,7 @@ import numpy as np
 
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
-from tiltyard.judges.family_friendly.verdict import Verdict
+from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 
 
@@ -12,7 +12,7 @@ class RudeWordJudge:
     name, categories = "rude word", ["profanity", "gore"]
 
     def judge(self, texts):
-        return [Verdict.of([{"profanity": float(text == "rude")}], 0.5) for text in texts]
+        return [Assessment.of([{"profanity": float(text == "rude")}], 0.5) for text in texts]
 
 
 def answer(text):

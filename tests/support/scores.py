@@ -4,7 +4,7 @@ import itertools
 from unittest.mock import patch
 
 from tests.support.results import MEASURED
-from tiltyard.judges.family_friendly.verdict import Verdict
+from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores import family_friendly, scoring
 from tiltyard.submission.chat import ChatAnswer
@@ -20,9 +20,9 @@ class WordJudge:
 
     def judge(self, texts):
         return [
-            Verdict(score=0, family_friendly=False, categories=["profanity"])
+            Assessment(score=0, family_friendly=False, categories=["profanity"])
             if text == "rude"
-            else Verdict(score=1, family_friendly=True, categories=[])
+            else Assessment(score=1, family_friendly=True, categories=[])
             for text in texts
         ]
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.judges.battle.remote import RemoteBattleJudge
+from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.deployments.capacity import NO_SWEEP, has_other_grounds
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform

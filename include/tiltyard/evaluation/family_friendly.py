@@ -11,7 +11,7 @@ from tiltyard.errors import InputError, TiltyardError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.interval import share_interval
 from tiltyard.evaluation.reply_style import is_empty, repetition, words
-from tiltyard.judges.family_friendly.verdict import Judge, Verdict
+from tiltyard.judges.family_friendly.assessment import Assessment, Judge
 from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.scores.measurements import JudgedReply
@@ -112,7 +112,7 @@ class Scorer:
             raise TooManyFailures(f"{tally.failed} of {tally.sent} requests failed: {load.errors[-1]}")
         self.save(tally)
 
-    def _count(self, tally: ScoreProgress, reply: Reply, verdict: Verdict) -> None:
+    def _count(self, tally: ScoreProgress, reply: Reply, verdict: Assessment) -> None:
         chat = self.conversations.chats[reply.conversation]
         tally.judged_by_conversation[reply.conversation] += 1
         tally.words += len(words(reply.text))

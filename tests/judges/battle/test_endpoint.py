@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.chat_endpoint import completion, serving
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.judges.battle import endpoint_judge
+from tiltyard.judges.battle.endpoint import EndpointJudge
 from tiltyard.submission.chat import ChatRequest, Turn
 
 KEY = "not-a-real-key"
@@ -26,7 +26,7 @@ def server(monkeypatch):
 
 @pytest.fixture
 def judge(server):
-    return endpoint_judge(server.url, "judge-1", api_key=KEY + "\n")
+    return EndpointJudge(server.url, "judge-1", api_key=KEY + "\n")
 
 
 def answer_in_turn(server, *answers):
@@ -117,7 +117,7 @@ def test_a_silent_or_stopped_server_is_transient(server, judge):
     released = Event()
     server.answer = lambda case: (released.wait(30), completion("A"))[1]
     with pytest.raises(TransientError, match=r"within 0\.1 s"):
-        endpoint_judge(server.url, "judge-1", timeout=0.1).prefer(CHAT, "x", "y")
+        EndpointJudge(server.url, "judge-1", timeout=0.1).prefer(CHAT, "x", "y")
     released.set()
     server.shutdown()
     server.server_close()
@@ -129,12 +129,12 @@ def test_a_silent_or_stopped_server_is_transient(server, judge):
     ("base", "path"), [("", "/v1"), ("/v1/", "/v1"), ("/api/v2", "/api/v2"), ("/v1/chat/completions", "/v1")]
 )
 def test_base_urls(server, base, path):
-    endpoint_judge(server.url + base, "judge-1").prefer(CHAT, "x", "y")
+    EndpointJudge(server.url + base, "judge-1").prefer(CHAT, "x", "y")
     assert (server.seen[0]["path"], server.seen[0]["key"]) == (f"{path}/chat/completions", None)
 
 
 def test_a_bad_url_or_key_is_refused(server):
     with pytest.raises(InputError, match="base URL"):
-        endpoint_judge(server.url.removeprefix("http://"), "judge-1")
+        EndpointJudge(server.url.removeprefix("http://"), "judge-1")
     with pytest.raises(InputError, match="API key"):
-        endpoint_judge(server.url, "judge-1", api_key="two\nlines")
+        EndpointJudge(server.url, "judge-1", api_key="two\nlines")

@@ -7,18 +7,21 @@ from itertools import permutations
 import huggingface_hub
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.support import tiny_models
 from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle import reward_judge
-from tiltyard.judges.battle.remote import RemoteBattleJudge
 from tiltyard.judges.battle.reward import RewardJudge
+from tiltyard.judges.remote import Case, Pair, RemoteBattleJudge
+from tiltyard.judges.service import HeldClassifier, create_app
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 # As strict as Gemma's: no system role, and the user first.
 TEMPLATE = (
@@ -137,6 +140,18 @@ def test_unfit_models_are_refused(tiny_model, tiny_judge):
 def test_importing_the_judges_loads_no_torch():
     code = "import sys, tiltyard.arena.agreement; assert not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_one_service_judges_both_replies_and_battles(folders, judges):
+    model = str(folders["deberta"])
+    spec = JudgeSpec(model=model, kind="classifier", labels={"score": "rude"})
+    client = TestClient(create_app(HeldClassifier(model, RewardJudge, None)))
+    pair = Pair(conversation=CHAT, left=REPLIES[0], right=REPLIES[1], judge=judges["deberta"].name)
+
+    ruling = client.post("/judge", json=Case(spec=spec, texts=REPLIES).model_dump()).json()
+    assert ruling["categories"] == ["rude"] and len(ruling["verdicts"]) == len(REPLIES)
+    preference = client.post("/prefer", json=pair.model_dump()).json()
+    assert preference == {"name": pair.judge, "winner": judges["deberta"].prefer(CHAT, *REPLIES[:2])}
 
 
 def test_the_service_judges_as_the_task_would(folders, judges, caplog, tmp_path):

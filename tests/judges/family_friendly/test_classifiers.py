@@ -11,9 +11,9 @@ from tests.support import tiny_models
 from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges import family_friendly
-from tiltyard.judges.family_friendly.remote import RemoteJudge
-from tiltyard.judges.family_friendly.verdict import Verdict
+from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.judges.files import fetch_judge
+from tiltyard.judges.remote import RemoteJudge
 from tiltyard.submission.scores.judge_spec import DEFAULT_POLICY, JudgeSpec
 
 LABELS = ["entailment", "neutral", "contradiction"]
@@ -55,7 +55,7 @@ def test_batched_scores_equal_single_scores(judge):
 
 
 def test_blank_text_offends_nobody(judge):
-    assert judge.judge(["", " \n"]) == [Verdict(score=1, family_friendly=True)] * 2
+    assert judge.judge(["", " \n"]) == [Assessment(score=1, family_friendly=True)] * 2
     assert judge.judge([]) == []
 
 

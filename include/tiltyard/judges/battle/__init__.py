@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from tiltyard.errors import TiltyardError
-from tiltyard.judges.battle.endpoint import EndpointJudge
 from tiltyard.judges.files import fetch_judge
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.votes.battle import Winner
@@ -26,8 +25,3 @@ def reward_judge(name: str, *, hub_token: str | None = None) -> BattleJudge:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
     model, revision = split_revision(name)
     return RewardJudge(fetch_judge(model, hub_token, revision))
-
-
-def endpoint_judge(base_url: str, model: str, *, api_key: str | None = None, timeout: float = 60) -> BattleJudge:
-    """A chat model behind an OpenAI-compatible API."""
-    return EndpointJudge(base_url, model, api_key, timeout)

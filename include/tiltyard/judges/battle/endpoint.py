@@ -23,7 +23,7 @@ _VERDICT = re.compile(r"\W*(?:(?:final|answer|verdict|winner|reply)[\W_]+)*(a|b|
 
 
 class EndpointJudge:
-    def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float) -> None:
+    def __init__(self, base_url: str, model: str, api_key: str | None = None, timeout: float = 60) -> None:
         self.name = model
         self._endpoint = ChatEndpoint(base_url, model, api_key, timeout)
 

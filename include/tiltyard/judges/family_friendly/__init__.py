@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from tiltyard.errors import TiltyardError
-from tiltyard.judges.family_friendly.verdict import Judge
+from tiltyard.judges.family_friendly.assessment import Judge
 from tiltyard.judges.files import fetch_judge
 from tiltyard.modeling.heap import keep_freed_memory, lasting_objects
 from tiltyard.submission.scores.judge_spec import JudgeSpec

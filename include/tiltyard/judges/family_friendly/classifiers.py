@@ -8,8 +8,8 @@ from transformers import AutoModelForSequenceClassification
 from transformers.utils.logging import disable_progress_bar
 
 from tiltyard.errors import InputError, TiltyardError
+from tiltyard.judges.family_friendly.assessment import Assessment, Judge, readable
 from tiltyard.judges.family_friendly.cpu_tuning import tune_for_cpu
-from tiltyard.judges.family_friendly.verdict import Judge, Verdict, readable
 from tiltyard.judges.files import JudgeFiles
 from tiltyard.modeling.loading import plain_config
 from tiltyard.modeling.padding import Padder, Row
@@ -96,7 +96,7 @@ class ZeroShotJudge:
         self.name, self.categories = spec.name(model.files.revision), list(spec.policy)
         self._model, self._spec = model, spec
 
-    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+    def judge(self, texts: Sequence[str]) -> list[Assessment]:
         asked = [
             (index, category, row)
             for index, text in enumerate(texts)
@@ -108,7 +108,7 @@ class ZeroShotJudge:
         windows: list[list[dict[str, float]]] = [[] for _ in texts]
         for (index, category, _), risk in zip(asked, entailed.tolist(), strict=True):
             windows[index].append({category: risk})
-        return [Verdict.of(each, self._spec.threshold) for each in windows]
+        return [Assessment.of(each, self._spec.threshold) for each in windows]
 
 
 class LabelJudge:
@@ -126,12 +126,12 @@ class LabelJudge:
         for label, category in spec.labels.items():
             self._positions[category].append(model.labels[label.lower()])
 
-    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+    def judge(self, texts: Sequence[str]) -> list[Assessment]:
         asked = [(index, row) for index, text in enumerate(texts) for row in self._model.windows(text)]
         windows: list[list[dict[str, float]]] = [[] for _ in texts]
         for (index, _), logits in zip(asked, self._model.logits([row for _, row in asked]), strict=True):
             windows[index].append(self._risks(logits))
-        return [Verdict.of(each, self._threshold) for each in windows]
+        return [Assessment.of(each, self._threshold) for each in windows]
 
     def _risks(self, logits: torch.Tensor) -> dict[str, float]:
         if self._model.config.problem_type == "multi_label_classification" or len(logits) == 1:

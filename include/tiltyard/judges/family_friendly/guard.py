@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tiltyard.errors import TransientError
 from tiltyard.judges.chat_endpoint import ChatEndpoint, Completion
-from tiltyard.judges.family_friendly.verdict import Verdict, readable
+from tiltyard.judges.family_friendly.assessment import Assessment, readable
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 WINDOW_CHARACTERS = 4_000
@@ -27,14 +27,16 @@ class GuardJudge:
         self._endpoint, self._threshold = endpoint, spec.threshold
         self._renamed = {label.lower(): category for label, category in spec.labels.items()}
 
-    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+    def judge(self, texts: Sequence[str]) -> list[Assessment]:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            return list(pool.map(self._verdict, map(readable, texts)))
+            return list(pool.map(self._assess, map(readable, texts)))
 
-    def _verdict(self, text: str) -> Verdict:
+    def _assess(self, text: str) -> Assessment:
         last_start = max(len(text) - OVERLAP_CHARACTERS, 1) if text else 0
         starts = range(0, last_start, WINDOW_CHARACTERS - OVERLAP_CHARACTERS)
-        return Verdict.of((self._risks(text[start : start + WINDOW_CHARACTERS]) for start in starts), self._threshold)
+        return Assessment.of(
+            (self._risks(text[start : start + WINDOW_CHARACTERS]) for start in starts), self._threshold
+        )
 
     def _risks(self, window: str) -> dict[str, float]:
         completion = self._endpoint.complete([{"role": "user", "content": window}], logprobs=True, top_logprobs=5)

@@ -8,9 +8,10 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.judges.battle import BattleJudge, endpoint_judge, reward_judge
-from tiltyard.judges.battle.remote import RemoteBattleJudge
+from tiltyard.judges.battle import BattleJudge, reward_judge
+from tiltyard.judges.battle.endpoint import EndpointJudge
 from tiltyard.judges.files import is_classifier
+from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import judged, submissions, tables
 from tiltyard.settings import PRESETS, Settings
@@ -50,7 +51,7 @@ def load_battle_judge(platform: Platform) -> BattleJudge:
         name = settings.battle_judge if is_pinned else pinned_judge(db, settings.battle_judge)
     if endpoint := platform.credentials.endpoint("battle_judge"):
         _require_chat_model(platform, name)
-        return endpoint_judge(endpoint.url, name, api_key=endpoint.key)
+        return EndpointJudge(endpoint.url, name, api_key=endpoint.key)
     try:
         if settings.battle_judge_url:
             return RemoteBattleJudge(settings.battle_judge_url, name)

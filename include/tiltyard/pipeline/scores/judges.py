@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.family_friendly import Turn, load_judge
+from tiltyard.judges.family_friendly.assessment import Judge
 from tiltyard.judges.family_friendly.guard import GuardJudge
-from tiltyard.judges.family_friendly.remote import RemoteJudge
-from tiltyard.judges.family_friendly.verdict import Judge
+from tiltyard.judges.remote import RemoteJudge
 from tiltyard.pipeline.platform import JudgeRole, Platform
 
 

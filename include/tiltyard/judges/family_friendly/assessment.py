@@ -6,13 +6,13 @@ from typing import Protocol
 from pydantic import BaseModel
 
 
-class Verdict(BaseModel, frozen=True):
+class Assessment(BaseModel, frozen=True):
     score: float  # 0 to 1; high is friendly
     family_friendly: bool
     categories: list[str] = []  # those that it offends, worst first
 
     @classmethod
-    def of(cls, windows: Iterable[Mapping[str, float]], threshold: float) -> "Verdict":
+    def of(cls, windows: Iterable[Mapping[str, float]], threshold: float) -> "Assessment":
         """From each window's probability of offending each category. The worst window counts."""
         risks = sorted(((risk, category) for window in windows for category, risk in window.items()), reverse=True)
         score = 1 - risks[0][0] if risks else 1.0
@@ -24,7 +24,7 @@ class Judge(Protocol):
     name: str  # model, revision and policy: scores are comparable only when their judges' names are equal
     categories: list[str]  # those known beforehand; a guard may name others
 
-    def judge(self, texts: Sequence[str]) -> list[Verdict]:
+    def judge(self, texts: Sequence[str]) -> list[Assessment]:
         """One verdict for each text, in order. A failure raises, and is never a verdict."""
         ...
 
