@@ -9,6 +9,7 @@ import pytest
 from tests.compatibility.contents import answer_of, records_of
 from tests.support.yard import FakeServers
 from tiltyard.admin.restore import restore
+from tiltyard.pipeline.deployments.specs import new_deployment
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.records import deployments, submissions
@@ -25,7 +26,10 @@ def release(request):
 
 @pytest.fixture
 def expected(release):
-    return json.loads((release / "expected.json").read_text())
+    expected = json.loads((release / "expected.json").read_text())
+    for record in expected["stored"]["records"]:  # the deployment now has the server's name and deaths
+        record["internal"] = {key: value for key, value in record.pop("books").items() if not key.startswith("server")}
+    return expected
 
 
 def assert_holds(found, expected, where="stored"):
@@ -42,11 +46,18 @@ def assert_holds(found, expected, where="stored"):
         assert found == expected, where
 
 
+def assert_opens_whole(platform, stored):
+    found = records_of(platform)
+    kept, added = found["claims"][: len(stored["claims"])], found["claims"][len(stored["claims"]) :]
+    assert all(claim["kind"] == "variant" for claim in added), "only a dedicated server's variant gains a claim"
+    assert_holds(found | {"claims": kept}, stored)
+
+
 def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
     shutil.copyfile(release / "backup" / "records.db", tmp_path / "records.db")
     platform = Platform(Settings(home=tmp_path))
     platform.db.migrate()
-    assert_holds(records_of(platform), expected["stored"])
+    assert_opens_whole(platform, expected["stored"])
     with platform.db.read() as db:
         live = submissions.find(db, LIVE)
         rows = {each.deployment_id: (each.artifact, each.endpoint) for each in deployments.find(db)}
@@ -61,12 +72,27 @@ def test_its_backup_is_restored_and_its_servers_are_started(release, expected, d
     platform = Platform(Settings(home=tmp_path, database_url=database_url))
     platform.servers = FakeServers()
     assert restore(platform, release / "backup").missing_artifacts == []
-    assert_holds(records_of(platform), expected["stored"])
+    assert_opens_whole(platform, expected["stored"])
     Reconciler(platform, lambda run: False).repair()
     with platform.db.read() as db:
         live, deaths = submissions.find(db, LIVE), [each.deaths for each in deployments.find(db)]
     platform.db.engine.dispose()
     assert live and all(record.endpoint for record in live) and not any(deaths)
+    for record in filter(lambda record: record.deployment_id, live):
+        assert record.submission_id in platform.servers.variants(record.deployment_id)
+
+
+def test_a_server_of_the_first_release_stays_dedicated_and_keeps_its_size(database_url, tmp_path):
+    platform = Platform(Settings(home=tmp_path, database_url=database_url))
+    restore(platform, RELEASES / "0.1.0" / "backup")
+    with platform.db.read() as db:
+        served = [(each, *deployments.records_on(db, each.deployment_id)) for each in deployments.find(db)]
+    platform.db.engine.dispose()
+    assert served
+    for stored, record in served:
+        plan, params = record.internal.plan, record.generation_params
+        made_now = new_deployment(platform.settings, stored.deployment_id, plan, params, dedicated=True)
+        assert (stored.dedicated, stored.limits, stored.placement) == (True, made_now.limits, made_now.placement)
 
 
 # The tuned kernels may round the activations.

@@ -35,7 +35,7 @@ class QuantizingYard(Yard):
         step, store = Quantize(job), self.platform.store
         if step.prepare():
             work(QuantizeSpec.model_validate_json(store.read(f"{step.prefix}/spec.json")), store)
-            step._accept({})
+            step.accept({})
             store.delete(step.prefix)
 
 

@@ -22,8 +22,8 @@ from tiltyard.pipeline.ranking.battles import open_battle
 from tiltyard.records import submissions
 from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.roster import Roster
 from tiltyard.server.spec import ServerSpec
-from tiltyard.server.startup import load_service
 from tiltyard.submission.chat import ChatRequest
 
 EXAMPLES = int(os.environ.get("TILTYARD_TEST_EXAMPLES", 5))
@@ -34,7 +34,7 @@ def endpoint(tmp_path_factory, tiny_model):
     store, metrics = open_store(str(tmp_path_factory.mktemp("store"))), Metrics()
     checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in tiny_model.iterdir()], {})
     spec = ServerSpec(name="m", store=store.url, artifact="m", generation_params={"max_output_tokens": 2, "best_of": 1})
-    app = model_server.create_app(metrics, load_service(spec, tmp_path_factory.mktemp("scratch"), metrics))
+    app = model_server.create_app(metrics, Roster(spec, tmp_path_factory.mktemp("scratch"), metrics))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

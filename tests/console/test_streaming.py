@@ -18,8 +18,8 @@ from tiltyard.console.app import create_app
 from tiltyard.records import submissions, traffic
 from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.roster import Roster
 from tiltyard.server.spec import ServerSpec
-from tiltyard.server.startup import load_service
 from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer
 
 pytestmark = on_sqlite
@@ -65,7 +65,7 @@ def test_one_candidate_streams_and_ends_with_the_whole_answer(ask, yard, tmp_pat
     greedy = {"max_output_tokens": 8, "temperature": 0, "stopping_words": []}
     spec = ServerSpec(name="m", store=store.url, artifact="m", generation_params=greedy)
     one, several = yard.live(**greedy), yard.live(best_of=2)
-    with serving(model_server.create_app(metrics, load_service(spec, tmp_path / "scratch", metrics))) as endpoint:
+    with serving(model_server.create_app(metrics, Roster(spec, tmp_path / "scratch", metrics))) as endpoint:
         whole = ask(one, endpoint, f"application/json, {EVENT_STREAM}").json()
         *pieces, last = events(ask(one, endpoint))
         assert [[*event] for event in events(ask(several, endpoint))] == [["answer"]]

@@ -1,5 +1,6 @@
 """Pods as the kubelet describes them, for the faults that the test cluster cannot be made to have."""
 
+import json
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -62,10 +63,9 @@ FINAL = {
 }
 
 
-def state_of(server_pod, log=()):
-    api = SimpleNamespace(
-        get=lambda *_: {"spec": {"replicas": 1}}, find=lambda *_: [server_pod], log=lambda *_, **__: list(log)
-    )
+def state_of(server_pod, log=(), release=TARGET.release):
+    deployment = {"metadata": {"annotations": {"tiltyard/release": release}}, "spec": {"replicas": 1}}
+    api = SimpleNamespace(get=lambda *_: deployment, find=lambda *_: [server_pod], log=lambda *_, **__: list(log))
     return KubernetesServers(api, TARGET).state("server")
 
 
@@ -91,9 +91,17 @@ def test_a_server_that_had_served_was_not_stopped_by_its_startup_probe():
     assert state_of(restarted(unready_since=1100)).waiting == "its pod is starting"
 
 
-def test_a_servers_last_line_says_whether_it_passes():
-    crashed, long_cause = restarted(exitCode=1, message="cut short"), "no kernel " * 300 + "at all"
-    assert state_of(crashed, ["error: temporary: S3 failed"]).waiting == "S3 failed"
-    state = state_of(crashed, ["loading", f"error: {long_cause}"])
-    assert (state.failure, state.log_tail[0]) == (long_cause, "loading")
-    assert state_of(crashed).failure == "its container ended with exit code 1: cut short"
+def test_a_servers_outcome_says_whether_its_failure_passes():
+    def crashed(**outcome):
+        return restarted(exitCode=1, message=json.dumps(outcome))
+
+    assert state_of(crashed(error="S3 failed", retry=True)).waiting == "S3 failed"
+    state = state_of(crashed(error="temporary: no kernel"), ["loading", "error: temporary: no kernel"])
+    assert (state.failure, state.log_tail[0]) == ("temporary: no kernel", "loading")
+    silent = restarted(exitCode=1, message="cut short")
+    assert state_of(silent).failure == "its container ended with exit code 1: cut short"
+
+
+def test_a_server_of_another_release_is_to_be_replaced_and_has_not_died():
+    state = state_of(pod(), release=None)
+    assert state.failure and state.is_passing and not state.death

@@ -13,7 +13,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.request import parse_request
-from tiltyard.submission.source import ModelFacts, RewardFacts, Source
+from tiltyard.submission.source import ModelFacts, Projections, RewardFacts, Source
 
 POOLS = {
     "large": {"gpu_model": "A100", "gpu_memory_gb": 80, "gpus": 8, "gpus_per_node": 2},
@@ -28,7 +28,12 @@ def facts(billions, heads=32, **more):
         kind="hub", location="o/m", revision="r", weight_files=shards, other_files=[], weight_bytes=2 * count
     )
     shape = {"num_layers": 40, "attention_heads": heads, "kv_heads": 8, "head_size": 128, "context_length": 8192}
-    return ModelFacts(source=source, architecture="A", num_parameters=count, **shape, **more)
+    shape |= {
+        "projections": Projections(parameters=int(0.87 * count)),
+        "largest_tensor": 0,
+        "adapter_values_per_rank": 0,
+    }
+    return ModelFacts(source=source, architecture="A", num_parameters=count, **shape | more)
 
 
 def placed(billions, scheme="w8a16", pool=None, heads=32, reward_billions=0, **params):

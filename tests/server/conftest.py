@@ -7,8 +7,8 @@ from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.server.http.app import create_app
 from tiltyard.server.metrics import Metrics
+from tiltyard.server.roster import Roster
 from tiltyard.server.spec import ServerSpec
-from tiltyard.server.startup import load_service
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +27,8 @@ def make_spec(tmp_path_factory, tiny_model, tiny_reward):
 def serve(make_spec, tmp_path_factory):
     def client(**fields):
         metrics = Metrics()
-        service = load_service(make_spec(**fields), tmp_path_factory.mktemp("scratch"), metrics)
-        return TestClient(create_app(metrics, service))
+        roster = Roster(make_spec(**fields), tmp_path_factory.mktemp("scratch"), metrics)
+        return TestClient(create_app(metrics, roster))
 
     return client
 

@@ -28,7 +28,7 @@ class Shared:
 
     def start(self):
         self.client.base_url = self.servers.start("shared", self.spec, None)
-        await_completion(self.servers, "shared", "plain", 300, "/variants/plain")
+        await_completion(self.servers, "shared", "plain", 300)
 
     def add(self, name, adapter=None, bot="{bot_name}:", formatter=None, **sampling):
         formatter = formatter or {"response_template": bot}

@@ -53,7 +53,7 @@ class FakeServers:
             return {spec.name}
         return {PurePosixPath(file.key).parent.stem for file in open_store(spec.store).files(spec.variants)}
 
-    def await_completion(self, name, model, seconds, path=""):
+    def await_completion(self, name, model, seconds):
         if (state := self.state(name)) is None or state.failure or model not in self.variants(name):
             raise TiltyardError(f"{name} gave no completion for {model}")
         if model in self.refused:
@@ -82,7 +82,7 @@ class Yard:
         for artifact in filter(None, [plan.artifact, plan.reward_artifact]):
             seal(self.platform.store, artifact, [], {"scheme": "w8a16"})
         step = Quantize(job)
-        if adapter := step._adapter_build(plan):
+        if adapter := step.adapter_build(plan):
             seal(self.platform.store, adapter.artifact, [], {})
             self.platform.store.write(adapter.fidelity_key(plan.artifact), b"null")
         assert not step.prepare()
@@ -90,7 +90,7 @@ class Yard:
     def deploy(self, job):
         if (step := Deploy(job)).prepare():
             spec = DeploySpec.model_validate_json(self.platform.store.read(f"{step.prefix}/spec.json"))
-            step._accept({"endpoint": self.platform.servers.start(spec.name, spec.server, spec.placement)})
+            step.accept({"endpoint": self.platform.servers.start(spec.name, spec.server, spec.placement)})
             self.platform.store.delete(step.prefix)
 
     def deployed(self, user="owner", **conf):

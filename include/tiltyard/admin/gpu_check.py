@@ -23,7 +23,7 @@ from tiltyard.errors import InputError, TiltyardError
 from tiltyard.measurement.client import ServerClient
 from tiltyard.measurement.prompts import fresh_prompt
 from tiltyard.pipeline.deployments.deploy import Deploy, deploy_spec
-from tiltyard.pipeline.deployments.specs import spec_for
+from tiltyard.pipeline.deployments.specs import new_deployment, server_spec
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rollout.admit import inspect
 from tiltyard.pipeline.rollout.quantize import Quantize, reward_builds
@@ -171,8 +171,9 @@ class _PoolCheck:
         return manifest
 
     def _deploy(self, plan: Plan) -> str:
-        server = spec_for(self.platform, _NAME, plan).model_copy(update={"generation_params": _PARAMS})
-        spec = deploy_spec(self.platform, _NAME, server, plan.placement)
+        deployment = new_deployment(self.platform.settings, _NAME, plan, _PARAMS, dedicated=True)
+        server = server_spec(self.platform, deployment).model_copy(update={"variants": None})
+        spec = deploy_spec(self.platform, deployment, server, _NAME)
         return DeployResult.model_validate(run_step_alone(self.platform, Deploy, spec, plan, _NAME)).endpoint
 
     def _measure(self, trial: Trial, plan: Plan, manifest: Manifest, endpoint: str) -> None:

@@ -26,9 +26,15 @@ LOG_MARK = "[tiltyard] "
 
 
 class StepOutcome(BaseModel, frozen=True):
+    """How a step ended. A server that fails leaves one too."""
+
     result: dict[str, Any] = {}
     error: str | None = None
     retry: bool = False
+
+    @property
+    def fault(self) -> TiltyardError | None:
+        return None if self.error is None else (TransientError if self.retry else TiltyardError)(self.error)
 
 
 def write_spec(store: Store, prefix: str, spec: BaseModel) -> None:

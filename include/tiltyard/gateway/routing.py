@@ -45,11 +45,11 @@ class RoutingTable:
     def load(cls, db: sa.Connection) -> Self:
         own, served = tables.submissions.c, tables.deployments.c
         live = own.status.in_(LIVE)
-        query = sa.select(own.submission_id, own.timestamp, served.endpoint, served.replicas, served.limits)
+        query = sa.select(own.submission_id, own.timestamp, served.endpoint, served.replicas)
         rows = db.execute(query.select_from(tables.submissions.outerjoin(tables.deployments)).where(live))
         routes = {
-            name: Route(name, created, endpoint and endpoint + (variant_path(name) if limits else ""), replicas or 1)
-            for name, created, endpoint, replicas, limits in rows
+            name: Route(name, created, endpoint and endpoint + variant_path(name), replicas or 1)
+            for name, created, endpoint, replicas in rows
         }
         routes |= {
             each.submission_id: Route.of(each) for each in submissions.select(db, live, own.model_repo.is_(None))

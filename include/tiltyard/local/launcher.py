@@ -183,9 +183,8 @@ class Launcher:
                 return
             seconds = self.settings.deploy_timeout_seconds
             for submission_id, deployment in self._served().items():
-                path = deployment.path_of(submission_id)
                 try:
-                    await_completion(self.platform.servers, deployment.deployment_id, submission_id, seconds, path)
+                    await_completion(self.platform.servers, deployment.deployment_id, submission_id, seconds)
                 except TiltyardError as error:
                     log.warning("%s does not serve: %r", submission_id, str(error))
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from tiltyard.artifacts.step_protocol import LOG_MARK, read_outcome, write_spec
-from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.runtime.deploy import log_tail
@@ -56,11 +56,12 @@ class Step(ABC):
         return platform.store_environment()
 
     @abstractmethod
-    def _spec(self, record: Record, plan: Plan) -> BaseModel | None:
-        """None when there is nothing for the program to do."""
+    def begin(self, record: Record, plan: Plan) -> BaseModel | None:
+        """Do the task's own part, and return the program's spec. None when there is nothing left for it to do."""
 
     @abstractmethod
-    def _accept(self, result: dict[str, Any]) -> None: ...
+    def accept(self, result: dict[str, Any]) -> None:
+        """Record the program's result, which is empty if it did not have to run."""
 
     @property
     def arguments(self) -> list[str]:
@@ -81,8 +82,8 @@ class Step(ABC):
             log.info("Not needed, as a blend uses its members' artifacts and servers")
             return False
         self.job.platform.store.prepare()
-        if (spec := self._spec(record, record.internal.plan)) is None:
-            self._accept({})
+        if (spec := self.begin(record, record.internal.plan)) is None:
+            self.accept({})
             return False
         write_spec(self.job.platform.store, self.prefix, spec)
         return True
@@ -100,9 +101,9 @@ class Step(ABC):
         if outcome is None:
             log_tail("the step's output", [line for line in output if not line.startswith(LOG_MARK)])
             raise if_silent
-        if outcome.error is not None:
-            raise (TransientError if outcome.retry else TiltyardError)(outcome.error)
-        self._accept(outcome.result)
+        if outcome.fault:
+            raise outcome.fault
+        self.accept(outcome.result)
         self.job.platform.store.delete(self.prefix)
 
 

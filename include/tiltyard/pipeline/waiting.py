@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.deployments.capacity import NO_SWEEP, why_no_sweep_frees_room
-from tiltyard.pipeline.deployments.sharing import found, try_to_share
+from tiltyard.pipeline.deployments.sharing import create_deployment, try_to_share
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rights import require_quota_as_placed
 from tiltyard.pipeline.rollout.planning import open_fits, present_fit, replan
@@ -96,7 +96,7 @@ def _take_room(db: Connection, job: Job, record: Record, plan: Plan) -> tuple[Re
     if not place:
         if fits[ticket] != present_fit(plan):
             record = replan(db, job, record, plan, fits[ticket])
-        return found(db, job, record), None
+        return create_deployment(db, job, record), None
     pools = [each.pool for each in fits]
     waiting = f"Waiting for room in pool {' or '.join(pools)}: number {place} in line"
     is_full = all(ledger.room_beside_servers(db, each.pool, each.capacity) < each.amount for each in fits)

@@ -48,7 +48,7 @@ def save(db: sa.Connection, deployment: Deployment) -> None:
 def room_needed(deployment: Deployment, records: Sequence[Record]) -> int:
     """In its pool's unit, with these records on it."""
     amount = deployment.placement.amount
-    if deployment.limits and deployment.limits.adapters is None:
+    if deployment.limits.adapters is None:
         amount += sum(math.ceil(4 * adapter.num_parameters / 1e6) for adapter in adapters_of(records).values())
     return deployment.replicas * amount
 

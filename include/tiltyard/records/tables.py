@@ -90,6 +90,7 @@ deployments = sa.Table(
     sa.Column("replicas", sa.Integer, nullable=False),
     *(sa.Column(name, sa.JSON, nullable=False) for name in ("placement", "deaths")),
     sa.Column("limits", sa.JSON),
+    sa.Column("dedicated", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("last_death", sa.Text),
     sa.Column("has_started", sa.Boolean, nullable=False, server_default=sa.true()),
 )

@@ -18,7 +18,6 @@ _BYTES_PER_WEIGHT: dict[Scheme, float] = {
     "w4a16": 0.5625,
     "w4a16_gptq": 0.5625,
 }
-_USUAL_QUANTIZED_SHARE = 0.87  # of the parameters, where the shapes are not known
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,7 @@ class Demand:
         model = self.model
         if model.quantized_with:
             return model.source.weight_bytes
-        scheme, quantized = self.scheme, _USUAL_QUANTIZED_SHARE * model.num_parameters
-        if model.projections:
-            scheme, quantized = applied_scheme(scheme, model.projections)[0], model.projections.parameters
+        scheme, quantized = applied_scheme(self.scheme, model.projections)[0], model.projections.parameters
         return _BYTES_PER_WEIGHT[scheme] * quantized + 2 * (model.num_parameters - quantized)
 
 
@@ -54,4 +51,4 @@ def adapter_slots(model: ModelFacts, adapter: AdapterFacts | None, count: int = 
     """So many, and at least one for this adapter."""
     count = max(count, adapter is not None)
     rank = next(rank for rank in LORA_RANKS if adapter is None or rank >= adapter.rank)
-    return AdapterSlots(count=count, rank=rank, values=count * rank * (model.adapter_values_per_rank or 0))
+    return AdapterSlots(count=count, rank=rank, values=count * rank * model.adapter_values_per_rank)

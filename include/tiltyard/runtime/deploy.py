@@ -32,7 +32,7 @@ class DeploySpec(BaseModel, frozen=True):
     placement: Placement
     target: ClusterTarget | Path  # a cluster, or the folder of the local servers
     timeout_seconds: float
-    variant: str | None = None  # on a shared server, the one that has to answer
+    variant: str  # the one that has to answer
 
 
 class DeployResult(BaseModel, frozen=True):
@@ -45,8 +45,7 @@ def deploy(spec: DeploySpec, store: Store) -> DeployResult:
     started = time.monotonic()
     endpoint = servers.start(spec.name, spec.server, spec.placement)
     log.info("Started server %s; waiting for its first completion", spec.name)
-    path = variant_path(spec.variant) if spec.variant else ""
-    await_completion(servers, spec.name, spec.variant or spec.server.name, spec.timeout_seconds, path)
+    await_completion(servers, spec.name, spec.variant, spec.timeout_seconds)
     log.info("The server completed a prompt after %.1f s", time.monotonic() - started)
     return DeployResult(endpoint=endpoint)
 
@@ -61,7 +60,7 @@ def _servers(target: ClusterTarget | Path) -> Servers:
     return KubernetesServers(KubernetesApi.from_inside_a_pod(target.namespace), target)
 
 
-def await_completion(servers: Servers, name: str, model: str, timeout_seconds: float, path: str = "") -> None:
+def await_completion(servers: Servers, name: str, variant: str, timeout_seconds: float) -> None:
     """Health checks have passed on servers that failed every request, so only a completion counts."""
     deadline = time.monotonic() + timeout_seconds
     problem, waiting = "it did not answer", None
@@ -75,8 +74,8 @@ def await_completion(servers: Servers, name: str, model: str, timeout_seconds: f
             waiting = state.waiting
             try:
                 answer = client.post(
-                    f"{state.endpoint}{path}/v1/completions",
-                    json={"model": model, "prompt": "Hello", "max_tokens": 1},
+                    f"{state.endpoint}{variant_path(variant)}/v1/completions",
+                    json={"model": variant, "prompt": "Hello", "max_tokens": 1},
                     headers={PROBE_HEADER: "1"},
                     timeout=httpx.Timeout(min(remaining, _PROBE_SECONDS), connect=3),
                 )

@@ -21,9 +21,10 @@ def device_of(settings: Settings, room: Placement) -> Device:
     return Device.of_pool(settings.gpu_pools[room.pool]) if room.gpus else local_device()
 
 
-def least_limits(settings: Settings, plan: Plan, params: GenerationParams) -> Limits:
+def least_limits(settings: Settings, plan: Plan, params: GenerationParams, *, dedicated: bool) -> Limits:
     """Those that the plan's own placement holds."""
-    return _limits(settings, params, adapter_slots(plan.model, plan.adapter))
+    limits = _limits(settings, params, adapter_slots(plan.model, plan.adapter))
+    return limits.model_copy(update={"engine": None, "request_tokens": params.context_tokens}) if dedicated else limits
 
 
 def wider_limits(settings: Settings, plan: Plan, params: GenerationParams) -> Iterator[tuple[Limits, Placement]]:
@@ -46,7 +47,7 @@ def _slot_choices(settings: Settings, plan: Plan) -> list[AdapterSlots | None]:
     lacks_lora = settings.engine == "vllm" and missing_lora(
         plan.scheme, plan.model, device_of(settings, plan.placement)
     )
-    most = 0 if lacks_lora or plan.model.adapter_values_per_rank is None else settings.server_adapters
+    most = 0 if lacks_lora else settings.server_adapters
     return [adapter_slots(plan.model, plan.adapter, count) for count in (most, most // 2, most // 4, most // 8, 0)]
 
 

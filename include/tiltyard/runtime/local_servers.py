@@ -15,13 +15,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.artifacts.step_protocol import StepOutcome
+from tiltyard.errors import TiltyardError
 from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
-from tiltyard.server import last_line
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
 from tiltyard.submission.plan import Placement
 from tiltyard.whole_file import write_whole
@@ -73,11 +73,13 @@ class LocalServers:
         suffix, first = next(iter(launches.items()))
         if running := [launch.process for launch in launches.values() if launch.process.is_alive()]:
             return ServerState(first.endpoint, replicas=len(running), ready_replicas=sum(map(_listens, running)))
-        tail = self._log_tail(name, suffix)
-        error = last_line.read(tail[-1]) if tail else None
-        cause = str(error or "its process ended without a message; it may have been killed for lack of memory")
+        outcome = StepOutcome(error="its process ended without a message; it may have been killed for lack of memory")
+        with suppress(FileNotFoundError, ValidationError):
+            outcome = StepOutcome.model_validate_json((self.folder / name / f"outcome{suffix}.json").read_bytes())
         death = f"{first.process.pid}@{first.process.started_after_boot}"
-        return ServerState(first.endpoint, cause, isinstance(error, TransientError), log_tail=tail, death=death)
+        return ServerState(
+            first.endpoint, outcome.error, outcome.retry, log_tail=self._log_tail(name, suffix), death=death
+        )
 
     def remove(self, name: str) -> None:
         with file_lock(self.folder / ".lock"):
@@ -95,8 +97,9 @@ class LocalServers:
         folder, descriptor = self.folder / name, listener.fileno()
         environment = {key: value for key, value in os.environ.items() if not key.startswith(_WITHHELD)}
         environment |= self._store_environment()
+        (outcome := folder / f"outcome{suffix}.json").unlink(missing_ok=True)
         command = [sys.executable, "-m", "tiltyard.server", str(folder / "spec.json"), *flags]
-        command += ["--fd", str(descriptor), "--scratch", str(folder / f"scratch{suffix}")]
+        command += ["--fd", str(descriptor), "--scratch", str(folder / f"scratch{suffix}"), "--outcome", str(outcome)]
         with Detached.starting(command, folder / f"server{suffix}.log", environment, [descriptor]) as process:
             launch = _Launch(process=process, endpoint=f"http://{_HOST}:{listener.getsockname()[1]}")
             write_whole(folder / f"launch{suffix}.json", launch.model_dump_json())

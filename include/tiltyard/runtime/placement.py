@@ -113,9 +113,7 @@ def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> list
 
 def _splits(model: ModelFacts, pool: GpuPool) -> list[int]:
     """The GPU counts that tensor parallelism can use on one node: each GPU takes an equal share of every layer."""
-    shared_out = [model.attention_heads]
-    if model.projections:
-        shared_out += [*model.projections.split_inputs, *model.projections.stored_groups]
+    shared_out = [model.attention_heads, *model.projections.split_inputs, *model.projections.stored_groups]
     return [
         gpus
         for gpus in (1, 2, 4, 8)
@@ -129,7 +127,7 @@ def _sized(demand: Demand, pool: str, gpus: int, gpu_bytes: float) -> Placement:
     source = demand.model.source
     source_mb = (source.weight_bytes + (demand.reward.source.weight_bytes if demand.reward else 0)) / _MB
     # The most that is in memory at once, in 32 bits. The size of the source's files has no part in it.
-    shard_mb = 4 * max(SHARD_VALUES, demand.model.largest_tensor or 0) / _MB
+    shard_mb = 4 * max(SHARD_VALUES, demand.model.largest_tensor) / _MB
     # The source, its copy if it is a pickle, and the artifact, which the fidelity check reads back.
     quantizer_files_mb = (2 if source.weight_files[0].endswith(".safetensors") else 3) * source_mb
     adapters_mb = 4 * demand.adapter_values / _MB

@@ -50,10 +50,10 @@ def local_device() -> Device:
 
 def missing_kernel(asked: Scheme, model: ModelFacts, device: Device, gpus: int) -> str | None:
     """Why vLLM would refuse this model in this scheme, or None."""
-    scheme = applied_scheme(asked, model.projections)[0] if model.projections else asked
+    layers = model.projections
+    scheme, _ = applied_scheme(asked, layers)
     if scheme == "none" and not model.quantized_with:
         return None
-    layers = model.projections or Projections()
     if device.capability is None:
         return _missing_on_a_cpu(scheme, layers, device)
     if device.capability < _TURING:

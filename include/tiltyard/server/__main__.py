@@ -1,4 +1,4 @@
-"""Serve a submission, or a deployment's variants: `python -m tiltyard.server SPEC.json`."""
+"""Serve a model's variants: `python -m tiltyard.server SPEC.json`."""
 
 import argparse
 import asyncio
@@ -19,13 +19,10 @@ from pydantic import ValidationError
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling.heap import keep_freed_memory
 from tiltyard.server import ending
-from tiltyard.server.http.app import create_app
-from tiltyard.server.http.shared_app import create_shared_app
+from tiltyard.server.http.app import create_app, set_roster
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.roster import Roster
-from tiltyard.server.service import ModelService
 from tiltyard.server.spec import ServerSpec
-from tiltyard.server.startup import LoadedModel, load_service
 from tiltyard.validation import explain
 
 log = logging.getLogger("tiltyard.server")
@@ -43,6 +40,7 @@ def main() -> NoReturn:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     keep_freed_memory()
     options = _parse_arguments()
+    ending.outcome_file = options.outcome
     try:
         asyncio.run(_serve(_read_spec(options.spec), _listen(options), options.scratch, options.listen_when_ready))
     except Exception as error:
@@ -61,6 +59,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     scratch = Path(tempfile.gettempdir(), f"tiltyard-server-{os.getuid()}")
     parser.add_argument("--scratch", type=Path, default=scratch, help="where checkpoints are downloaded to")
+    parser.add_argument("--outcome", type=Path, help="a file for the cause of a failure, as JSON")
     return parser.parse_args()
 
 
@@ -87,7 +86,7 @@ def _listen(options: argparse.Namespace) -> socket.socket:
 
 async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path, listens_late: bool) -> None:
     metrics = Metrics()
-    app = create_shared_app() if spec.variants else create_app(metrics)
+    app = create_app(metrics)
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -103,21 +102,15 @@ async def _serve(spec: ServerSpec, listener: socket.socket, scratch: Path, liste
     try:
         # A thread that ends takes its OpenMP team with it. While a second team lives, the model's is slower to wake.
         with ThreadPoolExecutor(1) as loader:
-            loaded = await asyncio.wrap_future(loader.submit(_load, spec, scratch, metrics))
-        await loaded.prove()
+            roster = await asyncio.wrap_future(loader.submit(Roster, spec, scratch, metrics))
+        await roster.prove()
     except Exception as error:
         # Exit from here: unwinding would let the HTTP server log after the cause.
         ending.fail(error)
-    if isinstance(loaded, Roster):
-        app.state.roster, app.state.following = loaded, asyncio.create_task(loaded.follow_store())
-    else:
-        app.state.service = loaded
+    set_roster(app, roster)
+    app.state.following = asyncio.create_task(roster.follow_store())
     log.info("ready after %.1f s", time.monotonic() - started)
     await (serving or serve())
-
-
-def _load(spec: ServerSpec, scratch: Path, metrics: Metrics) -> ModelService | Roster:
-    return Roster(spec, LoadedModel(spec, scratch), metrics) if spec.variants else load_service(spec, scratch, metrics)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The variants of a shared server. It learns them from the store, so a new replica needs nobody's help."""
+"""The variants of a server. It learns them from the store, so a new replica needs nobody's help."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from tiltyard.artifacts.checkpoint import fetch
 from tiltyard.errors import TiltyardError, TransientError
@@ -25,14 +25,20 @@ KILLS_THE_SERVER = "its requests were running each time that its shared server d
 
 
 class Roster:
-    def __init__(self, spec: ServerSpec, model: LoadedModel, metrics: Metrics) -> None:
+    def __init__(self, spec: ServerSpec, scratch: Path, metrics: Metrics) -> None:
+        """Loads the model."""
+        model = LoadedModel(spec, scratch)
         self.served: dict[str, ModelService] = {}
         self.refused: dict[str, str] = {}  # with the causes
         self.listed: dict[str, str] = {}  # with the keys of their files
         self._spec, self._model = spec, model
         self._queue = FairQueue(model.engine.concurrency, spec.tuning.queue, spec.generation_params.cached_tokens)
         self._queue.on_change = self._note_running
-        self.base = model.service(spec, metrics, self._queue)  # only for probes
+        self.base = model.service(spec, metrics, self._queue)  # for probes
+        if not spec.variants:  # the spec itself describes the one variant, and the server fails if that does
+            self.served[spec.name] = self.base
+            if spec.adapter:
+                model.engine.load_adapter(spec.adapter, fetch(model.store, spec.adapter, scratch))
         metrics.reused_tokens.set_function(lambda: model.engine.reused_tokens)
         self._crashes = CrashLog(model.scratch / spec.name)
         self._failures: dict[str, str] = {}  # by key, so that a redeploy is tried afresh
@@ -86,7 +92,9 @@ class Roster:
             self.refused = {name: self._failures[key] for name, key in listed.items() if key in self._failures} | barred
 
     def _list(self) -> dict[str, str]:
-        files = sorted(self._model.store.files(str(self._spec.variants)), key=lambda file: file.modified)
+        if not self._spec.variants:
+            return {self._spec.name: ""}
+        files = sorted(self._model.store.files(self._spec.variants), key=lambda file: file.modified)
         paths = (PurePosixPath(file.key) for file in files)
         return {path.parent.stem: str(path) for path in paths if path.name == VARIANT_FILE}
 

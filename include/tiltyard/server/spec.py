@@ -27,7 +27,7 @@ class Tuning(BaseModel, frozen=True):
 
 
 class Variant(BaseModel, frozen=True):
-    """The fields of a spec that are a submission's own on a shared server."""
+    """The fields of a spec that are a submission's own."""
 
     name: str
     adapter: str | None
@@ -57,8 +57,9 @@ class ServerSpec(BaseModel, frozen=True):
     reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
     adapter: str | None = None  # its artifact
     adapter_slots: AdapterSlots = AdapterSlots()
-    # With these two the server is shared. It then has its deployment's name, and `generation_params` only size it.
-    variants: str | None = None  # the folder of the store that lists them, each in `NAME.ANYTHING/variant.json`
+    # The folder of the store that lists its variants, each in `NAME.ANYTHING/variant.json`. `generation_params` then
+    # only size the server. Without a folder, it has the one variant that the fields above describe.
+    variants: str | None = None
     request_tokens: int | None = None  # the most that a variant's request may cache
 
     @property

@@ -1,4 +1,4 @@
-"""Turns a spec into a loaded service."""
+"""Loads the model that a spec names, and makes a service of it for each variant."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +52,7 @@ class LoadedModel:
         self._templates: dict[str, TemplatePrompt] = {}  # by their arguments, as each takes many renderings to try
         self.engine = _load_engine(spec, folder, self.vocabulary)
 
-    def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue | None = None) -> ModelService:
+    def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue) -> ModelService:
         _require_temperature(spec)
         ranker = self._reward.ranker(spec.reward_chat_template) if self._reward else LogProbabilityRanker()
         return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, self._prompter(spec), queue)
@@ -96,14 +96,6 @@ class _Reward:
 
         tokenizer = load_tokenizer(self._folder)
         return RewardChat(tokenizer, "the reward model") if tokenizer.chat_template else None
-
-
-def load_service(spec: ServerSpec, scratch: Path, metrics: Metrics) -> ModelService:
-    """For a server of one submission."""
-    model = LoadedModel(spec, scratch)
-    if spec.adapter:
-        model.engine.load_adapter(spec.adapter, fetch(model.store, spec.adapter, scratch))
-    return model.service(spec, metrics)
 
 
 def _require_temperature(spec: ServerSpec) -> None:

@@ -1,6 +1,7 @@
 """A deployment: one artifact on one engine, which the submissions that are its variants point at."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -20,11 +21,11 @@ class AdapterSlots(BaseModel, frozen=True):
 
 
 class Limits(BaseModel, frozen=True):
-    """What a shared server was started with, which every variant on it must fit."""
+    """What a server is started with, which every variant on it must fit."""
 
-    engine: str
+    engine: Literal["transformers", "vllm"] | None  # None follows the setting, as a dedicated server does
     sized_for: GenerationParams  # the request that its cache is planned for
-    request_tokens: int  # the most that one request may cache
+    request_tokens: int  # the most that a variant's request may cache, and the engine's context
     adapters: AdapterSlots | None  # None if each takes its room in the pool as it joins
 
 
@@ -34,15 +35,12 @@ class Deployment(BaseModel, frozen=True):
     reward_artifact: str | None
     placement: Placement  # of each replica
     replicas: int = 1
-    endpoint: str | None  # null until it has started, and while the platform is down
+    limits: Limits
+    dedicated: bool  # no other submission may join
+    endpoint: str | None = None  # null until it has started, and while the platform is down
     deaths: list[datetime] = []  # the recent ones
     last_death: str | None = None  # the runtime's name for it, so that it is counted once
-    has_started: bool = True
-    limits: Limits | None = None  # None for a dedicated server
-
-    def path_of(self, submission_id: str) -> str:
-        """Below which the server answers for this submission."""
-        return variant_path(submission_id) if self.limits else ""
+    has_started: bool = False
 
 
 class Stay(BaseModel, frozen=True):
@@ -70,4 +68,5 @@ def stays_after_move(stays: list[Stay], deployment: Deployment | None, moment: d
 
 
 def variant_path(submission_id: str) -> str:
+    """Below which a server answers for this submission."""
     return f"/variants/{submission_id}"

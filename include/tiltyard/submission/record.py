@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, computed_field
 
 from tiltyard.submission.defaults import Defaults, layered, with_defaults
-from tiltyard.submission.deployment import Deployment, Stay, stays_after_move
+from tiltyard.submission.deployment import Deployment, Stay, stays_after_move, variant_path
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
@@ -309,7 +309,7 @@ class Record(PublicRecord, frozen=True):
         record = self.with_internal(stays=stays_after_move(self._stays(), deployment, now()))
         if deployment is None:
             return record.replace(deployment_id=None, endpoint=None, replicas=None)
-        endpoint = deployment.endpoint and deployment.endpoint + deployment.path_of(self.submission_id)
+        endpoint = deployment.endpoint and deployment.endpoint + variant_path(self.submission_id)
         return record.replace(deployment_id=deployment.deployment_id, endpoint=endpoint, replicas=deployment.replicas)
 
     def _stays(self) -> list[Stay]:

@@ -41,11 +41,10 @@ class ModelFacts(BaseModel, frozen=True):
     kv_heads: int
     head_size: int
     quantized_with: str | None = None  # the `quant_method` of a source that is already quantized
-    # Null in a plan that 0.1.0 stored.
-    projections: Projections | None = None
+    projections: Projections
     vocabulary_size: int | None = None
-    largest_tensor: int | None = None  # in values
-    adapter_values_per_rank: int | None = None  # of an adapter on every linear layer
+    largest_tensor: int  # in values
+    adapter_values_per_rank: int  # of an adapter on every linear layer
 
     @property
     def kv_values_per_token(self) -> int:

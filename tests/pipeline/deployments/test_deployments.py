@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from tiltyard.pipeline.deployments.revive import stop_all
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.pipeline.waiting import advance
@@ -38,6 +40,23 @@ def test_it_goes_with_its_record_and_a_redeploy_makes_another(yard):
     for _ in range(2):
         yard.deploy(redeploy)
     assert [each.deployment_id for each in stored(yard)] == [job.record().deployment_id] != [first]
+
+
+def test_a_dedicated_one_has_one_variant_and_the_size_of_its_submission(yard):
+    record = yard.live(dedicated=True, best_of=2, max_input_tokens=300, max_output_tokens=10).record()
+    [deployment], servers = stored(yard), yard.platform.servers
+    assert record.endpoint == f"{deployment.endpoint}/variants/{record.submission_id}"
+    assert servers.variants(record.deployment_id) == {record.submission_id}
+    spec = servers.specs[record.deployment_id]
+    assert (spec.context_tokens, spec.generation_params.cached_tokens) == (310, 320)
+    assert deployment.placement == record.internal.plan.placement
+
+
+def test_a_server_that_another_release_started_is_replaced_without_counting_a_death(yard):
+    name, servers = yard.live().record().deployment_id, yard.platform.servers
+    servers.states[name] = replace(servers.states[name], failure="another release started it", is_passing=True)
+    Reconciler(yard.platform, lambda run: False).repair()
+    assert (servers.state(name).failure, stored(yard)[0].deaths) == (None, [])
 
 
 def test_a_blend_has_none(yard):

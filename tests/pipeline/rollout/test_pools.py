@@ -100,7 +100,7 @@ def test_the_group_follows_the_gpus_and_is_in_the_artifacts_key(yard):
     yard.configure(gpu_pools={"a100": A100, "h100": GpuPool(gpu_model="H100", gpu_memory_gb=80, gpus=1)})
     jobs = [yard.admitted(model_repo="Qwen2.5-72B", quantization="q4", gpu_pool=pool) for pool in ("h100", "a100")]
     plans = [job.record().internal.plan for job in jobs]
-    assert [Quantize(job)._spec(job.record(), job.record().internal.plan).builds[0].gpus for job in jobs] == [1, 2]
+    assert [Quantize(job).begin(job.record(), job.record().internal.plan).builds[0].gpus for job in jobs] == [1, 2]
     assert plans[0].artifact.rpartition("-")[0] != plans[1].artifact.rpartition("-")[0]
 
 

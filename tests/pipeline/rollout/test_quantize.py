@@ -17,7 +17,7 @@ def quantize(job):
     if not step.prepare():
         return False
     work(QuantizeSpec.model_validate_json(store.read(f"{step.prefix}/spec.json")), store)
-    step._accept({})
+    step.accept({})
     return True
 
 

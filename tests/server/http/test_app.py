@@ -111,6 +111,11 @@ def test_probes_are_not_counted_as_traffic(serve):
         assert [line for line in counts if "_created" not in line and not line.endswith(" 0.0")] == []
 
 
+def test_the_variant_that_a_spec_describes_answers_at_the_root_and_below_its_name(client):
+    assert [client.get(f"{path}/info").json()["name"] for path in ("", "/variants/tiny_v1")] == ["tiny_v1"] * 2
+    assert client.get("/variants").json() == {"served": ["tiny_v1"], "refused": {}}
+
+
 def test_a_loading_server_is_alive_and_not_ready():
     client = TestClient(create_app(Metrics()))
     assert [client.get(path).status_code for path in ("/health", "/ready", "/info")] == [200, 503, 503]

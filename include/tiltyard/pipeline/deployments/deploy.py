@@ -3,19 +3,23 @@
 import logging
 from typing import Any
 
+from sqlalchemy import Connection
+
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.deployments.revive import revive
-from tiltyard.pipeline.deployments.sharing import found, size_for_sharing
-from tiltyard.pipeline.deployments.specs import deployment_spec, server_spec
-from tiltyard.pipeline.deployments.variants import claim_variant, publish_variants
+from tiltyard.pipeline.deployments.specs import new_deployment, publish_variants, server_spec, variant_of
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.step import Step, planned, pod_start_allowance
-from tiltyard.records import deployments, submissions
+from tiltyard.records import claims, deployments, ledger, submissions
+from tiltyard.records.claims import Kind, State
 from tiltyard.runtime.deploy import DeployResult, DeploySpec, await_completion
+from tiltyard.runtime.limits import wider_limits
+from tiltyard.runtime.placement import capacity
 from tiltyard.server.spec import ServerSpec
 from tiltyard.settings import Settings
-from tiltyard.submission.names import profiler_name, server_name
+from tiltyard.submission.deployment import Deployment
+from tiltyard.submission.names import profiler_name, variants_folder
 from tiltyard.submission.plan import Placement, Plan
 from tiltyard.submission.record import Record
 
@@ -31,56 +35,67 @@ class Deploy(Step):
         # The program keeps the real limit itself, because it can say what the server was doing.
         return settings.deploy_timeout_seconds + pod_start_allowance(settings) + 120
 
-    @property
-    def server(self) -> str:
-        return server_name(self.job.submission_id, self.job.run.key)
-
-    def _spec(self, record: Record, plan: Plan) -> DeploySpec | None:
-        """None for a submission that joins a running server."""
+    def begin(self, record: Record, plan: Plan) -> DeploySpec | None:
+        """Add the submission to its deployment's variants. A server that runs already needs no more than that."""
         job, platform = self.job, self.job.platform
         with platform.db.write() as db:
-            record = job.require_active(submissions.get(db, job.submission_id))
-            deployment = deployments.get(db, record.deployment_id)
-            if deployment and not (deployment.has_started or deployment.limits or record.dedicated):
-                deployment = size_for_sharing(db, platform.settings, deployment, record)
-            if deployment and deployment.limits:
-                claim_variant(db, job, deployment.deployment_id)
-        if deployment is None:  # its room was granted by 0.1.0
-            return deploy_spec(platform, self.server, server_spec(platform, record), plan.placement)
-        if deployment.limits:
-            publish_variants(platform, deployment.deployment_id)
+            record, deployment = _placed(db, job)
+            # Only on the first try, as a later one may find the server running.
+            if not claims.of_run(db, job.run, kind=Kind.VARIANT):
+                if not deployment.has_started:
+                    deployment = _resize(db, platform.settings, deployment, record)
+                # Under the run's own name, so that the slow removal of an earlier stay's file cannot hit it.
+                name = f"{variants_folder(deployment.deployment_id)}/{job.submission_id}.{job.run.key}"
+                claims.add(db, job.submission_id, job.run, kind=Kind.VARIANT, name=name, state=State.HELD)
+        publish_variants(platform, deployment.deployment_id)
         if deployment.has_started:
             return None
-        spec = deploy_spec(platform, self.server, deployment_spec(platform, deployment, record), deployment.placement)
-        return spec.model_copy(update={"variant": job.submission_id if deployment.limits else None})
+        return deploy_spec(platform, deployment, server_spec(platform, deployment), job.submission_id)
 
-    def _accept(self, result: dict[str, Any]) -> None:
+    def accept(self, result: dict[str, Any]) -> None:
         if not result:
             await_server(self.job)
             log.info("The running server completed a prompt for it")
             return
-        endpoint = DeployResult.model_validate(result).endpoint
+        started = {"endpoint": DeployResult.model_validate(result).endpoint, "has_started": True}
         with self.job.platform.db.write() as db:
-            record = self.job.require_active(submissions.get(db, self.job.submission_id))
-            if deployment := deployments.get(db, record.deployment_id):
-                started = {"artifact": planned(record).artifact, "endpoint": endpoint, "has_started": True}
-                deployments.save(db, deployment.model_copy(update=started))
-            else:
-                found(db, self.job, record, endpoint)
+            _, deployment = _placed(db, self.job)
+            deployments.save(db, deployment.model_copy(update=started))
 
 
 class DeployProfiler(Deploy):
     name, opening = "deploy_profiler", "Deploying a profiler beside the live server"
 
-    @property
-    def server(self) -> str:
-        return profiler_name(self.job.submission_id, self.job.run.key)
+    def begin(self, record: Record, plan: Plan) -> DeploySpec:
+        platform, name = self.job.platform, profiler_name(record.submission_id, self.job.run.key)
+        profiler = new_deployment(platform.settings, name, plan, record.generation_params, dedicated=True)
+        server = server_spec(platform, profiler, only=variant_of(record))
+        return deploy_spec(platform, profiler, server, record.submission_id)
 
-    def _spec(self, record: Record, plan: Plan) -> DeploySpec:
-        return deploy_spec(self.job.platform, self.server, server_spec(self.job.platform, record), plan.placement)
-
-    def _accept(self, result: dict[str, Any]) -> None:
+    def accept(self, result: dict[str, Any]) -> None:
         """The record never points at a profiler, so that no chat can reach it."""
+
+
+def _placed(db: Connection, job: Job) -> tuple[Record, Deployment]:
+    record = job.require_active(submissions.get(db, job.submission_id))
+    deployment = deployments.get(db, record.deployment_id)
+    assert deployment is not None
+    return record, deployment
+
+
+def _resize(db: Connection, settings: Settings, deployment: Deployment, first: Record) -> Deployment:
+    """For the artifact that was made. One to share gets the widest limits that leave room for its first's profiler."""
+    plan, params, name = planned(first), first.generation_params, deployment.deployment_id
+    room = capacity(settings, plan.placement.pool) - plan.placement.amount
+    sized = new_deployment(settings, name, plan, params, dedicated=deployment.dedicated)
+    for limits, placement in () if sized.dedicated else wider_limits(settings, plan, params):
+        wider = sized.model_copy(update={"limits": limits, "placement": placement})
+        if ledger.grow(db, name, deployments.room_needed(wider, [first]), room):
+            sized = wider
+            break
+    deployments.save(db, sized)
+    deployments.shrink_room(db, name)
+    return sized
 
 
 def await_server(job: Job) -> None:
@@ -89,11 +104,10 @@ def await_server(job: Job) -> None:
     if record.endpoint is None or interruption(job):
         revive(platform, record)
     with platform.db.read() as db:
-        deployment = deployments.get(db, job.require_active(submissions.get(db, job.submission_id)).deployment_id)
-    assert deployment is not None
+        _, deployment = _placed(db, job)
     name, seconds = deployment.deployment_id, start_seconds(platform.settings, deployment.placement)
     try:
-        await_completion(platform.servers, name, job.submission_id, seconds, deployment.path_of(job.submission_id))
+        await_completion(platform.servers, name, job.submission_id, seconds)
     except TiltyardError as error:
         raise (TransientError(str(error)) if interruption(job) else error) from None
 
@@ -114,8 +128,12 @@ def start_seconds(settings: Settings, placement: Placement) -> float:
     return settings.deploy_timeout_seconds + pod_start_allowance(settings) + placement.server_transfer_seconds
 
 
-def deploy_spec(platform: Platform, name: str, server: ServerSpec, placement: Placement) -> DeploySpec:
-    seconds = start_seconds(platform.settings, placement)
+def deploy_spec(platform: Platform, deployment: Deployment, server: ServerSpec, variant: str) -> DeploySpec:
     return DeploySpec(
-        name=name, server=server, placement=placement, target=platform.server_target, timeout_seconds=seconds
+        name=deployment.deployment_id,
+        server=server,
+        placement=deployment.placement,
+        target=platform.server_target,
+        timeout_seconds=start_seconds(platform.settings, deployment.placement),
+        variant=variant,
     )

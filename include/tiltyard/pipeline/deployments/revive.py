@@ -9,8 +9,7 @@ from sqlalchemy import Connection
 
 from tiltyard.measurement.client import RequestFailed, ServerClient
 from tiltyard.pipeline.cleanup import collect
-from tiltyard.pipeline.deployments.specs import deployment_spec
-from tiltyard.pipeline.deployments.variants import publish_variants
+from tiltyard.pipeline.deployments.specs import publish_variants, server_spec
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.transitions import fail
 from tiltyard.records import aliases, deployments, history, submissions
@@ -36,11 +35,10 @@ def revive(platform: Platform, record: Record) -> None:
     if deployment is None or not deployment.has_started:
         return
     name = deployment.deployment_id
-    if deployment.limits:
-        publish_variants(platform, name)
+    publish_variants(platform, name)
     state = platform.servers.state(name)
     is_up = bool(state and not state.failure and deployment.endpoint)
-    refused = refused_variants(state.endpoint) if state and is_up and deployment.limits and not state.waiting else {}
+    refused = refused_variants(state.endpoint) if state and is_up and not state.waiting else {}
     _evict(platform, name, refused)
     _note_waiting(platform, name, state.waiting if state else None, refused)
     if not is_up:
@@ -102,9 +100,8 @@ def _restart(platform: Platform, name: str, state: ServerState | None) -> None:
     in_place = state and state.death and len(records) > 1 and len(deployment.deaths) <= MAX_RESTARTS
     if state and state.failure and not in_place:
         platform.servers.remove(name)
-    if deployment.limits:
-        publish_variants(platform, name, afresh=True)  # a migration may have changed their records
-    endpoint = platform.servers.start(name, deployment_spec(platform, deployment, records[0]), deployment.placement)
+    publish_variants(platform, name, afresh=True)  # a migration may have changed their records
+    endpoint = platform.servers.start(name, server_spec(platform, deployment), deployment.placement)
     with platform.db.write() as db:
         if deployment := deployments.get(db, name):
             deployments.save(db, deployment.model_copy(update={"endpoint": endpoint}))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from tiltyard.pipeline.deployments.specs import new_deployment
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rollout.planning import model_keys, plan_for_deployment
 from tiltyard.pipeline.step import planned
 from tiltyard.records import claims, deployments, history, ledger, submissions
 from tiltyard.records.claims import Kind
-from tiltyard.runtime.limits import least_limits, wider_limits
 from tiltyard.runtime.placement import capacity
 from tiltyard.runtime.schemes import PoolFit
 from tiltyard.settings import Settings
@@ -50,45 +50,22 @@ def try_to_share(db: Connection, job: Job, record: Record, fits: Sequence[PoolFi
             claims.release(db, claims.of_run(db, job.run, kind=Kind.SERVER))
             return submissions.save(db, record.with_deployment(deployment)), None
     for first in (host.records[0] for host in hosts if not host.deployment.has_started):
-        if not first.dedicated:
-            claims.release(db, claims.of_run(db, job.run, kind=Kind.SERVER))
-            return record, f"Waiting for the server of {first.submission_id} to start, in order to share it"
+        claims.release(db, claims.of_run(db, job.run, kind=Kind.SERVER))
+        return record, f"Waiting for the server of {first.submission_id} to start, in order to share it"
     return record, None
 
 
-def found(db: Connection, job: Job, record: Record, endpoint: str | None = None) -> Record:
-    """A new deployment, in the room that the run has been granted."""
-    plan = planned(record)
-    deployment = Deployment(
-        deployment_id=server_name(job.submission_id, job.run.key),
-        artifact=plan.artifact,
-        reward_artifact=plan.reward_artifact,
-        placement=plan.placement,
-        endpoint=endpoint,
-        has_started=endpoint is not None,
-    )
+def create_deployment(db: Connection, job: Job, record: Record) -> Record:
+    """In the room that the run has been granted."""
+    name, settings = server_name(job.submission_id, job.run.key), job.platform.settings
+    deployment = new_deployment(settings, name, planned(record), record.generation_params, dedicated=record.dedicated)
     deployments.save(db, deployment)
     return submissions.save(db, record.with_deployment(deployment))
 
 
-def size_for_sharing(db: Connection, settings: Settings, deployment: Deployment, first: Record) -> Deployment:
-    """Once the artifact is known: the widest limits that there is room for, beside the first one's profiler."""
-    plan, params = planned(first), first.generation_params
-    room = capacity(settings, plan.placement.pool) - plan.placement.amount
-    sized = deployment.model_copy(update={"artifact": plan.artifact, "limits": least_limits(settings, plan, params)})
-    for limits, placement in wider_limits(settings, plan, params):
-        wider = sized.model_copy(update={"limits": limits, "placement": placement})
-        if ledger.grow(db, wider.deployment_id, deployments.room_needed(wider, [first]), room):
-            sized = wider
-            break
-    deployments.save(db, sized)
-    deployments.shrink_room(db, sized.deployment_id)
-    return sized
-
-
 def _hosts(db: Connection, record: Record, fits: Sequence[PoolFit]) -> list[_Host]:
     plan, in_pool, hosts = planned(record), {fit.placement.pool: fit for fit in fits}, []
-    for deployment in deployments.find(db, reward_artifact=plan.reward_artifact):
+    for deployment in deployments.find(db, reward_artifact=plan.reward_artifact, dedicated=False):
         if fit := in_pool.get(deployment.placement.pool):
             if fit.placement.gpus != deployment.placement.gpus:
                 fit = PoolFit(deployment.placement, fit.schemes)
@@ -113,7 +90,7 @@ def _would_choose(db: Connection, settings: Settings, host: _Host) -> bool:
 def _takes(db: Connection, settings: Settings, record: Record, host: _Host) -> bool:
     """If it does, the deployment's room has grown by what the submission needs."""
     deployment, records, adapter = host.deployment, [*host.records, record], planned(record).adapter
-    if (limits := deployment.limits) is None or limits.engine != settings.engine or len(records) > MAX_VARIANTS:
+    if (limits := deployment.limits).engine != settings.engine or len(records) > MAX_VARIANTS:
         return False
     if record.generation_params.cached_tokens > limits.request_tokens:
         return False

@@ -40,7 +40,7 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
     params = [start.generation_params, *(request.generation_params for _, request in variants)]
     judge.require_fair_judge(db, settings, start, max(each.candidates for each in params))
     deployment = deployments.get(db, start.deployment_id)
-    if not (deployment and deployment.limits):
+    if deployment is None or deployment.dedicated:
         raise InputError(f"{start.submission_id} shares its server with no variant; resubmit it with dedicated=false")
     for edits, request in variants:
         if request.generation_params.cached_tokens > (limit := deployment.limits.request_tokens):

@@ -55,14 +55,13 @@ def claim_plan(
 
 def model_keys(model: ModelFacts, fit: PoolFit) -> list[str]:
     """Of the artifact in each of the fit's schemes."""
-    layers, gpus = model.projections, fit.placement.gpus
-    groups = {scheme: group_size(scheme, layers, gpus) if layers else None for scheme in fit.schemes}
+    groups = {scheme: group_size(scheme, model.projections, fit.placement.gpus) for scheme in fit.schemes}
     return [f"models/{artifact_key(model.source, scheme, group)}" for scheme, group in groups.items()]
 
 
 def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
     """Where the submission could be served under today's settings, the smallest room first."""
-    if settings.runtime != "kubernetes" or (layers := plan.model.projections) is None:
+    if settings.runtime != "kubernetes":
         return [present_fit(plan)]
     request = record.internal.request
     if record.artifact:  # a redeploy, whose artifact is made
@@ -71,7 +70,7 @@ def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
         fits = all_fits(settings, request, plan.model, plan.reward, plan.adapter, _windows(record))
     except InputError as error:
         raise TiltyardError(f"the pools have changed since it was admitted: {error}") from None
-    group = record.quantization_group_size
+    group, layers = record.quantization_group_size, plan.model.projections
     fits = [fit for fit in fits if group is None or divides_each_share(group, layers, fit.placement.gpus)]
     if not fits:
         raise TiltyardError(f"its artifact's groups of {group} suit no pool as they are now; resubmit it")
@@ -107,7 +106,8 @@ def settle_on(
     held = claims.find(db, submission_id=record.submission_id, kind=Kind.ARTIFACT)
     claims.release(db, [claim for claim in held if claim.name in {option.artifact for option in later}])
     record = record.with_internal(plan=plan.model_copy(update=dict(chosen, fallbacks=[])))
-    return with_window(settings, record, deployment.limits.request_tokens if deployment and deployment.limits else None)
+    most_tokens = deployment.limits.request_tokens if deployment and deployment.has_started else None
+    return with_window(settings, record, most_tokens)
 
 
 def with_window(settings: Settings, record: Record, most_tokens: int | None = None) -> Record:

@@ -41,12 +41,12 @@ class Quantize(Step):
         s3 = platform.credentials.s3_environment() if reads_s3 else platform.store_environment()
         return s3 | {"HF_TOKEN": platform.credentials.hub_token() or ""}
 
-    def _spec(self, record: Record, plan: Plan) -> QuantizeSpec | None:
+    def begin(self, record: Record, plan: Plan) -> QuantizeSpec | None:
         builds = [self._model_build(plan), *reward_builds(plan)]
         missing = [build for build in builds if choose(self.job.platform.store, build).manifest is None]
         if builds[0] not in missing:
             log.info("Reusing the stored artifact")
-        adapter = self._adapter_build(plan)
+        adapter = self.adapter_build(plan)
         if adapter and not missing and self._stored_fidelity(adapter) is not None:
             adapter = None
         needs_cuda = real_gpus(self.job.platform.settings, self.placement()) > 0
@@ -59,7 +59,7 @@ class Quantize(Step):
         room = super().placement()
         return room.model_copy(update={"gpus": 0}) if deployment and deployment.has_started else room
 
-    def _adapter_build(self, plan: Plan) -> AdapterBuild | None:
+    def adapter_build(self, plan: Plan) -> AdapterBuild | None:
         if not (plan.adapter and plan.adapter_artifact):
             return None
         return AdapterBuild(source=plan.adapter.source, artifact=plan.adapter_artifact, base=self._model_build(plan))
@@ -88,13 +88,13 @@ class Quantize(Step):
             build = Build(max_kl=limit, fallback=build, **common, **dict(option))
         return build
 
-    def _accept(self, result: dict[str, Any]) -> None:
+    def accept(self, result: dict[str, Any]) -> None:
         job, plan = self.job, planned(self.job.record())
         choice = choose(job.platform.store, self._model_build(plan))
         artifact = choice.build.artifact
         if (manifest := choice.manifest) is None:
             raise TransientError(f"the quantizer finished, but {artifact} has no manifest")
-        adapter = self._adapter_build(plan)
+        adapter = self.adapter_build(plan)
         fidelity = self._adapter_fidelity(adapter) if adapter else fidelity_of(manifest)
         with job.platform.db.write() as db:
             record = job.require_active(submissions.get(db, job.submission_id))

@@ -5,11 +5,14 @@ A TransientError is a fault that another try may not meet. Only a cause that wou
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
+from pydantic import ValidationError
+
+from tiltyard.artifacts.step_protocol import StepOutcome
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.runtime.kubernetes.api import Manifest
-from tiltyard.server import last_line
 from tiltyard.submission.runs import now
 
 _BAD_IMAGE = {"InvalidImageName", "ErrImageNeverPull"}
@@ -38,10 +41,12 @@ def program_fault(pod: Manifest, log: Sequence[str] = ()) -> TiltyardError | Non
     """The program's own last words, if it has ended with an error and is not serving again."""
     for container in _unready_containers(pod):
         if code := (ended := _last_exit(container)).get("exitCode"):
-            # The kubelet's copy of the log is cut to 2 KiB, which a long cause can exceed.
+            with suppress(ValidationError):
+                if fault := StepOutcome.model_validate_json(ended.get("message", "")).fault:
+                    return fault
+            # Without an outcome, the message is the end of the log, cut to 2 KiB.
             line = log[-1] if log else ended.get("message", "").rstrip().rpartition("\n")[2]
-            silent = TiltyardError(f"its container ended with exit code {code}: {line or ended.get('reason')}")
-            return last_line.read(line) or silent
+            return TiltyardError(f"its container ended with exit code {code}: {line or ended.get('reason')}")
     return None
 
 

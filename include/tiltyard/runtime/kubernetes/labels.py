@@ -8,6 +8,7 @@ SERVER = "tiltyard/server"
 RUN = "tiltyard/run"
 # Annotations, which unlike labels can hold any text.
 SERVER_NAME = "tiltyard/server-name"
+RELEASE = "tiltyard/release"
 SERVER_SPEC = "tiltyard/server-spec"
 
 # A Deployment's pods get 17 more characters, and must stay within 63.

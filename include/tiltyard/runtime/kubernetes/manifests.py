@@ -50,7 +50,7 @@ def deployment(target: ClusterTarget, name: str, spec: ServerSpec, placement: Pl
         "name": CONTAINER,
         "image": target.server_image,
         "command": ["python", "-m", "tiltyard.server", "/etc/tiltyard/spec.json"],
-        "args": ["--host", "0.0.0.0", "--port", str(PORT), "--scratch", _SCRATCH],
+        "args": ["--host", "0.0.0.0", "--port", str(PORT), "--scratch", _SCRATCH, "--outcome", "/dev/termination-log"],
         "ports": [{"name": "http", "containerPort": PORT}],
         "resources": _resources("2", placement.server_memory_mb, placement.server_disk_mb, placement.gpus),
         "volumeMounts": [{"name": "spec", "mountPath": "/etc/tiltyard"}, {"name": "shm", "mountPath": "/dev/shm"}],
@@ -120,7 +120,7 @@ def _server_metadata(target: ClusterTarget, name: str) -> Manifest:
     return {
         "name": labels.object_name(target.installation, name),
         "labels": labels.owned(target.installation, "server") | server_selector(target, name),
-        "annotations": {labels.SERVER_NAME: name},
+        "annotations": {labels.SERVER_NAME: name, labels.RELEASE: target.release},
     }
 
 

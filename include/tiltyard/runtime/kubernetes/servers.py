@@ -40,6 +40,8 @@ class KubernetesServers:
         state = partial(
             ServerState, self._endpoint(name), replicas=deployment["spec"]["replicas"], ready_replicas=ready
         )
+        if deployment["metadata"]["annotations"].get(labels.RELEASE) != self._target.release:
+            return state(failure="another release of Tiltyard started it", is_passing=True)
         if ready:
             return state()
         fault, log_tail, death = self._fault(name, deployment)

@@ -1,8 +1,9 @@
 """What is needed to make pods in a cluster. The deploy pod gets this in its spec, as it cannot read the settings."""
 
+from importlib.metadata import version
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tiltyard.errors import TiltyardError
 from tiltyard.submission.gpu_pool import GpuPool
@@ -12,6 +13,7 @@ Component = Literal["quantizer", "deployer", "server"]
 
 class ClusterTarget(BaseModel, frozen=True):
     installation: str
+    release: str = Field(default_factory=lambda: version("tiltyard"))  # of the platform, whatever a pod's image has
     namespace: str
     quantizer_image: str
     server_image: str

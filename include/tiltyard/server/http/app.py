@@ -1,12 +1,18 @@
-"""The HTTP app. Model work runs on other threads, so probes are answered however busy the engine is."""
+"""The HTTP app. Each variant has all of its routes below its own path.
 
+Model work runs on other threads, so probes are answered however busy the engine is.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as RoutingError
+from starlette.types import Receive, Scope, Send
 
 from tiltyard.server.http import chaiverse_routes, openai_routes
 from tiltyard.server.http.exchange import (
@@ -20,8 +26,10 @@ from tiltyard.server.http.exchange import (
 )
 from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.metrics import Metrics
-from tiltyard.server.service import ModelService
+from tiltyard.server.roster import Roster
+from tiltyard.submission.deployment import variant_path
 from tiltyard.submission.scores.measurements import MemoryUse
+from tiltyard.validation import brief
 
 probes = APIRouter()
 router = APIRouter(route_class=ModelRoute)
@@ -33,8 +41,8 @@ class ProfileBody(BaseModel):
     output_tokens: int = Field(ge=1, le=2**31)
 
 
-def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI:
-    """Without a service the app answers 503, until one is put in `app.state.service`."""
+def create_app(metrics: Metrics, roster: Roster | None = None) -> FastAPI:
+    """It answers 503 until it has a roster."""
     app = FastAPI(
         title="Tiltyard model server",
         docs_url=None,
@@ -42,9 +50,10 @@ def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI
         responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
     )
     app.state.metrics = metrics
-    app.state.service = service
+    set_roster(app, roster)
     for routes in (probes, router, chaiverse_routes.router, openai_routes.listing, openai_routes.router):
         app.include_router(routes)
+    app.mount(variant_path("{variant}"), _route_to_variant)
 
     @app.exception_handler(RoutingError)
     async def refuse(request: Request, error: RoutingError) -> Response:
@@ -57,6 +66,52 @@ def create_app(metrics: Metrics, service: ModelService | None = None) -> FastAPI
     return app
 
 
+def set_roster(app: FastAPI, roster: Roster | None) -> None:
+    """A variant that the spec itself describes also answers at the root."""
+    app.state.roster, app.state.service = roster, roster and roster.served.get(roster.base.spec.name)
+
+
+async def _route_to_variant(scope: Scope, receive: Receive, send: Send) -> None:
+    roster, name = scope["app"].state.roster, scope["path_params"]["variant"]
+    if "variant" in scope:  # one variant's path does not lead to another
+        raise HTTPException(404)
+    if roster:
+        if (service := await roster.find(name)) is None:
+            raise _absence(roster, name)
+        scope["variant"] = service
+    await scope["app"].router(scope, receive, send)
+
+
+def _absence(roster: Roster, name: str) -> HTTPException:
+    if name in roster.refused:
+        return HTTPException(410, roster.refused[name])
+    if name in roster.listed:
+        return HTTPException(503, "the variant is still loading")
+    return HTTPException(404, f"this server does not serve {brief(name)}")
+
+
+def _roster(request: Request) -> Roster:
+    if (roster := request.app.state.roster) is None:
+        raise HTTPException(503, "the model is still loading")
+    return roster
+
+
+class _AllVariants(Collector):
+    """The process's metrics, and those of each variant from the store with its name as a label."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    def collect(self) -> Iterable[Metric]:
+        base = self._roster.base
+        families = {family.name: family for family in base.metrics.registry.collect()}
+        for name, service in self._roster.served.items():
+            for family in () if service is base else service.metrics.registry.collect():
+                labelled = (sample._replace(labels=sample.labels | {"variant": name}) for sample in family.samples)
+                families[family.name].samples.extend(labelled)
+        return families.values()
+
+
 @probes.get("/health")
 async def health() -> dict[str, str]:
     return {"status": "alive"}
@@ -64,14 +119,23 @@ async def health() -> dict[str, str]:
 
 @probes.get("/ready")
 async def ready(request: Request) -> dict[str, str]:
-    if not await service_for(request).is_ready():
+    if not await (request.scope.get("variant") or _roster(request)).is_ready():
         raise HTTPException(503, "completions are failing; the server's log has the cause")
     return {"status": "ready"}
 
 
 @probes.get("/metrics", response_class=PlainTextResponse)
 async def prometheus_metrics(request: Request) -> Response:
-    return Response(generate_latest(metrics_in(request.scope).registry), media_type=CONTENT_TYPE_LATEST)
+    roster = None if "variant" in request.scope else request.app.state.roster
+    metrics = _AllVariants(roster) if roster else metrics_in(request.scope).registry
+    return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
+
+
+@probes.get("/variants")
+async def variants(request: Request) -> dict[str, Any]:
+    if "variant" in request.scope:
+        raise HTTPException(404)
+    return {"served": sorted(_roster(request).served), "refused": _roster(request).refused}
 
 
 @probes.get("/info")

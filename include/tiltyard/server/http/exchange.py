@@ -55,7 +55,7 @@ def error_response(status: int, cause: str, context_length: int | None = None) -
 
 
 def service_in(scope: Scope) -> ModelService | None:
-    """On a shared server, that of the variant that the path names."""
+    """That of the variant that the path names, or else of the one that answers at the root."""
     return scope.get("variant") or scope["app"].state.service
 
 
@@ -65,6 +65,8 @@ def metrics_in(scope: Scope) -> Metrics:
 
 def service_for(request: Request, model: str | None = None) -> ModelService:
     if (service := service_in(request.scope)) is None:
+        if request.app.state.roster:
+            raise HTTPException(404, "this server answers below /variants/NAME")
         raise HTTPException(503, "the model is still loading")
     if model not in (None, service.spec.name):
         raise HTTPException(404, f"this server serves {service.spec.name!r}, not {brief(model)}")
