@@ -1,11 +1,14 @@
 """One model, prompted to swear and to be polite. Run: python -m benchmarks.swearing ENDPOINT"""
 
 import sys
+from functools import partial
 
 from tiltyard.evaluation.conversations import ConversationSet, load_conversations
 from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
 from tiltyard.judges.family_friendly import load_judge
-from tiltyard.measurement.client import ServerClient
+from tiltyard.pipeline.deployments.chat import reply_at
+from tiltyard.pipeline.platform import Platform
+from tiltyard.settings import Settings
 from tiltyard.submission.chat import Turn
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
@@ -36,12 +39,12 @@ def prompted(chat, instruction, examples):
 
 def main(endpoint):
     judge, chats = load_judge(JudgeSpec()), load_conversations().chats[:REPLIES]
-    with ServerClient(endpoint, timeout=600) as client:
-        for manner, prompt in MANNERS.items():
-            conversations = ConversationSet([prompted(chat, *prompt) for chat in chats])
-            fields = record_fields(Scorer(client.chat, judge, conversations, Effort(REPLIES, 0, 8, 4)).run(), [])
-            figures = (fields[f"family_friendly_{name}"] for name in ("score", "low", "high"))
-            print("{}: {:.2f} (95% interval {:.2f} to {:.2f})".format(manner, *figures), flush=True)
+    ask = partial(reply_at, Platform(Settings(request_timeout_seconds=600)), endpoint)
+    for manner, prompt in MANNERS.items():
+        conversations = ConversationSet([prompted(chat, *prompt) for chat in chats])
+        fields = record_fields(Scorer(ask, judge, conversations, Effort(REPLIES, 0, 8, 4)).run(), [])
+        figures = (fields[f"family_friendly_{name}"] for name in ("score", "low", "high"))
+        print("{}: {:.2f} (95% interval {:.2f} to {:.2f})".format(manner, *figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The errors that carry a message for a person. Anything else that is raised is a bug or an outage."""
 
 import errno
+import json
 import re
 import socket
 
+_MAX_DETAIL = 300
 _NETWORK_FAULTS = {
     errno.ECONNREFUSED: "nothing listens at its address",
     errno.ECONNRESET: "it closed the connection",
@@ -31,6 +33,42 @@ class ContextExceeded(InputError):
 
 class TransientError(TiltyardError):
     """Something that Tiltyard depends on is down, so another try may succeed."""
+
+
+class RequestFailed(TransientError):
+    """A model server gave no usable answer. The `summary` names no address and no model; the `detail` may."""
+
+    def __init__(self, summary: str, detail: str = "") -> None:
+        self.summary, self.detail = summary, " ".join(detail.split())[:_MAX_DETAIL]
+        super().__init__(f"{summary}: {self.detail}" if self.detail else summary)
+
+    @staticmethod
+    def of(status: int, body: bytes) -> "RequestFailed":
+        """From a server's refusal. A detail that is not a text quotes the request, which does not belong in a log."""
+        try:
+            refusal = dict(json.loads(body))
+        except (ValueError, TypeError):
+            refusal = {}
+        cause = f"the server answered {status}", detail if isinstance(detail := refusal.get("detail"), str) else ""
+        if status in (413, 422):
+            return Unanswerable(*cause, context_length=refusal.get("context_length"))
+        return {429: Overloaded, 503: Unavailable}.get(status, RequestFailed)(*cause)
+
+
+class Unavailable(RequestFailed):
+    """The model server could not take the request, which says nothing of its model."""
+
+
+class Overloaded(Unavailable):
+    """The model server has no room for another request."""
+
+
+class Unanswerable(RequestFailed):
+    """The model server refused the request itself. If that was too long, `context_length` is the room that it has."""
+
+    def __init__(self, summary: str, detail: str = "", context_length: int | None = None) -> None:
+        super().__init__(summary, detail)
+        self.context_length = context_length
 
 
 def cause_in_words(error: BaseException) -> str:

@@ -4,23 +4,21 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.support.login import StandInAirflow, mounted
+from tests.support.stand_in_models import last_message, reply_with
 from tiltyard.console.app import create_app
-from tiltyard.errors import TransientError
-from tiltyard.measurement.client import ServerClient
-from tiltyard.submission.chat import ChatAnswer
+from tiltyard.errors import Unavailable
 
 
 @pytest.fixture
 def console(yard, monkeypatch):
     """The real app on `yard`'s records. `console.client(user)` has the base URL /tiltyard/; every model echoes."""
 
-    def echo(client, request, limit=None):
-        message = request.chat_history[-1].message if request.chat_history else ""
-        if message == "fail":
-            raise TransientError("the server is down")
-        return ChatAnswer(model_input=message, model_output=f"You said {message}", reward_input="", model_name="m")
+    async def echo(route, body, say):
+        if (message := last_message(body)) == "fail":
+            raise Unavailable("the server is down")
+        return f"You said {message}"
 
-    monkeypatch.setattr(ServerClient, "chat", echo)
+    reply_with(monkeypatch, echo)
     airflow = StandInAirflow()
     app = create_app(yard.platform, airflow)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -5,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from anyio import to_thread
 
+from tests.support.stand_in_models import reply_with
 from tests.support.waiting import until
 from tiltyard.console.context import MODEL_THREADS
-from tiltyard.errors import TransientError
-from tiltyard.measurement.client import ServerClient
+from tiltyard.errors import RequestFailed, TransientError
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout.admit import admit
 from tiltyard.records import traffic
@@ -118,12 +119,13 @@ def test_chats_count_as_usage(console, yard):
 def test_slow_models_take_none_of_the_threads_that_airflow_uses(console, yard, monkeypatch):
     model, answered, waiting = yard.live().submission_id, threading.Event(), []
 
-    def stall(client, request, limit):
-        waiting.append(request)
-        answered.wait(120)
-        raise TransientError("too slow")
+    async def stall(route, body, say):
+        waiting.append(body)
+        while not answered.is_set():
+            await asyncio.sleep(0.05)
+        raise RequestFailed("too slow")
 
-    monkeypatch.setattr(ServerClient, "chat", stall)
+    reply_with(monkeypatch, stall)
     with console.client("viewer") as client, ThreadPoolExecutor(50) as pool:
         try:
             chats = [pool.submit(client.post, f"api/models/{model}/chat", json=said("hi")) for _ in range(50)]

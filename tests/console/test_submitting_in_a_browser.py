@@ -1,5 +1,6 @@
 """The submit form and a submission's page, in Chromium."""
 
+import asyncio
 import threading
 
 from playwright.sync_api import expect
@@ -7,8 +8,8 @@ from playwright.sync_api import expect
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
-from tiltyard.measurement.client import RequestFailed, ServerClient
-from tiltyard.submission.chat import ChatAnswer
+from tests.support.stand_in_models import last_message, reply_with
+from tiltyard.errors import RequestFailed
 from tiltyard.submission.request import parse_request
 
 pytestmark = on_sqlite
@@ -95,15 +96,14 @@ def test_an_untouched_form_leaves_everything_to_the_defaults(console, yard):
 def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
     was_seen = threading.Event()
 
-    def stream_chat(client, request, on_text):
-        on_text(" <b>Good")
-        assert was_seen.wait(60)
-        if request.chat_history[-1].message == "die":
+    async def write(route, body, say):
+        await say(" <b>Good")
+        assert await asyncio.to_thread(was_seen.wait, 60)
+        if last_message(body) == "die":
             raise RequestFailed("the connection to the server broke")
-        texts = {"model_input": "the input", "model_output": " <b>Good day", "reward_input": "", "model_name": "m"}
-        return ChatAnswer(**texts, dropped_turns=3, truncated=["memory"])
+        return " <b>Good day"
 
-    monkeypatch.setattr(ServerClient, "stream_chat", stream_chat)
+    reply_with(monkeypatch, write, model_input="the input", dropped_turns=3, truncated=["memory"])
     whole, streaming = (yard.live(model_name="twin", best_of=count).submission_id for count in (8, 1))
     with console_page(console.app, color_scheme="dark", viewport=PHONE) as page:
         message, turns, alert = page.get_by_label("Message"), page.locator(".turn"), page.get_by_role("alert")

@@ -1,46 +1,42 @@
 """Blind battles: their stream, and voting in Chromium."""
 
+import asyncio
 import json
-import threading
 
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
-from tiltyard.errors import TransientError
-from tiltyard.measurement.client import ServerClient
+from tests.support.stand_in_models import reply_with
+from tiltyard.errors import Unavailable
 from tiltyard.records import battles
-from tiltyard.submission.chat import EVENT_STREAM, ChatAnswer
+from tiltyard.submission.chat import EVENT_STREAM
 
 pytestmark = on_sqlite
 expect.set_options(timeout=30_000)
 
 
-def answer(text):
-    return ChatAnswer(model_input="", model_output=text, reward_input="", model_name="secret")
-
-
 def test_both_replies_stream_in_step_though_only_one_model_can(console, yard, monkeypatch):
     ids = [yard.live(best_of=1).submission_id, yard.live(best_of=2).submission_id]
-    other_is_done = threading.Event()
 
-    def stream(client, request, on_text):
-        assert other_is_done.wait(30)
-        for text in (" On", " One t", " One two three"):
-            on_text(text)
-        if request.memory == "fail":
-            raise TransientError("the server is down")
-        return answer(" One two three")
+    async def write(route, body, say):
+        if route.submission_id == ids[1]:
+            return "All at once"
+        for piece in (" On", "e t", "wo three"):
+            await asyncio.sleep(0)  # lets the other side answer
+            await say(piece)
+        if body["memory"] == "fail":
+            raise Unavailable("the server is down")
+        return " One two three"
 
-    monkeypatch.setattr(ServerClient, "stream_chat", stream)
-    monkeypatch.setattr(ServerClient, "chat", lambda *_: other_is_done.set() or answer("All at once"))
+    reply_with(monkeypatch, write)
 
     def events(memory):
         text = (
             console.client("viewer").post("api/battles", json={"memory": memory}, headers={"Accept": EVENT_STREAM}).text
         )
-        assert not any(name in text for name in [*ids, "secret"])
+        assert not any(name in text for name in ids)
         return [json.loads(event.removeprefix("data: ")) for event in text.split("\n\n")[:-1]]
 
     *pieces, last = events("")

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.evaluation.simulation import RudeWordJudge, answer, coverage
-from tiltyard.errors import InputError, TransientError
+from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, record_fields
-from tiltyard.measurement.client import RequestFailed
 from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.scores.progress import ScoreProgress
 

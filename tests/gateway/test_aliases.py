@@ -6,13 +6,13 @@ from tests.support.gateways import move_alias
 from tests.support.waiting import until
 from tiltyard.errors import InputError
 from tiltyard.gateway.canary import fault
-from tiltyard.gateway.routing import RoutingTable
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.deployments.revive import revive
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import notices, submissions
+from tiltyard.router.table import RoutingTable
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_an_id_wins_over_an_alias_and_an_alias_over_a_name(yard, three):
         ]
         with pytest.raises(InputError, match="several submissions are named 'third'"):
             submissions.named(db, "third")
-        assert RoutingTable.load(db).choices("second") == [], "the gateway takes no name"
+        assert "second" not in RoutingTable.load(db), "the gateway takes no name"
 
 
 def test_a_user_stays_with_a_canary_as_its_share_grows(yard, three):

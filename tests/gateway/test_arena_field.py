@@ -2,9 +2,9 @@
 
 from tests.support.gateways import move_alias
 from tests.support.scores import score
-from tiltyard.gateway.arena_field import ArenaField
-from tiltyard.gateway.routing import RoutingTable
+from tiltyard.gateway.cache import ArenaField
 from tiltyard.pipeline.job import Job
+from tiltyard.router.table import RoutingTable
 
 
 def test_the_arena_leaves_out_the_unscored_and_those_clearly_below_production_or_the_floor(yard):

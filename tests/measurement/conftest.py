@@ -32,8 +32,6 @@ class Handler(BaseHTTPRequestHandler):
 def healthy_answer(route, body):
     if route == "/info":
         return {"name": "m", "hardware": {"engine": "e", "processor": "p", "cores": 2, "gpu_counts": {"A100": 1}}}
-    if route == "/chat":
-        return {"model_input": body["memory"], "model_output": "Hello.", "reward_input": "", "model_name": "m"}
     return {"input_tokens": body["input_tokens"], "output_tokens": body["output_tokens"], "candidates": 2}
 
 

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from tiltyard.measurement.client import Overloaded
+from tiltyard.errors import Overloaded
 from tiltyard.measurement.clients import RequestOutcome
 from tiltyard.measurement.sweep import sweep
 from tiltyard.submission.scores.measurements import Workload

@@ -3,13 +3,12 @@ import threading
 
 import pytest
 
-from tiltyard.measurement.client import RequestFailed, ServerClient
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.errors import RequestFailed
+from tiltyard.measurement.client import ServerClient
 from tiltyard.submission.scores.measurements import Workload
 
 
-def test_chat_and_hardware(client):
-    assert client.chat(ChatRequest(memory="Zoë")).model_input == "Zoë"
+def test_the_hardware_is_read(client):
     assert client.hardware().gpu_counts == {"A100": 1}
 
 
@@ -17,8 +16,8 @@ def test_chat_and_hardware(client):
     ("fault", "cause"),
     [
         ((503, {"detail": "still\nloading"}), "answered 503: still loading$"),
-        ((422, {"detail": [{"input": "private"}]}), "answered 422: Unprocessable [A-Za-z]+$"),
-        ((502, b"<html>"), "answered 502: Bad Gateway"),
+        ((422, {"detail": [{"input": "private"}]}), "answered 422$"),
+        ((502, b"<html>"), "answered 502$"),
         ((200, b"<html>"), "malformed"),
         ((200, {}), "malformed"),
         ("hang up", "connection to the server broke"),
@@ -27,7 +26,7 @@ def test_chat_and_hardware(client):
 def test_a_failure_names_its_cause(server, client, fault, cause):
     server.fault = lambda number: fault
     with pytest.raises(RequestFailed, match=cause):
-        client.chat(ChatRequest())
+        client.hardware()
 
 
 def test_a_silent_server_times_out(server):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, RequestFailed
 from tiltyard.measurement import load
 from tiltyard.measurement.stress import stress_check
 from tiltyard.submission.chat import ChatRequest
@@ -50,21 +50,28 @@ def test_lasting_slowness_is_a_warning(replay, caplog):
     assert "p5 4.50, p10 4.50" in caplog.text
 
 
-def test_an_error_repeats_the_round_with_other_conversations(server, client):
-    server.fault = lambda number: (500, {"detail": "out of memory"}) if number == 2 else None
-    report = stress_check(client.chat, CONVERSATIONS, slow_seconds=600)
+def failing(asked, numbers):
+    def chat(request):
+        asked.append(request.memory)
+        if len(asked) in numbers:
+            raise RequestFailed("the server answered 500", "out of memory")
+
+    return chat
+
+
+def test_an_error_repeats_the_round_with_other_conversations():
+    report = stress_check(failing(asked := [], {2}), CONVERSATIONS, slow_seconds=600)
     assert [(each.requests, len(each.seconds)) for each in report.rounds] == [(5, 4), (5, 5)]
     assert report.failure is None
-    assert len({body["memory"] for body in server.bodies}) == 10
+    assert len(set(asked)) == 10
 
 
-def test_lasting_errors_fail(server, client):
-    server.fault = lambda number: (500, {"detail": "out of memory"})
-    report = stress_check(client.chat, CONVERSATIONS, slow_seconds=600)
+def test_lasting_errors_fail():
+    report = stress_check(failing([], range(100)), CONVERSATIONS, slow_seconds=600)
     assert report.failure == "5 of 5 requests failed: the server answered 500: out of memory"
     assert [(each.mean, each.percentiles) for each in report.rounds] == [(None, {})] * 3
 
 
-def test_a_check_of_nothing_cannot_pass(client):
+def test_a_check_of_nothing_cannot_pass():
     with pytest.raises(InputError, match="at least one conversation"):
-        stress_check(client.chat, [], slow_seconds=4)
+        stress_check(failing([], ()), [], slow_seconds=4)

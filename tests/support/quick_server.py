@@ -15,7 +15,8 @@ USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
 
 class QuickServer:
     def __init__(self):
-        self.faults = defaultdict(list)  # for a name's next requests: a status, seconds of delay, "drop" or "break"
+        # For a name's next requests: a status, a status with its body, seconds of delay, "drop" or "break".
+        self.faults = defaultdict(list)
         self.lasting_faults, self.rewards = {}, defaultdict(float)
         self.asked, self.cancelled, self.last_body = Counter(), Counter(), None
         self.app = web.Application()
@@ -25,23 +26,27 @@ class QuickServer:
         name, self.last_body = request.match_info["name"], (body := await request.json())
         self.asked[name] += 1
         fault = self.faults[name].pop(0) if self.faults[name] else self.lasting_faults.get(name)
+        identity = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": body.get("model", name)}
+        if body.get("include_inputs"):
+            identity |= {"model_input": body["memory"], "reward_input": ""}
         try:
             if isinstance(fault, int):
-                return web.json_response({"error": "a fault"}, status=fault)
+                return web.json_response({"error": "a fault", "detail": "a fault"}, status=fault)
+            if isinstance(fault, tuple):
+                return web.Response(status=fault[0], body=fault[1])
             if fault == "drop":
                 request.transport.abort()
             if body.get("stream"):
-                return await self._stream(request, name, fault)
+                return await self._stream(request, name, fault, identity)
             if isinstance(fault, float):
                 await asyncio.sleep(fault)
         except asyncio.CancelledError:
             self.cancelled[name] += 1
             raise
         choice = {"index": 0, "message": {"role": "assistant", "content": f" I am {name}"}, "finish_reason": "stop"}
-        identity = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": body.get("model", name)}
         return web.json_response(identity | {"choices": [choice | {"reward": self.rewards[name]}], "usage": USAGE})
 
-    async def _stream(self, request, name, fault):
+    async def _stream(self, request, name, fault, identity):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for text, reason in ((" ", None), (" I am", None), (f" {name}", "stop")):
@@ -49,7 +54,7 @@ class QuickServer:
                 request.transport.close()
             if reason and isinstance(fault, float):
                 await asyncio.sleep(fault)
-            event = {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": reason}]}
+            event = identity | {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": reason}]}
             await response.write(f"data: {json.dumps(event)}\n\n".encode())
         await response.write(f"data: {json.dumps({'choices': [], 'usage': USAGE})}\n\ndata: [DONE]\n\n".encode())
         return response

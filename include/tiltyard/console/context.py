@@ -57,12 +57,16 @@ class Context:
         with self.platform.db.read() as db:
             return submissions.named(db, submission_id)
 
-    async def run_in_model_pool(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
-        """Wait for a model or the hub on threads of our own. The default ones are shared with Airflow's API."""
-        threads: CapacityLimiter = self.request.app.state.model_threads
-        if threads.statistics().tasks_waiting >= _MAX_WAITING_FOR_MODELS:
+    def model_pool(self) -> CapacityLimiter:
+        """Bounds the requests that wait for a model or the hub, so that they leave room for the others."""
+        pool: CapacityLimiter = self.request.app.state.model_threads
+        if pool.statistics().tasks_waiting >= _MAX_WAITING_FOR_MODELS:
             raise HTTPException(429, "too many requests are waiting for models; try again shortly")
-        return await to_thread.run_sync(work, *arguments, limiter=threads)
+        return pool
+
+    async def run_in_model_pool(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
+        """On threads of our own. The default ones are shared with Airflow's API."""
+        return await to_thread.run_sync(work, *arguments, limiter=self.model_pool())
 
 
 def new_run(name: str) -> RunRef:

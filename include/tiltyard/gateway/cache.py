@@ -3,21 +3,28 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tiltyard.gateway.arena_field import ArenaField
-from tiltyard.gateway.routing import Pairing, RoutingTable
+import sqlalchemy as sa
+
+from tiltyard.gateway.errors import records_away
+from tiltyard.records import submissions, tables
 from tiltyard.records.database import Database
 from tiltyard.records.gateway import keys
 from tiltyard.records.gateway.keys import Key
+from tiltyard.router.table import Pairing, RoutingTable
+from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.status import LIVE
 
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
 _LEAST_PAUSE_SECONDS = 0.05  # so that a flood of wrong keys is no flood of queries
 _MISS_SECONDS = 3.0
+_FIELD_KEPT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -28,19 +35,52 @@ class Snapshot:
     keys: dict[str, Key]  # by the hash of the secret
 
 
+class ArenaField:
+    """The models that `model: arena` may show to an app's users.
+
+    They have a family-friendly score that is not clearly below production's, or below the floor.
+    """
+
+    def __init__(self, floor: float | None) -> None:
+        self._floor = floor or 0
+        self._inputs: object = None
+        self._admitted: set[str] = set()
+
+    def within(self, db: sa.Connection, table: RoutingTable) -> RoutingTable:
+        """Whole records are too slow to read every second, so they are read when a score has changed."""
+        columns, alias = tables.submissions.c, table.aliases.get(DEFAULT_ALIAS)
+        scores = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(LIVE))
+        production = alias.submission_id if alias else None
+        if (inputs := (set(db.execute(scores)), production, time.monotonic() // _FIELD_KEPT_SECONDS)) != self._inputs:
+            self._admitted, self._inputs = self._read(db, production), inputs
+        return replace(table, routes={name: route for name, route in table.routes.items() if name in self._admitted})
+
+    def _read(self, db: sa.Connection, production: str | None) -> set[str]:
+        scores = {record.submission_id: record.impartial.friendliness for record in submissions.find(db, LIVE)}
+        bar = scores.get(production or "")
+        return {
+            name
+            for name, score in scores.items()
+            if score and score.high >= self._floor and not (bar and score.is_clearly_below(bar))
+        }
+
+
 class Cache:
-    def __init__(self, database: Database, arena: ArenaField) -> None:
+    def __init__(self, database: Database, family_friendly_floor: float | None) -> None:
         self.snapshot: Snapshot | None = None
         self.read_at = time.monotonic()
-        self._database, self._arena, self._is_failing = database, arena, False
+        self._database, self._arena, self._is_failing = database, ArenaField(family_friendly_floor), False
         self._missed, self._next_read = asyncio.Event(), asyncio.Event()
 
-    async def refresh(self) -> None:
-        """For a key or a model that is not known, as it may have been made a moment ago."""
-        if not self._is_failing:
+    async def current(self, is_enough: Callable[[Snapshot], bool]) -> Snapshot:
+        """It is read again for a key or a model that it lacks, as that may have been made a moment ago."""
+        if not (self._is_failing or (self.snapshot and is_enough(self.snapshot))):
             self._missed.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next_read.wait(), _MISS_SECONDS)
+        if self.snapshot is None:
+            raise records_away()
+        return self.snapshot
 
     async def follow(self) -> None:
         thread = ThreadPoolExecutor(1, "cache")

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from tiltyard.validation import brief
+
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
@@ -33,6 +35,11 @@ def past_the_context(limit: str, cause: str) -> Refusal:
     """LiteLLM knows an overflow by the message's opening words, and LangChain by the code within it."""
     code = "context_length_exceeded"
     return Refusal(400, code, f"This model's maximum context length is {limit} ({code}): {cause}", "messages")
+
+
+def unknown_model(name: str) -> Refusal:
+    message = f"there is no live submission or alias {brief(name)}; GET /v1/models lists them"
+    return Refusal(404, "model_not_found", message, "model")
 
 
 def records_away() -> Refusal:

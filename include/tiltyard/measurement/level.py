@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.measurement.client import Overloaded
+from tiltyard.errors import Overloaded, TiltyardError, TransientError
 from tiltyard.measurement.clients import Clients, RequestOutcome
 from tiltyard.measurement.uncertainty import standard_error
 from tiltyard.submission.scores.measurements import LatencyLevel, Workload

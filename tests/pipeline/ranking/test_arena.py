@@ -1,10 +1,13 @@
+import asyncio
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
 from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, start_test, sweep, use_conversations
+from tests.support.stand_in_models import reply_with
 from tiltyard.errors import InputError, TransientError
+from tiltyard.pipeline.deployments.chat import open_battle
 from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, live_fights, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
@@ -41,8 +44,12 @@ def test_an_unknown_name_refuses_the_whole_file(yard, field, vote):
     assert list(battles.export_preferences(yard.platform, whole=True)) == []
 
 
-def test_a_battle_takes_one_vote_from_the_user_who_asked(yard, field):
-    battle = battles.open_battle(yard.platform, ChatRequest(memory="m"), "someone")
+def test_a_battle_takes_one_vote_from_the_user_who_asked(yard, field, monkeypatch):
+    async def own_id(route, body, say):
+        return route.submission_id
+
+    reply_with(monkeypatch, own_id)
+    battle, _ = asyncio.run(open_battle(yard.platform, ChatRequest(memory="m"), "someone"))
     with pytest.raises(Forbidden):
         battles.cast_vote(yard.platform, battle.battle_id, "left", "stranger")
     battles.cast_vote(yard.platform, battle.battle_id, "right", "someone")

@@ -8,8 +8,7 @@ from tests.support.chat_endpoint import completion, serving
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
-from tiltyard.errors import InputError, TransientError
-from tiltyard.measurement.client import RequestFailed, Unavailable
+from tiltyard.errors import InputError, RequestFailed, TransientError, Unavailable
 from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking import compare, live_fights
 from tiltyard.pipeline.scores import like_scores

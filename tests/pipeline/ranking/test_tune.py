@@ -6,8 +6,8 @@ import pytest
 
 from tests.pipeline.ranking.helpers import number_of, use_conversations
 from tests.support.databases import on_sqlite
-from tiltyard.errors import InputError, TransientError
-from tiltyard.measurement.client import RequestFailed, ServerClient
+from tiltyard.errors import InputError, RequestFailed, TransientError
+from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.ranking import trials, tune
 from tiltyard.pipeline.reconcile import Reconciler
@@ -24,8 +24,8 @@ def server(yard, monkeypatch):
     """Each replies with its system prompt or temperature, in a second a candidate. A `top_k` of 13 fails."""
     clock = [0]
 
-    def chat(client, conversation):
-        name = client._http.base_url.path.split("/")[-2]
+    def chat(platform, url, conversation):
+        name = url.rpartition("/")[2]
         [file] = [file for file in yard.platform.store.files("variants") if f"/{name}." in file.key]
         variant = json.loads(yard.platform.store.read(file.key))
         params, reply = variant["generation_params"], variant["system_prompt"]
@@ -36,7 +36,7 @@ def server(yard, monkeypatch):
             model_input="", model_output=reply or str(params["temperature"]), reward_input="", model_name=name
         )
 
-    monkeypatch.setattr(ServerClient, "chat", chat)
+    monkeypatch.setattr(trials, "reply_at", chat)
     monkeypatch.setattr(ServerClient, "hardware", lambda client: None)
     monkeypatch.setattr(trials, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from dataclasses import asdict, replace
 
@@ -189,15 +190,20 @@ def test_an_unusable_answer_is_refused(n, reply, cause):
 def test_a_stream_of_vllms_chunks_is_read_however_it_is_cut():
     sampling, heard = Sampling(max_tokens=2), []
     stream = Stream([reply := Reply(stops(sampling))], lambda reply: heard.append(reply.settled()[0]))
-    for token, reason in ((40, None), (41, "length")):
-        logprobs = CompletionLogProbs(token_logprobs=[-1.0])
-        choice = CompletionResponseStreamChoice(
-            index=0, text="\u2028", token_ids=[token], logprobs=logprobs, finish_reason=reason
-        )
-        for byte in f"data: {CompletionStreamResponse(model='m', choices=[choice]).model_dump_json()}\n\n".encode():
-            stream.feed(bytes([byte]))
+
+    async def body():
+        for token, reason in ((40, None), (41, "length")):
+            logprobs = CompletionLogProbs(token_logprobs=[-1.0])
+            choice = CompletionResponseStreamChoice(
+                index=0, text="\u2028", token_ids=[token], logprobs=logprobs, finish_reason=reason
+            )
+            event = f"data: {CompletionStreamResponse(model='m', choices=[choice]).model_dump_json()}\n\n"
+            for byte in event.encode():
+                yield bytes([byte])
+
+    reasons = asyncio.run(stream.read(body()))
     assert heard == ["D", "DE"]
-    assert (stream.finish_reasons(), reply.candidate()) == (["length"], Candidate("DE", [40, 41], -1.0, "length"))
+    assert (reasons, reply.candidate()) == (["length"], Candidate("DE", [40, 41], -1.0, "length"))
 
 
 def test_the_context_length_is_read_from_the_list_of_models():

@@ -2,15 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
 from anyio import to_thread
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel
 
 from tiltyard.arena.vote_files import read_votes
-from tiltyard.console.api.battle_stream import stream_battle
 from tiltyard.console.api.json_lines import json_lines
 from tiltyard.console.context import Context, Ctx
 from tiltyard.errors import InputError
@@ -20,8 +18,6 @@ from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored_battles
 from tiltyard.records import set_aside
 from tiltyard.records.set_aside import SetAside, Whose
-from tiltyard.server.http.chat_stream import MAY_STREAM, wants_stream
-from tiltyard.submission.chat import ChatRequest, Cuts, only_a_conversation
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
 from tiltyard.validation import Strict
@@ -31,21 +27,6 @@ router = APIRouter(tags=["arena"])
 _RAW_FILE = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 }
-
-
-class BattleBody(ChatRequest):
-    user: str | None = Field(
-        None,
-        max_length=200,
-        coerce_numbers_to_str=True,
-        description="The app's user, for `forget`. Default: the caller.",
-    )
-
-
-class BlindBattle(Cuts):
-    battle_id: str
-    left_reply: str | None
-    right_reply: str | None
 
 
 class Vote(Strict):
@@ -63,24 +44,6 @@ class Reveal(BaseModel):
 class Imported(BaseModel):
     imported: int
     skipped: int
-
-
-@router.post("/battles", response_model=BlindBattle, responses=MAY_STREAM)
-async def new_battle(
-    ctx: Ctx, body: Annotated[BattleBody, BeforeValidator(only_a_conversation)]
-) -> BlindBattle | Response:
-    """Two live models answer the conversation. Their names stay hidden until the vote.
-
-    With `Accept: text/event-stream`, each event has equally long new pieces of `left_reply` and `right_reply`, and the
-    last has the whole `answer` or an `error`.
-    """
-
-    async def fight(on_reply: battles.OnReply | None = None) -> BlindBattle:
-        asked = ChatRequest(**dict(body)), ctx.caller.name, on_reply, body.user
-        battle = await ctx.run_in_model_pool(battles.open_battle, ctx.platform, *asked)
-        return BlindBattle.model_validate(dict(battle) | dict(battle.cuts))
-
-    return await stream_battle(fight) if wants_stream(ctx.request) else await fight()
 
 
 @router.post("/battles/{battle_id}/vote")

@@ -1,23 +1,36 @@
-"""Routes for talking to a model."""
+"""Routes for talking to a model, or to two unnamed ones."""
 
 import json
-import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from tiltyard.console.context import Ctx
-from tiltyard.errors import TiltyardError
-from tiltyard.pipeline.deployments.chat import chat_for_user
-from tiltyard.server.engine import Listener
-from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
-from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest
+from tiltyard.pipeline.deployments.chat import OnText, chat_for_user, open_battle
+from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream_chat, stream_events, wants_stream
+from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, Cuts, only_a_conversation
 from tiltyard.submission.defaults import with_defaults
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import render_whole
 
 router = APIRouter(tags=["chat"])
+
+
+class BattleBody(ChatRequest):
+    user: str | None = Field(
+        None,
+        max_length=200,
+        coerce_numbers_to_str=True,
+        description="The app's user, for `forget`. Default: the caller.",
+    )
+
+
+class BlindBattle(Cuts):
+    battle_id: str
+    left_reply: str | None
+    right_reply: str | None
 
 
 class PreviewBody(BaseModel):
@@ -38,25 +51,42 @@ async def chat(ctx: Ctx, submission_id: str, body: ChatBody) -> ChatAnswer | Res
     With `Accept: text/event-stream`, the events are each new `text` of a model that writes one candidate, and then
     the whole `answer` or an `error`.
     """
-    asking = chat_for_user, ctx.platform, submission_id, body, ctx.caller.name
+
+    async def answer(on_text: OnText | None = None) -> ChatAnswer:
+        async with ctx.model_pool():
+            return await chat_for_user(ctx.platform, submission_id, body, ctx.caller.name, on_text)
+
+    return await (stream_chat(answer) if wants_stream(ctx.request) else answer())
+
+
+@router.post("/battles", response_model=BlindBattle, responses=MAY_STREAM)
+async def new_battle(
+    ctx: Ctx, body: Annotated[BattleBody, BeforeValidator(only_a_conversation)]
+) -> BlindBattle | Response:
+    """Two live models answer the conversation. Their names stay hidden until the vote.
+
+    With `Accept: text/event-stream`, each event has equally long new pieces of `left_reply` and `right_reply`, and the
+    last has the whole `answer` or an `error`.
+    """
+    replies, sent = ["", ""], 0
+
+    async def fight(on_text: OnText | None = None) -> BlindBattle:
+        async with ctx.model_pool():
+            asked = ChatRequest(**dict(body))
+            battle, cuts = await open_battle(ctx.platform, asked, ctx.caller.name, on_text, body.user)
+        return BlindBattle.model_validate(dict(battle) | dict(cuts))
+
+    def in_step(now: Progress) -> Iterator[str]:
+        """Otherwise a model's speed, or that it streams at all, would tell the voter which side it is on."""
+        nonlocal sent
+        replies[now.number] = now.text.strip()
+        if (shared := min(map(len, replies))) > sent:
+            yield event({"left_reply": replies[0][sent:shared], "right_reply": replies[1][sent:shared]})
+            sent = shared
+
     if not wants_stream(ctx.request):
-        return await ctx.run_in_model_pool(*asking)
-
-    async def produce(listener: Listener) -> ChatAnswer:
-        is_over = threading.Event()
-
-        def on_text(text: str) -> None:
-            # A thread cannot be cancelled. This closes its connection, and the server drops the work.
-            if is_over.is_set():
-                raise TiltyardError("the client left")
-            listener(0, text)
-
-        try:
-            return await ctx.run_in_model_pool(*asking, on_text)
-        finally:
-            is_over.set()
-
-    return await stream_chat(produce)
+        return await fight()
+    return await stream_events(fight, in_step, lambda battle: [event({"answer": battle.model_dump()})])
 
 
 @router.post("/preview")

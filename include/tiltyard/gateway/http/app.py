@@ -1,39 +1,30 @@
-"""The gateway's routes, and the guard that every request passes."""
+"""The gateway's routes and its background work."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tiltyard.gateway import canary
-from tiltyard.gateway.errors import Refusal
+from tiltyard.gateway.errors import unknown_model
 from tiltyard.gateway.http import openapi
-from tiltyard.gateway.http.bodies import MAX_BODY_BYTES
-from tiltyard.gateway.http.chat import NOTE_HEADERS, chat_completions, unknown_model
+from tiltyard.gateway.http.chat import chat_completions
 from tiltyard.gateway.http.feedback import feedback
-from tiltyard.gateway.routing import RoutingTable
-from tiltyard.gateway.state import GATEWAY, KEY, Gateway
-from tiltyard.records.gateway.keys import Key, hash_of
-from tiltyard.validation import brief
+from tiltyard.gateway.http.guard import LIMITS, MAX_BODY_BYTES, RateLimits, allow_origin, guard, health
+from tiltyard.gateway.state import GATEWAY, Gateway
+from tiltyard.router.table import RoutingTable
 
-log = logging.getLogger(__name__)
-
-MAX_IN_FLIGHT = 2048
 FLUSH_SECONDS = 10
-_CLIENT_LEFT = 499
-_ROUTES = "The routes are GET /v1/models, POST /v1/chat/completions (OpenAI's chat completions) and POST /v1/feedback"
 
 
 def create_app(gateway: Gateway) -> web.Application:
-    app = web.Application(middlewares=[_guard], client_max_size=MAX_BODY_BYTES)
-    app[GATEWAY] = gateway
+    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
+    app[GATEWAY], app[LIMITS] = gateway, RateLimits()
     app.add_routes(
         [
-            *(web.get(f"{prefix}/health", _health) for prefix in ("", "/v1")),
+            *(web.get(f"{prefix}/health", health) for prefix in ("", "/v1")),
             *(web.get(f"{prefix}/openapi.json", _openapi) for prefix in ("", "/v1")),
             web.get("/v1/models", _models),
             web.get("/v1/models/{name}", _model),
@@ -41,7 +32,7 @@ def create_app(gateway: Gateway) -> web.Application:
             web.post("/v1/feedback", feedback),
         ]
     )
-    app.on_response_prepare.append(_allow_origin)
+    app.on_response_prepare.append(allow_origin)
     app.cleanup_ctx.append(_background_work)
     return app
 
@@ -67,85 +58,7 @@ async def _background_work(app: web.Application) -> AsyncIterator[None]:
     await gateway.writer.drain(FLUSH_SECONDS)
     for task in tasks:
         task.cancel()
-    await gateway.upstream.close()
-
-
-@web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    gateway, status = request.app[GATEWAY], _CLIENT_LEFT
-    if request.match_info.handler is _health:
-        return await handler(request)
-    if request.method == "OPTIONS" and _listed_origin(request):
-        return _preflight(request)
-    gateway.in_flight += 1
-    try:
-        response = await _answer(gateway, request, handler)
-        status = response.status
-        return response
-    finally:
-        gateway.in_flight -= 1
-        route, key = request.match_info.route.resource, request.get(KEY)
-        gateway.metrics.requests.labels(route.canonical if route else "", status, key.name if key else "").inc()
-
-
-async def _answer(gateway: Gateway, request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        request[KEY] = await _key(gateway, request)
-        gateway.limits.take(request[KEY])
-        if gateway.in_flight > MAX_IN_FLIGHT:
-            raise Refusal(429, "gateway_overloaded", "the gateway has no room for another request; try again shortly")
-        return await handler(request)
-    except Refusal as error:
-        refusal = error
-    except web.HTTPRequestEntityTooLarge:
-        refusal = Refusal(413, "request_too_large", f"the body is larger than {MAX_BODY_BYTES:,} bytes")
-    except web.HTTPException as error:
-        refusal = Refusal(
-            error.status, "unknown_route", f"there is no {request.method} {brief(request.path)}. {_ROUTES}"
-        )
-        refusal.headers = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
-    except (web.RequestPayloadError, ConnectionError):
-        refusal = Refusal(400, "invalid_json", "the body is cut short, or not in the encoding that it names")
-    except Exception:
-        log.exception("a request failed")
-        refusal = Refusal(500, "internal_error", "the gateway failed; its log has the details")
-    return web.json_response(refusal.body.model_dump(), status=refusal.status, headers=refusal.headers)
-
-
-async def _key(gateway: Gateway, request: web.Request) -> Key:
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secret.strip():
-        raise Refusal(401, "missing_api_key", "send a key as `Authorization: Bearer KEY`")
-    hashed = hash_of(secret.strip())
-    if key := (await gateway.snapshot(lambda known: hashed in known.keys)).keys.get(hashed):
-        return key
-    raise Refusal(
-        401, "invalid_api_key", "the key is wrong or revoked; an operator makes one with `tiltyard keys create`"
-    )
-
-
-def _listed_origin(request: web.Request) -> str | None:
-    origin, listed = request.headers.get("Origin"), request.app[GATEWAY].settings.gateway_origins
-    return origin if origin in listed else None
-
-
-def _preflight(request: web.Request) -> web.Response:
-    allowed = {"Methods": "GET, POST", "Headers": request.headers.get("Access-Control-Request-Headers", "")}
-    headers = {f"Access-Control-Allow-{name}": value for name, value in allowed.items()}
-    return web.Response(status=204, headers=headers | {"Access-Control-Max-Age": "600"})
-
-
-async def _allow_origin(request: web.Request, response: web.StreamResponse) -> None:
-    if origin := _listed_origin(request):
-        response.headers["Access-Control-Allow-Origin"] = origin
-        response.headers["Access-Control-Expose-Headers"] = ", ".join(["Retry-After", *NOTE_HEADERS.values()])
-        response.headers["Vary"] = "Origin"
-
-
-async def _health(request: web.Request) -> web.Response:
-    """It stays healthy without the database, once it has read it."""
-    is_ready = request.app[GATEWAY].cache.snapshot is not None
-    return web.json_response({"status": "ready" if is_ready else "starting"}, status=200 if is_ready else 503)
+    await gateway.upstream.aclose()
 
 
 async def _openapi(request: web.Request) -> web.Response:
@@ -154,13 +67,13 @@ async def _openapi(request: web.Request) -> web.Response:
 
 async def _models(request: web.Request) -> web.Response:
     # Fresh, so that a model or an alias is listed as soon as its command has returned.
-    snapshot = await request.app[GATEWAY].snapshot(lambda _: False)
+    snapshot = await request.app[GATEWAY].cache.current(lambda _: False)
     return web.json_response({"object": "list", "data": list(_described(snapshot.table).values())})
 
 
 async def _model(request: web.Request) -> web.Response:
     name = request.match_info["name"]
-    snapshot = await request.app[GATEWAY].snapshot(lambda known: known.table.choices(name))
+    snapshot = await request.app[GATEWAY].cache.current(lambda known: name in known.table)
     if name not in (described := _described(snapshot.table)):
         raise unknown_model(name)
     return web.json_response(described[name])

@@ -2,25 +2,57 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 from aiohttp import web
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from tiltyard.errors import TransientError
 from tiltyard.gateway import writer
 from tiltyard.gateway.errors import Refusal, records_away
 from tiltyard.gateway.http import completion_ids
-from tiltyard.gateway.http.bodies import FeedbackBody, read_body
+from tiltyard.gateway.http.guard import read_body
 from tiltyard.gateway.state import DATABASE_SECONDS, GATEWAY, KEY
 from tiltyard.records import battles, traffic
 from tiltyard.records.battles import AlreadyVoted
 from tiltyard.records.database import Database
 from tiltyard.records.gateway import completions, keys
-from tiltyard.validation import brief
+from tiltyard.submission.votes.battle import Winner
+from tiltyard.validation import Strict, brief
 
 _WAIT_SECONDS = DATABASE_SECONDS + 2
 _LOST_AFTER_SECONDS = 3600
+_WINNERS: dict[int | str, Winner] = {0: "left", 1: "right", "tie": "tie"}
+
+
+class FeedbackBody(Strict):
+    completion_id: str = Field(max_length=200)
+    thumbs_up: StrictBool | None = None
+    appropriate: StrictBool | None = None
+    text: str | None = Field(None, max_length=10_000)
+    chosen: Literal[0, 1, "tie"] | None = Field(None, description="The vote on an `arena` completion.")
+
+    @field_validator("chosen", mode="before")
+    @classmethod
+    def _is_no_boolean(cls, chosen: Any) -> Any:
+        if isinstance(chosen, bool):
+            raise ValueError('must be 0, 1 or "tie"')
+        return chosen
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.ratings or self.text or self.winner):
+            raise ValueError("give thumbs_up, appropriate, text or chosen")
+        return self
+
+    @property
+    def ratings(self) -> dict[str, bool]:
+        return self.model_dump(include={"thumbs_up", "appropriate"}, exclude_none=True)
+
+    @property
+    def winner(self) -> Winner | None:
+        return None if self.chosen is None else _WINNERS[self.chosen]
 
 
 async def feedback(request: web.Request) -> web.Response:

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from tiltyard.gateway.errors import ErrorBody
-from tiltyard.gateway.http.bodies import FeedbackBody, GatewayChat
+from tiltyard.gateway.http.chat import GatewayChat
+from tiltyard.gateway.http.feedback import FeedbackBody
 
 
 @cache

@@ -1,104 +1,152 @@
-"""Replies from a live submission, for the API, battles and scores."""
+"""Replies through the router, as apps get them: for tasks, which wait for them, and for the console's users."""
 
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 
-from tiltyard.errors import InputError, TransientError
-from tiltyard.gateway.routing import Route, RoutingTable
-from tiltyard.measurement.client import Overloaded, ServerClient, Unanswerable
+from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import submissions, traffic
-from tiltyard.submission.chat import ChatAnswer, ChatRequest, ReplyLimit
+from tiltyard.records import battles, submissions, traffic
+from tiltyard.router.router import Attempt, Router
+from tiltyard.router.table import Pairing, Route, RoutingTable
+from tiltyard.router.upstream import Answer, Document, Upstream
+from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts, ReplyLimit
 from tiltyard.submission.record import Record
+from tiltyard.submission.runs import now
+from tiltyard.submission.votes.battle import Battle
 
-OnText = Callable[[str], None]  # given the reply so far, where the server can write it piece by piece
+OnText = Callable[[int, str], None]  # given a reply so far, and its side: 1 for a battle's right, and otherwise 0
 
 
-def chat(
-    platform: Platform,
-    submission_id: str,
-    request: ChatRequest,
-    on_text: OnText | None = None,
-    limit: ReplyLimit | None = None,
-) -> ChatAnswer:
+def chat(platform: Platform, submission_id: str, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+    """The platform's own chats, which do not count as the model's usage."""
     with platform.db.read() as db:
         record = submissions.get(db, submission_id)
-    if not record.is_live:
-        raise InputError(f"{submission_id} is {record.status}; only a deployed or protected model answers")
-    return reply(platform, record, request, on_text, limit)
+    return reply(platform, _require_live(record), request, limit)
 
 
-def chat_for_user(
-    platform: Platform, submission_id: str, request: ChatRequest, user: str | None = None, on_text: OnText | None = None
-) -> ChatAnswer:
-    """A chat that counts as the model's usage, which the platform's own measurements do not.
-
-    An alias answers as it does at the gateway, with its canary and its fallback.
-    """
-    with platform.db.read() as db:
-        named = submissions.named(db, submission_id).submission_id
-        choices = [] if named == submission_id else RoutingTable.load(db).choices(submission_id, user)
-    *first, last = [choice.submission_id for choice in choices] or [named]
-    # These do not stream, as a reply that has begun cannot give way to the next one's.
-    for name in first:
-        with suppress(TransientError):
-            return _counted_chat(platform, name, request, None)
-    return _counted_chat(platform, last, request, on_text)
-
-
-def _counted_chat(platform: Platform, submission_id: str, request: ChatRequest, on_text: OnText | None) -> ChatAnswer:
-    started = time.monotonic()
-
-    def count(seconds: float | None) -> None:
-        with platform.db.append() as db:
-            traffic.add_chat(db, submission_id, seconds)
-
-    try:
-        answer = chat(platform, submission_id, request, on_text)
-    except Unanswerable as error:
-        raise InputError(str(error)) from None
-    except Overloaded:
-        count(None)
-        raise
-    except TransientError as error:
-        count(None)
-        raise type(error)(_what_to_do(platform, error)) from None
-    count(time.monotonic() - started)
-    return answer
-
-
-def _what_to_do(platform: Platform, error: TransientError) -> str:
-    """It does not name the model, which a battle must keep back."""
-    minutes = platform.settings.reconcile_minutes
-    when = f"within {minutes} min" if minutes else "when an operator triggers tiltyard_reconcile"
-    return (
-        f"the model did not answer ({error}). A server that has stopped is started again {when}. "
-        "Try again then; if it lasts, ask an operator to run `tiltyard doctor`"
-    )
-
-
-def reply(
-    platform: Platform,
-    record: Record,
-    request: ChatRequest,
-    on_text: OnText | None = None,
-    limit: ReplyLimit | None = None,
-) -> ChatAnswer:
+def reply(platform: Platform, record: Record, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
     """The record need not be live yet."""
+    members = [member for member in _members(platform, record) if member.is_live]
+    return _wait_for_reply(platform, list(map(Route.of, [record, *members])), _body(request, limit))
 
-    def ask(server: Route, on_text: OnText | None = None) -> ChatAnswer:
-        with ServerClient(str(server.endpoint), platform.settings.request_timeout_seconds) as client:
-            return client.stream_chat(request, on_text) if on_text else client.chat(request, limit)
 
-    members = _members(platform, record) if record.is_blend else []
-    live = {member.submission_id: Route.of(member) for member in members if member.is_live}
-    if len(servers := RoutingTable(live, {}).servers(Route.of(record))) == 1:
-        answering = next((each for each in members if each.submission_id == servers[0].submission_id), record)
-        return ask(servers[0], on_text if answering.generation_params.candidates == 1 else None)
-    with ThreadPoolExecutor(len(servers)) as pool:
-        return max(pool.map(ask, servers), key=lambda answer: float("-inf") if answer.reward is None else answer.reward)
+def reply_at(platform: Platform, url: str, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+    """From a variant that has no record."""
+    return _wait_for_reply(platform, [Route(url, now(), url)], _body(request, limit))
+
+
+def _wait_for_reply(platform: Platform, routes: list[Route], body: Document) -> ChatAnswer:
+    """From the first route. Each call has an event loop of its own, so any thread may make it."""
+
+    async def ask() -> Answer:
+        table = RoutingTable({route.submission_id: route for route in routes}, {})
+        async with aclosing(Upstream(platform.settings.request_timeout_seconds)) as upstream:
+            return await Router(table, upstream).chat(routes[0].submission_id, body)
+
+    return ChatAnswer.of_completion(asyncio.run(ask()).completion)
+
+
+async def chat_for_user(
+    platform: Platform, name: str, request: ChatRequest, user: str | None = None, on_text: OnText | None = None
+) -> ChatAnswer:
+    """`name` is an id, an alias or a model's name. `on_text` hears nothing of a reply that comes in one piece."""
+
+    def read() -> tuple[RoutingTable, str]:
+        with platform.db.read() as db:
+            table = RoutingTable.load(db)
+            return table, name if name in table else _require_live(submissions.named(db, name)).submission_id
+
+    async def hear(answer: Answer, chunk: Document) -> None:
+        if on_text and not answer.choices[0]["finish_reason"]:
+            on_text(0, answer.text())
+
+    table, model = await asyncio.to_thread(read)
+    async with _serving_user(platform, table) as router:
+        answer = await router.chat(model, _body(request), user, hear if on_text else None)
+    return ChatAnswer.of_completion(answer.completion)
+
+
+async def open_battle(
+    platform: Platform, request: ChatRequest, user: str, on_text: OnText | None = None, app_user: str | None = None
+) -> tuple[Battle, Cuts]:
+    """A battle for this user to vote on. Whoever shows it must keep the names back until then.
+
+    The cuts are those of both sides together, which keeps the sides alike.
+    """
+
+    def read() -> tuple[RoutingTable, Pairing]:
+        with platform.db.read() as db:
+            return (table := RoutingTable.load(db)), Pairing.load(db, table)
+
+    def hear(sides: list[Attempt]) -> None:
+        for number, side in enumerate(sides):
+            if on_text:
+                on_text(number, side.answer.text())
+
+    def store() -> None:
+        with platform.db.append() as db:
+            battles.add(db, [battle if platform.settings.gateway_text_days else battle.without_texts()])
+
+    table, pairing = await asyncio.to_thread(read)
+    async with _serving_user(platform, table, is_blind=True) as router:
+        sides = await router.battle(pairing, _body(request), hear if on_text else None)
+    left, right = (ChatAnswer.of_completion(side.answer.completion) for side in sides)
+    battle = Battle(
+        battle_id=uuid.uuid4().hex,
+        left=sides[0].submission_id,
+        right=sides[1].submission_id,
+        voter=user,
+        user=app_user,
+        conversation=request,
+        left_reply=left.model_output.strip(),
+        right_reply=right.model_output.strip(),
+    )
+    await asyncio.to_thread(store)
+    truncated = sorted({*left.truncated, *right.truncated})
+    return battle, Cuts(dropped_turns=max(left.dropped_turns, right.dropped_turns), truncated=truncated)
+
+
+@asynccontextmanager
+async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bool = False) -> AsyncIterator[Router]:
+    """Counts each model's usage, and says what to do about a failure. A server's own words may name its model."""
+
+    def count(attempts: list[Attempt]) -> None:
+        with platform.db.append() as db:
+            for each in attempts:
+                if each.is_whole or (each.error and not isinstance(each.error, Unanswerable)):
+                    traffic.add_chat(db, each.submission_id, each.seconds if each.is_whole else None)
+
+    async with aclosing(Upstream(platform.settings.request_timeout_seconds)) as upstream:
+        router = Router(table, upstream)
+        try:
+            yield router
+        except Unanswerable as error:
+            raise InputError(str(error)) from None
+        except Overloaded:
+            raise
+        except RequestFailed as error:
+            minutes = platform.settings.reconcile_minutes
+            when = f"within {minutes} min" if minutes else "when an operator triggers tiltyard_reconcile"
+            raise RequestFailed(
+                f"the model did not answer ({error.summary if is_blind else error}). A server that has stopped is "
+                f"started again {when}. Try again then; if it lasts, ask an operator to run `tiltyard doctor`"
+            ) from None
+        finally:
+            await asyncio.to_thread(count, router.attempts)
+
+
+def _body(request: ChatRequest, limit: ReplyLimit | None = None) -> Document:
+    """As a server's `/chat` takes it: what does not fit is cut, and the answer shows what the models read."""
+    options = {"reply_limit": limit, "allow_truncation": True, "include_inputs": True}
+    return request.conversation().request_fields() | options
+
+
+def _require_live(record: Record) -> Record:
+    if not record.is_live:
+        raise InputError(f"{record.submission_id} is {record.status}; only a deployed or protected model answers")
+    return record
 
 
 def require_blendable(platform: Platform, blend: Record) -> None:

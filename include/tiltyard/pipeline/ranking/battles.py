@@ -1,68 +1,15 @@
 """Battles that people vote on."""
 
-import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field
-
-from tiltyard.gateway.routing import Pairing, RoutingTable
-from tiltyard.pipeline.deployments.chat import chat_for_user
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles, set_aside
 from tiltyard.records.set_aside import SetAside, Whose
-from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts
 from tiltyard.submission.templates import Formatter, render_whole
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
-
-OnReply = Callable[[int, str], None]  # given a side, 0 for the left, and its reply so far
-
-
-class OpenBattle(Battle, frozen=True):
-    cuts: Cuts = Field(exclude=True)  # of both sides together, which keeps them alike. They are not stored
-
-
-def open_battle(
-    platform: Platform,
-    conversation: ChatRequest,
-    user: str,
-    on_reply: OnReply | None = None,
-    app_user: str | None = None,
-) -> OpenBattle:
-    """A battle for this user to vote on. Whoever shows it must keep the names back until then."""
-    with platform.db.read() as db:
-        pair = Pairing.load(db, RoutingTable.load(db)).draw()
-
-    def answer(side: int, name: str) -> ChatAnswer:
-        on_text = partial(on_reply, side) if on_reply else None
-        whole = chat_for_user(platform, name, conversation, on_text=on_text)
-        if on_text:
-            on_text(whole.model_output)
-        return whole
-
-    with ThreadPoolExecutor(2) as pool:
-        left, right = pool.map(answer, (0, 1), pair)
-    battle = OpenBattle(
-        battle_id=uuid.uuid4().hex,
-        left=pair[0],
-        right=pair[1],
-        voter=user,
-        user=app_user,
-        conversation=conversation,
-        left_reply=left.model_output.strip(),
-        right_reply=right.model_output.strip(),
-        cuts=Cuts(
-            dropped_turns=max(left.dropped_turns, right.dropped_turns),
-            truncated=sorted({*left.truncated, *right.truncated}),
-        ),
-    )
-    with platform.db.append() as db:
-        battles.add(db, [battle if platform.settings.gateway_text_days else battle.without_texts()])
-    return battle
 
 
 def cast_vote(platform: Platform, battle_id: str, winner: Winner, user: str) -> Battle:

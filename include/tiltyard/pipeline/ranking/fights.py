@@ -12,9 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 
 from tiltyard.arena.duel import are_too_many
-from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.errors import RequestFailed, TiltyardError, TransientError, Unavailable
 from tiltyard.judges.battle import BattleJudge
-from tiltyard.measurement.client import RequestFailed, Unavailable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import Urgency, hold_machine

@@ -10,9 +10,11 @@ from statistics import median
 from tiltyard.arena.duel import Duel
 from tiltyard.arena.gate import latency_limit
 from tiltyard.arena.halving import Vote
+from tiltyard.errors import RequestFailed, Unavailable
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.battle import BattleJudge
-from tiltyard.measurement.client import RequestFailed, ServerClient, Unavailable
+from tiltyard.measurement.client import ServerClient
+from tiltyard.pipeline.deployments.chat import reply_at
 from tiltyard.pipeline.deployments.specs import variant_of
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
@@ -109,13 +111,14 @@ class Contest(Fights):
 
     def _reply(self, name: str, conversation: ChatRequest) -> Reply:
         """If the server is away, the task fails and is tried again."""
+        url = self._server + variant_path(name)
 
         def timed() -> Reply:
             try:
                 if not self._seconds[name]:
                     client.hardware()  # waits until the server has the variant, which is no part of its latency
                 started = time.monotonic()
-                answer = client.chat(conversation)
+                answer = reply_at(self.platform, url, conversation)
             except Unavailable:
                 raise
             except RequestFailed as error:
@@ -124,7 +127,7 @@ class Contest(Fights):
             self._seconds[name].append(time.monotonic() - started)
             return answer.model_output.strip()
 
-        with ServerClient(self._server + variant_path(name), self.platform.settings.request_timeout_seconds) as client:
+        with ServerClient(url, self.platform.settings.request_timeout_seconds) as client:
             return with_retries(timed)
 
     def _fault(self, name: str, *, is_last: bool) -> str | None:

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from sqlalchemy import Connection
 
-from tiltyard.measurement.client import RequestFailed, ServerClient
+from tiltyard.errors import RequestFailed
+from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores.scoring import is_assigned
 from tiltyard.pipeline.step import planned

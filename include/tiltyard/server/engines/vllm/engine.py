@@ -174,10 +174,7 @@ class VllmEngine:
                     raise TiltyardError(f"vLLM answered {response.status_code}: {read_refusal(await response.aread())}")
                 if not body["stream"]:
                     return read_answer(await response.aread(), replies)
-                stream = Stream(replies, on_tokens)
-                async for data in response.aiter_bytes():
-                    stream.feed(data)
-                return stream.finish_reasons()
+                return await Stream(replies, on_tokens).read(response.aiter_bytes())
         except httpx.TimeoutException:
             raise TiltyardError(f"vLLM gave no answer in {seconds} s") from None
         except httpx.HTTPError as error:

@@ -1,7 +1,7 @@
 """What is sent to vLLM, and what is read from its answers."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,6 +11,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.server.engine import FinishReason, Sampling
 from tiltyard.server.engines.vllm.launch import MODEL_NAME
 from tiltyard.server.stops import Reply, Stops
+from tiltyard.server_events import DONE, read_events
 from tiltyard.validation import explain
 
 
@@ -71,21 +72,16 @@ class Stream:
 
     def __init__(self, replies: Sequence[Reply], on_tokens: Callable[[Reply], None]) -> None:
         self._replies, self._on_tokens = replies, on_tokens
-        self._unread = b""
         self._reasons: list[Any] = [None] * len(replies)
 
-    def feed(self, data: bytes) -> None:
-        # Split as bytes: vLLM's JSON may hold characters that count as line ends in a text.
-        *lines, self._unread = (self._unread + data).split(b"\n")
-        for event in (line.removeprefix(b"data:") for line in lines if line.startswith(b"data:")):
-            if event.strip() != b"[DONE]":
+    async def read(self, body: AsyncIterable[bytes]) -> list[FinishReason]:
+        async for event in read_events(body):
+            if event != DONE:
                 try:
                     for piece in json.loads(event)["choices"]:
                         self._add(piece)
                 except (ValueError, LookupError, TypeError):
                     raise TiltyardError(f"vLLM's stream broke off: {read_refusal(event)}") from None
-
-    def finish_reasons(self) -> list[FinishReason]:
         if not (set(self._reasons) <= {"stop", "length"} and all(reply.ids for reply in self._replies)):
             raise TiltyardError("vLLM's stream ended before its candidates did")
         return self._reasons

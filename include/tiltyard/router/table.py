@@ -1,4 +1,4 @@
-"""Who answers a chat. The gateway, the API and battles all decide it here."""
+"""Who answers a chat, and who meets in a blind battle."""
 
 import random
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import sqlalchemy as sa
 
-from tiltyard.errors import InputError, TransientError
+from tiltyard.errors import InputError, Unavailable
 from tiltyard.records import ab_tests, aliases, standings, submissions, tables
 from tiltyard.submission.aliases import Alias, Side
 from tiltyard.submission.deployment import variant_path
@@ -56,29 +56,28 @@ class RoutingTable:
         }
         return cls(routes, aliases.find(db))
 
+    def __contains__(self, model: str) -> bool:
+        return model in self.routes or model in self.aliases
+
     def choices(self, model: str, user: str | None = None) -> list[Choice]:
         """For an id or an alias. Each is asked only if those before it are down."""
-        if model in self.routes:
-            return [Choice(model)]
         if (alias := self.aliases.get(model)) is None:
-            return []
+            return [Choice(model)]
         first = [Choice(alias.submission_id, "main")]
         if (canary := alias.canary) and _place(user, model, canary.submission_id) < canary.share:
             first = [Choice(canary.submission_id, "canary"), Choice(alias.submission_id, "fallback")]
         return first + ([Choice(alias.previous, "fallback")] if alias.previous else [])
 
-    def servers(self, route: Route | str) -> list[Route]:
+    def servers(self, submission_id: str) -> list[Route]:
         """Those to ask for one reply. A blend has no server of its own: its members answer for it."""
-        if isinstance(route, str):
-            if route not in self.routes:
-                raise TransientError(f"{route} is not live")
-            route = self.routes[route]
+        if (route := self.routes.get(submission_id)) is None:
+            raise Unavailable("it is not live")
         if not route.members:
             if route.endpoint is None:
-                raise TransientError(f"the server of {route.submission_id} is not running")
+                raise Unavailable("its server is not running")
             return [route]
         if not (live := [name for name in route.members if name in self.routes]):
-            raise TransientError(f"no member of {route.submission_id} is live")
+            raise Unavailable("none of its members is live")
         return [server for name in (live if route.asks_all else [random.choice(live)]) for server in self.servers(name)]
 
 

@@ -1,0 +1,117 @@
+"""Gets a reply: from an alias's models in turn, from a blend's members, or from both sides of a blind battle."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tiltyard.concurrency import gather
+from tiltyard.errors import Overloaded, RequestFailed, Unanswerable
+from tiltyard.router.table import Pairing, RoutingTable
+from tiltyard.router.upstream import Answer, Document, Upstream
+from tiltyard.submission.aliases import Side
+
+_PAIRS_TRIED = 4
+
+
+@dataclass
+class Attempt:
+    """One model's turn to answer. One that has neither an error nor a whole answer was given up on."""
+
+    submission_id: str
+    side: Side | None = None
+    answer: Answer = field(default_factory=Answer)
+    seconds: float = 0
+    is_whole: bool = False
+    error: RequestFailed | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        """A refused request is no failure of the model. Nor is being full, but a canary must cost its users nothing."""
+        if isinstance(self.error, Overloaded):
+            return self.side == "canary"
+        return self.error is not None and not isinstance(self.error, Unanswerable)
+
+
+class Router:
+    """For one chat or battle. Each raises RequestFailed if it gets no whole answer."""
+
+    def __init__(self, table: RoutingTable, upstream: Upstream) -> None:
+        self._table, self._upstream = table, upstream
+        self.attempts: list[Attempt] = []  # in the order they began, for the caller to count
+
+    async def chat(
+        self,
+        model: str,
+        body: Document,
+        user: str | None = None,
+        listener: Callable[[Answer, Document], Awaitable[None]] | None = None,
+    ) -> Answer:
+        """`model` is an id or an alias. The listener hears each chunk; after the first, no other model is tried."""
+        choices = self._table.choices(model, user)
+        while True:
+            attempt = Attempt(*choices.pop(0))
+            attempt.answer.listener = listener and partial(listener, attempt.answer)
+            try:
+                return await self._ask(attempt, body)
+            except RequestFailed:
+                if attempt.answer.choices or not (choices and attempt.has_failed):
+                    raise
+
+    async def battle(
+        self, pairing: Pairing, body: Document, listener: Callable[[list[Attempt]], None] | None = None
+    ) -> list[Attempt]:
+        """The left and the right. The listener hears once both have begun; until then a pair that fails is replaced."""
+
+        def have_begun() -> bool:
+            return all(side.answer.choices for side in sides)
+
+        async def hear(chunk: Document) -> None:
+            if listener and have_begun():
+                listener(sides)
+
+        pairs = [pairing.draw() for _ in range(_PAIRS_TRIED)]
+        while True:
+            sides = [Attempt(name, answer=Answer(hear if listener else None)) for name in pairs.pop()]
+            try:
+                await gather(*(self._ask(side, body | {"n": 1}) for side in sides))
+                return sides
+            except RequestFailed:
+                if have_begun() or not (pairs and any(side.has_failed for side in sides)):
+                    raise
+
+    async def _ask(self, attempt: Attempt, body: Document) -> Answer:
+        self.attempts.append(attempt)
+        started = time.perf_counter()
+        try:
+            if len(servers := self._table.servers(attempt.submission_id)) == 1:
+                await self._upstream.ask(servers[0], body, attempt.answer)
+            else:
+                answers = [Answer() for _ in servers]
+                await gather(*(self._upstream.ask(at, body, each) for at, each in zip(servers, answers, strict=True)))
+                await attempt.answer.add(_best_of(answers, body.get("n", 1)))
+        except RequestFailed as error:
+            attempt.error = error
+            raise
+        finally:
+            attempt.seconds = time.perf_counter() - started
+        attempt.is_whole = True
+        return attempt.answer
+
+
+def _best_of(answers: list[Answer], count: int) -> Document:
+    """The choices with the highest reward."""
+    choices = [(answer, choice) for answer in answers for choice in answer.choices.values()]
+    choices.sort(key=lambda each: math.inf if each[1].get("reward") is None else -each[1]["reward"])
+    return joined(choices[:count], answers)
+
+
+def joined(chosen: Sequence[tuple[Answer, Document]], asked: Sequence[Answer]) -> Document:
+    """One completion, of choices from several answers. Its usage is that of all that were asked."""
+    kinds = ("prompt_tokens", "completion_tokens", "total_tokens")
+    return chosen[0][0].fields | {
+        "choices": [choice | {"index": index} for index, (_, choice) in enumerate(chosen)],
+        "usage": {kind: sum(answer.fields["usage"][kind] for answer in asked) for kind in kinds},
+        "dropped_turns": max(answer.fields.get("dropped_turns", 0) for answer, _ in chosen),
+    }
