@@ -15,8 +15,8 @@ from tiltyard.local.launcher import Launcher
 from tiltyard.pipeline.alias_reports import AliasReport
 from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import poll
+from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.aliases import DEFAULT_ALIAS
-from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.runs import SCORES
@@ -99,7 +99,7 @@ class Client:
         return self._move(Action.ROLLBACK, alias)
 
     def _move(self, action: Action, alias: str, **fields: Any) -> AliasReport:
-        conf = parse(LifecycleConf, {"action": action, "alias": alias} | fields)
+        conf = parse_lifecycle({"action": action, "alias": alias} | fields)
         self._api.await_success(self._api.start("lifecycle", conf))
         if (moved := self._api.aliases().get(alias)) is None:
             raise TiltyardError(f"the alias {alias} was removed meanwhile")

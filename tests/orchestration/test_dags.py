@@ -11,7 +11,7 @@ import pytest
 
 from tiltyard.orchestration.pools import STEP_POOL, pool_definitions
 from tiltyard.settings import Settings
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import LIFECYCLE_KEYS
 
 DESCRIBE = """
 import json, pathlib, runpy, socket, sys
@@ -129,7 +129,7 @@ def test_the_forms_offer_the_conf_of_the_contract(parsed):
     assert forms["profiling"] == {"submission_id", "batches", "samples", "input_tokens", "output_tokens"}
     assert forms["family_friendly"] == {"submission_id", "samples"}
     assert (forms["battles"], forms["nightly_sweep"]) == ({"submission_id", "budget"}, {"dry_run"})
-    assert forms["lifecycle"] == LifecycleConf.model_fields.keys()
+    assert forms["lifecycle"] == LIFECYCLE_KEYS
     assert forms["compare"] == {"new", "old", "battles", "margin"}
     assert forms["tune"] == {"submission_id", "space", "battles", "max_latency"}
     assert {"model_repo", "temperature", "bot_template", "reward_bot_template"} <= forms["submission"]

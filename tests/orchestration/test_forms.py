@@ -11,7 +11,8 @@ from tiltyard.cli.request_input import read_request
 from tiltyard.errors import InputError
 from tiltyard.pipeline.rollout.admit import admit
 from tiltyard.records import submissions
-from tiltyard.submission.confs import LifecycleConf, ProfilingConf
+from tiltyard.submission.actions import parse_lifecycle
+from tiltyard.submission.confs import ProfilingConf
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import Formatter
 from tiltyard.validation import parse
@@ -105,7 +106,7 @@ def test_every_list_may_have_commas_and_blank_lines(typed):
     assert parse_request({"submission_type": "blend", "submissions": typed}).submissions == ["1", "2"]
     assert parse(ProfilingConf, {"submission_id": "a", "batches": typed}).batches == [1, 2]
     test = {"submission_id": "a", "action": "protect", "test": "t", "battles": 5, "rivals": typed}
-    assert parse(LifecycleConf, test).rivals == ["1", "2"]
+    assert parse_lifecycle(test).rivals == ["1", "2"]
 
 
 def refused(yard, conf):

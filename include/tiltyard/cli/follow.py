@@ -9,12 +9,10 @@ from tiltyard.api_client.api import Api, SubmissionRun
 from tiltyard.cli import output
 from tiltyard.cli.stage_board import StageBoard
 from tiltyard.polling import has_ended, poll
-from tiltyard.submission.actions import route
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import parse_lifecycle, route
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.runs import SCORES, RunRef, dag_id
 from tiltyard.submission.status import UNFINISHED, Action, Status
-from tiltyard.validation import parse
 
 _GOES_ON = "Interrupted, but the work goes on without this command."
 
@@ -82,7 +80,7 @@ def _is_scored(record: PublicRecord) -> bool:
 
 def act_and_follow(api: Api, submission_id: str, action: Action, replicas: int | None = None) -> PublicRecord:
     record, log = api.record_and_log(submission_id)
-    conf = parse(LifecycleConf, {"submission_id": record.submission_id, "action": action, "replicas": replicas})
+    conf = parse_lifecycle({"submission_id": record.submission_id, "action": action, "replicas": replicas})
     route(record, action)  # the platform decides, but what cannot work is refused without starting it
     watch = _Watch(api.start("lifecycle", conf), record, items_seen=len(log))
     _follow(api, [watch], lambda watch: has_ended(watch.state))

@@ -13,8 +13,9 @@ from typing import Any, get_args
 from airflow.sdk import Param
 from pydantic import BaseModel
 
+from tiltyard.submission.actions import Promote, Scale, StartTest
 from tiltyard.submission.aliases import DEFAULT_ALIAS
-from tiltyard.submission.confs import MAX_CONCURRENCY, BattlesConf, FamilyFriendlyConf, LifecycleConf, ProfilingConf
+from tiltyard.submission.confs import MAX_CONCURRENCY, BattlesConf, FamilyFriendlyConf, ProfilingConf
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.request import QUANTIZATION_ALIASES, Quantization, SubmissionType
@@ -122,17 +123,17 @@ def lifecycle_form() -> Form:
     return {
         "submission_id": _optional("Submission", "An id, an alias or a name. `rollback` and `unalias` need none."),
         "action": Param(title="Action", type="string", enum=[action.value for action in Action]),
-        **_number(LifecycleConf, "replicas", "Replicas", "For `scale`."),
+        **_number(Scale, "replicas", "Replicas", "For `scale`."),
         "alias": _optional("Alias", f"Default: {DEFAULT_ALIAS}.", section="Alias"),
-        **_number(LifecycleConf, "share", "Share", "For a canary: its share of the users.", section="Alias"),
+        **_number(Promote, "share", "Share", "For a canary: its share of the users.", section="Alias"),
         "if_compared": _optional(
             "If compared", "Only if its comparison with the alias's model passes.", "boolean", section="Alias"
         ),
-        **_number(LifecycleConf, "margin", "Margin", f"In points. Default: {DEFAULT_MARGIN:g}.", section="Alias"),
+        **_number(Promote, "margin", "Margin", f"In points. Default: {DEFAULT_MARGIN:g}.", section="Alias"),
         "test": _optional("Name", "`protect` starts this test, and `unprotect` stops it.", section="A/B test"),
         "rivals": _optional("Rivals", "The other members' ids, one a line or with commas.", *_LIST, section="A/B test"),
         "until": _optional("Until", "A date or time, in UTC unless it has an offset.", section="A/B test"),
-        **_number(LifecycleConf, "battles", "Battles", "End after so many between the members.", section="A/B test"),
+        **_number(StartTest, "battles", "Battles", "End after so many between the members.", section="A/B test"),
     }
 
 

@@ -8,24 +8,23 @@ from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.records import aliases, history, submissions
 from tiltyard.settings import Settings
-from tiltyard.submission.actions import route
-from tiltyard.submission.aliases import DEFAULT_ALIAS, Alias, Canary, Move, share_in_words
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import AliasMove, Promote, Unalias, route
+from tiltyard.submission.aliases import Alias, Canary, Move, share_in_words
 from tiltyard.submission.runs import Run, now
-from tiltyard.submission.status import LIVE, Action
+from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.study import DEFAULT_MARGIN
 from tiltyard.validation import unknown_name
 
 _MOST_ROLLBACKS = 20
 
 
-def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
-    name = conf.alias or DEFAULT_ALIAS
+def move(platform: Platform, run: Run, conf: AliasMove) -> None:
+    name = conf.alias
     with platform.db.read() as db:
         if history.is_finished(db, run):
             return
     # The gate may have to rate the arena, which is too slow for the write lock.
-    beaten = require_gate(platform, run.user, conf)
+    beaten = require_gate(platform, run.user, conf) if isinstance(conf, Promote) else None
     with platform.db.write() as db:
         if history.is_finished(db, run):
             return
@@ -42,17 +41,17 @@ def move(platform: Platform, run: Run, conf: LifecycleConf) -> None:
         history.add_log(db, made.submission_id, "INFO", f"{made.action} of the alias {name}{share}, by {run.user}")
 
 
-def allowed_move(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> Alias | None:
+def allowed_move(db: Connection, settings: Settings, user: str, conf: AliasMove) -> Alias | None:
     """The alias as the action would leave it, if the gate allows."""
     require_operator(settings, user, "move an alias")
-    name, known = conf.alias or DEFAULT_ALIAS, aliases.find(db)
+    name, known = conf.alias, aliases.find(db)
     record = submissions.named(db, conf.submission_id) if conf.submission_id else None
-    if record and conf.action is Action.PROMOTE:
+    if record and isinstance(conf, Promote):
         route(record, conf.action)
-        return _promoted(name, known.get(name), record.submission_id, conf.share or 1)
+        return _promoted(name, known.get(name), record.submission_id, conf.share)
     if (alias := known.get(name)) is None:
         raise InputError(unknown_name("alias", name, known, only_if_alike=True))
-    if conf.action is Action.UNALIAS:
+    if isinstance(conf, Unalias):
         if record and record.submission_id != alias.previous:
             raise InputError(
                 f"{record.submission_id} is not the previous model of {name}; only that can be let go alone"
@@ -69,14 +68,14 @@ def allowed_move(db: Connection, settings: Settings, user: str, conf: LifecycleC
     return Alias(alias=name, submission_id=earlier[-1], earlier=earlier[:-1])
 
 
-def require_gate(platform: Platform, user: str, conf: LifecycleConf) -> str | None:
+def require_gate(platform: Platform, user: str, conf: Promote) -> str | None:
     """For `if_compared`. Returns the alias's model, against which the submission has passed."""
     if not conf.if_compared:
         return None
-    name = conf.alias or DEFAULT_ALIAS
+    name = conf.alias
     with platform.db.read() as db:
         allowed_move(db, platform.settings, user, conf)
-        new, alias = submissions.named(db, str(conf.submission_id)).submission_id, aliases.find(db).get(name)
+        new, alias = submissions.named(db, conf.submission_id).submission_id, aliases.find(db).get(name)
     if alias is None:
         raise InputError(f"{name} names no model to compare with; promote its first one without `if_compared`")
     if new != alias.submission_id:
@@ -104,11 +103,11 @@ def _promoted(name: str, alias: Alias | None, submission_id: str, share: float) 
     return Alias(alias=name, submission_id=submission_id, earlier=[*earlier, alias.submission_id])
 
 
-def _described(conf: LifecycleConf, before: Alias | None, after: Alias | None, user: str) -> Move:
-    if after is None or conf.action is Action.UNALIAS:
+def _described(conf: AliasMove, before: Alias | None, after: Alias | None, user: str) -> Move:
+    if after is None or isinstance(conf, Unalias):
         assert before is not None
         return Move(actor=user, action="unalias", submission_id=str(before.previous if after else before.submission_id))
     if after.canary:
         return Move(actor=user, action="promote", submission_id=after.canary.submission_id, share=after.canary.share)
-    action = "promote" if conf.action is Action.PROMOTE else "rollback"
+    action = "promote" if isinstance(conf, Promote) else "rollback"
     return Move(actor=user, action=action, submission_id=after.submission_id)

@@ -17,37 +17,47 @@ from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.records import history, submissions
 from tiltyard.records.aliases import holds as alias_holds
 from tiltyard.settings import Settings
-from tiltyard.submission.actions import route
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import (
+    AliasMove,
+    ChangeStatus,
+    LifecycleConf,
+    Scale,
+    StartTest,
+    StopTest,
+    parse_lifecycle,
+    route,
+)
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Run
 from tiltyard.submission.scores.results import Failure
-from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
-from tiltyard.validation import parse
+from tiltyard.submission.status import Action, Status
 
 log = logging.getLogger(__name__)
 
 
 def act(platform: Platform, run: Run) -> bool:
     """Carry out the action in the run's conf. Returns whether a server now has to be deployed."""
-    conf = parse(LifecycleConf, run.conf)
-    if conf.action in ALIAS_ACTIONS:
+    conf = parse_lifecycle(run.conf)
+    if isinstance(conf, AliasMove):
         aliases.move(platform, run, conf)
         return False
     job = Job.of(platform, run)
     require_owner(platform.settings, run.user, job.record())
     with platform.db.read() as db:
         is_finished = history.is_finished(db, run)
-    if is_finished:
-        log.info("This run has done its %s, and does not repeat it. Trigger a new run for that", conf.action)
-    elif conf.test:
-        (ab_tests.start if conf.action is Action.PROTECT else ab_tests.stop)(platform, run, conf)
-    elif conf.replicas:
-        scale(job, conf.replicas)
-        with platform.db.write() as db:
-            history.mark_finished(db, run)
-    else:
-        _change_status(job, conf.action)
+    match conf:
+        case _ if is_finished:
+            log.info("This run has done its %s, and does not repeat it. Trigger a new run for that", conf.action)
+        case StartTest():
+            ab_tests.start(platform, run, conf)
+        case StopTest():
+            ab_tests.stop(platform, run, conf)
+        case Scale():
+            scale(job, conf.replicas)
+            with platform.db.write() as db:
+                history.mark_finished(db, run)
+        case ChangeStatus():
+            _change_status(job, conf.action)
     record = job.record()
     if conf.action is Action.CANCEL and platform.step_pods and record.status is not Status.PENDING:
         platform.step_pods.remove(record.internal.rollout.key)
@@ -57,18 +67,19 @@ def act(platform: Platform, run: Run) -> bool:
 
 def allowed_action(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> LifecycleConf:
     """Raises what `act` would. The conf comes back with an id, as an alias could move before the task runs."""
-    records = [submissions.named(db, name) for name in (conf.submission_id, *conf.rivals) if name]
-    if conf.action in ALIAS_ACTIONS:
+    rivals = conf.rivals if isinstance(conf, StartTest) else []
+    records = [submissions.named(db, name) for name in (conf.submission_id, *rivals) if name]
+    if isinstance(conf, AliasMove):
         aliases.allowed_move(db, settings, user, conf)
-    if conf.test and conf.action is Action.UNPROTECT:
+    elif isinstance(conf, StopTest):
         ab_tests.allowed_stop(db, settings, user, conf)
     elif conf.action is Action.UNPROTECT:
         holds.require_may_unprotect(db, settings, user, records[0])
     for record in records:
         require_owner(settings, user, record)
-        if not (conf.test and conf.action is Action.UNPROTECT):
+        if not isinstance(conf, StopTest):
             allowed_route(db, record, conf.action)
-        if conf.replicas:
+        if isinstance(conf, Scale):
             allowed_scale(db, settings, user, record, conf.replicas)
     return conf.model_copy(update={"submission_id": records[0].submission_id}) if records else conf
 
@@ -95,8 +106,7 @@ def _change_status(job: Job, action: Action) -> None:
         record = before = submissions.get(db, job.submission_id)
         if action is Action.UNPROTECT:
             holds.require_may_unprotect(db, platform.settings, run.user, record)
-        # A second try of a redeploy that 0.1.0 began finds the record pending already.
-        for status in [] if job.is_rolling_out(record) else allowed_route(db, record, action):
+        for status in allowed_route(db, record, action):
             if status is Status.PENDING:
                 require_quota(db, platform.settings, run.user, record)
             record = _step(db, record, status, action, run)

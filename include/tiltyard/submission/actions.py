@@ -1,8 +1,112 @@
-"""What each lifecycle action means for a record in each status."""
+"""The lifecycle DAG's actions: the fields of each, and what it means for a record in each status."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tiltyard.errors import InputError
+from tiltyard.submission.aliases import DEFAULT_ALIAS, AliasName
+from tiltyard.submission.deployment import MAX_REPLICAS
 from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.request import Name
 from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
+from tiltyard.submission.typed_text import read_list
+from tiltyard.validation import Strict, brief, explain_each, refuse_unknown_keys, require_storable
+
+
+class ChangeStatus(Strict):
+    action: Literal[
+        Action.PROTECT, Action.UNPROTECT, Action.DEACTIVATE, Action.REDEPLOY, Action.TEARDOWN, Action.CANCEL
+    ]
+    submission_id: Name
+
+
+class Scale(Strict):
+    action: Literal[Action.SCALE]
+    submission_id: Name
+    replicas: int = Field(ge=1, le=MAX_REPLICAS)
+
+
+class StartTest(Strict):
+    action: Literal[Action.PROTECT]
+    submission_id: Name
+    test: Name
+    rivals: Annotated[list[Name], Field(max_length=15), BeforeValidator(read_list)] = []
+    until: datetime | None = None
+    battles: int | None = Field(None, ge=1, le=1_000_000)
+
+    @field_validator("until")
+    @classmethod
+    def _assume_utc(cls, moment: datetime | None) -> datetime | None:
+        return moment and (moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len({self.submission_id, *self.rivals}) < max(2, 1 + len(self.rivals)):
+            raise ValueError("an A/B test needs at least two submissions, each named once")
+        if not (self.until or self.battles):
+            raise ValueError("an A/B test needs an end: give until, battles or both")
+        return self
+
+
+class StopTest(Strict):
+    action: Literal[Action.UNPROTECT]
+    submission_id: Name  # any member
+    test: Name
+
+
+class Promote(Strict):
+    action: Literal[Action.PROMOTE]
+    submission_id: Name
+    alias: AliasName = DEFAULT_ALIAS
+    share: float = Field(1, gt=0, le=1)
+    if_compared: bool = False  # only if its comparison with the alias's model passes
+    margin: float | None = Field(None, ge=0, le=1000)  # at which it must
+
+    @model_validator(mode="after")
+    def _margin_has_an_effect(self) -> Self:
+        if self.margin is not None and not self.if_compared:
+            raise ValueError("`margin` goes with `if_compared`")
+        return self
+
+
+class Rollback(Strict):
+    action: Literal[Action.ROLLBACK]
+    submission_id: Name | None = None  # the one that must lose its traffic
+    alias: AliasName = DEFAULT_ALIAS
+
+
+class Unalias(Strict):
+    action: Literal[Action.UNALIAS]
+    submission_id: Name | None = None  # the previous model, to let only that go
+    alias: AliasName = DEFAULT_ALIAS
+
+
+AliasMove = Promote | Rollback | Unalias
+LifecycleConf = ChangeStatus | Scale | StartTest | StopTest | AliasMove
+LIFECYCLE_KEYS = {key for kind in get_args(LifecycleConf) for key in kind.model_fields}
+_BY_ACTION: TypeAdapter[LifecycleConf] = TypeAdapter(
+    Annotated[ChangeStatus | Scale | AliasMove, Field(discriminator="action")]
+)
+_TEST_BY_ACTION: TypeAdapter[LifecycleConf] = TypeAdapter(
+    Annotated[StartTest | StopTest, Field(discriminator="action")]
+)
+_GOES_WITH = {
+    "replicas": "scale",
+    "test": "protect, to start an A/B test, or unprotect, to stop it",
+    "alias": "promote, rollback or unalias",
+    **dict.fromkeys(("rivals", "until", "battles"), "`test` and the action protect"),
+    **dict.fromkeys(("share", "if_compared", "margin"), "promote"),
+}
 
 # From a status, the statuses that the action passes through. An empty route means that it is already done.
 _ROUTES: dict[Action, dict[Status, list[Status]]] = {
@@ -27,6 +131,36 @@ _REMEDIES = {
     Status.TORNDOWN: "resubmit it",
     Status.FAILED: "resubmit it",
 }
+
+
+def parse_lifecycle(given: object) -> LifecycleConf:
+    if not isinstance(given, Mapping):
+        raise InputError(f"the conf must be an object of named fields, not {brief(given)}")
+    require_storable(given)
+    refuse_unknown_keys(given, LIFECYCLE_KEYS)
+    conf = {key: value for key, value in given.items() if not _is_blank(key, value)}
+    if (action := conf.get("action")) not in list(Action):
+        raise InputError(f"action: should be one of {', '.join(Action)}, not {brief(action)}")
+    # `protect` and `unprotect` have a second meaning, which a test's name selects.
+    is_test = "test" in conf and action in (Action.PROTECT, Action.UNPROTECT)
+    try:
+        return (_TEST_BY_ACTION if is_test else _BY_ACTION).validate_python(conf)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_in_words, error.errors()[:10]))) from None
+
+
+def _is_blank(key: str, value: object) -> bool:
+    """The trigger form sends every key, whatever the action."""
+    return value is None or (key == "if_compared" and value is False) or (key == "rivals" and read_list(value) == [])
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    action, *place = problem["loc"]
+    if problem["type"] == "missing":
+        return f"{place[0]} is required to {action}"
+    if problem["type"] == "extra_forbidden":
+        return f"`{place[0]}` goes with {_GOES_WITH[place[0]]}"
+    return explain_each([{**problem, "loc": place}])
 
 
 def route(record: PublicRecord, action: Action) -> list[Status]:

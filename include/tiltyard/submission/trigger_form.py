@@ -7,7 +7,6 @@ from tiltyard.submission.request import FLAT_KEYS
 from tiltyard.submission.typed_text import with_line_breaks
 
 # A task is not told which door its run came through, but only the form sends every field, the empty ones as null.
-# 0.1.0 refused one of these keys, so no program that was written for it sends them all.
 FORM_KEYS = FLAT_KEYS.keys() - {"chat_template_enabled"}
 
 

@@ -9,9 +9,9 @@ from tiltyard.cli import cards, output
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.errors import InputError
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.votes.ab_test import AbTest
-from tiltyard.validation import parse, unknown_name
+from tiltyard.validation import unknown_name
 
 if TYPE_CHECKING:
     from tiltyard.api_client.api import Api
@@ -55,9 +55,9 @@ def show(
 def _run(api: "Api", name: str, submission_id: str, **fields: Any) -> None:
     from tiltyard.cli.follow import await_success
 
-    conf = parse(LifecycleConf, {"submission_id": submission_id, "test": name, **fields})
+    conf = parse_lifecycle({"submission_id": submission_id, "test": name, **fields})
     await_success(api, api.start("lifecycle", conf))
-    _print(_named(api, str(conf.test)))
+    _print(_named(api, conf.model_dump()["test"]))
 
 
 def _named(api: "Api", name: str) -> AbTest:

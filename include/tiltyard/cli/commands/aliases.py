@@ -8,10 +8,9 @@ from rich.console import Group
 from tiltyard.cli import output
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
+from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.aliases import DEFAULT_ALIAS
-from tiltyard.submission.confs import LifecycleConf
 from tiltyard.submission.status import Action
-from tiltyard.validation import parse
 
 app = typer.Typer()
 
@@ -65,7 +64,7 @@ def _move(action: Action, alias: str, **fields: Any) -> None:
     from tiltyard.cli.alias_cards import alias_summary
     from tiltyard.cli.follow import await_success
 
-    conf = parse(LifecycleConf, {"action": action, "alias": alias} | fields)
+    conf = parse_lifecycle({"action": action, "alias": alias} | fields)
     await_success(api := connect(), api.start("lifecycle", conf))
     if moved := api.aliases().get(alias):
         output.result(moved.model_dump(mode="json"), alias_summary(moved))

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 from anyio import to_thread
-from fastapi import APIRouter
-from pydantic import BaseModel
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, PlainValidator
 from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import RunStatus, Started
@@ -21,7 +21,8 @@ from tiltyard.pipeline.rollout.forecast import Forecast, forecast
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.pipeline.transitions import fail
 from tiltyard.records import submissions
-from tiltyard.submission.confs import LifecycleConf, SweepConf
+from tiltyard.submission.actions import LifecycleConf, Promote, parse_lifecycle
+from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import digest
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
@@ -29,7 +30,7 @@ from tiltyard.submission.runs import RunRef, dag_id
 from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.study import CompareConf, TuneConf
-from tiltyard.validation import parse, require_storable
+from tiltyard.validation import require_storable
 
 router = APIRouter(tags=["runs"])
 
@@ -72,14 +73,17 @@ async def resubmit(ctx: Ctx, submission_id: str, edits: Fields) -> Started:
 @router.post("/models/{submission_id}/actions/{action}")
 async def act(ctx: Ctx, submission_id: str, action: Action) -> Started:
     """Start a lifecycle action. `GET /dag-runs/...` says how it went."""
-    return await lifecycle(ctx, parse(LifecycleConf, {"submission_id": submission_id, "action": action}))
+    return await lifecycle(ctx, parse_lifecycle({"submission_id": submission_id, "action": action}))
 
 
 @router.post("/lifecycle")
-async def lifecycle(ctx: Ctx, conf: LifecycleConf) -> Started:
+async def lifecycle(
+    ctx: Ctx, conf: Annotated[LifecycleConf, PlainValidator(parse_lifecycle, LifecycleConf), Body()]
+) -> Started:
     """The same with the DAG's whole conf, which can also scale, move an alias, and start or stop an A/B test."""
     checked, run = await _checked(ctx, allowed_action, conf), new_run("lifecycle")
-    await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
+    if isinstance(checked, Promote):
+        await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
     await ctx.airflow.trigger(ctx.request, run, checked.model_dump(mode="json", exclude_defaults=True))
     return Started(**dict(run), submission_id=checked.submission_id)
 

@@ -18,8 +18,7 @@ from tiltyard.pipeline.rights import require_operator, require_owner
 from tiltyard.pipeline.transitions import transition
 from tiltyard.records import ab_tests, history, submissions
 from tiltyard.settings import Settings
-from tiltyard.submission.actions import route
-from tiltyard.submission.confs import LifecycleConf
+from tiltyard.submission.actions import StartTest, StopTest, route
 from tiltyard.submission.runs import SYSTEM_USER, Run, now
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.ab_test import AbTest, HeadToHead
@@ -27,7 +26,7 @@ from tiltyard.submission.votes.ab_test import AbTest, HeadToHead
 _MIXTURE_BATTLES = 20  # the bound for any look is tightest near eight times as many
 
 
-def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
+def start(platform: Platform, run: Run, conf: StartTest) -> None:
     with platform.db.write() as db:
         for existing in ab_tests.find(db, name=conf.test):
             if existing.run_id == run.run_id:
@@ -35,7 +34,7 @@ def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
             raise InputError(f"there is an A/B test named {conf.test!r} already")
         if conf.until and conf.until <= now():
             raise InputError(f"until, {conf.until:%Y-%m-%d %H:%M %Z}, has passed")
-        records = [submissions.named(db, str(member)) for member in (conf.submission_id, *conf.rivals)]
+        records = [submissions.named(db, member) for member in (conf.submission_id, *conf.rivals)]
         if len(set(members := [record.submission_id for record in records])) < len(members):
             raise InputError("an A/B test needs each submission named once")
         for record in records:
@@ -44,7 +43,7 @@ def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
             for status in route(record, Action.PROTECT):
                 transition(db, record, status, f"held for the A/B test {conf.test}", run.user)
         test = AbTest(
-            name=str(conf.test),
+            name=conf.test,
             members=members,
             started_by=run.user,
             run_id=run.run_id,
@@ -59,15 +58,15 @@ def start(platform: Platform, run: Run, conf: LifecycleConf) -> None:
         ab_tests.save(db, test)
 
 
-def stop(platform: Platform, run: Run, conf: LifecycleConf) -> None:
+def stop(platform: Platform, run: Run, conf: StopTest) -> None:
     with platform.db.write() as db:
         test = allowed_stop(db, platform.settings, run.user, conf)
         if test.ended_at is None:
             _end(db, test, stopped_by=None if ab_tests.is_due(db, test) else run.user)
 
 
-def allowed_stop(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> AbTest:
-    member = submissions.named(db, str(conf.submission_id)).submission_id
+def allowed_stop(db: Connection, settings: Settings, user: str, conf: StopTest) -> AbTest:
+    member = submissions.named(db, conf.submission_id).submission_id
     tests = [test for test in ab_tests.find(db, name=conf.test) if member in test.members]
     if not tests:
         raise InputError(f"{conf.submission_id} is in no A/B test named {conf.test!r}")
