@@ -1,5 +1,6 @@
 """Schemathesis against the API, with a real tiny server behind it. Set TILTYARD_TEST_EXAMPLES for a longer search."""
 
+import asyncio
 import os
 import socket
 import threading
@@ -7,18 +8,20 @@ import threading
 import pytest
 import schemathesis
 import uvicorn
+from fastapi import FastAPI
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from tests.support.databases import on_sqlite
+from tests.support.gateways import live_at
 from tests.support.login import StandInAirflow, mounted
 from tiltyard.admission import check
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.console.app import create_app
 from tiltyard.errors import InputError
-from tiltyard.pipeline.ranking.battles import open_battle
+from tiltyard.pipeline.deployments.chat import open_battle
 from tiltyard.records import submissions
 from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics
@@ -34,7 +37,8 @@ def endpoint(tmp_path_factory, tiny_model):
     store, metrics = open_store(str(tmp_path_factory.mktemp("store"))), Metrics()
     checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in tiny_model.iterdir()], {})
     spec = ServerSpec(name="m", store=store.url, artifact="m", generation_params={"max_output_tokens": 2, "best_of": 1})
-    app = model_server.create_app(metrics, Roster(spec, tmp_path_factory.mktemp("scratch"), metrics))
+    app, roster = FastAPI(), Roster(spec, tmp_path_factory.mktemp("scratch"), metrics)
+    app.mount("/variants/{id}", model_server.create_app(metrics, roster))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -51,15 +55,14 @@ def known(yard, endpoint, monkeypatch):
     def absent(*arguments, **options):
         raise InputError("there is no such repo")
 
-    jobs = [yard.live(), yard.live()]
-    with yard.platform.db.write() as db:
-        for job in jobs:
-            submissions.save(db, submissions.get(db, job.submission_id).replace(endpoint=endpoint))
+    model, _ = (live_at(yard, endpoint) for _ in range(2))
+    with yard.platform.db.read() as db:
+        run_id = submissions.get(db, model).run_id
     monkeypatch.setattr(check, "_open_repo", absent)
     return {
-        "submission_id": jobs[0].submission_id,
-        "run_id": jobs[0].run.run_id,
-        "battle_id": open_battle(yard.platform, ChatRequest(), "admin").battle_id,
+        "submission_id": model,
+        "run_id": run_id,
+        "battle_id": asyncio.run(open_battle(yard.platform, ChatRequest(), "admin"))[0].battle_id,
     }
 
 

@@ -20,7 +20,8 @@ class QuickServer:
         self.lasting_faults, self.rewards = {}, defaultdict(float)
         self.asked, self.cancelled, self.last_body = Counter(), Counter(), None
         self.app = web.Application()
-        self.app.router.add_post("/{name}/v1/chat/completions", self._answer)
+        for variant in ("", "/variants/{id}"):
+            self.app.router.add_post(f"/{{name}}{variant}/v1/chat/completions", self._answer)
 
     async def _answer(self, request):
         name, self.last_body = request.match_info["name"], (body := await request.json())
