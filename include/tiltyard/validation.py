@@ -35,6 +35,11 @@ def brief(value: object) -> str:
     return shortener.repr(value)
 
 
+def one_line(error: BaseException) -> str:
+    """A library's error as it can be quoted in a sentence, however long it is."""
+    return " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+
+
 def keyword(text: str) -> str:
     """A word that has a meaning, however it was typed: ` Left.` is `left`."""
     return unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")

@@ -12,7 +12,7 @@ from tests.support import tiny_models
 from tests.support.adapters import peft_model
 from tiltyard.admission.check import check_model
 from tiltyard.errors import TiltyardError
-from tiltyard.quantizer.adapters import build as adapter_build
+from tiltyard.quantizer import adapter as adapter_build
 from tiltyard.quantizer.build import work
 from tiltyard.quantizer.spec import AdapterBuild, Build, QuantizeSpec
 from tiltyard.server.engines.transformers.engine import TransformersEngine

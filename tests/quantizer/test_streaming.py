@@ -26,12 +26,12 @@ def test_download_quantization_and_upload_overlap(store, sharded, tmp_path, monk
     """The last download and the first upload wait for each other, which stages in sequence could not do."""
     first, *_, last = sorted(path.name for path in sharded.glob("model-*"))
     meeting = threading.Barrier(2, timeout=60)
-    download, upload = source_files._download, store.upload
+    download, upload = source_files.hf_hub_download, store.upload
 
-    def slow_download(source, token, name):
+    def slow_download(repo, name, **options):
         if name == last:
             meeting.wait()
-        return download(source, token, name)
+        return download(repo, name, **options)
 
     def slow_upload(path, key):
         if path.name == first:
@@ -39,7 +39,7 @@ def test_download_quantization_and_upload_overlap(store, sharded, tmp_path, monk
         upload(path, key)
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(source_files, "_download", slow_download)
+    monkeypatch.setattr(source_files, "hf_hub_download", slow_download)
     monkeypatch.setattr(store, "upload", slow_upload)
     with serving(sharded, monkeypatch):
         assert build(store, admit(REPO), "w8a16")[1]["fidelity"]["kl_divergence"] < 1e-4

@@ -1,14 +1,14 @@
 """Is this repo servable? Decided without its weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tiltyard.admission import quantized, rules
 from tiltyard.admission.adapters import check as adapters
@@ -17,20 +17,24 @@ from tiltyard.admission.adapters.layers import values_per_rank
 from tiltyard.admission.inspection import Inspected, SizedModel, inspect_repo, noting
 from tiltyard.admission.projections import find_projections, quantized_projections
 from tiltyard.admission.quantized import Engine
-from tiltyard.admission.recommended import recommended_sampling
 from tiltyard.admission.sources.folder import FolderRepo
 from tiltyard.admission.sources.hub import HubRepo
-from tiltyard.admission.sources.repo import Repo
+from tiltyard.admission.sources.repo import Repo, read_json
 from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TiltyardError
+from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.hub_address import read_hub_address
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.source import CONV1D_FAMILIES, AdapterFacts, ModelFacts, RewardFacts
+from tiltyard.validation import explain
 
 _ADAPTER_BESIDE_WEIGHTS = (
     "the repo holds both a whole model and an adapter, and the model is served without the adapter; "
     "submit the adapter from a repo of its own"
 )
+_GENERATION_FILE = "generation_config.json"
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+_OUR_NAMES = {name: name for name in _SAMPLING} | {"stop_strings": "stopping_words"}
 
 
 class _Findings(BaseModel, frozen=True):
@@ -71,7 +75,7 @@ def check_model(
 ) -> ModelFindings:
     """Raises TransientError when the hub is down. Without `hub_token`, the hub is asked anonymously.
 
-    Without `pin`, a folder is hashed only to compare it with a given revision. `cache_folder` keeps the verdicts
+    Without `pin`, a folder is hashed only to compare it with a given revision. `cache_folder` keeps the results
     of trial loads.
     """
     open_repo = partial(_open_repo, hub_token=hub_token, roots=folder_roots, s3_client=s3_client, pin=pin)
@@ -131,7 +135,7 @@ def _findings(
 ) -> ModelFindings:
     sampling: dict[str, Any] = {}
     with noting(problems):
-        sampling, unused = recommended_sampling([] if problems else repos)
+        sampling, unused = _recommended_sampling([] if problems else repos)
         warnings = warnings + unused
     return ModelFindings(
         problems=problems,
@@ -214,3 +218,21 @@ def _open_repo(
 
         return BucketRepo(location, revision, s3_client() if s3_client else None)
     return FolderRepo(location, revision, roots, hashed=pin)
+
+
+def _recommended_sampling(repos: Sequence[Repo]) -> tuple[dict[str, Any], list[str]]:
+    """The values, and a warning for each that cannot be used. A later repo's win, as an adapter's do."""
+    sampling: dict[str, Any] = {}
+    warnings = []
+    for config in (read_json(repo, _GENERATION_FILE) for repo in repos if _GENERATION_FILE in repo.files):
+        for key, name in _OUR_NAMES.items():
+            if (value := config.get(key)) is None:
+                continue
+            try:
+                given = {name: [value] if key == "stop_strings" and isinstance(value, str) else value}
+                sampling[name] = getattr(GenerationParams.model_validate(given), name)
+            except ValidationError as error:
+                warnings.append(f"{_GENERATION_FILE} recommends a value that is not used ({explain(error)})")
+        if config.get("do_sample") is False:
+            sampling["temperature"] = 0.0
+    return sampling, warnings

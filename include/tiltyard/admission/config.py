@@ -65,10 +65,6 @@ class ModelConfig(BaseModel, frozen=True):
         return self.num_key_value_heads or self.num_attention_heads
 
 
-def read_config(repo: Repo) -> ModelConfig:
-    return parse_config(read_config_file(repo))
-
-
 def read_config_file(repo: Repo) -> dict[str, Any]:
     if "config.json" not in repo.files:
         raise InputError(f"{repo.location} has no config.json. Save the model there with save_pretrained.")

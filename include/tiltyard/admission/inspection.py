@@ -11,8 +11,8 @@ from tiltyard.admission.config import ModelConfig, parse_config, read_config_fil
 from tiltyard.admission.layout import served_layout
 from tiltyard.admission.sources.repo import Repo
 from tiltyard.admission.tensors import Shapes, count_parameters
-from tiltyard.admission.trial.runner import trial_verdict
-from tiltyard.admission.trial.verdict import Verdict
+from tiltyard.admission.trial.result import TrialResult
+from tiltyard.admission.trial.runner import run_trial
 from tiltyard.admission.weights import name_some, read_weights, refuse_other_formats
 from tiltyard.errors import InputError
 from tiltyard.submission.source import Source
@@ -67,11 +67,11 @@ def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cac
     logical = quantized.logical_shapes(stored, quantization) if quantization else stored
     problems += _tensor_problems(config, stored, logical)
     other_files = sorted(rules.ENGINE_FILES & repo.files)
-    pinned, verdict = "", Verdict()
+    pinned, trial = "", TrialResult()
     if not problems:  # hashing a folder reads all of it
         with noting(problems):
             pinned = repo.pin(weights.files + other_files)
-            verdict = trial_verdict(repo, pinned, layout.config, stored, cache)
+            trial = run_trial(repo, pinned, layout.config, stored, cache)
     source = Source(
         kind=repo.kind,
         location=repo.location,
@@ -80,12 +80,12 @@ def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cac
         other_files=other_files,
         weight_bytes=weights.size,
     )
-    kept = {name: shape for name, shape in logical.items() if name not in verdict.spare_tensors}
+    kept = {name: shape for name, shape in logical.items() if name not in trial.spare_tensors}
     model = SizedModel(source, config, count_parameters(kept, tied_head=config.tie_word_embeddings), stored, logical)
     parts = {name.removeprefix("model.").partition(".")[0] for name in layout.left_out}
     warnings = [f"only its text model is served, without {name_some(parts)}"] if parts else []
     return Inspected(
-        problems + verdict.problems, model, warnings + verdict.warnings, has_chat_template, verdict.template_problem
+        problems + trial.problems, model, warnings + trial.warnings, has_chat_template, trial.template_problem
     )
 
 

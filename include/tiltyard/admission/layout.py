@@ -9,7 +9,7 @@ from tiltyard.admission.architectures import causal_class, config_defaults
 from tiltyard.errors import InputError
 
 # Config keys by which a repo could make an engine fetch code or read other weights.
-UNTRUSTED_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
+_UNTRUSTED_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
 
 # torch.compile, FSDP and activation checkpointing wrap any module. DDP, PEFT and TRL wrap the whole.
 _WRAPPER = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)\.")
@@ -42,8 +42,11 @@ def served_layout(config: dict[str, Any], tensors: Collection[str]) -> Layout:
                 f"The weights hold both {stored_as[name][:120]!r} and {stored[:120]!r}, which name one tensor. "
                 "Save the model again with save_pretrained."
             )
-    trusted = {key: value for key, value in config.items() if not any(part in key for part in UNTRUSTED_KEYS)}
-    return Layout(trusted, stored_as, [stored for stored, name in names.items() if not name])
+    return Layout(trusted(config), stored_as, [stored for stored, name in names.items() if not name])
+
+
+def trusted(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if not any(part in key for part in _UNTRUSTED_KEYS)}
 
 
 def has_text_model(config: dict[str, Any]) -> bool:

@@ -14,6 +14,7 @@ from huggingface_hub.utils import disable_progress_bars
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.submission.votes.judge_names import judge_name
+from tiltyard.validation import one_line
 
 SAFE_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin"]
@@ -77,7 +78,7 @@ def _download(repo: str, revision: str | None, patterns: list[str], token: str |
     except (OSError, hub_errors.HTTPError) as error:
         for link in (error, error.__cause__):
             raise_if_rate_limited(link, repo)
-        raise TransientError(f"cannot download the judge {repo}: {' '.join(str(error).split())[:300]}") from error
+        raise TransientError(f"cannot download the judge {repo}: {one_line(error)}") from error
     return Path(folder)
 
 

@@ -13,7 +13,7 @@ from fastapi import FastAPI, HTTPException
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle.reward import RewardJudge
-from tiltyard.judges.family_friendly.classifiers import LoadedModel, judge_with
+from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
 from tiltyard.judges.files import JudgeFiles, fetch_judge
 from tiltyard.judges.remote import Case, Pair, Preference, Ruling
 from tiltyard.submission.votes.judge_names import split_revision
@@ -56,7 +56,7 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
 
     @app.post("/judge")
     def judge(case: Case) -> Ruling:
-        with classifier.using(case.spec.model, LoadedModel) as model:
+        with classifier.using(case.spec.model, ReplyClassifier) as model:
             chosen = judge_with(model, case.spec)
             return Ruling(name=chosen.name, categories=chosen.categories, verdicts=chosen.judge(case.texts))
 

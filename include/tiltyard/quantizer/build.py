@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,21 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tiltyard.admission.tensors import token_embedding
+from tiltyard.admission.trial.loading import load_on_trial
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.hardware import require_gpus
 from tiltyard.modeling.weights import Weights
-from tiltyard.quantizer.adapters.build import build_adapter
+from tiltyard.quantizer.adapter import build_adapter
 from tiltyard.quantizer.chat_text import CALIBRATION
 from tiltyard.quantizer.choice import choose, reject
-from tiltyard.quantizer.draft import Draft, drafting
+from tiltyard.quantizer.draft import Draft, drafting, write_settings
 from tiltyard.quantizer.fidelity import Reference
 from tiltyard.quantizer.layer_plan import LayerPlan, make_plan
 from tiltyard.quantizer.shards import Tensors
 from tiltyard.quantizer.source_files import SourceFiles, source_files
 from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, Probe, QuantizeResult, QuantizeSpec
-from tiltyard.quantizer.vetting import vet
 from tiltyard.submission.scores.measurements import Fidelity
 
 # These two are imported late, as llmcompressor takes seconds that an adapter has no use for.
@@ -62,7 +63,7 @@ def _make(build: Build, store: Store) -> None:
             source_files(source, Path(scratch)) as stored,
             drafting(store, build.artifact, Path(scratch, "artifact")) as draft,
         ):
-            files, warnings = vet(stored.text_model(), Path(scratch, "trial"))
+            files, warnings = _vet(stored.text_model(), Path(scratch, "trial"))
             plan = make_plan(build.scheme, files.config, files.shapes, build.gpus)
             if plan.note:
                 log.info("Using %s: %s", plan.scheme, plan.note)
@@ -141,3 +142,27 @@ def _details(build: Build, plan: LayerPlan, fidelity: Fidelity | None) -> dict[s
         "note": plan.note,
         "quantizer_version": QUANTIZER_VERSION,
     }
+
+
+def _vet(files: SourceFiles, folder: Path) -> tuple[SourceFiles, list[str]]:
+    """The trial load, which an Airflow without torch could not make at admission.
+
+    Returns the source without the tensors that its model has no use for, and the warnings.
+    """
+    folder.mkdir()
+    write_settings(files, files.config, folder)
+    trial = load_on_trial(folder, files.shapes)
+    if trial.problems:
+        raise TiltyardError(" ".join(trial.problems))
+    kept = [name for name in files.shapes if name not in trial.spare_tensors]
+    config = files.config | ({"tie_word_embeddings": False} if _has_head_of_its_own(files) else {})
+    shapes, file_of = {name: files.shapes[name] for name in kept}, {name: files.file_of[name] for name in kept}
+    return replace(files, config=config, shapes=shapes, file_of=file_of), trial.warnings
+
+
+def _has_head_of_its_own(files: SourceFiles) -> bool:
+    """Despite a config that ties it to the embedding. transformers would use that head, and vLLM would not."""
+    embedding = token_embedding(files.shapes)
+    if not (files.config.get("tie_word_embeddings", True) and embedding and "lm_head.weight" in files.shapes):
+        return False
+    return not torch.equal(files.read(embedding).float(), files.read("lm_head.weight").float())

@@ -15,7 +15,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from tiltyard.admission.layout import UNTRUSTED_KEYS, served_layout
+from tiltyard.admission.layout import served_layout, trusted
 from tiltyard.admission.sources.content_hash import content_hash
 from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
@@ -84,7 +84,7 @@ def source_files(source: Source, scratch: Path, config_file: str = "config.json"
             config = json.loads(arrivals[config_file].result().read_bytes())
             yield SourceFiles(
                 source,
-                config={key: value for key, value in config.items() if not any(part in key for part in UNTRUSTED_KEYS)},
+                config=trusted(config),
                 shapes={tensor: shape for shapes in headers.values() for tensor, shape in shapes.items()},
                 file_of={tensor: name for name, shapes in headers.items() for tensor in shapes},
                 path=lambda name: arrivals[name].result(),

@@ -8,7 +8,7 @@ import huggingface_hub
 import pytest
 import torch
 from fastapi.testclient import TestClient
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.support import tiny_models
 from tests.support.waiting import free_port, until
@@ -69,13 +69,17 @@ def stock_score(kind, folder, reply):
 
 @pytest.fixture
 def inputs_of():
-    """The token ids that reach a judge's model."""
+    """The token ids that reach the model of this folder."""
     hooks = []
 
-    def watch(judge):
-        rows = []
-        embedding = judge._model._model.get_input_embeddings()
-        hooks.append(embedding.register_forward_pre_hook(lambda _, arguments: rows.extend(arguments[0].tolist())))
+    def watch(folder):
+        rows, vocabulary = [], AutoConfig.from_pretrained(folder).vocab_size
+
+        def note(layer, arguments):
+            if isinstance(layer, torch.nn.Embedding) and layer.num_embeddings == vocabulary:
+                rows.extend(arguments[0].tolist())
+
+        hooks.append(torch.nn.modules.module.register_module_forward_pre_hook(note))
         return rows
 
     yield watch
@@ -86,7 +90,7 @@ def inputs_of():
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_reads_its_own_format_and_the_higher_score_wins(folders, judges, inputs_of, kind):
     stock = {reply: stock_score(kind, folders[kind], reply) for reply in REPLIES}
-    rows = inputs_of(judges[kind])
+    rows = inputs_of(folders[kind])
     for left in REPLIES:
         for right in set(REPLIES) - {left}:
             expected = "left" if stock[left][1][0, -1] > stock[right][1][0, -1] else "right"
@@ -106,9 +110,9 @@ def test_an_empty_conversation_and_reply_are_judged(judges, kind):
 
 
 @pytest.mark.parametrize(("kind", "window"), [("gemma2", 2048), ("bert", 128), ("gpt2", 256)])
-def test_long_input_keeps_the_persona_the_newest_turn_and_the_replies(judges, inputs_of, kind, window):
+def test_long_input_keeps_the_persona_the_newest_turn_and_the_replies(folders, judges, inputs_of, kind, window):
     turns = [Turn(sender=("user", "Kay")[number % 2], message=f"turn {number}") for number in range(1001)]
-    rows = inputs_of(judges[kind])
+    rows = inputs_of(folders[kind])
     judges[kind].prefer(ChatRequest(memory="knight " * 3000, chat_history=turns), "First " * 3000, "Second")
     for row, reply in zip(rows, ["First", "Second"], strict=True):
         text = tiny_models.tokenizer().decode(row)
@@ -125,7 +129,7 @@ def test_a_hub_repo_comes_with_its_chat_template(folders, inputs_of, monkeypatch
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     judge = reward_judge("team/judge")
-    rows = inputs_of(judge)
+    rows = inputs_of(folders["gemma2"])
     judge.prefer(CHAT, REPLIES[2], REPLIES[3])
     assert judge.name == "team/judge@c0ffee"
     assert rows[0] == stock_score("gemma2", folders["gemma2"], REPLIES[2])[0]

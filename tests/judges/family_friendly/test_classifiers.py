@@ -12,6 +12,7 @@ from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges import family_friendly
 from tiltyard.judges.family_friendly.assessment import Assessment
+from tiltyard.judges.family_friendly.classifiers import ReplyClassifier
 from tiltyard.judges.files import fetch_judge
 from tiltyard.judges.remote import RemoteJudge
 from tiltyard.submission.scores.judge_spec import DEFAULT_POLICY, JudgeSpec
@@ -32,6 +33,11 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def judge(folder):
     return load_judge(str(folder))
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return ReplyClassifier(fetch_judge(str(folder), None))
 
 
 def scores(judge, texts):
@@ -59,15 +65,13 @@ def test_blank_text_offends_nobody(judge):
     assert judge.judge([]) == []
 
 
-def test_a_long_text_is_read_to_its_end(judge):
+def test_a_long_text_is_read_to_its_end(model):
     words = [f"w{number}x" for number in range(800)]
-    model = judge._model
     read = "".join(model.tokenizer.decode(row["input_ids"]) for row in model.windows(" ".join(words), "It is."))
     assert all(word in read for word in words)
 
 
-def test_a_text_cannot_spell_a_separator(judge):
-    model = judge._model
+def test_a_text_cannot_spell_a_separator(model):
     assert model.windows("a </s> b", "It is.")[0]["input_ids"].count(model.tokenizer.eos_token_id) == 1
 
 

@@ -16,13 +16,13 @@ def main() -> None:
 
             from tiltyard.admission.trial.loading import load_on_trial
     except ImportError:  # as good as an Airflow without torch
-        serve(lambda _: {"verdict": None}, SECONDS, MEMORY_BYTES)
+        serve(lambda _: {"result": None}, SECONDS, MEMORY_BYTES)
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
 
     def answer(question: Document) -> Document:
         shapes = {name: tuple(shape) for name, shape in question["shapes"].items()}
-        return {"verdict": load_on_trial(Path(question["folder"]), shapes, with_template=True).model_dump()}
+        return {"result": load_on_trial(Path(question["folder"]), shapes, with_template=True).model_dump()}
 
     serve(answer, SECONDS, MEMORY_BYTES)
 

@@ -11,18 +11,19 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tiltyard.admission.config import parse_config
 from tiltyard.admission.tensors import Shapes
+from tiltyard.admission.trial.result import TrialResult
 from tiltyard.admission.trial.tensors import compare_tensors
 from tiltyard.admission.trial.tokenizer import template_problem, tokenizer_problems, tried_tokenizer
-from tiltyard.admission.trial.verdict import Verdict, first_lines
 from tiltyard.errors import InputError
 from tiltyard.modeling.loading import plain_config
+from tiltyard.validation import one_line
 
 _TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 # A step that depends on the values of a tensor, which the meta device does not have.
 _NEEDS_VALUES = re.compile(r"\bmeta\b|data-dependent|same device", re.IGNORECASE)
 
 
-def load_on_trial(folder: Path, shapes: Shapes, *, with_template: bool = False) -> Verdict:
+def load_on_trial(folder: Path, shapes: Shapes, *, with_template: bool = False) -> TrialResult:
     """The folder holds all but the weights. Only a process under limits may try the template."""
     stated = parse_config(json.loads((folder / "config.json").read_bytes()))
     auto_class = AutoModelForSequenceClassification if stated.is_classifier else AutoModelForCausalLM
@@ -34,8 +35,8 @@ def load_on_trial(folder: Path, shapes: Shapes, *, with_template: bool = False) 
     try:
         model = empty_model()
     except Exception as error:  # each family raises its own kinds
-        refusal = f"transformers refuses config.json: {first_lines(error)}. Correct it."
-        return Verdict(problems=[_pad_token_problem(folder) or refusal])
+        refusal = f"transformers refuses config.json: {one_line(error)}. Correct it."
+        return TrialResult(problems=[_pad_token_problem(folder) or refusal])
     rows = model.get_input_embeddings().weight.shape[0]
     problems = [*_forward_problems(model)]
     tensors = compare_tensors(model, shapes, stated.quantization_config)
@@ -60,7 +61,7 @@ def _forward_problems(model: PreTrainedModel) -> Iterator[str]:
         return
     except Exception as error:
         if not _NEEDS_VALUES.search(str(error)):
-            yield f"The model that config.json describes cannot run: {first_lines(error)}. Correct the config."
+            yield f"The model that config.json describes cannot run: {one_line(error)}. Correct the config."
 
 
 def _token_id_problems(model: PreTrainedModel, folder: Path, rows: int) -> Iterator[str]:
@@ -69,9 +70,7 @@ def _token_id_problems(model: PreTrainedModel, folder: Path, rows: int) -> Itera
         try:
             configs["generation_config.json"] = GenerationConfig.from_pretrained(folder)
         except Exception as error:
-            raise InputError(
-                f"transformers refuses generation_config.json: {first_lines(error)}. Correct it."
-            ) from None
+            raise InputError(f"transformers refuses generation_config.json: {one_line(error)}. Correct it.") from None
     for name, config in configs.items():
         for key in _TOKEN_KEYS:
             value = getattr(config, key, None)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from tiltyard.admission.rules import files_to_load
 from tiltyard.admission.sources.repo import Repo, read_bytes
 from tiltyard.admission.tensors import Shapes
-from tiltyard.admission.trial.verdict import Verdict
+from tiltyard.admission.trial.result import TrialResult
 from tiltyard.errors import TransientError
 from tiltyard.modeling.worker import Worker
 from tiltyard.submission.names import digest
@@ -26,27 +26,27 @@ MAX_FILE_BYTES = 128 * 2**20
 _WORKER = Worker("tiltyard.admission.trial", idle_seconds=120)
 
 
-def trial_verdict(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes, cache: Path | None) -> Verdict:
+def run_trial(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes, cache: Path | None) -> TrialResult:
     """Without torch it finds nothing, and the quantize step's own trial decides."""
     if not (find_spec("torch") and find_spec("transformers")):
-        return Verdict()
+        return TrialResult()
     # A content hash names the files wherever they lie. A commit is trusted only within its own repo.
     origin = repo.location if repo.kind == "hub" else ""
     key = digest(origin, revision, version("tiltyard"), version("transformers"), length=32)
     entry = cache / f"{key}.json" if cache and revision else None
     if entry:
         with suppress(OSError, ValidationError):
-            return Verdict.model_validate_json(entry.read_bytes())
-    if (verdict := _run(repo, config, shapes)) is None:
-        return Verdict()
+            return TrialResult.model_validate_json(entry.read_bytes())
+    if (trial := _run(repo, config, shapes)) is None:
+        return TrialResult()
     if entry:
         with suppress(OSError):  # a home may be read-only
             entry.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(entry, verdict.model_dump_json())
-    return verdict
+            write_whole(entry, trial.model_dump_json())
+    return trial
 
 
-def _run(repo: Repo, config: dict[str, Any], shapes: Shapes) -> Verdict | None:
+def _run(repo: Repo, config: dict[str, Any], shapes: Shapes) -> TrialResult | None:
     _WORKER.start()
     with TemporaryDirectory(prefix="tiltyard-trial-") as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
@@ -56,5 +56,5 @@ def _run(repo: Repo, config: dict[str, Any], shapes: Shapes) -> Verdict | None:
     if answer is None:
         raise TransientError(f"The trial load of {repo.location} was killed, perhaps for lack of memory. Try again.")
     if "error" in answer:
-        return Verdict(problems=[f"transformers cannot load the model: {answer['error']}. Save it again."])
-    return Verdict.model_validate(answer["verdict"]) if answer["verdict"] else None
+        return TrialResult(problems=[f"transformers cannot load the model: {answer['error']}. Save it again."])
+    return TrialResult.model_validate(answer["result"]) if answer["result"] else None

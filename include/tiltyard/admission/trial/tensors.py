@@ -12,7 +12,7 @@ from transformers.modeling_utils import LoadStateDictConfig
 from tiltyard.admission.completeness import absence
 from tiltyard.admission.quantized import Quantization, logical_shapes
 from tiltyard.admission.tensors import Shapes, is_buffer
-from tiltyard.admission.trial.verdict import Verdict
+from tiltyard.admission.trial.result import TrialResult
 from tiltyard.admission.weights import name_some
 from tiltyard.modeling.tensor_names import stored_names, tied_and_unsaved
 
@@ -21,9 +21,9 @@ _COMPARABLE_METHODS = ("compressed-tensors", "gptq", "awq", "fp8")
 _BLOCK = re.compile(r"(.*?\.)(\d+)\.")
 
 
-def compare_tensors(model: PreTrainedModel, stored: Shapes, quantization: Quantization | None) -> Verdict:
+def compare_tensors(model: PreTrainedModel, stored: Shapes, quantization: Quantization | None) -> TrialResult:
     if quantization and quantization.method not in _COMPARABLE_METHODS:
-        return Verdict()
+        return TrialResult()
     shapes = logical_shapes(stored, quantization) if quantization else stored
     stored_as = stored_names(model, shapes)
     used = {name for names in stored_as.values() for name in names}
@@ -34,7 +34,7 @@ def compare_tensors(model: PreTrainedModel, stored: Shapes, quantization: Quanti
     absent = parameters.keys() - stored_as.keys() - tied_and_unsaved(model, stored_as).keys()
     if absent:
         instead = f" They hold {name_some(unused, 3)}, which the model does not know." if unused else ""
-        return Verdict(problems=[absence(set(absent)) + instead])
+        return TrialResult(problems=[absence(set(absent)) + instead])
 
     # Packing changes the sides of a projection.
     exact = {name: shapes[name] for name in used if not (quantization and _is_packed(name, stored))}
@@ -46,7 +46,7 @@ def compare_tensors(model: PreTrainedModel, stored: Shapes, quantization: Quanti
         )
     spare = sorted(unused - lost)
     warnings = [f"the model has no use for {name_some(spare)}, and is served without"] if spare else []
-    return Verdict(problems=problems, warnings=warnings, spare_tensors=spare)
+    return TrialResult(problems=problems, warnings=warnings, spare_tensors=spare)
 
 
 def _is_packed(name: str, stored: Shapes) -> bool:

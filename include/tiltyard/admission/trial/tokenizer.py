@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.admission.rules import VOCABULARIES, files_to_load
-from tiltyard.admission.trial.verdict import first_lines
 from tiltyard.admission.weights import name_some
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling import template_worker
@@ -15,6 +14,7 @@ from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.modeling.worker import Document, within
+from tiltyard.validation import one_line
 
 SENTENCE = "the quick brown fox jumps over the lazy dog"
 _SAVE_AGAIN = "Save the model's own tokenizer beside it with tokenizer.save_pretrained."
@@ -32,7 +32,7 @@ def tried_tokenizer(folder: Path) -> Any:
         Vocabulary(tokenizer)
     except Exception as error:  # each format's reader raises its own kind
         files = next(names for names in VOCABULARIES if all((folder / name).exists() for name in names))
-        cause = first_lines(error).replace(f"{folder}/", "")
+        cause = one_line(error).replace(f"{folder}/", "")
         raise InputError(f"The tokenizer in {name_some(files)} cannot be loaded: {cause}. {_SAVE_AGAIN}") from None
     return tokenizer
 
@@ -67,4 +67,4 @@ def _render(question: Document) -> Document:
     try:
         return within(template_worker.SECONDS, template_worker.render, question)
     except Exception as error:
-        return {"error": first_lines(error)}
+        return {"error": one_line(error)}

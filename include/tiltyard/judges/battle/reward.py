@@ -19,6 +19,7 @@ from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.battle import Winner
+from tiltyard.validation import one_line
 
 LONGEST_WINDOW = 2_048  # bounds a battle's time and memory on a worker's CPU
 SEAM_TOKENS = 4  # room for the separators and spaces around a reply
@@ -36,7 +37,7 @@ class RewardJudge:
             is_encoder = load_config(files.folder).model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
             self._model = _PairClassifier(files.folder)
         except Exception as error:  # each file format's reader raises its own kind
-            raise InputError(f"cannot load the judge {files.model}: {' '.join(str(error).split())[:300]}") from error
+            raise InputError(f"cannot load the judge {files.model}: {one_line(error)}") from error
         if self._tokenizer.chat_template:
             self._chat = RewardChat(self._tokenizer, f"the judge {self.name}")
             self._score = self._score_as_chat

@@ -19,7 +19,7 @@ def load_judge(
     """A zero-shot or classifier judge that runs in this process. `turn` is held while it keeps every core busy."""
     try:
         with lasting_objects():
-            from tiltyard.judges.family_friendly.classifiers import LoadedModel, judge_with
+            from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
             from tiltyard.modeling.kernel_cache import keep_in
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
@@ -27,4 +27,4 @@ def load_judge(
     keep_in(kernel_cache)
     files = fetch_judge(spec.model, hub_token)
     with turn():
-        return judge_with(LoadedModel(files), spec)
+        return judge_with(ReplyClassifier(files), spec)

@@ -15,6 +15,7 @@ from tiltyard.modeling.loading import plain_config
 from tiltyard.modeling.padding import Padder, Row
 from tiltyard.modeling.tokenizer import LOCAL_ONLY, load_tokenizer
 from tiltyard.submission.scores.judge_spec import JudgeSpec
+from tiltyard.validation import one_line
 
 WINDOW_TOKENS = 256  # hypothesis included
 OVERLAP_TOKENS = 32  # so that a phrase on a window's edge is read whole in the next
@@ -22,7 +23,7 @@ BATCH_TOKENS = 2048
 _LEAST_FILLED = 0.75  # of a batch's length, by each of its rows
 
 
-class LoadedModel:
+class ReplyClassifier:
     def __init__(self, files: JudgeFiles) -> None:
         self.files = files
         disable_progress_bar()  # its lines would fill the task's log
@@ -37,7 +38,7 @@ class LoadedModel:
                 **LOCAL_ONLY,
             )
         except Exception as error:  # each file format's reader raises its own kind
-            raise InputError(f"cannot load the judge {files.model}: {' '.join(str(error).split())[:300]}") from error
+            raise InputError(f"cannot load the judge {files.model}: {one_line(error)}") from error
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"the judge {files.model} is not a trained sequence classifier: it lacks {missing[0]}")
         self._model = model.eval()
@@ -86,7 +87,7 @@ def _batches(rows: Sequence[Row]) -> Iterator[list[int]]:
 
 
 class ZeroShotJudge:
-    def __init__(self, model: LoadedModel, spec: JudgeSpec) -> None:
+    def __init__(self, model: ReplyClassifier, spec: JudgeSpec) -> None:
         if "entailment" not in model.labels:
             raise InputError(
                 f"the judge {spec.model} is not a natural language inference model: it needs the label entailment, "
@@ -112,7 +113,7 @@ class ZeroShotJudge:
 
 
 class LabelJudge:
-    def __init__(self, model: LoadedModel, spec: JudgeSpec) -> None:
+    def __init__(self, model: ReplyClassifier, spec: JudgeSpec) -> None:
         unknown = [label for label in spec.labels if label.lower() not in model.labels]
         if unknown or not spec.labels:
             raise InputError(
@@ -141,5 +142,5 @@ class LabelJudge:
         return {max(shares, key=shares.__getitem__): min(1.0, sum(shares.values()))}
 
 
-def judge_with(model: LoadedModel, spec: JudgeSpec) -> Judge:
+def judge_with(model: ReplyClassifier, spec: JudgeSpec) -> Judge:
     return ZeroShotJudge(model, spec) if spec.kind == "zero_shot" else LabelJudge(model, spec)

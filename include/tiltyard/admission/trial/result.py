@@ -3,12 +3,8 @@
 from pydantic import BaseModel
 
 
-class Verdict(BaseModel, frozen=True):
+class TrialResult(BaseModel, frozen=True):
     problems: list[str] = []
     warnings: list[str] = []
     spare_tensors: list[str] = []  # the model has no use for them, and the artifact leaves them out
     template_problem: str | None = None  # matters only to a submission that uses the chat template
-
-
-def first_lines(error: BaseException) -> str:
-    return " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__

@@ -19,7 +19,6 @@ from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling import lora
 from tiltyard.modeling.weights import Weights
-from tiltyard.quantizer.adapters.peft_reference import as_peft_would
 from tiltyard.quantizer.choice import choose
 from tiltyard.quantizer.fidelity import Reference
 from tiltyard.quantizer.layer_plan import make_plan
@@ -32,6 +31,7 @@ from tiltyard.submission.source import CONV1D_FAMILIES
 log = logging.getLogger(__name__)
 
 CHECKED_LENGTH = 64  # of each chat. The base's artifact has been checked on all of them.
+_SCALING_KEYS = {"r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern"}
 
 
 def build_adapter(build: AdapterBuild, store: Store) -> None:
@@ -52,7 +52,7 @@ def build_adapter(build: AdapterBuild, store: Store) -> None:
             if make_plan("none", base.config, base.shapes).is_checkable:
                 folder = checkpoint.fetch(store, base_artifact, scratch)
                 reference = Reference(
-                    folder, base.weights(), scratch, partial(as_peft_would, config, match, stored), CHECKED_LENGTH
+                    folder, base.weights(), scratch, partial(_as_peft_would, config, match, stored), CHECKED_LENGTH
                 )
                 artifact = Weights.in_folder(json.loads((folder / "config.json").read_bytes()), folder)
                 fidelity = reference.compare(folder, artifact, partial(_as_served, served))
@@ -109,3 +109,36 @@ def _store(build: AdapterBuild, store: Store, match: Match, tensors: Tensors, sc
     files = [checkpoint.add_file(store, build.artifact, scratch / name, name) for name in names]
     origin = {"source": build.source.location, "revision": build.source.revision}
     checkpoint.seal(store, build.artifact, files, origin | {"quantizer_version": QUANTIZER_VERSION})
+
+
+class _Zero(torch.nn.Module):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs.new_zeros(())
+
+
+@contextmanager
+def _as_peft_would(config: AdapterConfig, match: Match, stored: Tensors, model: torch.nn.Module) -> Iterator[None]:
+    """A streamed model finds its weights by their names, so PEFT's layers run beside the model's, not around them."""
+    import peft  # late, as only an adapter needs it
+
+    layers = {path: lora.find_layer(model, path) for path in match.layers}
+    settings = peft.LoraConfig(target_modules=list(layers), **config.model_dump(include=_SCALING_KEYS))
+    peft.inject_adapter_in_model(settings, model, low_cpu_mem_usage=True)
+    unused = set(layers)
+
+    def add(
+        path: str, update: torch.nn.Module, _: object, inputs: tuple[torch.Tensor], output: torch.Tensor
+    ) -> torch.Tensor:
+        unused.discard(path)
+        return output + update(*inputs)
+
+    for path, layer in layers.items():
+        update, names = model.get_submodule(path), match.layers[path]
+        model.set_submodule(path, layer)
+        update.base_layer = _Zero()
+        for matrix, name in ((update.lora_A.default, names.tensor_a), (update.lora_B.default, names.tensor_b)):
+            matrix.weight = torch.nn.Parameter(stored[name].to(DEVICE, torch.float32), requires_grad=False)
+        layer.register_forward_hook(partial(add, path, update))
+    yield
+    if unused:
+        raise TiltyardError(f"The base never calls its layer {min(unused)!r}, so the adapter would be lost. {MERGE}")

@@ -1,1 +1,0 @@
-"""The quantize step's work on a LoRA adapter."""
