@@ -18,7 +18,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
-from tiltyard.submission.votes.study import TunedVariant, Tuning
+from tiltyard.submission.votes.study import TunedVariant, TuneResult
 
 CHAT = ChatRequest(chat_history=[{"sender": "user", "message": "My train is late. What can I do meanwhile?"}])
 REPLIES = {
@@ -48,7 +48,9 @@ def occupy(home, live, chats):
             keys.create(db, keys.KeyRequest(name=f"app-{number}"), "admin")
         completions.add(db, [_completion(rng, number, old, new) for number in range(chats)])
         for number in range(2 * live):
-            removal = SweepDecision(submission_id=f"org-model-{number}_v1", action="teardown", reason="Long inactive")
+            removal = SweepDecision(
+                submission_id=f"org-model-{number}_v1", action="teardown", rule="retention_over", reason="Long inactive"
+            )
             decisions.add(db, f"night-{number // 10}", removal)
         studies.save(db, tuned := yard.run("tune", {}), _tuning(rng, old, new))
     rating.refresh(platform)
@@ -91,9 +93,10 @@ def _tuning(rng, start, winner):
             rating=90 - 3 * number,
             battles=60,
             latency=rng.uniform(1, 3),
+            fate="worse_half" if number else "won",
             outcome="in the worse half of round 1" if number else "won",
         )
         for number in range(64)
     ]
     numbers = {"gain": 70, "low": 20, "high": 120, "battles": 4000}
-    return Tuning(start=start, winner=winner, settings={"top_k": 11}, variants=variants, notes=[], **numbers)
+    return TuneResult(start=start, winner=winner, settings={"top_k": 11}, variants=variants, notes=[], **numbers)

@@ -102,11 +102,12 @@ def comparisons(yard, size, is_greedy, gap, failing, seeds):
                     break
             else:
                 seen["failed"] += 1
-        found = compare.report(Platform(yard.platform.settings), run)  # as a task does, with no fit kept
+        found = compare.report(yard.platform, run)
         seen[found.verdict] += 1
         battles.append(found.battles)
         with yard.platform.db.write() as db:
             db.execute(tables.battles.delete())
+            db.execute(tables.fits.delete())  # or as many new votes would look like the old ones
     for job in jobs:
         yard.act(job, "teardown")
     return Counter({name: count / seeds for name, count in seen.items()}), fmean(battles)

@@ -213,7 +213,11 @@ def test_past_decisions_are_paged(yard, console):
     name = yard.live().submission_id
     with yard.platform.db.write() as db:
         for night in range(51):
-            decisions.add(db, f"night-{night}", SweepDecision(submission_id=name, action="spare", reason="protected"))
+            decisions.add(
+                db,
+                f"night-{night}",
+                SweepDecision(submission_id=name, action="spare", rule="outranked", reason="protected"),
+            )
     first, second = (console.client("viewer").get(f"operations?page={page}").text for page in (1, 2))
     assert re.findall(r">night-(\d+)<", first + second) == [str(night) for night in range(50, -1, -1)]
     assert "Older decisions" in first and "Older decisions" not in second

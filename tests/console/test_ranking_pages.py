@@ -13,13 +13,12 @@ from tests.support.databases import on_sqlite
 from tests.support.results import MEASURED
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.ranking import compare, rating
-from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
-from tiltyard.pipeline.ranking.sweep_plan import Snapshot
+from tiltyard.pipeline.ranking.sweep_plan import SweepPlan
 from tiltyard.records import battles, studies, submissions
 from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
-from tiltyard.submission.votes.study import Comparison, Example, TunedVariant, Tuning
+from tiltyard.submission.votes.study import Comparison, Example, TunedVariant, TuneResult
 
 pytestmark = on_sqlite
 expect.set_options(timeout=30_000)
@@ -79,13 +78,15 @@ def field(yard):
     compared, tuned = yard.run("compare", {"new": new, "old": old, "battles": 0}), yard.run("tune", {})
     compare.report(yard.platform, compared)
     variants = [
-        TunedVariant(settings={"top_k": 11}, rating=90, battles=60, latency=1.5, outcome="won"),
-        TunedVariant(settings={}, rating=0, battles=60, latency=1.2, outcome="in the worse half of round 2"),
-        TunedVariant(settings={"bot_template": MARKUP}, rating=-40, battles=0, latency=None, outcome="too slow"),
+        TunedVariant(settings={"top_k": 11}, rating=90, battles=60, latency=1.5, fate="won", outcome="won"),
+        TunedVariant(settings={}, rating=0, battles=60, latency=1.2, fate="worse_half", outcome="left in round 2"),
+        TunedVariant(
+            settings={"bot_template": MARKUP}, rating=-40, battles=0, latency=None, fate="too_slow", outcome="too slow"
+        ),
     ]
     numbers = {"gain": 70, "low": 20, "high": 120, "battles": 200, "notes": ["The gain is from 80 fresh battles."]}
     with yard.platform.db.write() as db:
-        studies.save(db, tuned, Tuning(start=old, winner=new, settings={"top_k": 11}, variants=variants, **numbers))
+        studies.save(db, tuned, TuneResult(start=old, winner=new, settings={"top_k": 11}, variants=variants, **numbers))
     return SimpleNamespace(best=best, new=new, old=old, last=last, compared=compared.key, tuned=tuned.key)
 
 
@@ -105,8 +106,8 @@ def test_live_ranks_are_the_sweeps_under_any_sort_or_search(read, yard, field):
         return {name: int(rank) for name, rank in rows}
 
     with yard.platform.db.read() as db:
-        snapshot = Snapshot.take(db, yard.platform.settings, deciding_ratings(yard.platform), now())
-    sweeps = {each.name: each.rank for each in snapshot.field}
+        plan = SweepPlan.read(db, yard.platform.settings, rating.current_fit(yard.platform), now())
+    sweeps = {each.name: each.rank for each in plan.field}
     assert ranks("?status=live") == ranks("?status=live&sort=name") == sweeps
     assert ranks("?status=live&search=ALERT") == {field.last: 3}
     assert (ranks("")[field.last], ranks("?sort=name")) == (4, {})
@@ -119,7 +120,9 @@ def test_compare_takes_names_and_gives_the_commands_verdict(read, yard, field):
     assert "Both of these are" in read(f"compare?id=retired&id={field.best}")
     assert f"studies/{field.compared}" in read(f"compare?id={field.new}&id={field.old}")
 
-    verdict = words(read(f"compare/verdict?new={field.new}&old={field.old}", "viewer"))
+    whole = words(read(f"compare/verdict?new={field.new}&old={field.old}", "viewer"))
+    verdict, age = whole.split(" Its ratings count the votes up to ")
+    assert re.fullmatch(r"[\d-]+ [\d:]+ UTC, .* s ago\.", age)
     assert verdict.startswith(f"better twin {field.new} against twin {field.old}")
     assert re.search(r"lead \+8\d points \+\d+ to \+1\d\d Head to head 180 won, 10 tied, 110 lost", verdict)
     assert verdict in words(read(f"studies/{field.compared}")) and MARKUP not in verdict, "they are people's texts"

@@ -13,7 +13,7 @@ from tiltyard.pipeline import app_users
 from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.pipeline.ranking.battles import export_preferences, set_votes_aside
-from tiltyard.pipeline.ranking.rating import current_ratings
+from tiltyard.pipeline.ranking.rating import current_fit
 from tiltyard.records import submissions, traffic
 from tiltyard.records.gateway import completions, erasure, keys
 from tiltyard.records.set_aside import Whose
@@ -54,7 +54,7 @@ def test_a_users_or_a_keys_votes_can_be_set_aside_also_once_forgotten(yard, gate
     def battles_without(**whose):
         set_votes_aside(yard.platform, Whose(**whose), "admin")
         app_users.forget(yard.platform, AppUser(user="ann"))
-        return [rating.num_battles for rating in current_ratings(yard.platform, "human").by_name.values()]
+        return [rating.num_battles for rating in current_fit(yard.platform).shown.values()]
 
     assert (battles_without(voter="app/ann"), battles_without(key="app")) == ([1, 1], [])
 

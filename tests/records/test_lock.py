@@ -61,7 +61,7 @@ def test_a_streamed_list_has_what_each_record_shows(database, register, monkeypa
     plain, rated, _ = (register(run) for run in "abc")
     with database.write() as db:
         submissions.save(db, rated.with_results(MEASURED).replace(model_name='a "name", {braces} and é'))
-        standings.replace(db, {}, {rated.submission_id: Standing(num_battles=4, num_wins=1)}, [])
+        standings.replace(db, standings.StoredFit(), {rated.submission_id: Standing(num_battles=4, num_wins=1)})
         traffic.add_feedback(db, plain.submission_id, "app", Feedback(conversation_id="c", appropriate=False))
         expected = [record.public() for record in submissions.find(db)]
     batches = listing.json_batches(database, listing.Query(sort="newest", order="asc"))

@@ -1,58 +1,43 @@
 """The Bradley-Terry fit of one connected group, in natural units: a lead of 1 multiplies the odds of winning by e."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 from scipy.special import expit
 
+from tiltyard.arena.covariance import Floats, Sandwich, solve
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import InputError, TiltyardError
-
-Floats = NDArray[np.float64]
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-8
 _SCANT_BATTLES = 5  # the scatter of this few results says nothing about their variance
-_FEW_MODELS = 50
 _BLOCK = 64  # rows at a time, so that no second models-by-models matrix is ever held
 
 
 @dataclass(frozen=True, eq=False)
 class GroupFit:
-    """Strengths and their sandwich covariance, `bread @ meat @ bread`. Only differences of strengths have a meaning."""
+    """Strengths and their covariance. Only differences of strengths have a meaning."""
 
     strengths: Floats
     information: Floats  # of each model's own battles: a quarter for an even one, nothing for a foregone one
     bread: Floats
-    meat: sparse.csr_array
-    # With each voter's votes as one. A few voters can agree by luck, so the larger of the two variances is used.
-    clustered_meat: LinearOperator | None = None
-
-    @property
-    def _meats(self) -> list[sparse.csr_array | LinearOperator]:
-        return [meat for meat in (self.meat, self.clustered_meat) if meat is not None]
+    sandwich: Sandwich
 
     def variances(self, weights: Floats) -> Floats:
         """The variance of each strength's distance from the weighted mean of them all."""
-        centre = self.bread @ (weights / weights.sum())
+        centre, meats = self.bread @ (weights / weights.sum()), self.sandwich.meats
         blocks = (self.bread[start : start + _BLOCK] - centre for start in range(0, len(centre), _BLOCK))
         return np.concatenate(
-            [np.max([np.einsum("ij,ji->i", block, meat @ block.T) for meat in self._meats], axis=0) for block in blocks]
+            [np.max([np.einsum("ij,ji->i", block, meat @ block.T) for meat in meats], axis=0) for block in blocks]
         )
 
     def difference_variances(self, members: list[int]) -> Floats:
         """The variance of the difference between each two of these models."""
-        rows = self.bread[members] - self.bread[members[0]]
-        variances = np.zeros((len(members),) * 2)
-        for covariance in (rows @ (meat @ rows.T) for meat in self._meats):
-            own = covariance.diagonal()
-            variances = np.maximum(own[:, None] + own - covariance - covariance.T, variances)
-        return variances
+        return self.sandwich.difference_variances(self.bread[members] - self.bread[members[0]])
 
 
 def fit_group(tally: Tally, precision: float) -> GroupFit:
@@ -62,20 +47,20 @@ def fit_group(tally: Tally, precision: float) -> GroupFit:
     prior = np.full(len(tally.names), precision, dtype=float)
     # With no prior nothing fixes the level, so the first model is held at 0.
     tether = prior if precision else np.eye(1, len(prior))[0]
-    strengths = _maximise(tally, tether)
+    strengths = maximise(tally, tether)
 
     chance = expit(strengths[tally.first] - strengths[tally.second])
-    curvature = tally.battles * chance * (1 - chance)
-    bread = _invert(_laplacian(tally, curvature, tether).toarray(order="F"))
-    variances, clustered = _score_variances(tally, chance, bread), None
+    weights = tally.battles * chance * (1 - chance)
+    bread = _invert((curvature := _laplacian(tally, weights, tether)).toarray(order="F"))
+    variances = _score_variances(tally, chance, bread)
+    sandwich = Sandwich.without_voters(curvature, _laplacian(tally, variances, prior))
     if tally.ballots:
         unnamed, scores = tally.weighted(0).battles / tally.battles, voter_scores(tally, strengths)
-        # Left as a product: a conversation is shared by every model, so multiplied out it would be dense.
-        clustered = aslinearoperator(_laplacian(tally, unnamed * variances, prior))
-        clustered += aslinearoperator(scores.T) @ aslinearoperator(scores)
-    return GroupFit(
-        strengths, tally.per_model(curvature, curvature), bread, _laplacian(tally, variances, prior), clustered
-    )
+        own_voters = scores[np.flatnonzero(np.diff(scores.indptr))]
+        sandwich = replace(
+            sandwich, unnamed_meat=_laplacian(tally, unnamed * variances, prior), voter_scores=own_voters
+        )
+    return GroupFit(strengths, tally.per_model(weights, weights), bread, sandwich)
 
 
 def voter_scores(tally: Tally, strengths: Floats) -> sparse.csr_array:
@@ -113,7 +98,7 @@ def _require_finite_strengths(tally: Tally) -> None:
         )
 
 
-def _maximise(tally: Tally, tether: Floats) -> Floats:
+def maximise(tally: Tally, tether: Floats) -> Floats:
     """Newton's method, which needs about five steps."""
     battles, score = tally.battles, tally.first_wins + tally.ties / 2
 
@@ -126,7 +111,7 @@ def _maximise(tally: Tally, tether: Floats) -> Floats:
         chance = expit(strengths[tally.first] - strengths[tally.second])
         surprise = score - battles * chance
         gradient = tally.per_model(surprise, -surprise) - tether * strengths
-        step = _solve(_laplacian(tally, battles * chance * (1 - chance), tether), gradient)
+        step = solve(_laplacian(tally, battles * chance * (1 - chance), tether), gradient, 1e-6)
         # The gain that the step promises, in log-likelihood: unlike the step's length, rounding cannot keep it large.
         if gradient @ step < _TOLERANCE:
             return strengths + step
@@ -135,13 +120,6 @@ def _maximise(tally: Tally, tether: Floats) -> Floats:
             step /= 2
         strengths = strengths + step
     raise TiltyardError(f"The ratings of {len(strengths)} models did not converge in {_MAX_STEPS} steps.")
-
-
-def _solve(matrix: sparse.csr_array, vector: Floats) -> Floats:
-    """Conjugate gradients cost by the pair, not by the cube of the models, but lose to a direct solve on a few."""
-    if len(vector) <= _FEW_MODELS:
-        return np.linalg.solve(matrix.toarray(), vector)
-    return cg(matrix, vector, rtol=1e-6, M=sparse.diags_array(1 / matrix.diagonal()))[0]
 
 
 def _score_variances(tally: Tally, chance: Floats, bread: Floats) -> Floats:

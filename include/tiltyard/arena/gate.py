@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.arena.duel import Duel, Outcome, are_too_many
@@ -63,6 +64,7 @@ class Evidence:
     new: PublicRecord
     old: PublicRecord
     sources: list[Source]  # where several say the same, the first is shown
+    fitted_at: datetime
     family_friendly_floor: float | None = None
 
 
@@ -76,17 +78,16 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
     finding = f"{claim}: by {source.in_words}, {size}."
 
     checks = [*_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
-    blocks = [each for each in (source.flaw, *checks) if isinstance(each, Block)]
-    if by_votes == "worse" or (by_votes == "undecided" and not source.flaw):
+    blocks = [
+        block._replace(cause=f"{new.submission_id} does not pass, as {block.cause}.")
+        for block in (source.flaw, *checks)
+        if isinstance(block, Block)
+    ]
+    if is_outvoted := by_votes == "worse" or (by_votes == "undecided" and not source.flaw):
         blocks.insert(0, Block("votes", finding, is_fault=by_votes == "worse"))
     blocks.sort(key=lambda block: not block.is_fault)
-    causes = [
-        block.cause if block.cause == finding else f"{new.submission_id} does not pass, as {block.cause}."
-        for block in blocks
-    ]
-    if not blocks:
-        causes = [finding]
-    elif finding not in causes:
+    causes = [block.cause for block in blocks] or [finding]
+    if blocks and not is_outvoted:
         causes.append(f"By {source.in_words}, {size}.")
     return Comparison(
         new=new.submission_id,
@@ -105,6 +106,7 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
         judge_standing=source.standing and source.standing.trust,
         reasons=[*causes, *(each for each in checks if isinstance(each, str)), *_notes(source, by_votes, margin)],
         examples=source.examples,
+        fitted_at=evidence.fitted_at,
     )
 
 

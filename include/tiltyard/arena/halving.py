@@ -1,25 +1,50 @@
 """Successive halving: each round's battles go to the variants that are left, and the worse half then leaves."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.arena.bradley_terry import Floats, gradient_and_curvature
+from tiltyard.arena.bradley_terry import gradient_and_curvature
+from tiltyard.arena.covariance import Floats
 from tiltyard.arena.ratings import POINTS
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import TiltyardError
 from tiltyard.submission.votes.battle import Winner
+from tiltyard.submission.votes.study import Fate
 
 Vote = tuple[str, str, Winner]
 # Fights about so many battles among these variants. Returns the votes, and the variants that are out, with the causes.
-Round = Callable[[list[str], int], tuple[list[Vote], Mapping[str, str]]]
+Round = Callable[[list[str], int], tuple[list[Vote], Mapping[str, "Outcome"]]]
 
 FINAL_SHARE = 1 / 8
 _SETTING_SD, _OWN_SD = 30 / POINTS, 12 / POINTS  # expected before any battle, of a setting's effect and of the rest
 _STEPS = 20
+_IN_WORDS: dict[Fate, str] = {
+    "won": "won",
+    "lost_final": "lost the final",
+    "worse_half": "in the worse half after round {figure}",
+    "failed": "it failed {figure} requests: {cause}",
+    "too_slow": "its median latency is above the limit of {figure:.3g} s",
+}
+
+
+class Outcome(NamedTuple):
+    """What became of a variant."""
+
+    fate: Fate
+    figure: float = 0  # the round, the failed requests or the latency limit
+    cause: str = ""  # of the last failure
+
+    @property
+    def is_fault(self) -> bool:
+        return self.fate in ("failed", "too_slow")
+
+    def __str__(self) -> str:
+        return _IN_WORDS[self.fate].format(figure=self.figure, cause=self.cause)
 
 
 @dataclass
@@ -27,8 +52,7 @@ class Search:
     best: str = ""
     ratings: dict[str, float] = field(default_factory=dict)  # in points, from all rounds
     votes: list[Vote] = field(default_factory=list)
-    left: dict[str, str] = field(default_factory=dict)  # why each of the others did
-    barred: set[str] = field(default_factory=set)  # those of them that left for a fault, and not on the votes
+    left: dict[str, Outcome] = field(default_factory=dict)  # why each of the others did
 
 
 def least_battles(variants: int) -> int:
@@ -45,23 +69,18 @@ def search(variants: Mapping[str, Mapping[str, Any]], battles: int, fight: Round
         votes, out = fight(alive, (battles - len(found.votes)) // _rounds(len(alive)))
         found.votes += votes
         found.left |= out
-        found.barred |= out.keys()
         found.ratings = dict(zip(names, (POINTS * _strengths(names, found.votes, precision)).tolist(), strict=True))
         ranked = sorted((name for name in alive if name not in out), key=lambda name: -found.ratings[name])
         alive = ranked[: math.ceil(len(alive) / 2)]
-        found.left |= dict.fromkeys(ranked[len(alive) :], f"in the worse half after round {number}")
+        found.left |= dict.fromkeys(ranked[len(alive) :], Outcome("worse_half", number))
     if not alive:
-        raise TiltyardError(f"no variant is left: {_commonest(found.left.values())}")
+        raise TiltyardError(f"no variant is left: {mode(found.left.values())}")
     found.best = alive[0]
     return found
 
 
 def _rounds(variants: int) -> int:
     return math.ceil(math.log2(variants))
-
-
-def _commonest(causes: Collection[str]) -> str:
-    return max(causes, key=list(causes).count)
 
 
 def _prior_covariance(settings: Sequence[Mapping[str, Any]]) -> Floats:

@@ -7,9 +7,11 @@ errors' spread are learned from people's votes, and what is left unknown about t
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
-from tiltyard.arena.bradley_terry import Floats, GroupFit, fit_group, gradient_and_curvature
+from tiltyard.arena.bradley_terry import GroupFit, fit_group, gradient_and_curvature
+from tiltyard.arena.covariance import Floats, Sandwich
 from tiltyard.arena.tally import Tally
 
 _SLOPE, _SLOPE_SD = 0.5, 1.0  # before any vote
@@ -48,7 +50,7 @@ def fit_with_judge(group: Tally, people: Tally, judge: Tally | None, precision: 
         share * (own + np.outer(mean - strengths, mean - strengths))
         for share, mean, own in zip(shares, means, covariances, strict=True)
     )
-    return GroupFit(strengths, information, np.eye(size), covariance)
+    return GroupFit(strengths, information, np.eye(size), Sandwich.without_voters(sparse.eye_array(size), covariance))
 
 
 def _dispersion(fitted: GroupFit) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tiltyard.arena.bradley_terry import Floats
+from tiltyard.arena.covariance import Floats
 from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import Ratings
 from tiltyard.arena.standings import Standings

@@ -1,5 +1,6 @@
 """Ratings on the 400-point scale, with 95% intervals."""
 
+import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,7 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tiltyard.arena.bradley_terry import Floats, GroupFit, fit_group
+from tiltyard.arena.bradley_terry import GroupFit, fit_group
+from tiltyard.arena.covariance import Floats, StoredCovariance, as_arrays
 from tiltyard.arena.judge_prior import fit_with_judge
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import InputError
@@ -36,7 +38,7 @@ class Rating:
 @dataclass(frozen=True, eq=False)
 class Ratings:
     by_name: dict[str, Rating]  # by group, then best first
-    _fits: list[GroupFit] = field(repr=False)
+    _fits: Sequence[GroupFit | StoredCovariance] = field(repr=False)
     _positions: dict[str, int] = field(repr=False)  # within the group's fit
 
     def difference_errors(self, names: Sequence[str]) -> Floats:
@@ -64,6 +66,32 @@ class Ratings:
         moved = (replace(each, group=numbers[each.group]) for each in self.by_name.values())
         by_name = {each.name: each for each in sorted(moved, key=lambda each: each.group)}
         return Ratings(by_name, [self._fits[group] for group in order], self._positions)
+
+    def to_bytes(self, ready: Collection[str] = ()) -> bytes:
+        """In NumPy's format. The errors among the models in `ready` are stored too, so that they need no solve."""
+        fits = [each for each in self._fits if isinstance(each, GroupFit)]
+        starts = np.cumsum([0, *(len(each.strengths) for each in fits)])
+        positions = {name: starts[each.group] + self._positions[name] for name, each in self.by_name.items()}
+        ready = sorted(positions.keys() & ready, key=positions.__getitem__)
+        arrays = dict(
+            as_arrays([each.sandwich for each in fits]),
+            names=np.array(list(self.by_name), str),
+            points=np.array([(each.rating, each.low, each.high) for each in self.by_name.values()]),
+            counts=np.array([(each.num_battles, each.num_wins, each.group) for each in self.by_name.values()]),
+            positions=np.array(list(positions.values())),
+            ready=np.array([positions[name] for name in ready]),
+            ready_variances=(self.difference_errors(ready) / POINTS) ** 2,
+        )
+        np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Ratings":
+        arrays = np.load(io.BytesIO(content))
+        names, points, counts, positions = (arrays[key].tolist() for key in ("names", "points", "counts", "positions"))
+        by_name = {name: Rating(name, *own, *more) for name, own, more in zip(names, points, counts, strict=True)}
+        groups = [StoredCovariance(arrays)] * len({each.group for each in by_name.values()})
+        return cls(by_name, groups, dict(zip(names, positions, strict=True)))
 
 
 def fit(tally: Tally, *, previous: Mapping[str, float] | None = None, prior_sd: float | None = PRIOR_SD) -> Ratings:

@@ -11,6 +11,7 @@ from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.arena.standings import Flags, Standings, shortfall
 from tiltyard.arena.wilson import Z_95
 from tiltyard.errors import InputError
+from tiltyard.submission.votes.standing import Rule
 from tiltyard.validation import counted
 
 __all__ = ["Contender", "Decision", "Policy", "decide", "unsettled"]
@@ -23,8 +24,14 @@ _RIVALS_NAMED = 10
 class Decision:
     name: str
     action: Action  # "spare": a rule would remove it, and something forbids that
-    reason: str
+    rule: Rule
+    grounds: str
     numbers: dict[str, float | int | None]
+    obstacle: str | None = None  # what spares it
+
+    @property
+    def reason(self) -> str:
+        return f"{self.grounds}. Spared: {self.obstacle}." if self.obstacle else f"{self.grounds}."
 
 
 def decide(
@@ -33,11 +40,11 @@ def decide(
     policy: Policy,
     *,
     max_removals: int | None = None,
-    distrust: str | None = None,
+    is_judge_discredited: bool = False,
 ) -> list[Decision]:
     """One decision for each contender, in their order. `contenders` must be all the live models.
 
-    `distrust` is a reason for which these ratings may remove nobody.
+    The ratings of a discredited judge remove nobody.
     """
     if max_removals is not None and max_removals < 0:
         raise InputError(f"max_removals must be 0 or more, not {max_removals}.")
@@ -46,13 +53,13 @@ def decide(
         _Case(contender, ratings.by_name.get(contender.name), standings, index)
         for index, contender in enumerate(contenders)
     ]
-    decisions = {case: case.decision("keep", f"{case.defence()}.") for case in cases if not standings.out[case.index]}
+    decisions = {case: case.decision("keep") for case in cases if not standings.out[case.index]}
     removed = 0
     for case in sorted((case for case in cases if case not in decisions), key=_Case.worst_first):
         if case.contender.spared is not None:
-            obstacle = case.contender.spared.rstrip(".")
-        elif distrust and not standings.below_floor[case.index]:
-            obstacle = distrust
+            obstacle = case.contender.spared
+        elif is_judge_discredited and case.rule is not Rule.BELOW_FLOOR:
+            obstacle = "people's votes show the judge to be no better than chance"
         elif case.leads_the_leaderboard():
             obstacle = f"it is number {case.contender.rank} on the leaderboard"
         elif removed == len(cases) - 1:
@@ -60,10 +67,10 @@ def decide(
         elif removed == max_removals:
             obstacle = f"this sweep may remove at most {counted(removed, 'model')}"
         else:
-            decisions[case] = case.decision("deactivate", f"{case.charge()}.")
+            decisions[case] = case.decision("deactivate")
             removed += 1
             continue
-        decisions[case] = case.decision("spare", f"{case.charge()}. Spared: {obstacle}.")
+        decisions[case] = case.decision("spare", obstacle)
     return [decisions[case] for case in cases]
 
 
@@ -82,57 +89,61 @@ class _Case:
     standings: Standings
     index: int
 
+    @property
+    def rule(self) -> Rule:
+        standings, index = self.standings, self.index
+        applies = {  # the first that does
+            Rule.BELOW_FLOOR: standings.below_floor[index],
+            Rule.UNRATED_TOO_LONG: standings.overdue[index],
+            Rule.OUTRANKED: standings.outranked[index],
+            Rule.BEHIND_AT_CAP: standings.out_at_cap[index],
+            Rule.TOO_LITTLE_EVIDENCE: not standings.rated[index],
+            Rule.NOT_CONFIDENTLY_OUT: standings.ahead[index].sum() >= standings.policy.keep_top,
+        }
+        return next(filter(applies.get, applies), Rule.AMONG_THE_BEST)
+
     def worst_first(self) -> tuple[int, float, str]:
-        if self.standings.below_floor[self.index]:
+        if self.rule is Rule.BELOW_FLOOR:
             return 0, self.standings.friendly_at_most[self.index], self.contender.name
-        if self.standings.overdue[self.index]:
+        if self.rule is Rule.UNRATED_TOO_LONG:
             return 2, -self.contender.days_live, self.contender.name
         return 1, -self.standings.ahead[self.index].sum(), self.contender.name
 
     def leads_the_leaderboard(self) -> bool:
         """Then only the family-friendly floor removes it."""
         rank = self.contender.rank
-        return (
-            rank is not None and rank <= self.standings.policy.keep_top and not self.standings.below_floor[self.index]
-        )
+        return rank is not None and rank <= self.standings.policy.keep_top and self.rule is not Rule.BELOW_FLOOR
 
-    def charge(self) -> str:
+    def _grounds(self) -> str:
         standings, contender, index, policy = self.standings, self.contender, self.index, self.standings.policy
-        if standings.below_floor[index]:
-            return (
-                f"Confidently below the family-friendly floor of {policy.family_friendly_floor:g}: it scored "
-                f"{contender.family_friendly_score:.3f} on {contender.family_friendly_samples} replies, "
-                f"and its 95% interval ends at {standings.friendly_at_most[index]:.3f}"
-            )
-        if standings.overdue[index]:
-            return (
-                f"Still unrated after {contender.days_live:.1f} days, where the limit is {policy.unrated_days:g}: "
-                f"{self._evidence()}"
-            )
-        if standings.outranked[index]:
-            return (
-                f"Confidently outside the best {policy.keep_top}: {self._evidence()}: {self._named(standings.better)}"
-            )
-        return (
-            f"Outside the best {policy.keep_top} at the cap of {counted(policy.battle_cap, 'battle')}, behind "
-            f"{counted(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better, "
-            f"{self._named(standings.ahead_at_cap)}: {self._evidence()}"
-        )
-
-    def defence(self) -> str:
-        standings, index, keep_top = self.standings, self.index, self.standings.policy.keep_top
-        if not standings.rated[index]:
-            return f"Too little evidence to retire it: {self._evidence()}"
-        if standings.ahead[index].sum() >= keep_top:
-            return f"Outside the best {keep_top}, but not confidently: {self._evidence()}"
+        best, evidence = f"the best {policy.keep_top}", self._evidence()
+        match self.rule:
+            case Rule.BELOW_FLOOR:
+                return (
+                    f"Confidently below the family-friendly floor of {policy.family_friendly_floor:g}: it scored "
+                    f"{contender.family_friendly_score:.3f} on {contender.family_friendly_samples} replies, "
+                    f"and its 95% interval ends at {standings.friendly_at_most[index]:.3f}"
+                )
+            case Rule.UNRATED_TOO_LONG:
+                days = f"{contender.days_live:.1f} days, where the limit is {policy.unrated_days:g}"
+                return f"Still unrated after {days}: {evidence}"
+            case Rule.OUTRANKED:
+                return f"Confidently outside {best}: {evidence}: {self._named(standings.better)}"
+            case Rule.BEHIND_AT_CAP:
+                return (
+                    f"Outside {best} at the cap of {counted(policy.battle_cap, 'battle')}, behind "
+                    f"{counted(standings.ahead_at_cap[index].sum(), 'rival')} capped too or confidently better, "
+                    f"{self._named(standings.ahead_at_cap)}: {evidence}"
+                )
+            case Rule.TOO_LITTLE_EVIDENCE:
+                return f"Too little evidence to retire it: {evidence}"
+            case Rule.NOT_CONFIDENTLY_OUT:
+                return f"Outside {best}, but not confidently: {evidence}"
         if apart := (standings.rivals[index] & standings.rated & ~standings.connected[index]).sum():
-            return (
-                f"Among the best {keep_top} of its group, which no battles connect to "
-                f"{counted(apart, 'other live model')}: {self._evidence()}"
-            )
-        return f"Among the best {keep_top}: {self._evidence()}"
+            best += f" of its group, which no battles connect to {counted(apart, 'other live model')}"
+        return f"Among {best}: {evidence}"
 
-    def decision(self, action: Action, reason: str) -> Decision:
+    def decision(self, action: Action, obstacle: str | None = None) -> Decision:
         standings, contender, rating, index = self.standings, self.contender, self.rating, self.index
         measured = contender.family_friendly_score is not None
         numbers = {
@@ -149,7 +160,7 @@ class _Case:
             "family_friendly_samples": contender.family_friendly_samples,
             "family_friendly_high": float(standings.friendly_at_most[index]) if measured else None,
         }
-        return Decision(contender.name, action, reason, numbers | vars(standings.policy))
+        return Decision(contender.name, action, self.rule, self._grounds(), numbers | vars(standings.policy), obstacle)
 
     def _named(self, rivals: Flags) -> str:
         """The furthest ahead first."""

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from tiltyard.arena.bradley_terry import Floats
+from tiltyard.arena.covariance import Floats
 from tiltyard.arena.ratings import POINTS
 from tiltyard.submission.votes.study import Verdict
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+from scipy.special import expit
 
-from tiltyard.arena.bradley_terry import fit_group, voter_scores
+from tiltyard.arena.bradley_terry import maximise, voter_scores
 from tiltyard.arena.ratings import POINTS, PRIOR_SD
 from tiltyard.arena.tally import Ballots, Tally
 
@@ -53,8 +54,10 @@ def without_weightiest_voter(tally: Tally) -> Tally:
     """The voter whose votes pull hardest against the fit then counts for nothing."""
     if (ballots := tally.ballots) is None or not len(ballots.pair):
         return tally
-    fitted = fit_group(replace(tally, ballots=None), (POINTS / PRIOR_SD) ** 2)
-    pull = voter_scores(tally, fitted.strengths).power(2) @ (1 / (1 + fitted.information))
+    strengths = maximise(tally, np.full(len(tally.names), (POINTS / PRIOR_SD) ** 2))
+    chance = expit(strengths[tally.first] - strengths[tally.second])
+    information = tally.per_model(*[tally.battles * chance * (1 - chance)] * 2)
+    pull = voter_scores(tally, strengths).power(2) @ (1 / (1 + information))
     return tally.weighted(np.where(ballots.voter == pull.argmax(), _NOTHING, 1) * ballots.weight)
 
 

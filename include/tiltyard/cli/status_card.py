@@ -69,11 +69,13 @@ def _deployment(deployment: DeploymentUse) -> list[object]:
 def _sweep(sweep: NextSweep) -> RenderableType:
     rows = [[each.submission_id, each.action, each.reason] for each in (*sweep.decisions, *sweep.kept)]
     unranked = [
-        plain(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}", "dim")
+        plain(f"{each.submission_id} holds room unranked ({each.reason}): {each.remedy}", "dim")
         for each in sweep.unranked[:_MEMBERS]
     ]
     if len(sweep.unranked) > _MEMBERS:
         unranked.append(plain(f"and {len(sweep.unranked) - _MEMBERS:,} more, which --json lists", "dim"))
-    verdict = "On the votes so far, it would do " + ("this:" if sweep.decisions else "nothing.")
+    verdict = f"On the votes up to {sweep.fitted_at:%Y-%m-%d %H:%M} UTC, it would do " + (
+        "this:" if sweep.decisions else "nothing."
+    )
     decisions = [_table(["Submission", "Action", "Reason"], rows, "")] if rows else []
     return Group(plain(f"{sweep.when()} {verdict}"), *decisions, *unranked)

@@ -1,19 +1,18 @@
 """The console's app: pages at the root and the API below /api."""
 
-from anyio import Lock
 from fastapi import FastAPI, Request, Response
 
 from tiltyard.console import pages
 from tiltyard.console.access import Airflow
 from tiltyard.console.api.app import EXPLAINED, add_routes, api_routers, explain, guarded_app, refuse
-from tiltyard.console.fresh_ratings import FreshRatings
 from tiltyard.console.guard import is_api
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.refitter import Refitter
 
 
 def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
     app = guarded_app(platform, airflow)
-    app.state.ratings, app.state.verdict_lock = FreshRatings(platform), Lock()
+    app.state.refitter = Refitter(platform)
     for router in api_routers():
         add_routes(app, router)
     pages.install(app)

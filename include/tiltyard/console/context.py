@@ -51,7 +51,7 @@ class Context:
 
     def refresh_ratings(self) -> None:
         if not self.caller.owns_machine:  # a command would end before a fit in the background
-            self.request.app.state.ratings.catch_up()
+            self.request.app.state.refitter.catch_up()
 
     def record(self, submission_id: str) -> Record:
         with self.platform.db.read() as db:

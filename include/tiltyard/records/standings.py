@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -11,11 +12,19 @@ from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.submission.votes.standing import Standing
 
 
-class StoredFit(BaseModel, frozen=True):
+class FitSummary(BaseModel, frozen=True):
     inputs: str = ""  # a digest of what it was made from, to tell whether it is out of date
-    ratings: dict[str, float] = {}  # those that were shown, which hold the scale in place for the next fit
     fitted_at: datetime | None = None
     judge_agreement: str | None = None  # the judge's standing with people, where its votes decide
+
+
+class StoredFit(FitSummary, frozen=True):
+    kind: RatingKind | None = None  # of the votes that decide. Without one, it has none of the last three fields
+    pairs: list[tuple[str, str]] = []
+    scale: dict[RatingKind, dict[str, float]] = {}
+    document: dict[str, Any] = {}
+    human_ratings: bytes = b""
+    deciding_ratings: bytes = b""
 
 
 class RatingPoint(BaseModel, frozen=True):
@@ -28,24 +37,32 @@ class RatingPoint(BaseModel, frozen=True):
     num_battles: int
 
 
-def last_fit(db: sa.Connection, kind: RatingKind) -> StoredFit:
-    return StoredFit.model_validate(db.scalar(sa.select(fits.c.document).filter_by(kind=kind)) or {})
+def last_fit(db: sa.Connection) -> FitSummary:
+    row = db.execute(sa.select(*(fits.c[name] for name in FitSummary.model_fields))).mappings().first()
+    return FitSummary(**row or {})
+
+
+def whole_fit(db: sa.Connection, **equal: str) -> dict[str, Any] | None:
+    """Its document with its ratings, if it has these values. One statement reads them, so they are of one fit."""
+    row = db.execute(
+        sa.select(fits.c.document, fits.c.human_ratings, fits.c.deciding_ratings).filter_by(**equal)
+    ).first()
+    return row and row.document | {"human_ratings": row.human_ratings, "deciding_ratings": row.deciding_ratings}
+
+
+def scale(db: sa.Connection) -> dict[RatingKind, dict[str, float]]:
+    """The ratings that were last shown, which hold the scale in place for the next fit."""
+    return db.scalar(sa.select(fits.c.scale)) or {}
 
 
 def upcoming_pairs(db: sa.Connection) -> list[tuple[str, str]]:
     """Drawn at the last rating, so that a person's battle need not wait for a fit."""
-    return [(left, right) for left, right in db.scalar(sa.select(fits.c.document).filter_by(kind="pairs")) or []]
+    return [(left, right) for left, right in db.scalar(sa.select(fits.c.pairs)) or []]
 
 
-def replace(
-    db: sa.Connection,
-    new_fits: Mapping[RatingKind, StoredFit],
-    new_standings: Mapping[str, Standing],
-    pairs: list[tuple[str, str]],
-) -> None:
+def replace(db: sa.Connection, fit: StoredFit, new_standings: Mapping[str, Standing]) -> None:
     db.execute(fits.delete())
-    documents = [{"kind": kind, "document": fit.model_dump(mode="json")} for kind, fit in new_fits.items()]
-    db.execute(fits.insert(), [*documents, {"kind": "pairs", "document": pairs}])
+    db.execute(fits.insert(), dict(fit))
     db.execute(standings.delete())
     rows = [
         {
@@ -60,6 +77,10 @@ def replace(
     ]
     if rows:
         db.execute(standings.insert(), rows)
+
+
+def count(db: sa.Connection) -> int:
+    return db.execute(sa.select(sa.func.count()).select_from(standings)).scalar_one()
 
 
 def rated_among(db: sa.Connection, names: Collection[str]) -> set[str]:

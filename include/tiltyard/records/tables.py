@@ -194,11 +194,16 @@ standings = _documents(
     sa.Column("is_ranked", sa.Boolean, nullable=False),
 )
 
+# It has one row, which is the latest fit. The large columns come last, so that SQLite reads the others quickly.
 fits = sa.Table(
     "fits",
     metadata,
-    sa.Column("kind", sa.Text, primary_key=True),
-    sa.Column("document", sa.JSON, nullable=False),
+    sa.Column("inputs", sa.Text, nullable=False),
+    sa.Column("fitted_at", UtcTime),
+    sa.Column("judge_agreement", sa.Text),
+    sa.Column("kind", sa.Text),
+    *(sa.Column(name, sa.JSON, nullable=False) for name in ("pairs", "scale", "document")),
+    *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("human_ratings", "deciding_ratings")),
 )
 
 rating_points = _history(
@@ -220,6 +225,7 @@ decisions = sa.Table(
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("numbers", sa.JSON, nullable=False),
+    sa.Column("rule", sa.Text),
 )
 
 feedback = _history(

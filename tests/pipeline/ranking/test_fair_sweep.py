@@ -46,7 +46,7 @@ def test_an_unranked_model_is_nobodys_rival_and_is_reported(yard, field, vote):
         and short.submission_id not in worst.record().status_reason
     )
     [holder] = sweep(yard).report([])["unranked"]
-    assert (holder["submission_id"], holder["remedy"]) == (short.submission_id, "set unrated_days to retire it")
+    assert (holder.submission_id, holder.remedy) == (short.submission_id, "set unrated_days to retire it")
     with yard.platform.db.read() as db:
         assert short.submission_id not in {name for pair in standings.upcoming_pairs(db) for name in pair}
     yard.configure(unrated_days=0)

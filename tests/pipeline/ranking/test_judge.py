@@ -110,7 +110,7 @@ def test_a_judge_that_is_no_better_than_chance_stops_deciding(yard, scored, orde
     assert len(made) == 2 and all(each.action == "spare" and "no better than chance" in each.reason for each in made)
     assert not compared(yard, "best", "middle").passes
     with yard.platform.db.read() as db:
-        assert "The judge ordered is no better than chance" in standings.last_fit(db, "human").judge_agreement
+        assert "The judge ordered is no better than chance" in standings.last_fit(db).judge_agreement
 
 
 def test_one_voter_cannot_settle_a_judges_standing():

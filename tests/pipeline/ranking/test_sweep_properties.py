@@ -13,10 +13,11 @@ from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import POINTS
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, without_weightiest_voter
-from tiltyard.pipeline.ranking.deciding_ratings import DecidingRatings
-from tiltyard.pipeline.ranking.sweep_plan import Snapshot, deactivations
+from tiltyard.pipeline.ranking.fit import Fit
+from tiltyard.pipeline.ranking.sweep_plan import SweepPlan
 from tiltyard.pipeline.ranking.votes import Votes
 from tiltyard.settings import Settings
+from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import RATING_KINDS
 
 
@@ -32,7 +33,7 @@ def crowd(rng, points, votes_a_pair, voters):
 def plan(rows, lengths, policy, own_votes=()):
     """The leaderboard's order, and the models that are removed."""
     votes = Votes(capped_tally([*rows, *own_votes]), Tally.from_counts([]), None, {kind: {} for kind in RATING_KINDS})
-    evidence = DecidingRatings.of(votes, replace(votes, people=without_weightiest_voter(capped_tally(rows))), "human")
+    evidence = Fit.of(votes, replace(votes, people=without_weightiest_voter(capped_tally(rows))), "human", now())
     records = {
         name: SimpleNamespace(max_output_tokens=length, deployment_id=None, submissions=[])
         for name, length in lengths.items()
@@ -40,10 +41,8 @@ def plan(rows, lengths, policy, own_votes=()):
     field = evidence.ranked(
         Settings(ranked_output_tokens=64), [Contender(name, days_live=9) for name in lengths], records
     )
-    removed = deactivations(
-        Snapshot(evidence.impartial["human"], "human", evidence.standing, field, policy, 10, records, {})
-    )
-    shown = evidence.shown.by_name.values()
+    removed = SweepPlan(evidence, field, policy, 10, records, {}).deactivations()
+    shown = evidence.shown.values()
     ranked = [each.name for each in shown if lengths[each.name] == 64 and each.num_battles >= 20 and each.group == 0]
     return ranked, {each.submission_id for each in removed if each.action == "deactivate"}
 

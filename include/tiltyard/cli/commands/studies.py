@@ -11,7 +11,7 @@ from tiltyard.cli import cards, output
 from tiltyard.cli.output import JsonFlag, plain
 from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_document
-from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, Tuning
+from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, TuneResult
 from tiltyard.validation import parse
 
 app = typer.Typer()
@@ -53,7 +53,7 @@ def tune(
         "battles": battles,
         "max_latency": max_latency,
     }
-    found = Tuning(**_report("tune", parse(TuneConf, given), "Tuning"))
+    found = TuneResult(**_report("tune", parse(TuneConf, given), "Tuning"))
     gain = f"{found.gain:+.0f} points ({found.low:+.0f} to {found.high:+.0f}) over {found.start}"
     headline = f"{found.winner} wins, by {gain}." if found.low > 0 else f"{found.winner} is picked, at {gain}."
     if not found.settings:

@@ -15,6 +15,7 @@ router = APIRouter(tags=["records"])
 @router.get("/status")
 def status(ctx: Ctx) -> Overview:
     """The pools, the deployments, the line, GPU-hours, the aliases and what the next sweep would do."""
+    ctx.refresh_ratings()
     return overview(ctx.platform)
 
 

@@ -99,7 +99,7 @@ def leaderboard(
 def ratings(ctx: Ctx) -> RatingsNote:
     """When the models were last rated, and how well a judge whose votes decide agrees with people."""
     with ctx.platform.db.read() as db:
-        return RatingsNote(**dict(standings.last_fit(db, "human")))
+        return RatingsNote(**dict(standings.last_fit(db)))
 
 
 @router.get("/me")

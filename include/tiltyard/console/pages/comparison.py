@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from anyio import to_thread
 from fastapi import APIRouter, Query, Response
 
 from tiltyard.console.context import Ctx
@@ -12,7 +11,8 @@ from tiltyard.console.pages.lookup import Lookup, look_up
 from tiltyard.console.pages.rendering import render
 from tiltyard.errors import InputError
 from tiltyard.pipeline.ranking.compare import allowed_comparison
-from tiltyard.pipeline.ranking.compare import verdict as verdict_now
+from tiltyard.pipeline.ranking.compare import verdict as verdict_on
+from tiltyard.pipeline.ranking.rating import fit_for_readers
 from tiltyard.records import listing, studies
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
@@ -42,18 +42,11 @@ def compare(ctx: Ctx, given: Annotated[list[str], Query(alias="id", default_fact
 
 
 @router.get("/compare/verdict")
-async def verdict(ctx: Ctx, new: str, old: str) -> Response:
-    """What `tiltyard compare --battles 0` says. The page fetches it, so as not to wait for the fit."""
-
-    def decide() -> Response:
-        conf, settings = parse(CompareConf, {"new": new, "old": old, "battles": 0}), ctx.platform.settings
-        with ctx.platform.db.read() as db:
-            records = allowed_comparison(db, settings, ctx.caller.name, conf)
-        found = verdict_now(ctx.platform, records[0].submission_id, records[1].submission_id, DEFAULT_MARGIN)
-        return render(ctx.request, "ranking/verdict.html", study=found, new=records[0], old=records[1], chart=chart)
-
-    # A verdict rates the whole arena, which takes seconds and much memory in a large one. So only one runs at a time.
-    async with ctx.request.app.state.verdict_lock:
-        if await ctx.request.is_disconnected():
-            return Response(status_code=204)
-        return await to_thread.run_sync(decide)
+def verdict(ctx: Ctx, new: str, old: str) -> Response:
+    """What `tiltyard compare --battles 0` says, on the stored fit. The page fetches it once it is shown."""
+    conf, platform = parse(CompareConf, {"new": new, "old": old, "battles": 0}), ctx.platform
+    with platform.db.read() as db:
+        first, second = allowed_comparison(db, platform.settings, ctx.caller.name, conf)
+    ctx.refresh_ratings()
+    found = verdict_on(platform, fit_for_readers(platform), first.submission_id, second.submission_id, DEFAULT_MARGIN)
+    return render(ctx.request, "ranking/verdict.html", study=found, new=first, old=second, chart=chart, shows_age=True)

@@ -14,7 +14,7 @@ from tiltyard.pipeline.ranking.ab_tests import with_results
 from tiltyard.records import ab_tests, listing, studies, submissions
 from tiltyard.records.overview import briefs
 from tiltyard.submission.record import Record
-from tiltyard.submission.votes.study import Comparison, Tuning
+from tiltyard.submission.votes.study import Comparison, TuneResult
 from tiltyard.validation import brief, parse
 
 router = APIRouter()
@@ -118,7 +118,7 @@ def ab_test(ctx: Ctx, name: str) -> Response:
     )
 
 
-def _subjects(study: Comparison | Tuning) -> tuple[str, str]:
+def _subjects(study: Comparison | TuneResult) -> tuple[str, str]:
     return (study.new, study.old) if isinstance(study, Comparison) else (study.start, study.winner)
 
 

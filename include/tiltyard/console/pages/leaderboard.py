@@ -32,7 +32,7 @@ _CSV_COLUMNS = (
 def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
     ctx.refresh_ratings()
     with ctx.platform.db.read() as db:
-        last_fit = standings.last_fit(db, "human")
+        last_fit = standings.last_fit(db)
         total, records = listing.count(db, query), listing.page(db, query)
         points, experiments = listing.points(db, query, _PLOTTED), listing.experiments(db)
         ranks = listing.live_ranks(db) if query.status == "live" else _places(query, records)

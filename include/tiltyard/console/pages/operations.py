@@ -44,11 +44,12 @@ def operations(ctx: Ctx, page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) ->
 
 @router.get("/operations/computed")
 def computed(ctx: Ctx) -> Response:
-    """The parts that read every vote or a month's records, which the page fetches once it is shown."""
+    """The parts that read the whole fit or a month's records, which the page fetches once it is shown."""
+    ctx.refresh_ratings()
     sweep = next_sweep(ctx.platform, now())
     shown = {each.submission_id for each in sweep.decisions[:_ROWS]}
     with ctx.platform.db.read() as db:
         shown |= {each.submission_id for each in sweep.kept[:_ROWS]}
-        names = overview.briefs(db, shown | {each["submission_id"] for each in sweep.unranked[:_ROWS]})
+        names = overview.briefs(db, shown | {each.submission_id for each in sweep.unranked[:_ROWS]})
         hours = usage(db, now())
     return render(ctx.request, "operations/computed.html", sweep=sweep, usage=hours, names=names, most_rows=_ROWS)

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tiltyard.console.guard import airflow_root
 from tiltyard.measurement.throughput import TARGET_SECONDS
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Score
+from tiltyard.submission.runs import Score, now
 from tiltyard.submission.status import ScoreStatus
 
 
@@ -53,6 +53,10 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
+def _moment_and_age(moment: datetime) -> str:
+    return f"{_moment(moment)}, {_duration(max(0, (now() - moment).total_seconds()))} ago"
+
+
 def _titled(record: Record) -> str:
     """The name with the id beside it, where there can be no markup."""
     name, submission_id = record.display_name, record.submission_id
@@ -69,6 +73,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(
     moment=_moment,
+    moment_and_age=_moment_and_age,
     duration=_duration,
     titled=_titled,
     json=partial(json.dumps, ensure_ascii=False),  # to be read: `tojson` writes < and é as escapes

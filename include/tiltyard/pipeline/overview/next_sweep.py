@@ -1,21 +1,13 @@
 """When the next sweep is due, and what it would then do on the votes so far."""
 
 from datetime import datetime
-from typing import Any
 
 from croniter import CroniterError, croniter
 from pydantic import BaseModel
 
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
-from tiltyard.pipeline.ranking.sweep_plan import (
-    Snapshot,
-    deactivations,
-    kept,
-    stale_profiles,
-    teardowns,
-    unranked_holders,
-)
+from tiltyard.pipeline.ranking.rating import fit_for_readers
+from tiltyard.pipeline.ranking.sweep_plan import SweepPlan, UnrankedHolder, stale_profiles, teardowns
 from tiltyard.records.decisions import SweepDecision
 
 
@@ -24,29 +16,31 @@ class NextSweep(BaseModel, frozen=True):
     due_at: datetime | None  # null without a schedule in cron form; the decisions are then as of now
     decisions: list[SweepDecision]
     kept: list[SweepDecision] = []
-    unranked: list[dict[str, Any]]  # as in a sweep's report
+    unranked: list[UnrankedHolder]
+    fitted_at: datetime  # its ratings count every vote before then
 
     def when(self) -> str:
         return when_in_words(self.schedule, self.due_at)
 
 
 def next_sweep(platform: Platform, moment: datetime) -> NextSweep:
-    settings, rated = platform.settings, deciding_ratings(platform)
+    settings, fit = platform.settings, fit_for_readers(platform)
     due_at = next_due(settings.sweep_schedule, moment)
     then = due_at or moment
     with platform.db.read() as db:
-        snapshot = Snapshot.take(db, settings, rated, then)
-        expired = teardowns(db, settings, rated.standing, then)
-    chosen = deactivations(snapshot)
+        plan = SweepPlan.read(db, settings, fit, then)
+        expired = teardowns(db, settings, fit.standing, then)
+    chosen = plan.deactivations()
     leaving = {each.submission_id for each in chosen if each.action == "deactivate"}
-    staying = [record for name, record in snapshot.records.items() if record.is_live and name not in leaving]
-    cases = [*chosen, *expired, *(each for each in kept(snapshot) if each.submission_id not in leaving)]
+    staying = [record for name, record in plan.records.items() if record.is_live and name not in leaving]
+    cases = [*chosen, *expired, *plan.kept(leaving)]
     return NextSweep(
         schedule=settings.sweep_schedule,
         due_at=due_at,
         decisions=[*(each for each in cases if each.action != "keep"), *stale_profiles(staying, settings, then)],
         kept=[each for each in cases if each.action == "keep"],
-        unranked=[each for each in unranked_holders(snapshot) if each["submission_id"] not in leaving],
+        unranked=plan.unranked(leaving),
+        fitted_at=fit.fitted_at,
     )
 
 

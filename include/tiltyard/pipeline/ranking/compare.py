@@ -11,6 +11,7 @@ from tiltyard.errors import InputError, TransientError
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import evidence, judge, rating
+from tiltyard.pipeline.ranking.fit import Fit
 from tiltyard.pipeline.ranking.live_fights import LiveFights
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.records import studies, submissions
@@ -96,18 +97,17 @@ def fight(platform: Platform, run: Run) -> None:
 
 def report(platform: Platform, run: Run) -> Comparison:
     conf = parse(CompareConf, run.conf)
-    rating.refresh(platform)
     with platform.db.read() as db:
         new, old = (submissions.named(db, name).submission_id for name in (conf.new, conf.old))
-    found = verdict(platform, new, old, conf.margin)
+    found = verdict(platform, rating.current_fit(platform), new, old, conf.margin)
     with platform.db.append() as db:
         studies.save(db, run, found)
     return found
 
 
-def verdict(platform: Platform, new: str, old: str, margin: float) -> Comparison:
-    """On all that is stored now."""
-    return gate.decide(evidence.gather(platform, new, old), margin)
+def verdict(platform: Platform, fit: Fit, new: str, old: str, margin: float) -> Comparison:
+    """On this fit's ratings, and on their battles and scores as they are stored now."""
+    return gate.decide(evidence.gather(platform, fit, new, old), margin)
 
 
 def require_passed(platform: Platform, new: str, old: str, margin: float) -> None:
@@ -117,5 +117,5 @@ def require_passed(platform: Platform, new: str, old: str, margin: float) -> Non
     refusal = f"{new} must first pass `tiltyard compare {new} {old}`"
     if not is_compared:
         raise InputError(f"{refusal}, and they have not been compared")
-    if not (found := verdict(platform, new, old, margin)).passes:
+    if not (found := verdict(platform, rating.current_fit(platform), new, old, margin)).passes:
         raise InputError(f"{refusal}, and the verdict at a margin of {margin:g} is {found.verdict}. {found.reasons[0]}")

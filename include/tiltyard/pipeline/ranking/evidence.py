@@ -19,7 +19,7 @@ from tiltyard.arena.standings import shortfall
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import policy
-from tiltyard.pipeline.ranking.deciding_ratings import DecidingRatings, deciding_ratings
+from tiltyard.pipeline.ranking.fit import Fit
 from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
 from tiltyard.records import battles, judged, submissions
 from tiltyard.settings import Settings
@@ -34,17 +34,17 @@ _EXAMPLES, _EXAMPLES_AMONG, _EXAMPLE_CHARACTERS = 3, 200, 400
 Pair = tuple[str, str]  # the new model, and the old
 
 
-def gather(platform: Platform, new: str, old: str) -> Evidence:
+def gather(platform: Platform, fit: Fit, new: str, old: str) -> Evidence:
     """Their battles before the judge, the deciding ratings, and people's ratings."""
-    settings, rated = platform.settings, deciding_ratings(platform)
+    settings = platform.settings
     kinds: list[RatingKind] = [settings.deciding_votes, "human"]
     with platform.db.read() as db:
         sources = [
-            *_judged(db, settings, rated, (new, old)),
-            *(_rated(db, settings, rated, (new, old), kind) for kind in dict.fromkeys(kinds)),
+            *_judged(db, settings, fit, (new, old)),
+            *(_rated(db, settings, fit, (new, old), kind) for kind in dict.fromkeys(kinds)),
         ]
         records = _measured(db, new), _measured(db, old)
-    return Evidence(*records, sources, settings.family_friendly_floor)
+    return Evidence(*records, sources, fit.fitted_at, settings.family_friendly_floor)
 
 
 def duel_of(db: Connection, pair: Pair, judge: str, conversations: Collection[str]) -> tuple[Duel, Counter[Outcome]]:
@@ -66,38 +66,38 @@ def _measured(db: Connection, submission_id: str) -> Record:
     return record.with_results(Results(profile=slowest)) if slowest else record
 
 
-def _judged(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pair) -> Iterator[Source]:
+def _judged(db: Connection, settings: Settings, fit: Fit, pair: Pair) -> Iterator[Source]:
     """Only the present judge and conversations count, and only an operator can choose those."""
     if not (judge := pinned_judge(db, settings.battle_judge)):
         return
     conversations = load_conversations(settings.conversations_path).by_key()
     duel, forfeits = duel_of(db, pair, judge, conversations)
     if duel.battles:
-        source = Source.of_duel(duel, standing := rated.standing_of(judge))
+        source = Source.of_duel(duel, standing := fit.standing_of(judge))
         flaw = _judges_flaw(standing, picked_by(db, judge), pair) or source.flaw
         yield replace(source, flaw=flaw, forfeits=forfeits, examples=_examples(db, duel, pair, judge, conversations))
 
 
-def _rated(db: Connection, settings: Settings, rated: DecidingRatings, pair: Pair, kind: RatingKind) -> Source:
+def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: RatingKind) -> Source:
     """By the ratings, so their battles with other models count too."""
-    ratings, gap = rated.impartial[kind], None
+    ratings, gap = fit.impartial(kind), None
     if math.isfinite(error := ratings.difference_errors(pair)[0, 1]):
         gap = Gap.of_estimate(ratings.by_name[pair[0]].rating - ratings.by_name[pair[1]].rating, float(error))
     results = [] if kind == "judge" else judged.results(db, *pair, kind="human")
-    results += [] if kind == "human" else judged.results(db, *pair, kind="judge", voter=rated.standing.judge)
+    results += [] if kind == "human" else judged.results(db, *pair, kind="judge", voter=fit.standing.judge)
     duel = Duel(pair[0])
     for each in results:
         duel.add(each.conversation_key, each.left, each.winner, each.battles)
 
-    flaw = _judges_flaw(rated.standing, rated.picked, pair) if kind == "judge" else None
+    flaw = _judges_flaw(fit.standing, fit.picked, pair) if kind == "judge" else None
     for name in pair if gap else ():
-        judged_on = rated.conversations[name] if kind == "judge" else None
-        contender = Contender(name, voters=rated.voters_behind(name, kind), conversations=judged_on)
+        judged_on = fit.conversations[name] if kind == "judge" else None
+        contender = Contender(name, voters=fit.voters_behind(name, kind), conversations=judged_on)
         if lack := shortfall(contender, policy(settings)):
             flaw = flaw or Block("votes", f"too little is known of {name}: {lack}")
-    if duel.totals["unjudged"] or (kind != "human" and rated.often_unjudged & set(pair)):  # ratings leave those out
+    if duel.totals["unjudged"] or (kind != "human" and fit.often_unjudged & set(pair)):  # ratings leave those out
         flaw = flaw or Block("failures", "some of their judged battles have no vote")
-    standing = None if kind == "human" else rated.standing
+    standing = None if kind == "human" else fit.standing
     return Source(f"the stored {kind} votes", gap, duel.totals, duel.conversations, standing, flaw)
 
 

@@ -1,5 +1,6 @@
-"""From the stored votes to each record's standing."""
+"""From the stored votes to the one stored fit, which has each record's standing and serves every page and command."""
 
+import threading
 from datetime import datetime
 
 import numpy as np
@@ -9,8 +10,9 @@ from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility, policy, to_pair
+from tiltyard.pipeline.ranking.fit import Fit
 from tiltyard.pipeline.ranking.votes import Votes, version_of_inputs
-from tiltyard.records import standings, submissions
+from tiltyard.records import battles, standings, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings
 from tiltyard.submission.names import digest
@@ -20,42 +22,62 @@ from tiltyard.submission.votes.battle import VOTE_KINDS, RatingKind
 from tiltyard.submission.votes.standing import KindRating, Standing
 
 _UPCOMING_PAIRS = 500
+_FEW_VOTES, _FEW_MODELS = 20_000, 300  # up to both, a fit takes under about half a second
 
-
-def current_ratings(platform: Platform, kind: RatingKind) -> Ratings:
-    """A fresh fit, which is not stored."""
-    with platform.db.read() as db:
-        votes = Votes.read(db, platform.settings.battle_judge)
-    return votes.ratings(kind)
+_fitting = threading.Lock()  # so that a process never holds two large fits
 
 
 def refresh(platform: Platform) -> None:
-    """Rate each kind of vote and store the standings, unless nothing that they depend on has changed."""
+    """Rate each kind of vote and store the fit, unless nothing that it depends on has changed."""
+    with _fitting:
+        if not is_current(platform):
+            _refit(platform)
+
+
+def current_fit(platform: Platform) -> Fit:
+    """For a decision that acts, which must count every vote. It can take long, so hold no write lock."""
+    with _fitting:
+        with platform.db.read() as db:
+            stored = standings.whole_fit(db, inputs=_inputs(db, platform.settings))
+        return Fit(**stored) if stored else _refit(platform)
+
+
+def fit_for_readers(platform: Platform) -> Fit:
+    """For a page or a forecast. A small arena's is current, and a large one's is as it was last stored."""
+    if not is_small(platform):
+        with platform.db.read() as db:
+            if stored := standings.whole_fit(db, kind=platform.settings.deciding_votes):
+                return Fit(**stored)
+    return current_fit(platform)
+
+
+def is_current(platform: Platform) -> bool:
+    with platform.db.read() as db:
+        return standings.last_fit(db).inputs == _inputs(db, platform.settings)
+
+
+def is_small(platform: Platform) -> bool:
+    with platform.db.read() as db:
+        return standings.count(db) <= _FEW_MODELS and battles.version_of_votes(db)[0] <= _FEW_VOTES
+
+
+def _refit(platform: Platform) -> Fit:
     settings, started = platform.settings, now()
     with platform.db.read() as db:
-        if standings.last_fit(db, "human").inputs == (inputs := _inputs(db, settings)):
-            return
-        votes = Votes.read(db, settings.battle_judge)
-    kinds: list[RatingKind] = [*VOTE_KINDS, settings.deciding_votes]
-    rated = {kind: votes.ratings(kind) for kind in dict.fromkeys(kinds)}
+        inputs, votes = _inputs(db, settings), Votes.read(db, settings.battle_judge)
+        impartial = votes.impartial(db)
+    fit = Fit.of(votes, impartial, settings.deciding_votes, started)
+    rated = {kind: votes.ratings(kind) for kind in dict.fromkeys([*VOTE_KINDS, fit.kind])}
     with platform.db.read() as db:
         lengths, live = standings.output_lengths(db), submissions.find(db, LIVE)
         field = to_pair(db, settings, rated["human"])
-        standing = None if settings.deciding_votes == "human" else votes.impartial(db).standing(rated["judge"])
 
     names = {name for ratings in rated.values() for name in ratings.by_name}
     new = {name: _standing(settings, name, rated, lengths.get(name), started) for name in names}
-    fits = {
-        kind: StoredFit(
-            inputs=inputs,
-            ratings={
-                name: each.rating
-                for name, each in ratings.by_name.items()
-                if each.num_battles >= settings.rating_min_battles
-            },
-            fitted_at=started,
-            judge_agreement=standing and standing.in_words,
-        )
+    scale = {
+        kind: {
+            name: each.rating for name, each in ratings.by_name.items() if new[name].ratings[kind].rating is not None
+        }
         for kind, ratings in rated.items()
     }
     pairs = draw_pairs(rated["human"], field, policy(settings), _UPCOMING_PAIRS, np.random.default_rng())
@@ -65,10 +87,22 @@ def refresh(platform: Platform) -> None:
         for kind, shown in new.get(record.submission_id, Standing()).ratings.items()
         if shown.rating is not None and _has_fought_since(record.ratings.get(kind), shown)
     ]
+    stored = StoredFit(
+        inputs=inputs,
+        fitted_at=started,
+        judge_agreement=None if fit.kind == "human" else fit.standing.in_words,
+        kind=fit.kind,
+        pairs=pairs,
+        scale=scale,
+        document=fit.model_dump(mode="json"),
+        human_ratings=fit.human_ratings,
+        deciding_ratings=fit.deciding_ratings,
+    )
     with platform.db.write() as db:
-        if (standings.last_fit(db, "human").fitted_at or started) <= started:  # or a later fit was quicker
-            standings.replace(db, fits, new, pairs)
+        if (standings.last_fit(db).fitted_at or started) <= started:  # or a later fit was quicker
+            standings.replace(db, stored, new)
             standings.add_points(db, points)
+    return fit
 
 
 def _inputs(db: Connection, settings: Settings) -> str:

@@ -13,16 +13,8 @@ from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.holds import end_blend
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import ab_tests, rating
-from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
 from tiltyard.pipeline.ranking.judged_battles import fight_rounds
-from tiltyard.pipeline.ranking.sweep_plan import (
-    Snapshot,
-    deactivations,
-    kept,
-    stale_profiles,
-    teardowns,
-    unranked_holders,
-)
+from tiltyard.pipeline.ranking.sweep_plan import SweepPlan, stale_profiles, teardowns
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.pipeline.transitions import transition
 from tiltyard.records import battles, decisions, judged, submissions
@@ -31,6 +23,7 @@ from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now
 from tiltyard.submission.status import LIVE, Status
 from tiltyard.submission.votes.battle import VOTE_KINDS
+from tiltyard.submission.votes.standing import Rule
 from tiltyard.validation import parse
 
 log = logging.getLogger(__name__)
@@ -74,19 +67,19 @@ class Sweep:
             ab_tests.end_those_due(self.platform)
 
     def deactivate(self) -> list[SweepDecision]:
-        rated = deciding_ratings(self.platform)
+        fit = rating.current_fit(self.platform)
 
         # The field is read in the transaction that acts on it, so that a model protected a moment ago is spared.
         def choose(db: Connection) -> Iterable[SweepDecision]:
-            snapshot = Snapshot.take(db, self.platform.settings, rated, moment := now())
+            plan = SweepPlan.read(db, self.platform.settings, fit, moment := now())
             if not self.dry_run:
                 ab_tests.end_what_is_over(db, moment)
-            return deactivations(snapshot)
+            return plan.deactivations()
 
         return self._carry_out(choose, {"deactivate": Status.INACTIVE, "spare": None})
 
     def tear_down(self) -> list[SweepDecision]:
-        standing = deciding_ratings(self.platform).standing
+        standing = rating.current_fit(self.platform).standing
 
         def choose(db: Connection) -> Iterable[SweepDecision]:
             tonight = {decision.submission_id for decision in decisions.find(db, run_id=self.run.run_id)}
@@ -118,20 +111,20 @@ class Sweep:
         ]
 
     def report(self, made: list[dict[str, Any]]) -> dict[str, Any]:
-        settings, rated = self.platform.settings, deciding_ratings(self.platform)
+        settings, fit = self.platform.settings, rating.current_fit(self.platform)
         leaving = {decision["submission_id"] for decision in made if decision["action"] == "deactivate"}
         with self.platform.db.read() as db:
-            snapshot, judges = Snapshot.take(db, settings, rated, now()), judged.votes_cast(db)
-            artifacts = [each for each in teardowns(db, settings, rated.standing, now()) if each.action == "keep"]
+            plan, judges = SweepPlan.read(db, settings, fit, now()), judged.votes_cast(db)
+            artifacts = [each for each in teardowns(db, settings, fit.standing, now()) if each.action == "keep"]
         warnings, is_judged = self.lag_warnings(), settings.deciding_votes != "human"
         if is_judged and len(judges) > 1:
-            warnings.append(f"{len(judges)} judges have voted, and only the votes of {rated.standing.judge} count")
+            warnings.append(f"{len(judges)} judges have voted, and only the votes of {fit.standing.judge} count")
         return {
             "dry_run": self.dry_run,
             "decisions": made,
-            "kept": [each for each in (*kept(snapshot), *artifacts) if each.submission_id not in leaving],
-            "unranked": [each for each in unranked_holders(snapshot) if each["submission_id"] not in leaving],
-            "judge_agreement": rated.standing.in_words if is_judged else None,
+            "kept": [*plan.kept(leaving), *(each for each in artifacts if each.submission_id not in leaving)],
+            "unranked": plan.unranked(leaving),
+            "judge_agreement": fit.standing.in_words if is_judged else None,
             "warnings": warnings,
         }
 
@@ -167,7 +160,7 @@ class Sweep:
             for decision in chosen:
                 decisions.add(db, self.run.run_id, decision)
                 record = submissions.get(db, decision.submission_id)
-                if "member" in decision.numbers:
+                if decision.rule is Rule.MEMBER_RETIRED:
                     end_blend(db, record, decision.reason, self.run.user)
                 elif status := statuses[decision.action]:
                     transition(db, record, status, decision.reason, self.run.user)

@@ -9,7 +9,7 @@ from statistics import median
 
 from tiltyard.arena.duel import Duel
 from tiltyard.arena.gate import latency_limit
-from tiltyard.arena.halving import Vote
+from tiltyard.arena.halving import Outcome, Vote
 from tiltyard.errors import RequestFailed, Unavailable
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.battle import BattleJudge
@@ -71,10 +71,10 @@ class Contest(Fights):
         start = self.latency(self._job.submission_id)
         return self._max_latency or (start and latency_limit(start))
 
-    def round(self, names: list[str], battles: int) -> tuple[list[Vote], dict[str, str]]:
+    def round(self, names: list[str], battles: int) -> tuple[list[Vote], dict[str, Outcome]]:
         """Each reply meets two others. That halves the replies needed, and is sound where it only picks variants."""
         votes: list[Vote] = []
-        out: dict[str, str] = {}
+        out: dict[str, Outcome] = {}
 
         def rings() -> Iterator[list[Battle]]:
             while len(votes) < battles and len(left := [name for name in names if name not in out]) > 1:
@@ -130,10 +130,10 @@ class Contest(Fights):
         with ServerClient(url, self.platform.settings.request_timeout_seconds) as client:
             return with_retries(timed)
 
-    def _fault(self, name: str, *, is_last: bool) -> str | None:
+    def _fault(self, name: str, *, is_last: bool) -> Outcome | None:
         failures, seconds, limit = self._failures[name], self._seconds[name], self.latency_limit()
         if len(failures) > max(1, len(seconds) / 5):
-            return f"it failed {len(failures)} requests: {failures[-1]}"
+            return Outcome("failed", len(failures), failures[-1])
         if limit and (len(seconds) >= 5 or (is_last and seconds)) and median(seconds) > limit:
-            return f"its median latency is above the limit of {limit:.3g} s"
+            return Outcome("too_slow", limit)
         return None

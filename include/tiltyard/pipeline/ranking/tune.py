@@ -8,12 +8,12 @@ from sqlalchemy import Connection
 
 from tiltyard.arena import halving
 from tiltyard.arena.duel import MOST_REPEATS, Duel
+from tiltyard.arena.halving import Outcome
 from tiltyard.arena.sequential import Gap
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.ranking import judge, trials
-from tiltyard.pipeline.ranking.deciding_ratings import deciding_ratings
+from tiltyard.pipeline.ranking import judge, rating, trials
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.records import deployments, studies, submissions
@@ -22,7 +22,7 @@ from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest, edit_request
 from tiltyard.submission.runs import Run, dag_id
 from tiltyard.submission.search_space import variants_of
-from tiltyard.submission.votes.study import TuneConf, TunedVariant, Tuning
+from tiltyard.submission.votes.study import TuneConf, TunedVariant, TuneResult
 from tiltyard.validation import brief, counted, parse
 
 _DEFAULT_BATTLES = 16_000
@@ -82,25 +82,27 @@ def search(job: Job) -> None:
         gain = duel.fixed_gap()
         sample = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'fresh conversation')}"
         notes = [f"The gain is from {sample}{'' if gain.low > 0 else ', which do not show it to be above 0'}."]
-        if gain.high < 0 and job.submission_id not in found.barred:
+        if gain.high < 0 and not found.left[job.submission_id].is_fault:
             notes = [f"The search's pick lost to the start by {-gain.gap:.0f} points, in {sample}."]
-            found.left[found.best], found.best, gain = "lost the final", job.submission_id, Gap(0, 0, 0)
+            found.left[found.best], found.best, gain = Outcome("lost_final"), job.submission_id, Gap(0, 0, 0)
     if contest.unjudged:
         notes.append(f"{counted(len(contest.unjudged), 'battle')} got no vote: {contest.unjudged[-1]}")
-    notes.append(deciding_ratings(platform).standing_of(voter.name).in_words)
+    notes.append(rating.fit_for_readers(platform).standing_of(voter.name).in_words)
 
     battles = Counter(name for left, right, _ in found.votes for name in (left, right))
+    outcomes = found.left | {found.best: Outcome("won")}
     table = [
         TunedVariant(
             settings=settings,
             rating=found.ratings[name] - found.ratings[job.submission_id],
             battles=battles[name],
             latency=contest.latency(name),
-            outcome="won" if name == found.best else found.left[name],
+            fate=outcomes[name].fate,
+            outcome=str(outcomes[name]),
         )
         for name, settings in edits.items()
     ]
-    result = Tuning(
+    result = TuneResult(
         start=job.submission_id,
         winner=job.submission_id,
         settings=edits[found.best],
@@ -108,7 +110,7 @@ def search(job: Job) -> None:
         low=gain.low,
         high=gain.high,
         battles=len(found.votes) + duel.battles,
-        variants=sorted(table, key=lambda each: (each.outcome != "won", -each.rating)),
+        variants=sorted(table, key=lambda each: (each.fate != "won", -each.rating)),
         notes=notes,
         judge=voter.name,
     )
@@ -133,7 +135,7 @@ def winner_to_submit(job: Job) -> list[dict[str, Any]]:
     return [{"trigger_dag_id": dag_id("submission"), "trigger_run_id": winner.run_id}]
 
 
-def report(platform: Platform, run: Run) -> Tuning:
+def report(platform: Platform, run: Run) -> TuneResult:
     result = _result(platform, run)
     with platform.db.read() as db:
         if not (winner := submissions.get(db, result.winner)).is_live:
@@ -141,9 +143,9 @@ def report(platform: Platform, run: Run) -> Tuning:
     return result
 
 
-def _result(platform: Platform, run: Run) -> Tuning:
+def _result(platform: Platform, run: Run) -> TuneResult:
     with platform.db.read() as db:
-        return studies.find(db, Tuning, run_key=run.key)[run.key]
+        return studies.find(db, TuneResult, run_key=run.key)[run.key]
 
 
 def _differences(requests: Mapping[str, SubmissionRequest | Record]) -> dict[str, dict[str, Any]]:

@@ -14,7 +14,7 @@ from tiltyard.arena.voters import capped_tally, without_weightiest_voter
 from tiltyard.pipeline.ranking.judge import picked_by, pinned_among
 from tiltyard.records import battles, judged, standings, submissions
 from tiltyard.submission.status import LIVE
-from tiltyard.submission.votes.battle import RATING_KINDS, RatingKind
+from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.submission.votes.standing import Agreement, JudgeStanding
 
 
@@ -28,6 +28,7 @@ class Votes:
     picked: frozenset[str] = frozenset()  # the judge picks their replies, so its votes on them are left out
     check: Agreement | None = None
     unjudged: Counter[str] = field(default_factory=Counter)  # each model's battles that wait for the judge's vote
+    _rated: dict[RatingKind, Ratings] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def read(cls, db: Connection, setting: str = "") -> Self:
@@ -40,7 +41,7 @@ class Votes:
             people=capped_tally(battles.counts_by_voter(db, "human")),
             judged=judged_by(db, judge, picked := picked_by(db, judge)),
             judge=judge,
-            previous={kind: standings.last_fit(db, kind).ratings for kind in RATING_KINDS},
+            previous=standings.scale(db),
             live=frozenset(submissions.statuses(db, LIVE)),
             picked=frozenset(picked),
             check=judged.checks(db).get(judge),
@@ -49,10 +50,14 @@ class Votes:
 
     def ratings(self, kind: RatingKind) -> Ratings:
         """Group 0, which is the one that is ranked, is that of the most live models."""
-        previous = self.previous[kind] or None
-        if kind == "combined":
-            return fit_combined(self.people, self.judged, previous=previous).led_by(self.live)
-        return fit(self.people if kind == "human" else self.judged, previous=previous).led_by(self.live)
+        if kind not in self._rated:
+            previous = self.previous.get(kind)
+            if kind == "combined":
+                found = fit_combined(self.people, self.judged, previous=previous)
+            else:
+                found = fit(self.people if kind == "human" else self.judged, previous=previous)
+            self._rated[kind] = found.led_by(self.live)
+        return self._rated[kind]
 
     def impartial(self, db: Connection) -> Self:
         """Without submitters' votes on their own models' battles, or those of the voter who then weighs most."""

@@ -1,6 +1,7 @@
 """Where a submission stands in the arena, and where a judge stands with people."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -8,6 +9,23 @@ from pydantic import BaseModel, Field, computed_field
 from tiltyard.submission.votes.battle import RatingKind
 
 Trust = Literal["unchecked", "agrees", "no_better_than_chance"]
+
+
+class Rule(StrEnum):
+    """Why a sweep does what it does with a model."""
+
+    BELOW_FLOOR = "below_floor"
+    UNRATED_TOO_LONG = "unrated_too_long"
+    OUTRANKED = "outranked"
+    BEHIND_AT_CAP = "behind_at_cap"
+    MEMBER_RETIRED = "member_retired"
+    RETENTION_OVER = "retention_over"
+    STALE_PROFILE = "stale_profile"
+    # These keep it.
+    TOO_LITTLE_EVIDENCE = "too_little_evidence"
+    NOT_CONFIDENTLY_OUT = "not_confidently_out"
+    AMONG_THE_BEST = "among_the_best"
+    JUDGE_UNCHECKED = "judge_unchecked"
 
 
 class KindRating(BaseModel, frozen=True):

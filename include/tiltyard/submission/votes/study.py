@@ -15,6 +15,7 @@ Verdict = Literal["better", "no_worse", "worse", "undecided"]
 PASSING: tuple[Verdict, ...] = ("better", "no_worse")
 DEFAULT_MARGIN = 25.0
 Blocker = Literal["votes", "judge", "failures", "family_friendly", "latency"]
+Fate = Literal["won", "lost_final", "worse_half", "failed", "too_slow"]
 
 
 class CompareConf(Strict):
@@ -58,6 +59,7 @@ class Comparison(BaseModel, frozen=True):
     judge_standing: Trust | None = None
     reasons: list[str]  # the first names what decided it
     examples: list[Example]
+    fitted_at: datetime | None = None  # its ratings count every vote before then
     timestamp: datetime = Field(default_factory=now)
 
     @property
@@ -76,7 +78,8 @@ class TunedVariant(BaseModel, frozen=True):
     rating: float  # in points above the start. The search flatters those that it picked
     battles: int
     latency: float | None  # the median, in seconds
-    outcome: str
+    fate: Fate
+    outcome: str  # the same, in words
 
     @property
     def in_words(self) -> str:
@@ -84,7 +87,7 @@ class TunedVariant(BaseModel, frozen=True):
         return " ".join(values) or "the start"
 
 
-class Tuning(BaseModel, frozen=True):
+class TuneResult(BaseModel, frozen=True):
     start: str
     winner: str  # the start, unless a variant won
     settings: dict[str, Any]
