@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tiltyard.arena.pairing import draw_pairs
+from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import fit
-from tiltyard.arena.retirement import Contender, Policy
 from tiltyard.arena.tally import Tally
 from tiltyard.errors import InputError
 

@@ -2,12 +2,14 @@ import json
 from dataclasses import replace
 
 import pytest
+from pydantic import ValidationError
 
 from benchmarks.retirement import Arena
+from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import fit
-from tiltyard.arena.retirement import Contender, Policy, decide, unsettled
+from tiltyard.arena.retirement import decide, unsettled
 from tiltyard.arena.tally import Tally
-from tiltyard.errors import InputError
+from tiltyard.settings import Settings
 
 TOP_ONE = Policy(keep_top=1)
 LADDER = [("a", "b", 300, 100, 0), ("b", "c", 300, 100, 0), ("c", "d", 300, 100, 0)]
@@ -163,8 +165,15 @@ def test_a_simulated_arena_settles_on_good_models_well_within_chaiverses_battles
 
 
 @pytest.mark.parametrize(
-    "setting", [{"keep_top": 0}, {"min_battles": 0}, {"family_friendly_floor": 90}, {"unrated_days": -1}]
+    "setting",
+    [
+        {"keep_top": 0},
+        {"retire_min_battles": 0},
+        {"max_removals": -1},
+        {"family_friendly_floor": 90},
+        {"unrated_days": -1},
+    ],
 )
 def test_a_senseless_policy_is_refused(setting):
-    with pytest.raises(InputError, match=next(iter(setting))):
-        Policy(**setting)
+    with pytest.raises(ValidationError, match=next(iter(setting))):
+        Settings(**setting)

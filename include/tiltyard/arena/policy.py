@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from tiltyard.errors import InputError
-
 MIN_VOTERS = 3
 
 
@@ -14,15 +12,6 @@ class Policy:
     battle_cap: int = 5000
     family_friendly_floor: float | None = None
     unrated_days: float | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("keep_top", "min_battles", "battle_cap"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be 1 or more, not {getattr(self, name)}.")
-        if self.family_friendly_floor is not None and not 0 <= self.family_friendly_floor <= 1:
-            raise InputError(f"family_friendly_floor must be from 0 to 1, not {self.family_friendly_floor}.")
-        if self.unrated_days is not None and not self.unrated_days >= 0:
-            raise InputError(f"unrated_days must be 0 or more, not {self.unrated_days}.")
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,8 @@ from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.arena.standings import Flags, Standings, shortfall
 from tiltyard.arena.wilson import Z_95
-from tiltyard.errors import InputError
 from tiltyard.submission.votes.standing import Rule
 from tiltyard.validation import counted
-
-__all__ = ["Contender", "Decision", "Policy", "decide", "unsettled"]
 
 Action = Literal["deactivate", "spare", "keep"]
 _RIVALS_NAMED = 10
@@ -46,8 +43,6 @@ def decide(
 
     The ratings of a discredited judge remove nobody.
     """
-    if max_removals is not None and max_removals < 0:
-        raise InputError(f"max_removals must be 0 or more, not {max_removals}.")
     standings = Standings(ratings, contenders, policy)
     cases = [
         _Case(contender, ratings.by_name.get(contender.name), standings, index)

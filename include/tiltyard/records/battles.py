@@ -66,15 +66,20 @@ def voted(
     return map(_battle, db.execute(query.execution_options(yield_per=_BATCH)))
 
 
-def counts_by_voter(db: sa.Connection, kind: VoteKind) -> Iterator[Any]:
-    """For each voter, left and right model: the left's wins, the right's wins and the ties that are not set aside.
+def counts(db: sa.Connection, by: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:
+    """For each value of the column `by`, left model and right model: the left's wins, the right's wins and the ties.
 
     The rows are read in small parts. Holding them all would keep Python's garbage collector busy for seconds.
     """
     outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
-    groups = battles.c.voter, battles.c.left_id, battles.c.right_id
-    query = sa.select(*groups, *outcomes).filter_by(kind=kind).where(set_aside.counted(db)).group_by(*groups)
+    groups = battles.c[by], battles.c.left_id, battles.c.right_id
+    query = sa.select(*groups, *outcomes).where(*conditions).group_by(*groups)
     return iter(db.execute(query.execution_options(yield_per=500)))
+
+
+def counts_by_voter(db: sa.Connection) -> Iterator[Any]:
+    """Of people's votes that are not set aside."""
+    return counts(db, "voter", battles.c.kind == "human", set_aside.counted(db))
 
 
 def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:

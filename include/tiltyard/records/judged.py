@@ -34,13 +34,9 @@ def votes_cast(db: sa.Connection) -> dict[str | None, int]:
 
 
 def counts(db: sa.Connection, judge: str | None, involving: Collection[str] | None = None) -> Iterator[Any]:
-    """For each conversation, left and right model: the left's wins, the right's wins and the ties."""
-    outcomes = (sa.func.count().filter(battles.c.winner == winner) for winner in ("left", "right", "tie"))
-    groups = battles.c.conversation_key, *_SIDES
-    query = sa.select(*groups, *outcomes).where(_JUDGED, battles.c.voter == judge, _VOTED).group_by(*groups)
-    if involving is not None:
-        query = query.where(sa.or_(*(side.in_(involving) for side in _SIDES)))
-    return iter(db.execute(query.execution_options(yield_per=500)))
+    """Of its votes, by conversation."""
+    is_involved = sa.true() if involving is None else sa.or_(*(side.in_(involving) for side in _SIDES))
+    return stored_battles.counts(db, "conversation_key", _JUDGED, battles.c.voter == judge, _VOTED, is_involved)
 
 
 def meetings(db: sa.Connection, judge: str, model: str) -> Iterator[Any]:

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from tiltyard.arena.eligibility import Eligibility
+from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import Ratings
-from tiltyard.arena.retirement import Contender, Policy
 from tiltyard.pipeline.holds import holds
 from tiltyard.records import standings, submissions
 from tiltyard.settings import Settings

@@ -37,6 +37,7 @@ class Fit(BaseModel, frozen=True):
     @classmethod
     def of(cls, votes: Votes, impartial: Votes, kind: RatingKind, fitted_at: datetime) -> Self:
         voted = Counter({name: each.num_battles for name, each in votes.ratings("judge").by_name.items()})
+        deciding = (votes if kind == "judge" else impartial).ratings(kind)  # a judge's votes are the same in both
         return cls(
             fitted_at=fitted_at,
             kind=kind,
@@ -48,9 +49,7 @@ class Fit(BaseModel, frozen=True):
             often_unjudged={name for name, count in votes.unjudged.items() if are_too_many(count, count + voted[name])},
             standing=impartial.standing(votes.ratings("judge")),
             human_ratings=impartial.ratings("human").to_bytes(votes.live),
-            deciding_ratings=b""
-            if kind == "human"
-            else (votes if kind == "judge" else impartial).ratings(kind).to_bytes(votes.live),
+            deciding_ratings=b"" if kind == "human" else deciding.to_bytes(votes.live),
         )
 
     def impartial(self, kind: RatingKind) -> Ratings:

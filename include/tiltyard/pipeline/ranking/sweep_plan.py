@@ -9,7 +9,8 @@ from typing import Any, Self
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from tiltyard.arena.retirement import Contender, Decision, Policy, decide
+from tiltyard.arena.policy import Contender, Policy
+from tiltyard.arena.retirement import Decision, decide
 from tiltyard.pipeline.ranking.contenders import contenders, policy
 from tiltyard.pipeline.ranking.fit import Fit
 from tiltyard.pipeline.scores.profile_reuse import one_of_each_profile

@@ -38,7 +38,7 @@ class Votes:
         if cast and not (judge and judge in cast):
             judge = next(iter(cast))
         return cls(
-            people=capped_tally(battles.counts_by_voter(db, "human")),
+            people=capped_tally(battles.counts_by_voter(db)),
             judged=judged_by(db, judge, picked := picked_by(db, judge)),
             judge=judge,
             previous=standings.scale(db),
@@ -64,7 +64,7 @@ class Votes:
         if self.people.ballots is None:
             return self
         owner = standings.owners(db)
-        rows = (row for row in battles.counts_by_voter(db, "human") if row[0] not in (owner[row[1]], owner[row[2]]))
+        rows = (row for row in battles.counts_by_voter(db) if row[0] not in (owner[row[1]], owner[row[2]]))
         return replace(self, people=without_weightiest_voter(capped_tally(rows)))
 
     def standing(self, by_judge: Ratings) -> JudgeStanding:
