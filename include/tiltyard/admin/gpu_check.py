@@ -13,6 +13,7 @@ from itertools import product
 from statistics import fmean, median
 from typing import get_args
 
+from filelock import FileLock
 from pydantic import BaseModel
 
 from tiltyard.admin.lone_step import run_step_alone
@@ -31,7 +32,6 @@ from tiltyard.quantizer.choice import fidelity_of
 from tiltyard.quantizer.spec import Build, Probe, QuantizeSpec
 from tiltyard.records import ledger
 from tiltyard.runtime.deploy import DeployResult
-from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.placement import MEMORY_POOL, capacity, real_gpus
 from tiltyard.runtime.schemes import fit
 from tiltyard.submission.generation import GenerationParams
@@ -84,7 +84,7 @@ def check_pools(
         raise InputError("; ".join(found.problems))
     chosen = [scheme for scheme in get_args(Scheme) if scheme in schemes or not schemes]
     trials = []
-    with file_lock(platform.settings.home / f"{_NAME}.lock"):
+    with FileLock(platform.settings.home / f"{_NAME}.lock"):
         check = _PoolCheck(platform, _apart_from(platform), found.model, found.reward)
         check.clean_up()
         for pool, scheme in product(pools or known_pools, chosen):

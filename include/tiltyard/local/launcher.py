@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import httpx
+from filelock import FileLock
 from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
@@ -20,7 +21,6 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import has_ended, poll
 from tiltyard.records import deployments, gateway_role
 from tiltyard.runtime.deploy import await_completion
-from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.processes import Detached
 from tiltyard.submission.deployment import Deployment
@@ -55,7 +55,7 @@ class Launcher:
 
     def up(self) -> AirflowApi:
         """Start the platform unless it runs, and return a client that is logged in."""
-        with file_lock(self.settings.home / "launch.lock"):
+        with self._launch_lock():
             launch = self._launch()
             if launch and launch.supervisor.is_alive():
                 if launch.release != version("tiltyard"):
@@ -72,7 +72,7 @@ class Launcher:
 
     def down(self, *, with_records: bool = True) -> str:
         """Returns the address that the platform had. It needs only the home: the next `up` mends the records."""
-        with file_lock(self.settings.home / "launch.lock"):
+        with self._launch_lock():
             url = self.url()
             self._stop_processes()
             try:
@@ -99,6 +99,10 @@ class Launcher:
     @property
     def _local_servers(self) -> LocalServers:
         return LocalServers(self.settings.home / "servers")
+
+    def _launch_lock(self) -> FileLock:
+        self.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)  # the library would leave it open to others
+        return FileLock(self.settings.home / "launch.lock")
 
     def _stop_processes(self) -> None:
         if launch := self._launch():

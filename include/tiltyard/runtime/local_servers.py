@@ -15,11 +15,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from tiltyard.artifacts.step_protocol import StepOutcome
 from tiltyard.errors import TiltyardError
-from tiltyard.runtime.file_lock import file_lock
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
@@ -42,11 +42,11 @@ class LocalServers:
         self._store_environment = store_environment
 
     def start(self, name: str, spec: ServerSpec, placement: Placement) -> str:
-        with file_lock(self.folder / ".lock"):
+        with FileLock(self.folder / ".lock"):
             if running := self._running(name):
                 return next(iter(running.values())).endpoint
             self._stop(name, self._launches(name), grace_seconds=0)
-            (self.folder / name).mkdir(exist_ok=True)
+            (self.folder / name).mkdir(mode=0o700, exist_ok=True)
             (self.folder / name / "spec.json").write_text(spec.model_dump_json(indent=1), encoding="utf-8")
             # Asked for any port, a socket that shares ports could be given another server's.
             with socket.create_server((_HOST, 0)) as probe:
@@ -56,7 +56,7 @@ class LocalServers:
                 return self._start_replica(name, "", listener).endpoint
 
     def scale(self, name: str, replicas: int) -> None:
-        with file_lock(self.folder / ".lock"):
+        with FileLock(self.folder / ".lock"):
             if not (running := self._running(name)):
                 return
             kept = list(running)[:replicas]
@@ -82,7 +82,7 @@ class LocalServers:
         )
 
     def remove(self, name: str) -> None:
-        with file_lock(self.folder / ".lock"):
+        with FileLock(self.folder / ".lock"):
             self._stop(name, self._launches(name))
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
