@@ -1,6 +1,7 @@
 """OpenAI's own client, through a gateway, to a real model server."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import openai
@@ -17,7 +18,7 @@ from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
-from tiltyard.server.spec import ServerSpec
+from tiltyard.server.spec import VARIANT_FILE, ServerSpec, Variant
 
 pytestmark = on_sqlite
 GREEDY = {"messages": HELLO, "temperature": 0}
@@ -27,24 +28,32 @@ GREEDY = {"messages": HELLO, "temperature": 0}
 def serving(model, scratch, **fields):
     store, servers = open_store(str(scratch / "store")), LocalServers(scratch / "servers")
     checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in model.iterdir()], {})
+    spec = ServerSpec(name="m", store=store.url, artifact="m", variants="variants", **fields)
+
+    def add_variant(name):
+        variant = Variant(**dict(spec) | {"name": name})
+        store.write(f"variants/{name}.run/{VARIANT_FILE}", variant.model_dump_json().encode())
+        return name
+
     try:
-        found = servers.start("m", ServerSpec(name="m", store=store.url, artifact="m", **fields), None)
-        await_completion(servers, "m", "m", 300)
-        yield found
+        add_variant("direct")
+        url = servers.start("m", spec, None)
+        await_completion(servers, "m", "direct", 300)
+        yield SimpleNamespace(direct=f"{url}/variants/direct", go_live=lambda yard: add_variant(live_at(yard, url)))
     finally:
         servers.remove("m")
 
 
 @pytest.fixture(scope="module")
-def endpoint(tmp_path_factory, tiny_model):
+def served(tmp_path_factory, tiny_model):
     params = {"max_input_tokens": 1024, "max_output_tokens": 12, "best_of": 3, "stopping_words": []}
     with serving(tiny_model, tmp_path_factory.mktemp("server"), generation_params=params) as found:
         yield found
 
 
 @pytest.fixture
-def model(yard, endpoint):
-    return live_at(yard, endpoint)
+def model(yard, served):
+    return served.go_live(yard)
 
 
 @pytest.fixture
@@ -52,14 +61,14 @@ def client(gateway, model):
     return openai.OpenAI(base_url=gateway.url, api_key=gateway.key, max_retries=0)
 
 
-def test_it_lists_chats_and_streams(yard, client, model, endpoint):
+def test_it_lists_chats_and_streams(yard, client, model, served):
     move_alias(yard, "promote", model)
     assert [each.id for each in client.models.list()] == ["production", model]
     assert client.models.retrieve("production").id == "production"
 
     names = {"bot_name": "Ann", "user_name": "Ben"}
     whole = client.chat.completions.create(model="production", metadata=names, **GREEDY)
-    direct = httpx.post(f"{endpoint}/v1/chat/completions", json=GREEDY | names, trust_env=False, timeout=60).json()
+    direct = httpx.post(f"{served.direct}/v1/chat/completions", json=GREEDY | names, trust_env=False, timeout=60).json()
     assert (whole.model, whole.choices[0].message.content) == (
         model,
         direct["choices"][0]["message"]["content"].lstrip(),
@@ -102,8 +111,8 @@ def test_its_exceptions_show_the_cause(client, model):
         client.responses.create(model=model, input="Hello")
 
 
-def test_dropped_turns_are_counted_in_the_answer_and_its_header(yard, client, model, endpoint):
-    live_at(yard, endpoint)
+def test_dropped_turns_are_counted_in_the_answer_and_its_header(yard, client, model, served):
+    served.go_live(yard)
     create, long = client.chat.completions.with_raw_response.create, {"messages": HELLO * 1000, "max_tokens": 1}
     whole, streamed, short = (
         create(model=model, **long),
@@ -123,7 +132,7 @@ def test_thoughts_come_apart_from_the_answer_and_stay_out_of_the_arena(yard, gat
     thinker = tiny_models.scripted(tmp_path / "thinker", THINKING_SCRIPT, template=THINKING_TEMPLATE)
     spec = {"formatter": {"chat_template_enabled": True}, "generation_params": {"stopping_words": ["STOP"]}}
     with serving(thinker, tmp_path, **spec) as found:
-        model, _ = live_at(yard, found), live_at(yard, found)
+        model, _ = found.go_live(yard), found.go_live(yard)
         asked = {"model": model, "messages": HELLO, "reasoning_effort": "low"}
         whole = client.chat.completions.create(**asked).choices[0].message
         deltas = [chunk.choices[0].delta.to_dict() for chunk in client.chat.completions.create(**asked, stream=True)]
@@ -133,8 +142,8 @@ def test_thoughts_come_apart_from_the_answer_and_stay_out_of_the_arena(yard, gat
     assert "One two" in blind and "Hmm" not in blind
 
 
-def test_no_input_gives_a_server_error(yard, gateway, model, endpoint):
-    live_at(yard, endpoint)
+def test_no_input_gives_a_server_error(yard, gateway, model, served):
+    served.go_live(yard)
     schema = schemathesis.openapi.from_dict(gateway.client.get("/openapi.json").json())
     vote = until(lambda: gateway.chat("arena", max_tokens=1).json().get("id"))
     statuses = set()

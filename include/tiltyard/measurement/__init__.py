@@ -1,1 +1,1 @@
-"""The load client, the stress check and the profiling sweep."""
+"""The stress check, and the latency curve of a profile."""
