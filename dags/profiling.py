@@ -15,8 +15,7 @@ from airflow.sdk import DAG, chain, task
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import profiling_form
-from tiltyard.orchestration.rollout import step_operator
-from tiltyard.orchestration.waiting import WaitInLine
+from tiltyard.orchestration.rollout import WaitInLine, step_operator
 from tiltyard.pipeline.deployments.deploy import DeployProfiler
 from tiltyard.pipeline.scores import profiling, scoring
 

@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from tests.support.databases import on_sqlite
-from tiltyard.pipeline.waiting import advance
 from tiltyard.records import tables
 
 
@@ -40,11 +39,11 @@ def test_a_variant_or_an_adapter_shares_and_a_dedicated_model_does_not(forecast,
 @on_sqlite
 def test_it_gives_the_reason_that_the_record_then_waits_with(forecast, yard):
     starting = yard.admitted()
-    assert advance(starting, "server")
+    assert yard.place(starting)
     assert f"the server of {starting.submission_id} to start" in forecast()["waiting"]
     yard.configure(memory_gb=1.5 * starting.record().internal.plan.placement.amount / 1000)
     told, job = forecast(dedicated=True)["waiting"], yard.admitted(dedicated=True)
-    assert not advance(job, "server")
+    assert not yard.place(job)
     assert told == job.record().waiting and "number 1 in line" in told
     assert "number 2 in line" in forecast(dedicated=True)["waiting"]
 

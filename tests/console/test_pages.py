@@ -16,6 +16,7 @@ from tiltyard.records import battles, history, submissions
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.measurements import Hardware, JudgedReply, LatencyLevel, Workload
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.wait import Wait
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -179,14 +180,16 @@ def test_each_finished_wait_says_how_long_it_took(read, yard, monkeypatch):
 
     def note(seconds, stage, entry):
         monkeypatch.setattr(history, "now", lambda: start + timedelta(seconds=seconds))
-        job.note(stage, "INFO", entry)
+        with yard.platform.db.write() as db:
+            awaited = entry.awaited if stage == "wait" else None
+            history.add_log(db, job.submission_id, "INFO", str(entry), stage=stage, run=job.run, awaited=awaited)
         return re.findall(r'class="whole"[^>]*>([^<]+)', read(f"submissions/{job.submission_id}/live"))
 
-    note(0, "wait", "Waiting for room in pool l4: number 2 in line")
+    note(0, "wait", Wait(kind="room", subject="l4", place=2))
     in_line = "Waiting for room in pool l4: number 1 in line"
-    assert note(60, "wait", in_line) == [in_line]
+    assert note(60, "wait", Wait(kind="room", subject="l4", place=1)) == [in_line]
     note(7260, "deploy", "Starting")
-    note(7300, "wait", "Waiting for a turn to measure: number 1 in line")
+    note(7300, "wait", Wait(kind="turn", place=1))
     monkeypatch.setattr(history, "now", lambda: start + timedelta(seconds=7395))
     yard.act(job, "cancel")
     page = read(f"submissions/{job.submission_id}")

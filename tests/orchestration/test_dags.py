@@ -69,12 +69,12 @@ def test_every_task_has_a_time_limit_and_retries(parsed):
 # Each `a > b` is an edge, and `a > b,c` two. In a submission, `admit` also hands the id to each task but the last.
 EDGES = {
     "submission": [
-        "admit > wait_for_room > quantize > deploy > wait_for_turn > stress_check > go_live",
+        "admit > wait_for_room > place > quantize > deploy > wait_for_turn > stress_check > go_live",
         "go_live > trigger_profiling,trigger_family_friendly,trigger_battles > settle",
-        "admit > quantize,deploy,wait_for_turn,stress_check,go_live",
+        "admit > place,quantize,deploy,wait_for_turn,stress_check,go_live",
         "admit > trigger_profiling,trigger_family_friendly,trigger_battles",
     ],
-    "lifecycle": ["act > wait_for_room > deploy > go_live > settle"],
+    "lifecycle": ["act > wait_for_room > place > deploy > go_live > settle"],
     "profiling": ["begin > wait_for_room > deploy_profiler > sweep > record > remove_profiler"],
     "family_friendly": ["judge_replies > record > model_eval > settle"],
     "battles": ["begin > fight"],

@@ -3,7 +3,6 @@ import pytest
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout import going_live
-from tiltyard.pipeline.waiting import advance
 
 NOTHING = (0, 0, 0)
 
@@ -51,15 +50,15 @@ def test_a_shared_artifact_lasts_until_its_last_user_goes(yard):
 
 def test_a_second_submission_waits_for_the_first_to_build_their_artifact(yard):
     first, second = yard.admitted(), yard.admitted(dedicated=True)
-    assert [advance(first, "server"), advance(second, "server")] == [True, False]
+    assert [yard.place(first), yard.place(second)] == [True, False]
     assert "same artifact" in second.record().waiting
     yard.quantize(first)
-    assert advance(second, "server")
+    assert yard.place(second)
 
 
 def test_a_failure_names_its_stage_and_leaves_nothing(yard):
     job = yard.admitted()
-    advance(job, "server")
+    yard.place(job)
     yard.quantize(job)
     yard.deploy(job)
     job.note("stress_check", "ERROR", "every request failed")
@@ -70,7 +69,7 @@ def test_a_failure_names_its_stage_and_leaves_nothing(yard):
 
 def test_what_a_step_makes_after_a_cancel_is_removed(yard):
     job = yard.admitted()
-    advance(job, "server")
+    yard.place(job)
     yard.act(job, "cancel")
     assert job.record().failure_reason == "admit: cancelled by owner"
     yard.platform.store.write(f"{job.record().internal.plan.artifact}/shard", b"late")
@@ -84,7 +83,7 @@ def test_a_failed_redeploy_goes_back_to_inactive(yard):
     job = yard.live()
     yard.act(job, "deactivate")
     redeploy = yard.act(job, "redeploy")
-    assert advance(redeploy, "server")
+    assert yard.place(redeploy)
     redeploy.note("deploy", "ERROR", "no memory")
     going_live.settle(redeploy)
     assert (job.record().status, job.record().failure_reason) == ("inactive", "deploy: no memory")
@@ -94,10 +93,10 @@ def test_a_failed_redeploy_goes_back_to_inactive(yard):
 def test_a_full_machine_makes_a_submission_wait_until_another_leaves(yard):
     yard.configure(memory_gb=1.9)
     first, second = yard.live(), yard.admitted(dedicated=True)
-    assert not advance(second, "server")
+    assert not yard.place(second)
     assert second.record().waiting == "Waiting for room in pool memory: number 1 in line"
     yard.act(first, "deactivate")
-    assert advance(second, "server")
+    assert yard.place(second)
     assert second.record().waiting is None
 
 

@@ -10,7 +10,6 @@ from tests.support.databases import on_sqlite
 from tiltyard.cli.status_card import status_card
 from tiltyard.pipeline.overview.report import overview
 from tiltyard.pipeline.overview.usage import usage
-from tiltyard.pipeline.waiting import advance
 from tiltyard.records import deployments, submissions
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.measurements import JudgedReply
@@ -40,7 +39,7 @@ def test_pools_sharers_and_the_line(yard):
     shared = [profiled(yard, user=user, dedicated=False).submission_id for user in ("owner", "developer")]
     profiled(yard)
     line = [yard.admitted(), yard.admitted("developer")]
-    assert [advance(job, "server") for job in line] == [False, False]
+    assert [yard.place(job) for job in line] == [False, False]
 
     status = overview(yard.platform)
     assert [(pool.name, pool.used, pool.capacity, pool.waiting) for pool in status.pools] == [("l4", 2, 2, 2)]

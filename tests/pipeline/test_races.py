@@ -116,7 +116,7 @@ def test_tearing_down_a_model_while_another_is_claiming_its_artifact(yard):
         artifact = second.record().internal.plan.artifact
         # It shares files that are still there, or builds under a name that no removal is aimed at.
         assert any(yard.platform.store.files(artifact)) == (artifact == first.record().internal.plan.artifact)
-        assert advance(second, "server")
+        assert yard.place(second)
         yard.quantize(second)
         yard.deploy(second)
         going_live.go_live(second)
@@ -131,7 +131,7 @@ def test_tearing_down_a_model_while_another_that_shares_its_artifact_changes(yar
     def change(job):
         run = yard.act(job, action)
         if action == "redeploy":
-            assert advance(run, "server")
+            assert yard.place(run)
             yard.deploy(run)
             going_live.go_live(run)
             going_live.settle(run)

@@ -18,7 +18,7 @@ def reconciler(yard, *unfinished):
 
 def test_a_pending_record_fails_only_once_its_run_is_gone(yard):
     job = yard.admitted()
-    advance(job, "server")
+    yard.place(job)
     yard.quantize(job)
     yard.deploy(job)
     reconciler(yard, job).repair()

@@ -13,6 +13,7 @@ from tiltyard.pipeline.deployments.deploy import Deploy
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.admit import admit
+from tiltyard.pipeline.rollout.placing import place
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims
@@ -77,6 +78,10 @@ class Yard:
         run = self.run("submission", repo | conf, user)
         return Job(self.platform, run, admit(self.platform, run))
 
+    def place(self, job):
+        """The tasks `wait_for_room` and `place`. Says whether both are done."""
+        return advance(job, "server") and place(job) and advance(job, "build")
+
     def quantize(self, job):
         plan = job.record().internal.plan
         for artifact in filter(None, [plan.artifact, plan.reward_artifact]):
@@ -95,7 +100,7 @@ class Yard:
 
     def deployed(self, user="owner", **conf):
         job = self.admitted(user, **conf)
-        assert advance(job, "server")
+        assert self.place(job)
         if not job.record().is_blend:
             self.quantize(job)
             self.deploy(job)

@@ -14,10 +14,10 @@ from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.remote import RemoteBattleJudge
-from tiltyard.pipeline.deployments.capacity import NO_SWEEP, has_other_grounds
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge
+from tiltyard.pipeline.rollout.placing import has_other_grounds
 from tiltyard.private_files import is_exposed
 from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State
@@ -128,8 +128,8 @@ def _capacity(platform: Platform) -> str:
     with platform.db.read() as db:
         line = claims.find(db, kind=Kind.SERVER, state=State.WAITING)
         for waiting in dict.fromkeys(claim.submission_id for claim in line):
-            if NO_SWEEP in (reason := submissions.get(db, waiting).waiting or ""):
-                raise TiltyardError(f"{waiting} is stuck. {reason}")
+            if (wait := submissions.get(db, waiting).internal.wait) and wait.why_stuck:
+                raise TiltyardError(f"{waiting} is stuck. {wait}")
         free = {name: ledger.room_beside_servers(db, name, pool.gpus) for name, pool in settings.gpu_pools.items()}
     detail = ", ".join(f"{name} has {gpus} free" for name, gpus in free.items())
     most = sum(pool.gpus for pool in settings.gpu_pools.values())

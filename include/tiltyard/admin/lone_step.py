@@ -10,9 +10,8 @@ from pydantic import BaseModel
 from tiltyard.artifacts.step_protocol import read_outcome, write_spec
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.step import Step
-from tiltyard.runtime.kubernetes.pod_runner import run_pod
-from tiltyard.runtime.step_process import StepProcess
+from tiltyard.pipeline.step import Step, StepProcess
+from tiltyard.runtime.kubernetes.diagnosis import pod_fault, program_fault
 from tiltyard.submission.plan import Plan
 
 
@@ -28,18 +27,29 @@ def run_step_alone(platform: Platform, step: type[Step], spec: BaseModel, plan: 
             ending = _in_a_process(platform, step, plan, prefix)
         if (outcome := read_outcome(platform.store, prefix)) is None:
             raise TiltyardError(f"it left no result: {ending}")
-        if outcome.error is not None:
-            raise TiltyardError(outcome.error)
+        if outcome.fault:
+            raise outcome.fault
     except TiltyardError as error:
         raise TiltyardError(f"{step.name}: {error}") from None
     return outcome.result
 
 
 def _in_a_pod(platform: Platform, step: type[Step], plan: Plan, key: str, prefix: str) -> str | None:
+    """Returns once it has ended, with its last words if it failed. A fault from outside is raised."""
     pod = step.pod(platform, plan.placement, key, prefix)
-    pod["metadata"]["name"] = f"tiltyard-{key}-{step.name}-{uuid.uuid4().hex[:8]}"
-    seconds = step.seconds_allowed(platform.settings, plan.placement)
-    return run_pod(platform.kubernetes, pod, platform.settings.schedule_timeout_seconds, seconds)
+    pod["metadata"]["name"] = name = f"tiltyard-{key}-{step.name}-{uuid.uuid4().hex[:8]}"
+    pod["spec"]["activeDeadlineSeconds"] = seconds = int(step.seconds_allowed(platform.settings, plan.placement))
+    deadline = time.monotonic() + seconds
+    platform.kubernetes.create("pods", pod)
+    while time.monotonic() < deadline:
+        if (current := platform.kubernetes.get("pods", name)) is None:
+            raise TiltyardError(f"pod {name} was deleted")
+        if fault := pod_fault(current, platform.settings.schedule_timeout_seconds):
+            raise fault
+        if current.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+            return str(fault) if (fault := program_fault(current)) else None
+        time.sleep(1)
+    raise TiltyardError(f"pod {name} did not end in {seconds} s")
 
 
 def _in_a_process(platform: Platform, step: type[Step], plan: Plan, prefix: str) -> str:
@@ -50,6 +60,5 @@ def _in_a_process(platform: Platform, step: type[Step], plan: Plan, prefix: str)
         if time.monotonic() > deadline:
             raise TiltyardError(f"it did not end in {seconds:.0f} s")
 
-    scratch = platform.scratch.local_folder(prefix)
-    process = StepProcess(step.module, [platform.store.url, prefix], step.environment(platform, plan), scratch)
+    process = StepProcess(platform, step, plan, prefix)
     return f"exit code {process.follow(last_line.append, require_time)}: {last_line[0]}"

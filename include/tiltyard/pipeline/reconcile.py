@@ -75,12 +75,12 @@ class Reconciler:
                 claimed |= {key, f"steps/{key}"}
 
         work = []
-        sweeps = [
+        kinds = [
             (servers, platform.servers.remove),
             (folders, platform.store.delete),
             (scratch, platform.scratch.delete),
         ]
-        for found, remove in [(pods, platform.step_pods.remove), *sweeps] if platform.step_pods else sweeps:
+        for found, remove in [(pods, platform.step_pods.remove), *kinds] if platform.step_pods else kinds:
             for name in (name for name, made in found.items() if name not in claimed and self._is_old(made)):
                 log.info("Removing %s, which nothing claims", name)
                 work.append(partial(remove, name))

@@ -1,10 +1,17 @@
 """A step: a program that runs outside the worker, with what it is told and what is done with its result."""
 
 import logging
+import os
+import shutil
+import subprocess
+import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
+import psutil
 from pydantic import BaseModel
 
 from tiltyard.artifacts.step_protocol import LOG_MARK, read_outcome, write_spec
@@ -15,11 +22,14 @@ from tiltyard.runtime.deploy import log_tail
 from tiltyard.runtime.kubernetes import manifests
 from tiltyard.runtime.kubernetes.api import Manifest
 from tiltyard.runtime.kubernetes.target import Component
+from tiltyard.runtime.processes import NO_TELEMETRY, terminate
 from tiltyard.settings import Settings
 from tiltyard.submission.plan import Placement, Plan
 from tiltyard.submission.record import Record
 
 log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1
 
 
 class Step(ABC):
@@ -53,6 +63,7 @@ class Step(ABC):
 
     @staticmethod
     def environment(platform: Platform, plan: Plan) -> dict[str, str]:
+        """Variables that a subprocess needs and that must not be stored. A pod gets them from Secrets."""
         return platform.store_environment()
 
     @abstractmethod
@@ -63,17 +74,9 @@ class Step(ABC):
     def accept(self, result: dict[str, Any]) -> None:
         """Record the program's result, which is empty if it did not have to run."""
 
-    @property
-    def arguments(self) -> list[str]:
-        return [self.job.platform.store.url, self.prefix]
-
     def placement(self) -> Placement:
         """Where its pod runs."""
         return planned(self.job.record()).placement
-
-    def secrets(self) -> dict[str, str]:
-        """Variables that a subprocess needs and that must not be stored. A pod gets them from Secrets."""
-        return self.environment(self.job.platform, planned(self.job.record()))
 
     def prepare(self) -> bool:
         """Store the spec, and say whether the program has to run. For a blend it never has to."""
@@ -105,6 +108,52 @@ class Step(ABC):
             raise outcome.fault
         self.accept(outcome.result)
         self.job.platform.store.delete(self.prefix)
+
+
+class StepProcess:
+    """A step's program as a child process, for the platform on one machine."""
+
+    def __init__(self, platform: Platform, step: type[Step], plan: Plan, prefix: str) -> None:
+        self._scratch = scratch = platform.scratch.local_folder(prefix)
+        shutil.rmtree(scratch, ignore_errors=True)  # what a killed attempt left
+        scratch.mkdir(parents=True)
+        arguments = [platform.store.url, prefix, "--end-with-stdin", "--scratch", str(scratch)]
+        self._child = subprocess.Popen(
+            [sys.executable, "-u", "-m", step.module, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **NO_TELEMETRY, **step.environment(platform, plan)},
+            encoding="utf-8",
+            errors="replace",
+        )
+
+    def follow(self, on_line: Callable[[str], None], check: Callable[[], object]) -> int:
+        """Pass on the output until the program ends, and return its exit code. If `check` raises, it is stopped."""
+        reader = threading.Thread(target=self._relay, args=(on_line,), daemon=True)
+        reader.start()
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return self._child.wait(_CHECK_SECONDS)
+                check()
+        finally:
+            self.stop()
+            reader.join(timeout=10)
+            if self._child.stdin:
+                self._child.stdin.close()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def stop(self) -> None:
+        if self._child.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                terminate([psutil.Process(self._child.pid)], grace_seconds=5)
+
+    def _relay(self, on_line: Callable[[str], None]) -> None:
+        assert self._child.stdout is not None
+        with self._child.stdout as output:
+            for line in output:
+                on_line(line.rstrip())
 
 
 def pod_start_allowance(settings: Settings) -> int:

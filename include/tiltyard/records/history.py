@@ -29,6 +29,7 @@ class LogItem(BaseModel):
     dag_id: str | None = None
     run_id: str | None = None
     progress: float | None = None
+    awaited: str | None = None  # in a line that tells of a wait
 
 
 def add_event(db: sa.Connection, submission_id: str, old: Status | None, new: Status, reason: str, actor: str) -> None:
@@ -46,8 +47,11 @@ def add_log(
     stage: str | None = None,
     run: RunRef | None = None,
     progress: float | None = None,
+    awaited: str | None = None,
 ) -> None:
-    item = LogItem(timestamp=now(), level=level, entry=_storable(entry), stage=stage, progress=progress)
+    item = LogItem(
+        timestamp=now(), level=level, entry=_storable(entry), stage=stage, progress=progress, awaited=awaited
+    )
     origin = {"dag_id": run.dag_id, "run_id": run.run_id} if run else {}
     db.execute(log_items.insert().values(submission_id=submission_id, **item.model_dump() | origin))
 

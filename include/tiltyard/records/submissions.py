@@ -141,7 +141,7 @@ def save(db: sa.Connection, record: Record) -> Record:
 def move(db: sa.Connection, record: Record, status: Status, reason: str, actor: str) -> Record:
     if status not in MOVES[record.status]:
         raise TiltyardError(f"{record.submission_id} cannot go from {record.status} to {status}")
-    moved = record.replace(status=status, status_since=now(), status_reason=reason, waiting=None)
+    moved = record.replace(status=status, status_since=now(), status_reason=reason).with_wait(None)
     _store(db, moved, stored_status=record.status)
     history.add_event(db, record.submission_id, record.status, status, reason, actor)
     return moved

@@ -134,6 +134,7 @@ log_items = _history(
     sa.Column("dag_id", sa.Text),
     sa.Column("run_id", sa.Text),
     sa.Column("progress", sa.Float),
+    sa.Column("awaited", sa.Text),
 )
 
 claims = sa.Table(

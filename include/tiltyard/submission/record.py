@@ -21,6 +21,7 @@ from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.feedback import FeedbackTotals
 from tiltyard.submission.votes.standing import Standing
+from tiltyard.submission.wait import Wait
 
 _KINDS: dict[Score, str] = {"profiling": "profile", "family_friendly": "family_friendly"}  # as `Results` names them
 _WITHOUT: dict[Score, dict[str, None]] = {
@@ -38,6 +39,7 @@ class InternalState(BaseModel, frozen=True):
     rollout: Assignment  # the run that took the record live, or is doing so
     plan: Plan | None = None
     results: Results = Results()
+    wait: Wait | None = None
     stays: list[Stay] = []
     score_runs: dict[Score, Assignment] = {}
     score_retries: dict[Score, int] = {}
@@ -327,6 +329,9 @@ class Record(PublicRecord, frozen=True):
             if self.model_eval_status in UNFINISHED
             else self
         )
+
+    def with_wait(self, wait: Wait | None) -> "Record":
+        return self.replace(waiting=str(wait) if wait else None).with_internal(wait=wait)
 
     def with_warning(self, warning: str | None) -> "Record":
         return self.replace(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self

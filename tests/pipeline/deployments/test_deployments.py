@@ -2,7 +2,6 @@ from dataclasses import replace
 
 from tiltyard.pipeline.deployments.revive import stop_all
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims, deployments
 
 
@@ -36,7 +35,7 @@ def test_it_goes_with_its_record_and_a_redeploy_makes_another(yard):
     assert (job.record().deployment_id, stored(yard), yard.holdings()) == (None, [], (0, 1, 1))
 
     redeploy = yard.act(job, "redeploy")
-    assert advance(redeploy, "server")
+    assert yard.place(redeploy)
     for _ in range(2):
         yard.deploy(redeploy)
     assert [each.deployment_id for each in stored(yard)] == [job.record().deployment_id] != [first]

@@ -10,7 +10,6 @@ from tests.pipeline.test_races import LAGS, assert_consistent, race
 from tests.pipeline.test_reconcile import reconciler
 from tests.support.databases import on_sqlite
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.waiting import advance
 
 
 class Killed(BaseException):
@@ -18,7 +17,7 @@ class Killed(BaseException):
 
 
 def roll_out(yard, job):
-    assert any(advance(job, "server") for _ in range(2000))
+    assert any(yard.place(job) for _ in range(2000))
     yard.quantize(job)
     yard.deploy(job)
     yard.go_live(job)

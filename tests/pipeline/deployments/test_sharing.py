@@ -6,12 +6,11 @@ from tests.pipeline.test_reconcile import reconciler
 from tests.support import tiny_models
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.pipeline.deployments import quota
+from tiltyard.pipeline import rights
 from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.registration import register
-from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims
 from tiltyard.submission.request import parse_request
 
@@ -52,19 +51,19 @@ def test_a_variant_whose_requests_are_too_large_for_the_server_gets_its_own(yard
 
 def test_those_that_come_at_once_wait_for_the_first_and_take_over_if_it_fails(yard):
     first, second, third = jobs = [yard.admitted(top_k=number) for number in range(3)]
-    assert [advance(job, "server") for job in jobs] == [True, False, False]
+    assert [yard.place(job) for job in jobs] == [True, False, False]
     assert third.record().waiting == f"Waiting for the server of {first.submission_id} to start, in order to share it"
     going_live.settle(first)
-    assert [advance(job, "server") for job in (second, third)] == [True, False]
+    assert [yard.place(job) for job in (second, third)] == [True, False]
     yard.quantize(second)
     yard.deploy(second)
-    assert advance(third, "server") and deployment(third) == deployment(second)
+    assert yard.place(third) and deployment(third) == deployment(second)
 
 
 def test_a_variant_passes_the_line_of_a_full_pool(yard):
     yard.configure(memory_gb=1)
     first, other, variant = yard.live(), yard.admitted(dedicated=True), yard.admitted()
-    assert (advance(other, "server"), advance(variant, "server")) == (False, True)
+    assert (yard.place(other), yard.place(variant)) == (False, True)
     assert deployment(variant) == deployment(first)
 
 
@@ -157,7 +156,7 @@ def test_scale_needs_a_number_of_replicas(yard, conf):
 
 
 def test_variants_count_once_up_to_the_limit(yard, tiny_adapter, monkeypatch):
-    monkeypatch.setattr(quota, "VARIANTS_COUNTED_ONCE", 4)
+    monkeypatch.setattr(rights, "VARIANTS_COUNTED_ONCE", 4)
     yard.configure(live_quota=1)
     for number, repo in enumerate((tiny_adapter, yard.model, tiny_adapter)):
         register(yard.platform, f"at-once-{number}", parse_request({"model_repo": str(repo)}), "owner")
@@ -172,7 +171,7 @@ def test_a_variant_that_turns_out_to_need_its_own_server_is_held_to_the_quota(ya
     yard.configure(live_quota=1, server_batch=1)
     yard.live()
     with pytest.raises(Forbidden, match="the quota is 1"):
-        advance(job := yard.admitted(best_of=64), "server")
+        yard.place(job := yard.admitted(best_of=64))
     going_live.settle(job)
     assert_consistent(yard)
 

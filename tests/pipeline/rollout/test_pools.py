@@ -10,7 +10,6 @@ from tiltyard.measurement.client import RequestFailed
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.scores import profiling, scoring
-from tiltyard.pipeline.waiting import advance
 from tiltyard.records import claims, deployments, submissions
 from tiltyard.runtime.servers import ServerState
 from tiltyard.submission.gpu_pool import GpuPool
@@ -35,7 +34,7 @@ def test_a_full_pool_sends_a_model_to_the_next_with_the_schemes_that_suit_it(yar
     assert [profiled(yard).record().resolved_gpu_pool for _ in range(2)] == ["l4", "l4"]
     job = yard.admitted()
     assert job.record().internal.plan.scheme == "fp8"
-    assert advance(job, "server")
+    assert yard.place(job)
     plan = job.record().internal.plan
     assert (job.record().resolved_gpu_pool, plan.placement.pool, plan.scheme) == ("a100", "a100", "w8a16")
     assert {claim.name for claim in held(yard, job, "artifact")} == set(plan.artifacts)
@@ -46,10 +45,10 @@ def test_a_full_pool_sends_a_model_to_the_next_with_the_schemes_that_suit_it(yar
 def test_a_waiting_model_takes_whichever_pool_frees_first(yard):
     yard.configure(gpu_pools={"l4": L4.model_copy(update={"gpus": 1}), "a100": A100.model_copy(update={"gpus": 1})})
     _, on_a100, job = yard.live(), yard.live(), yard.admitted()
-    assert not advance(job, "server")
+    assert not yard.place(job)
     assert job.record().waiting.startswith("Waiting for room in pool l4 or a100: number 1 in line")
     yard.act(on_a100, "deactivate")
-    assert advance(job, "server") and job.record().resolved_gpu_pool == "a100"
+    assert yard.place(job) and job.record().resolved_gpu_pool == "a100"
 
 
 def test_no_gpu_idles_for_a_profile_that_is_not_due(yard):
@@ -57,9 +56,9 @@ def test_no_gpu_idles_for_a_profile_that_is_not_due(yard):
     large = yard.live(model_repo="Llama-70B")
     assert large.record().internal.plan.placement.gpus == 4
     small = yard.admitted()
-    assert not advance(small, "server"), "the other four are for the profile that is due"
+    assert not yard.place(small), "the other four are for the profile that is due"
     scoring.succeed(large, "profiling")
-    assert advance(small, "server")
+    assert yard.place(small)
 
 
 def test_a_model_that_fills_its_pool_is_profiled_when_there_is_room(yard):
@@ -82,7 +81,7 @@ def test_waiting_and_doctor_say_when_no_sweep_can_free_room(yard):
     live, job = [profiled(yard) for _ in range(3)], yard.admitted()
 
     def reason():
-        assert not advance(job, "server")
+        assert not yard.place(job)
         return job.record().waiting.partition(". No sweep will free room, as ")[2].partition(":")[0]
 
     capacity = doctor.probes_for(yard.platform)["capacity"]
@@ -113,10 +112,10 @@ def test_a_redeploy_moves_only_to_a_pool_that_its_artifact_suits(yard):
     for job in (large, small):
         yard.act(job, "deactivate")
     yard.configure(gpu_pools={"other": A100})
-    assert advance(yard.act(small, "redeploy"), "server")
+    assert yard.place(yard.act(small, "redeploy"))
     assert (small.record().resolved_gpu_pool, small.record().internal.plan.artifact) == ("other", small_artifact)
     with pytest.raises(TiltyardError, match="groups of 128 suit no pool"):
-        advance(yard.act(large, "redeploy"), "server")
+        yard.place(yard.act(large, "redeploy"))
     assert large.record().artifact == large_artifact
 
 
@@ -137,7 +136,7 @@ def test_a_server_without_a_node_waits_and_does_not_die(yard):
 
 
 def test_a_server_that_is_replaced_during_its_stress_check_is_checked_again(yard, monkeypatch):
-    advance(job := yard.admitted(), "server")
+    yard.place(job := yard.admitted())
     yard.quantize(job)
     yard.deploy(job)
 
@@ -154,7 +153,7 @@ def test_a_variant_joins_its_checkpoint_in_whichever_pool_that_runs(yard):
     first = yard.live(dedicated=False, gpu_pool="a100")
     second = yard.admitted(dedicated=False)
     assert second.record().internal.plan.scheme == "fp8"
-    assert advance(second, "server")
+    assert yard.place(second)
     record = second.record()
     assert (record.deployment_id, record.resolved_gpu_pool) == (first.record().deployment_id, "a100")
     assert [claim.name for claim in held(yard, second, "artifact")] == [first.record().artifact]

@@ -41,6 +41,6 @@ def test_the_check_and_the_record_warn_alike(yard, tmp_path, fields, warning):
 def test_random_weights_are_warned_of(yard):
     job = yard.admitted()
     assert job.record().warnings == []
-    quantize(job)
+    quantize(yard, job)
     [warning] = job.record().warnings
     assert warning.startswith("it probably writes gibberish")

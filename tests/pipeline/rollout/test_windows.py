@@ -6,7 +6,6 @@ from tests.support.databases import on_sqlite
 from tests.support.pools import L4, on_pools
 from tests.support.shapes import SHAPES
 from tiltyard.errors import InputError
-from tiltyard.pipeline.waiting import advance
 from tiltyard.submission.gpu_pool import GpuPool
 
 pytestmark = on_sqlite
@@ -42,7 +41,7 @@ def test_a_small_gpu_narrows_it_and_the_record_says_so(yard):
     assert 1536 <= prompt + reply < 4096 and f"max_input_tokens {prompt} and" in shrinkage(tight)[0]
 
     yard.act(tight, "deactivate")
-    assert advance(yard.act(tight, "redeploy"), "server") and window(tight) == (prompt, reply)
+    assert yard.place(yard.act(tight, "redeploy")) and window(tight) == (prompt, reply)
 
 
 def test_a_window_that_the_request_sets_gets_its_room_or_is_refused(yard):

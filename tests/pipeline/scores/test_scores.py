@@ -9,7 +9,6 @@ from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
-from tiltyard.pipeline.waiting import advance
 
 
 class Killed(BaseException):
@@ -90,7 +89,7 @@ def test_the_stress_check_asks_for_short_replies(yard, monkeypatch):
     limits = []
     monkeypatch.setattr(going_live, "reply", lambda *_, limit: limits.append(limit.max_tokens) or answer("kind"))
     job = yard.admitted()
-    advance(job, "server")
+    yard.place(job)
     yard.quantize(job)
     yard.deploy(job)
     going_live.stress_check(job)

@@ -11,8 +11,6 @@ from tiltyard.submission.status import ScoreStatus, Status
 
 State = Literal["done", "running", "failed"]
 
-_WAITING = "Waiting for "
-
 
 @dataclass
 class Stage:
@@ -28,7 +26,7 @@ class Stage:
 
     @property
     def awaited(self) -> str | None:
-        return _awaited(self.first)
+        return self.first.awaited
 
 
 @dataclass
@@ -46,7 +44,7 @@ def timeline(record: Record, log: list[LogItem]) -> list[RunStages]:
             continue
         if (key := (item.dag_id, item.run_id)) not in runs:
             runs[key] = RunStages(RunRef(dag_id=item.dag_id, run_id=item.run_id))
-        stages, awaited = runs[key].stages, _awaited(item)
+        stages, awaited = runs[key].stages, item.awaited
         if key in waits and waits[key].awaited != awaited:
             waits.pop(key).ended = item.timestamp
         if not awaited:
@@ -65,13 +63,6 @@ def timeline(record: Record, log: list[LogItem]) -> list[RunStages]:
         changes = (item.timestamp for item in log if not item.stage and item.timestamp >= wait.last.timestamp)
         wait.ended = None if wait.state == "running" else next(changes, None)
     return list(runs.values())
-
-
-def _awaited(item: LogItem) -> str | None:
-    """Without the place in line, which changes during one wait."""
-    if item.stage == "wait" and item.entry.startswith(_WAITING):
-        return item.entry.removeprefix(_WAITING).partition(": number ")[0]
-    return None
 
 
 def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:

@@ -19,12 +19,12 @@ from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Status
+from tiltyard.submission.wait import Wait
 
 log = logging.getLogger(__name__)
 
 MAX_RESTARTS = 3
 RESTART_WINDOW = timedelta(hours=6)
-_WAITING = "Waiting for its server: "
 _ASK_SECONDS = 10
 
 
@@ -88,7 +88,7 @@ def mark_servers_stopped(records: Database) -> None:
 
 
 def waits_for_its_server(record: Record) -> bool:
-    return (record.waiting or "").startswith(_WAITING)
+    return record.internal.wait is not None and record.internal.wait.kind == "server"
 
 
 def _restart(platform: Platform, name: str, state: ServerState | None) -> None:
@@ -114,10 +114,12 @@ def _note_waiting(platform: Platform, deployment_id: str, cause: str | None, ref
     """A server that has no node, or is loading on a new one, has not died. Its records say what they wait for."""
     with platform.db.write() as db:
         for record in deployments.records_on(db, deployment_id):
-            waiting = (own := cause or refused.get(record.submission_id)) and f"{_WAITING}{own}"
-            if record.is_live and waiting != record.waiting and (waiting or waits_for_its_server(record)):
-                submissions.save(db, record.replace(waiting=waiting))
-                history.add_log(db, record.submission_id, "INFO", waiting or "Its server no longer waits")
+            own = cause or refused.get(record.submission_id)
+            noted = record.with_wait(Wait(kind="server", subject=own) if own else None)
+            is_in_a_line = record.internal.wait and not waits_for_its_server(record)
+            if record.is_live and noted != record and (own or not is_in_a_line):
+                submissions.save(db, noted)
+                history.add_log(db, record.submission_id, "INFO", noted.waiting or "Its server no longer waits")
 
 
 def _evict(platform: Platform, deployment_id: str, causes: Mapping[str, str]) -> None:

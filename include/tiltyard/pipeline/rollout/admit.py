@@ -16,8 +16,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import is_operator, source_roots
 from tiltyard.pipeline.rollout.planning import claim_plan, with_window
-from tiltyard.pipeline.rollout.refusal import record_refusal
-from tiltyard.pipeline.rollout.registration import register
+from tiltyard.pipeline.rollout.registration import register_run
 from tiltyard.pipeline.rollout.request_rules import (
     escapes_the_judge,
     request_problems,
@@ -32,10 +31,9 @@ from tiltyard.server.spec import BUILT_IN_RANKER
 from tiltyard.submission.defaults import Defaults, for_model, with_defaults, with_repo
 from tiltyard.submission.names import size_label
 from tiltyard.submission.record import Record
-from tiltyard.submission.request import SubmissionRequest, parse_request
+from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import SYSTEM_USER, Run
 from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
-from tiltyard.submission.trigger_form import as_meant
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +66,7 @@ class Admissibility(BaseModel, frozen=True):
 def admit(platform: Platform, run: Run) -> str:
     with platform.db.read() as db:
         record = submissions.of_run(db, run.run_id)
-    record = record or _register(platform, run)
+    record = record or register_run(platform, run)
     job = Job(platform, run, record.submission_id)
     with job.stage("admit", f"Checking {record.language_model}"):
         if record.is_blend:
@@ -76,15 +74,6 @@ def admit(platform: Platform, run: Run) -> str:
         elif job.require_active().internal.plan is None:
             _plan(job, record)
     return job.submission_id
-
-
-def _register(platform: Platform, run: Run) -> Record:
-    conf = as_meant(run.conf)
-    try:
-        return register(platform, run.run_id, parse_request(conf), run.user)
-    except InputError as error:
-        record_refusal(platform, run, conf, str(error))
-        raise
 
 
 def check_request(platform: Platform, request: SubmissionRequest, user: str = SYSTEM_USER) -> Admissibility:

@@ -10,9 +10,10 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility
 from tiltyard.pipeline.rollout.admit import Inspection, inspect, require_set_up, store_plan
+from tiltyard.pipeline.rollout.placing import needs_room, place_record
 from tiltyard.pipeline.rollout.registration import add_record
 from tiltyard.pipeline.rollout.request_rules import request_warnings
-from tiltyard.pipeline.waiting import take_place
+from tiltyard.pipeline.waiting import stand_in_line
 from tiltyard.records import deployments
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
@@ -77,9 +78,11 @@ def _rehearse(
         if found:
             require_set_up(platform)
             record = store_plan(db, job, found)
-        record, waiting = take_place(db, job, record, "server")
+        record = place_record(db, job, record)
+        wait = stand_in_line(db, job, record, "server" if needs_room(record) else "build")
         members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
-    return record, waiting, {member: name for member, name in members.items() if member != record.submission_id}
+    members.pop(record.submission_id, None)
+    return record, str(wait) if wait else None, members
 
 
 def _changes(record: Record, source: Record | None) -> list[str]:

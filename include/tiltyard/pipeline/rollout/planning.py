@@ -59,10 +59,11 @@ def model_keys(model: ModelFacts, fit: PoolFit) -> list[str]:
     return [f"models/{artifact_key(model.source, scheme, group)}" for scheme, group in groups.items()]
 
 
-def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
+def open_fits(settings: Settings, record: Record) -> list[PoolFit]:
     """Where the submission could be served under today's settings, the smallest room first."""
+    plan = planned(record)
     if settings.runtime != "kubernetes":
-        return [present_fit(plan)]
+        return [_present_fit(plan)]
     request = record.internal.request
     if record.artifact:  # a redeploy, whose artifact is made
         request = request.model_copy(update={"quantization": plan.scheme})
@@ -77,24 +78,19 @@ def open_fits(settings: Settings, record: Record, plan: Plan) -> list[PoolFit]:
     return fits
 
 
-def present_fit(plan: Plan) -> PoolFit:
+def _present_fit(plan: Plan) -> PoolFit:
     return PoolFit(plan.placement, [option.scheme for option in plan.options])
 
 
-def replan(db: Connection, job: Job, record: Record, plan: Plan, fit: PoolFit) -> Record:
+def replan(db: Connection, job: Job, record: Record, fit: PoolFit) -> Record:
+    if fit == _present_fit(plan := planned(record)):
+        return record
     if record.artifact:
         plan = plan.model_copy(update={"placement": fit.placement})
     else:
         plan = claim_plan(db, job, plan.model, plan.reward, fit, plan.adapter)
     record = record.with_internal(plan=plan).replace(resolved_gpu_pool=fit.placement.pool)
     return with_window(job.platform.settings, record)
-
-
-def plan_for_deployment(db: Connection, job: Job, record: Record, fit: PoolFit, deployment: Deployment) -> Record:
-    """For one that runs already."""
-    if fit != present_fit(plan := planned(record)):
-        record = replan(db, job, record, plan, fit)
-    return settle_on(db, job.platform.settings, record, deployment.artifact, deployment)
 
 
 def settle_on(

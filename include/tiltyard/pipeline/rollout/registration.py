@@ -1,22 +1,38 @@
-"""Gives a request its pending record, if the submitter's quota allows."""
+"""Gives a request its record: a pending one if the submitter's quota allows, and a failed one if it is refused."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from sqlalchemy import Connection
 
 from tiltyard.admission.check import named_base
+from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden, is_operator, require_quota, source_roots
 from tiltyard.pipeline.rollout.request_rules import request_warnings
+from tiltyard.pipeline.transitions import fail
 from tiltyard.records import submissions
 from tiltyard.records.submissions import UnknownSubmission
 from tiltyard.settings import Settings
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.record import Record, new_record
-from tiltyard.submission.request import SubmissionRequest
-from tiltyard.submission.runs import Assignment
+from tiltyard.submission.request import REQUEST_KEYS, SubmissionRequest, parse_request
+from tiltyard.submission.runs import Assignment, Run
+from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Status
+from tiltyard.submission.trigger_form import as_meant
+
+
+def register_run(platform: Platform, run: Run) -> Record:
+    """A refused request gets a record too, so that its cause can be found in the console."""
+    conf = as_meant(run.conf)
+    try:
+        return register(platform, run.run_id, parse_request(conf), run.user)
+    except InputError as error:
+        _record_refusal(platform, run, conf, str(error))
+        raise
 
 
 def register(
@@ -83,3 +99,37 @@ def _base_of(platform: Platform, request: SubmissionRequest, user: str) -> str |
     return request.model_repo and named_base(
         request.model_repo, request.revision, credentials.hub_token(), roots, credentials.s3_client
     )
+
+
+def _record_refusal(platform: Platform, run: Run, conf: Mapping[str, Any], cause: str) -> None:
+    settings, (request, left_out) = platform.settings, _valid_part(conf)
+    with platform.db.write() as db:
+        record = submissions.register(
+            db, run.run_id, request, run.user, settings.request_defaults, internal=is_operator(settings, run.user)
+        )
+        if left_out:
+            record = record.with_warning(f"this record, and a resubmission of it, lack the refused {left_out}")
+        if record.status is Status.PENDING:
+            fail(db, record, Failure(stage="admit", cause=cause))
+
+
+def _valid_part(conf: Mapping[str, Any]) -> tuple[SubmissionRequest, str]:
+    """As much of the request as is valid, so that only the rest must be typed again, and the names of the rest."""
+    given = {key: conf[key] for key in REQUEST_KEYS if conf.get(key) is not None}
+    identities = (
+        {key: given.get(key) for key in keys} for keys in (["submission_type", "submissions"], ["model_repo"])
+    )
+    kept = next(filter(_is_valid, identities), {"model_repo": "no repo"})
+    left_out = []
+    for key, value in given.items():
+        if _is_valid(kept | {key: value}):
+            kept[key] = value
+        else:
+            left_out.append(key)
+    return parse_request(kept), ", ".join(left_out)
+
+
+def _is_valid(conf: Mapping[str, Any]) -> bool:
+    with suppress(InputError):
+        return bool(parse_request(conf))
+    return False
