@@ -25,11 +25,6 @@ COMPONENTS = {
     "scheduler": ["--skip-serve-logs"],
     "triggerer": ["--skip-serve-logs"],
 }
-_PROGRAMS = {
-    "api-server": "tiltyard.local.api_server",
-    "dag-processor": "tiltyard.local.preloaded",
-    "scheduler": "tiltyard.local.preloaded",
-}
 _START_SECONDS = 300
 _HUNG_SECONDS = 60
 _CHECK_SECONDS = 2
@@ -56,9 +51,8 @@ class _Component:
             _say(f"{self.name} ended with code {code}, and was started again")
 
     def _start(self) -> None:
-        program = _PROGRAMS.get(self.name, "airflow")
-        arguments = [program, self.name, *COMPONENTS[self.name]] if self.name in COMPONENTS else ["tiltyard.gateway"]
-        command = [sys.executable, "-m", *arguments]
+        airflow = ["tiltyard.local.preloaded", self.name, *COMPONENTS.get(self.name, [])]
+        command = [sys.executable, "-m", *(airflow if self.name in COMPONENTS else ["tiltyard.gateway"])]
         self._hung_at = time.monotonic() + _START_SECONDS
         try:
             with Path(f"{self.name}.log").open("ab") as log:
