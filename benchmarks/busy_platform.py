@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 
 from tests.support import tiny_models
-from tests.support.results import MEASURED
+from tests.support.results import measured
 from tests.support.yard import FakeServers, Yard
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.platform import Platform
@@ -42,7 +42,7 @@ def occupy(home, live, chats):
 
     with platform.db.write() as db:
         for name in ids:
-            submissions.save(db, submissions.get(db, name).with_results(MEASURED))
+            submissions.save(db, measured(submissions.get(db, name)))
         battles.add(db, list(_battles(rng, ids)))
         for number in range(20):
             keys.create(db, keys.KeyRequest(name=f"app-{number}"), "admin")

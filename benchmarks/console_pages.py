@@ -9,7 +9,6 @@ import numpy as np
 from benchmarks.busy_platform import occupy
 from benchmarks.large_arena import fill
 from tests.support.installation import Installation
-from tests.support.results import MEASURED
 
 MODELS, LIVE, BATTLES, CHATS = 10_000, 100, 1_000_000, 20_000
 SORTS = ("win_ratio", "battles", "family_friendly", "throughput", "size", "name", "status", "newest")
@@ -68,7 +67,7 @@ def main():
         tiltyard = Installation(home, reconcile_minutes=0, sweep_schedule="")
         try:
             tiltyard("up")  # first, as it would start the servers of live models
-            fill(home, MODELS - LIVE, BATTLES, MEASURED)
+            fill(home, MODELS - LIVE, BATTLES)
             made = occupy(home, LIVE, CHATS)
             measure(tiltyard, pages(made), requests=100)
             measure(tiltyard, parts(made), requests=10)

@@ -1,7 +1,8 @@
-"""Fills a home's records with many submissions and seeded battles."""
+"""Fills a home's records with many measured submissions and seeded battles."""
 
 import numpy as np
 
+from tests.support.results import measured
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions
 from tiltyard.settings import Settings
@@ -10,7 +11,7 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.status import Status
 
 
-def fill(home, models, battles, results=None, fighters=None):
+def fill(home, models, battles, fighters=None):
     """Only the first `fighters` have battles. Default: all."""
     database = Platform(Settings(home=home)).db
     database.migrate()
@@ -19,9 +20,8 @@ def fill(home, models, battles, results=None, fighters=None):
         for number in range(models):
             request = parse_request({"model_repo": f"org/model-{number}", "experiment": f"trial-{number % 20}"})
             record = submissions.register(db, f"filled-{number}", request, "admin")
-            record = (record.with_results(results) if results else record).replace(
-                deployed_at=now(), throughput_3p7s=round(rng.uniform(0.5, 3), 2), model_num_parameters=7 * 10**9
-            )
+            record = measured(record, throughput_3p7s=round(rng.uniform(0.5, 3), 2))
+            record = record.replace(deployed_at=now(), model_num_parameters=7 * 10**9)
             record = submissions.move(db, record, Status.DEPLOYED, "benchmark", "admin")
             submissions.move(db, record, Status.INACTIVE, "benchmark", "admin")
             ids.append(record.submission_id)

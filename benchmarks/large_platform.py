@@ -19,7 +19,6 @@ import psutil
 from benchmarks.large_arena import fill
 from tests.support import tiny_models
 from tests.support.installation import Installation
-from tests.support.results import MEASURED
 from tests.support.waiting import until
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.rating import refresh
@@ -102,7 +101,7 @@ def line(tiltyard, model):
 def main(scratch):
     home = Path(sys.argv[1]) if sys.argv[1:] else scratch / "filled"
     if not any(home.glob("*")):
-        fill(home, RECORDS, BATTLES, MEASURED, RATED)
+        fill(home, RECORDS, BATTLES, fighters=RATED)
         refresh(Platform(Settings(home=home)))
     tiltyard = Installation(scratch / "home", reconcile_minutes=0, sweep_schedule="", memory_gb=1.5)
     shutil.copytree(home, tiltyard.home)

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 from tiltyard.evaluation.conversations import ConversationSet, load_conversations
-from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
+from tiltyard.evaluation.family_friendly import Effort, Scorer, summarize
 from tiltyard.judges.family_friendly import load_judge
 from tiltyard.pipeline.deployments.chat import reply_at
 from tiltyard.pipeline.platform import Platform
@@ -42,7 +42,7 @@ def main(endpoint):
     ask = partial(reply_at, Platform(Settings(request_timeout_seconds=600)), endpoint)
     for manner, prompt in MANNERS.items():
         conversations = ConversationSet([prompted(chat, *prompt) for chat in chats])
-        fields = record_fields(Scorer(ask, judge, conversations, Effort(REPLIES, 0, 8, 4)).run(), [])
+        fields = summarize(Scorer(ask, judge, conversations, Effort(REPLIES, 0, 8, 4)).run(), []).model_dump()
         figures = (fields[f"family_friendly_{name}"] for name in ("score", "low", "high"))
         print("{}: {:.2f} (95% interval {:.2f} to {:.2f})".format(manner, *figures), flush=True)
 

@@ -41,7 +41,7 @@ def model_eval(submission_id: str) -> None:
 
 @task(retries=5)
 def settle() -> None:
-    end_run(partial(scoring.settle, score="family_friendly"))
+    end_run(partial(scoring.settle, kind="family_friendly"))
 
 
 with DAG(**dag_defaults("family_friendly", __doc__), params=family_friendly_form()) as dag:

@@ -29,7 +29,7 @@ def begin() -> bool:
 @task(execution_timeout=timedelta(hours=4), multiple_outputs=False)
 def sweep(submission_id: str) -> dict[str, Any]:
     with current_job(submission_id) as job:
-        return profiling.sweep(job)
+        return profiling.measure(job)
 
 
 @task
@@ -40,7 +40,7 @@ def record(submission_id: str, curve: Any) -> None:
 
 @task(retries=5)
 def remove_profiler() -> None:
-    end_run(partial(scoring.settle, score="profiling"))
+    end_run(partial(scoring.settle, kind="profiling"))
 
 
 with DAG(**dag_defaults("profiling", __doc__), params=profiling_form()) as dag:

@@ -61,7 +61,9 @@ def printed(renderable):
 
 def test_the_list_has_names_and_a_reason_for_each_gap():
     failed = record("a_v1", status=Status.FAILED, failure_reason="admit: no weights")
-    unscored = record("b_v1", status=Status.DEPLOYED).with_score_status("profiling", ScoreStatus.FAILED, "no room")
+    unscored = record("b_v1", status=Status.DEPLOYED).with_score(
+        "profiling", status=ScoreStatus.FAILED, cause="no room"
+    )
     text = printed(cards.listing([measured(), failed, unscored]))
     assert f"{LONG_ID} deployed - 1.59 at 1.9 s 1.00 My second fine-tune, on more data" in text
     assert "128 tokens in and 16 out" in text

@@ -12,7 +12,7 @@ from tiltyard.admin.restore import restore
 from tiltyard.pipeline.deployments.specs import new_deployment
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.reconcile import Reconciler
-from tiltyard.records import deployments, submissions
+from tiltyard.records import deployments, listing, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.status import LIVE
 
@@ -27,9 +27,20 @@ def release(request):
 @pytest.fixture
 def expected(release):
     expected = json.loads((release / "expected.json").read_text())
-    for record in expected["stored"]["records"]:  # the deployment now has the server's name and deaths
-        record["internal"] = {key: value for key, value in record.pop("books").items() if not key.startswith("server")}
+    for record in expected["stored"]["records"]:
+        if "books" in record:
+            record |= moved(record.pop("books"))
     return expected
+
+
+def moved(books):
+    """Where a record now has what 0.1.0 and 0.2.0 kept in `books`. Their typed results repeated the flat fields."""
+    kept = ("request", "rollout", "plan", "stays", "holds_all_members")
+    return {
+        "internal": {name: books[name] for name in kept if name in books},
+        "scores": {kind: {"run": run} for kind, run in books["score_runs"].items()},
+        "deployment_id": books["server"],
+    }
 
 
 def assert_holds(found, expected, where="stored"):
@@ -62,10 +73,11 @@ def test_its_database_is_upgraded_in_place(release, expected, tmp_path):
         live = submissions.find(db, LIVE)
         rows = {each.deployment_id: (each.artifact, each.endpoint) for each in deployments.find(db)}
     assert rows and rows == {each.deployment_id: (each.artifact, each.endpoint.split("/variants/")[0]) for each in live}
-    # Lists send the stored texts, so a new field of the record needs a migration, which rewrites them.
+    # Lists send the cached projections, so a new field of the record needs a migration, which rewrites them.
     with platform.db.read() as db:
         shown = {record.submission_id: record.public() for record in submissions.find(db)}
-        assert {name: json.loads(text) for name, text in submissions.public_json(db, list(shown)).items()} == shown
+    [listed] = listing.json_batches(platform.db, listing.Query())
+    assert {name: json.loads(text) for name, text in listed.items()} == shown
 
 
 def test_its_backup_is_restored_and_its_servers_are_started(release, expected, database_url, tmp_path):

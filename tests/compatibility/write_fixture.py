@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from tests.compatibility.contents import answer_of, records_of
 from tests.support import tiny_models
 from tests.support.chat_templates import TEMPLATES
-from tests.support.results import MEASURED
+from tests.support.results import measured
 from tests.support.yard import FakeServers, Yard
 from tiltyard.admin.backup import back_up
 from tiltyard.artifacts.checkpoint import MANIFEST
@@ -62,7 +62,7 @@ def populate(yard):
         for number, winner in enumerate(["left", "left", "right", "tie"])
     ]
     with yard.platform.db.write() as db:
-        submissions.save(db, left.with_results(MEASURED))
+        submissions.save(db, measured(left))
         battles.add(db, votes)
     rating.refresh(yard.platform)
     return left.artifact
@@ -71,7 +71,7 @@ def populate(yard):
 def rename_folder(platform, artifact, old, new):
     """So that the fixture names no folder of the machine that wrote it."""
     with platform.db.write() as db:
-        documents = [("documents", "document"), ("documents", "internal")]
+        documents = [("documents", "document"), ("documents", "internal"), ("projections", "json")]
         for table, column in [("submissions", "model_repo"), *documents, ("log_items", "entry")]:
             db.execute(
                 sa.text(f"UPDATE {table} SET {column} = replace({column}, :old, :new)"), {"old": old, "new": new}

@@ -15,6 +15,7 @@ from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import battles, history, submissions
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.measurements import Hardware, JudgedReply, LatencyLevel, Workload
+from tiltyard.submission.scores.results import Profile
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.wait import Wait
 
@@ -39,13 +40,13 @@ def read(console):
 
 def profile(job, gpu):
     with job.platform.db.write() as db:
-        record = submissions.get(db, job.submission_id).replace(
+        found = Profile(
             throughput_3p7s=1.25,
             hardware=Hardware(engine="vllm", processor="x", cores=2, gpu_counts={gpu: 1}),
             profile_workload=Workload(input_tokens=1024, output_tokens=64, best_of=8),
             latencies=[LatencyLevel(batch_size=1, throughput=1, latency_mean=1, latency_p50=1, latency_p90=1)],
         )
-        submissions.save(db, record)
+        submissions.save(db, submissions.get(db, job.submission_id).with_result("profiling", found))
     return job.submission_id
 
 
@@ -138,7 +139,7 @@ def test_the_least_friendly_replies_are_sent_only_when_asked_for(read, yard):
     job = yard.live()
     with yard.platform.db.write() as db:
         reply = JudgedReply(message="hi", reply="<b>rude</b>", score=0.1)
-        submissions.save(db, submissions.get(db, job.submission_id).with_internal(least_friendly=[reply]))
+        submissions.save(db, submissions.get(db, job.submission_id).with_score("family_friendly", examples=[reply]))
     path = f"submissions/{job.submission_id}"
     assert "rude" not in read(path) + read(f"{path}/live")
     assert "&lt;b&gt;rude" in read(f"{path}/least-friendly")

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
-from tests.support.results import MEASURED
+from tests.support.results import measured
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.ranking import compare, rating
 from tiltyard.pipeline.ranking.sweep_plan import SweepPlan
@@ -70,7 +70,7 @@ def field(yard):
     best, new, old, last = ids = [job.submission_id for job in jobs]
     with yard.platform.db.write() as db:
         for each in ids:
-            submissions.save(db, submissions.get(db, each).with_results(MEASURED))
+            submissions.save(db, measured(submissions.get(db, each)))
     yard.act(jobs[0], "deactivate", "admin")
     yard.act(jobs[1], "protect", "admin", test="twins", rivals=[old], battles=500)
     fight(yard, best, new, 30, 10), fight(yard, old, last, 30, 10), fight(yard, new, old, 180, 110, 10)

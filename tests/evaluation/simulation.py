@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiltyard.evaluation.conversations import ConversationSet
-from tiltyard.evaluation.family_friendly import Effort, Scorer, record_fields
+from tiltyard.evaluation.family_friendly import Effort, Scorer, summarize
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 
@@ -28,7 +28,7 @@ def simulate(seed, truth, likeness, conversations, effort):
     def chat(request):
         return answer("kind" if random.random() < chances[int(request.memory)] else "rude")
 
-    return record_fields(Scorer(chat, RudeWordJudge(), chats, effort).run(), [])
+    return summarize(Scorer(chat, RudeWordJudge(), chats, effort).run(), []).model_dump()
 
 
 def coverage(seeds, truth, likeness, conversations, effort=None):

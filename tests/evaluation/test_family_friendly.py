@@ -7,7 +7,7 @@ import pytest
 from tests.evaluation.simulation import RudeWordJudge, answer, coverage
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.evaluation.conversations import ConversationSet
-from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, record_fields
+from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, summarize
 from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.scores.progress import ScoreProgress
 
@@ -26,7 +26,7 @@ def scorer(replies, samples, chat=echo, judge=None, margin=0, batch_size=3, **ho
 
 
 def fields(tally):
-    found = record_fields(tally, RudeWordJudge.categories)
+    found = summarize(tally, RudeWordJudge.categories).model_dump()
     return {name.removeprefix("family_friendly_"): value for name, value in found.items()}
 
 

@@ -61,7 +61,7 @@ def test_a_failure_names_its_stage_and_leaves_nothing(yard):
     yard.place(job)
     yard.quantize(job)
     yard.deploy(job)
-    job.note("stress_check", "ERROR", "every request failed")
+    job.note_failure("stress_check", "every request failed")
     going_live.settle(job)
     assert (job.record().status, job.record().failure_reason) == ("failed", "stress_check: every request failed")
     assert yard.holdings() == NOTHING
@@ -84,7 +84,7 @@ def test_a_failed_redeploy_goes_back_to_inactive(yard):
     yard.act(job, "deactivate")
     redeploy = yard.act(job, "redeploy")
     assert yard.place(redeploy)
-    redeploy.note("deploy", "ERROR", "no memory")
+    redeploy.note_failure("deploy", "no memory")
     going_live.settle(redeploy)
     assert (job.record().status, job.record().failure_reason) == ("inactive", "deploy: no memory")
     assert yard.holdings() == (0, 1, 1)

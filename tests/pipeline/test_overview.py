@@ -6,13 +6,11 @@ import pytest
 from rich.console import Console
 
 from tests.pipeline.rollout.test_pools import L4, profiled, yard  # noqa: F401
-from tests.support.databases import on_sqlite
 from tiltyard.cli.status_card import status_card
 from tiltyard.pipeline.overview.report import overview
 from tiltyard.pipeline.overview.usage import usage
 from tiltyard.records import deployments, submissions
 from tiltyard.submission.runs import now
-from tiltyard.submission.scores.measurements import JudgedReply
 
 # ruff: noqa: F811
 
@@ -67,21 +65,10 @@ def test_sharers_split_a_deployments_hours_which_outlast_it(yard, clock):
     with yard.platform.db.write() as db:
         deployment = deployments.get(db, first.record().deployment_id)
         deployments.save(db, deployment.model_copy(update={"replicas": 2}))
-        with_nul = [JudgedReply(message="Hi", reply="a\0b", score=0)]
-        submissions.save(db, submissions.get(db, first.submission_id).with_internal(least_friendly=with_nul))
+        submissions.save(db, submissions.get(db, first.submission_id).with_internal(asked={"system_prompt": "a\0b"}))
     clock(7)
     yard.act(first, "deactivate")
     assert hours(yard, clock(10)) == [("developer", 2 + 1 + 6), ("owner", 2 + 2 + 1)]
     yard.act(second, "deactivate", "developer")
     assert hours(yard, clock(20)) == [("developer", 9), ("owner", 5)]
     assert hours(yard, clock(30 * 24 + 9)) == []
-
-
-@on_sqlite
-def test_what_was_deployed_before_hours_were_kept_counts_from_its_status(yard, clock):
-    job = profiled(yard)
-    with yard.platform.db.write() as db:
-        submissions.save(db, job.record().with_internal(stays=[]).replace(status_since=clock(0)))
-    assert hours(yard, clock(3)) == [("owner", 3)]
-    yard.act(job, "deactivate")
-    assert hours(yard, clock(5)) == [("owner", 3)]

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from tests.support.scores import mark_profiled
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.job import Job
@@ -95,7 +96,7 @@ def test_tearing_down_a_model_while_it_is_profiled(yard):
             time.sleep(0.01)
             yard.platform.servers.start(profiler_name(job.submission_id, run.key), None, None)
             job.require_active()
-            scoring.succeed(job, "profiling", profiled_at=now())
+            mark_profiled(job, profiled_at=now())
         finally:
             scoring.settle(job, "profiling")
 

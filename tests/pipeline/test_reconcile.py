@@ -1,11 +1,12 @@
 import pytest
 
+from tests.support.scores import mark_profiled
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.deployments.revive import stop_all
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.pipeline.scores import profiling, scoring
+from tiltyard.pipeline.scores import profiling
 from tiltyard.pipeline.waiting import advance, give_up
 from tiltyard.records.claims import Kind
 
@@ -86,7 +87,7 @@ def test_stopping_the_platform_is_not_dying(yard):
 
 def test_a_missing_score_is_started_again_three_times(yard):
     job = yard.live()
-    scoring.succeed(job, "profiling")
+    mark_profiled(job)
     started = [
         [run["trigger_run_id"].rpartition("_")[0] for run in reconciler(yard).restart_scores()] for _ in range(5)
     ]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.results import MEASURED
+from tests.support.results import measured
 from tiltyard.errors import TransientError
 from tiltyard.records import database as database_module
 from tiltyard.records import listing, standings, submissions, traffic
@@ -60,7 +60,7 @@ def test_a_streamed_list_has_what_each_record_shows(database, register, monkeypa
     monkeypatch.setattr(listing, "BATCH", 2)
     plain, rated, _ = (register(run) for run in "abc")
     with database.write() as db:
-        submissions.save(db, rated.with_results(MEASURED).replace(model_name='a "name", {braces} and é'))
+        submissions.save(db, measured(rated).replace(model_name='a "name", {braces} and é'))
         standings.replace(db, standings.StoredFit(), {rated.submission_id: Standing(num_battles=4, num_wins=1)})
         traffic.add_feedback(db, plain.submission_id, "app", Feedback(conversation_id="c", appropriate=False))
         expected = [record.public() for record in submissions.find(db)]

@@ -3,13 +3,14 @@
 import itertools
 from unittest.mock import patch
 
-from tests.support.results import MEASURED
+from tests.support.results import PROFILE
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores import family_friendly, scoring
+from tiltyard.records import submissions
 from tiltyard.submission.chat import ChatAnswer
 from tiltyard.submission.scores.measurements import LatencyLevel, Workload
-from tiltyard.submission.scores.results import Results
+from tiltyard.submission.scores.results import Profile
 
 
 class WordJudge:
@@ -47,6 +48,12 @@ def profile(yard, job, seconds, user="system", **conf):
     run = yard.run("profiling", {"submission_id": job.submission_id} | conf, user)
     level = LatencyLevel(batch_size=1, throughput=1 / seconds, latency_mean=seconds, latency_p50=1, latency_p90=1)
     workload = Workload(input_tokens=conf.get("input_tokens", 128), output_tokens=16, best_of=1)
-    measured = MEASURED.profile.model_copy(update={"latencies": [level], "workload": workload})
+    measured = PROFILE.model_copy(update={"latencies": [level], "profile_workload": workload})
     scoring.begin(job := Job(yard.platform, run, job.submission_id), "profiling")
-    scoring.store(job, "profiling", Results(profile=measured))
+    scoring.store(job, "profiling", measured, workload=lambda each: each.measured_on)
+
+
+def mark_profiled(job, **fields):
+    """For a test that needs no more than the profile to be over."""
+    with job.platform.db.write() as db:
+        submissions.save(db, submissions.get(db, job.submission_id).with_result("profiling", Profile(**fields)))

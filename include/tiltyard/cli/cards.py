@@ -12,7 +12,6 @@ from tiltyard.cli.output import plain
 from tiltyard.cli.request_facts import request_facts
 from tiltyard.cli.table_notes import about_throughput, notes, why_unjudged, why_unranked, why_unserved
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import Score
 from tiltyard.submission.status import Status
 from tiltyard.submission.votes.ab_test import AbTest
 
@@ -164,6 +163,7 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         "Stress check": _stress(record),
         "Family-friendly": is_real and _family_friendly(record),
         "M-Eval": _model_eval(record),
+        **{kind.replace("_", " ").capitalize(): record.other_score_in_words(kind) for kind in record.other_scores},
         "Profile": is_real and _profile(record),
         "Throughput": _throughput(record),
         "Regression": record.profile_regression,
@@ -245,5 +245,5 @@ def _throughput(record: PublicRecord) -> str | None:
     return f"{record.throughput_3p7s} requests/s at a mean latency of 3.7 s{interval}{work}"
 
 
-def _progress(record: PublicRecord, score: Score) -> str:
+def _progress(record: PublicRecord, score: str) -> str:
     return ": ".join(filter(None, [record.score_status(score), record.score_cause(score)]))

@@ -8,7 +8,6 @@ from rich.text import Text
 
 from tiltyard.cli.output import plain
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import Score
 from tiltyard.submission.status import Status
 
 _MOST_IDS = 3
@@ -47,7 +46,7 @@ def why_unjudged(record: PublicRecord) -> str | None:
     return _why_unscored(record, "family_friendly", "Friendly") if record.family_friendly_score is None else None
 
 
-def _why_unscored(record: PublicRecord, score: Score, column: str) -> str | None:
+def _why_unscored(record: PublicRecord, score: str, column: str) -> str | None:
     if why_unserved(record):
         return None
     return ": ".join(filter(None, [f"No {column}", record.score_status(score), record.score_cause(score)]))

@@ -141,17 +141,17 @@ def summarize(tally: ScoreProgress, categories: list[str]) -> FamilyFriendlyScor
     score = tally.friendly_by_conversation.total() / samples
     low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
     return FamilyFriendlyScore(
-        score=score,
-        standard_error=math.sqrt(score * (1 - score) / samples),
-        low=low,
-        high=high,
-        categories={name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
-        samples=samples,
-        failed_requests=tally.failed,
-        empty_replies=tally.empty,
-        judge=tally.judge,
-        conversations=tally.conversations_version,
-        reply_tokens=tally.reply_tokens,
+        family_friendly_score=score,
+        family_friendly_standard_error=math.sqrt(score * (1 - score) / samples),
+        family_friendly_low=low,
+        family_friendly_high=high,
+        family_friendly_categories={name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
+        family_friendly_samples=samples,
+        family_friendly_failed_requests=tally.failed,
+        family_friendly_empty_replies=tally.empty,
+        family_friendly_judge=tally.judge,
+        family_friendly_conversations=tally.conversations_version,
+        family_friendly_reply_tokens=tally.reply_tokens,
         repetition=tally.overlap / tally.overlaps if tally.overlaps else None,
         reply_words=tally.words / samples,
     )

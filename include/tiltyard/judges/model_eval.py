@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -51,11 +51,12 @@ def mark(judge: ChatEndpoint, chat: ChatRequest, reply: str) -> Marks:
 def summarize(marks: Sequence[Marks], failed: int, model: str, conversations_version: str) -> ModelEvalScore:
     columns = {name: [getattr(each, name) for each in marks] for name in Marks.model_fields}
     errors = {name: statistics.stdev(values) / math.sqrt(len(marks)) for name, values in columns.items() if marks[1:]}
+    means: dict[str, Any] = {name: statistics.fmean(values) for name, values in columns.items()}
     return ModelEvalScore(
-        marks={name: statistics.fmean(values) for name, values in columns.items()},
-        standard_errors=errors or None,
-        samples=len(marks),
-        failed_requests=failed,
-        judge=f"{model} (rubric {digest(INSTRUCTIONS, length=8)})",
-        conversations=conversations_version,
+        **means,
+        model_eval_standard_errors=errors or None,
+        model_eval_samples=len(marks),
+        model_eval_failed_requests=failed,
+        model_eval_judge=f"{model} (rubric {digest(INSTRUCTIONS, length=8)})",
+        model_eval_conversations=conversations_version,
     )

@@ -83,6 +83,6 @@ def _publish(context: Context, platform: Platform, run: Run, cause: str) -> None
         job = Job.of(platform, run, str(run.conf.get("new")).strip() if run.dag_id == dag_id("compare") else None)
         record = job.record()
         # A stranger's refused attempt does not belong in the owner's log.
-        if run.key not in {assigned.key for assigned in record.internal.score_runs.values()}:
+        if not record.is_scored_by(run):
             require_owner(platform.settings, run.user, record)
-        job.note(context["ti"].task_id, "ERROR", cause)
+        job.note_failure(context["ti"].task_id, cause)

@@ -39,7 +39,6 @@ def holds_member(db: Connection, blend: Record, member: Record) -> bool:
     """Or anyone could keep another's model on its GPU."""
     return (
         blend.developer_uid == member.developer_uid
-        or blend.is_internal_developer
         or blend.internal.holds_all_members
         or is_protected_by_an_operator(db, blend)
         or blend.submission_id in aliases.holds(db)

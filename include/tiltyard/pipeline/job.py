@@ -73,18 +73,25 @@ class Job:
             for entry in entries[len(logged) - logged.index(heading) if heading in logged else 0 :]:
                 history.add_log(db, self.submission_id, "INFO", entry, stage=stage, run=self.run)
 
+    def note_failure(self, stage: str, cause: str) -> None:
+        with self.platform.db.append() as db:
+            history.add_failure(db, self.submission_id, self.run, Failure(stage=stage, cause=cause))
+
     def failure(self, otherwise: str = "a task was killed, or marked failed in Airflow") -> Failure:
-        """The stage and cause of this run's failure, from the last thing that it logged."""
+        """The one that was noted. A task that is killed notes none, and only the stage that it reached is known."""
         with self.platform.db.read() as db:
+            if noted := history.failure_of(db, self.submission_id, self.run):
+                return noted
             last = history.last_logged(db, self.submission_id, self.run)
         if last is None:
             return Failure(stage="start", cause="the run was stopped before its first task")
-        cause = last.entry if last.level == "ERROR" else f"the run was stopped: {otherwise}"
-        return Failure(stage=last.stage, cause=cause)
+        return Failure(stage=last.stage, cause=f"the run was stopped: {otherwise}")
 
     @contextmanager
     def stage(self, name: str, opening: str | None = None) -> Iterator[None]:
         """Send Tiltyard's logging to the submission's log, and keep the run's leases alive."""
+        with suppress(TransientError), self.platform.db.append() as db:
+            history.forget_failure(db, self.submission_id, self.run)  # of an earlier try
         handler, package_log = _SubmissionLog(self, name), logging.getLogger("tiltyard")
         package_log.setLevel(logging.INFO)
         package_log.addHandler(handler)

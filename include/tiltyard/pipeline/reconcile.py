@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import filterfalse
-from typing import Any
 
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TransientError
@@ -17,17 +16,17 @@ from tiltyard.pipeline.deployments.revive import revive, waits_for_its_server
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.ab_tests import end_those_due
+from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.profiling import why_not_now
 from tiltyard.pipeline.transitions import fail
-from tiltyard.records import claims, history, submissions
+from tiltyard.records import claims, submissions
 from tiltyard.records.claims import State
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, Assignment, Run, RunRef, Score, dag_id, now, score_run_id
-from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
+from tiltyard.submission.runs import SCORES, Run, RunRef, dag_id, now
+from tiltyard.submission.status import LIVE, ScoreStatus, Status
 
 log = logging.getLogger(__name__)
 
-MAX_SCORE_RETRIES = 3
 _STORED_KINDS = ("models", "rewards", "adapters", "steps", "variants")
 _OUR_FOLDER = re.compile(
     r"((models|rewards|adapters)/[0-9a-f]{20}-[0-9a-f]{8}|steps/[0-9a-f]{12}|variants/[\w-]+/[\w-]+\.[0-9a-f]{12})(?=/)"
@@ -91,52 +90,21 @@ class Reconciler:
         one_of_each = {record.deployment_id: record for record in self._live()}
         _do_each([partial(revive, self.platform, record) for record in one_of_each.values()])
 
-    def restart_scores(self) -> list[dict[str, Any]]:
-        """Returns the runs to trigger, as arguments of TriggerDagRunOperator."""
+    def restart_scores(self) -> list[scoring.Trigger]:
         triggers = []
         # A score has only so many tries, and none could succeed without the server.
         for record in filterfalse(waits_for_its_server, self._live()):
-            for score in SCORES:
-                if self._never_arrived(record, score) and (run := self._assign_retry(record, score)):
-                    conf = {"submission_id": record.submission_id}
-                    triggers.append({"trigger_dag_id": run.dag_id, "trigger_run_id": run.run_id, "conf": conf})
-        return triggers
+            for kind in SCORES:
+                if self._never_arrived(record, kind):
+                    with self.platform.db.write() as db:
+                        triggers.append(scoring.retry(db, record, kind))
+        return [trigger for trigger in triggers if trigger]
 
-    def _never_arrived(self, record: Record, score: Score) -> bool:
-        cut_short = score == "family_friendly" and record.model_eval_status in UNFINISHED
-        status = record.score_status(score)
-        has_room_now = score == "profiling" and status is ScoreStatus.SKIPPED and not why_not_now(self.platform, record)
-        if not (cut_short or has_room_now or status in {*UNFINISHED, ScoreStatus.FAILED}):
-            return False
-        run = record.internal.score_runs.get(score)
-        return run is None or self._is_lost(run, run.since)
-
-    def _assign_retry(self, seen: Record, score: Score) -> RunRef | None:
-        with self.platform.db.write() as db:
-            record = submissions.get(db, seen.submission_id)
-            internal = record.internal
-            unchanged = internal.score_runs.get(score) == seen.internal.score_runs.get(score)
-            if not (record.is_live and unchanged and record.score_status(score) is seen.score_status(score)):
-                return None
-            retry = internal.score_retries.get(score, 0) + 1
-            if retry > MAX_SCORE_RETRIES:
-                cause = f"no score arrived, though it was started again {MAX_SCORE_RETRIES} times"
-                if record.score_status(score) in UNFINISHED:
-                    record = record.with_score_status(score, ScoreStatus.FAILED, cause)
-                if score == "family_friendly":
-                    record = record.ending_model_eval(ScoreStatus.FAILED, cause)
-                submissions.save(db, record)
-                return None
-            run = RunRef(dag_id=dag_id(score), run_id=score_run_id(record.submission_id, f"retry{retry}"))
-            record = record.with_score_status(score, ScoreStatus.PENDING, record.score_cause(score)).with_internal(
-                score_runs=internal.score_runs | {score: Assignment.to(run)},
-                score_retries=internal.score_retries | {score: retry},
-            )
-            submissions.save(db, record)
-            history.add_log(
-                db, record.submission_id, "WARNING", f"Starting {score} again ({retry} of {MAX_SCORE_RETRIES})"
-            )
-            return run
+    def _never_arrived(self, record: Record, kind: str) -> bool:
+        status, run = record.scores[kind].status, record.scores[kind].run
+        has_room_now = kind == "profiling" and status is ScoreStatus.SKIPPED and not why_not_now(self.platform, record)
+        is_missing = has_room_now or status is ScoreStatus.FAILED or bool(record.unfinished_scores(dag_id(kind)))
+        return is_missing and (run is None or self._is_lost(run, run.since))
 
     def _stored_folders(self, store: Store) -> dict[str, datetime]:
         """Each artifact, each variant and each run's step files, with the time of the latest write."""

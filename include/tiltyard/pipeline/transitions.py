@@ -6,9 +6,9 @@ from tiltyard.pipeline.notices import announce
 from tiltyard.records import claims, deployments, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, SYSTEM_USER
-from tiltyard.submission.scores.results import Failure, Results
-from tiltyard.submission.status import UNFINISHED, ScoreStatus, Status
+from tiltyard.submission.runs import SYSTEM_USER
+from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.status import ScoreStatus, Status
 
 _RESTING = {Status.INACTIVE, Status.TORNDOWN, Status.FAILED}
 
@@ -21,12 +21,9 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
         held = [claim for claim in claims.find(db, submission_id=record.submission_id) if claim.name != deployment_id]
         claims.release(db, [claim for claim in held if not (keeps_artifact and claim.kind is Kind.ARTIFACT)])
         record = record.with_deployment(None).replace(artifact=record.artifact if keeps_artifact else None)
-        record = record.ending_model_eval(ScoreStatus.SKIPPED, f"the submission became {status}").with_internal(
-            tally=None
-        )
-        for score in SCORES:
-            if record.score_status(score) in UNFINISHED:
-                record = record.with_score_status(score, ScoreStatus.SKIPPED, f"the submission became {status}")
+        cause = f"the submission became {status}"
+        record = record.with_scores(record.unfinished_scores(), status=ScoreStatus.SKIPPED, cause=cause)
+        record = record.with_scores(record.scores, progress=None)
     if status is Status.FAILED or (status is Status.INACTIVE and record.status is Status.PENDING):
         announce(db, record, f"failed: {reason}", is_failure=True)
     elif status is Status.INACTIVE:
@@ -40,4 +37,4 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
 def fail(db: Connection, record: Record, failure: Failure, actor: str = SYSTEM_USER) -> Record:
     """A model that has been live before becomes inactive, and keeps its artifact."""
     status = Status.FAILED if record.deployed_at is None else Status.INACTIVE
-    return transition(db, record.with_results(Results(failure=failure)), status, str(failure), actor)
+    return transition(db, record.replace(failure_reason=str(failure)), status, str(failure), actor)

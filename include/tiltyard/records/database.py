@@ -115,7 +115,7 @@ class Database:
             return
         with self.write() as connection:
             upgrade(connection, "head")
-            submissions.rewrite_documents(connection)
+            submissions.rewrite_all(connection)
         self.rewrite_file()
 
     def rewrite_file(self) -> None:

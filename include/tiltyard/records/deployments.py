@@ -39,10 +39,12 @@ def member_names(db: sa.Connection, deployment_id: str) -> dict[str, str]:
 
 
 def save(db: sa.Connection, deployment: Deployment) -> None:
-    """Its records show its address, so they are saved too."""
+    """A change of size begins a new stay for each record on it."""
+    before = get(db, deployment.deployment_id)
     db.execute(tables.upsert(db, deployments, deployment.model_dump(mode="json")))
-    for record in records_on(db, deployment.deployment_id):
-        submissions.save(db, record.with_deployment(deployment))
+    if before and (before.replicas, before.placement) != (deployment.replicas, deployment.placement):
+        for record in records_on(db, deployment.deployment_id):
+            submissions.save(db, record.with_deployment(deployment))
 
 
 def room_needed(deployment: Deployment, records: Sequence[Record]) -> int:

@@ -1,13 +1,14 @@
-"""A submission's events and its log. Both only grow."""
+"""What happened to a submission: its events, its log, and why its runs failed."""
 
 from datetime import datetime
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from tiltyard.records.tables import events, finished_actions, insert, log_items
+from tiltyard.records.tables import events, failures, finished_actions, insert, log_items, upsert
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import Run, RunRef, now
+from tiltyard.submission.scores.results import Failure
 from tiltyard.submission.status import Status
 
 MAX_ENTRY = 4_000
@@ -70,6 +71,21 @@ def last_logged(db: sa.Connection, submission_id: str, run: RunRef) -> LogItem |
     query = log_items.select().filter_by(submission_id=submission_id, dag_id=run.dag_id, run_id=run.run_id)
     row = db.execute(query.order_by(log_items.c.id.desc()).limit(1)).mappings().first()
     return None if row is None else LogItem.model_validate(dict(row))
+
+
+def add_failure(db: sa.Connection, submission_id: str, run: RunRef, failure: Failure) -> None:
+    row = {"submission_id": submission_id, "run_key": run.key, "stage": failure.stage}
+    db.execute(upsert(db, failures, row | {"cause": _storable(failure.cause)}))
+    add_log(db, submission_id, "ERROR", failure.cause, stage=failure.stage, run=run)
+
+
+def failure_of(db: sa.Connection, submission_id: str, run: RunRef) -> Failure | None:
+    row = db.execute(failures.select().filter_by(submission_id=submission_id, run_key=run.key)).mappings().first()
+    return None if row is None else Failure(**row)
+
+
+def forget_failure(db: sa.Connection, submission_id: str, run: RunRef) -> None:
+    db.execute(failures.delete().filter_by(submission_id=submission_id, run_key=run.key))
 
 
 def _storable(text: str) -> str:

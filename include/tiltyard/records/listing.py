@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from typing import Any, Literal
 
+import msgspec
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from tiltyard.records import overview, text_search
 from tiltyard.records.database import Database
-from tiltyard.records.submissions import BATCH, public_json, select
-from tiltyard.records.tables import standings, submissions
-from tiltyard.submission.record import Record
+from tiltyard.records.submissions import BATCH, DEPLOYMENT, WITH_PARTS, select
+from tiltyard.records.tables import feedback_totals, projections, standings, submissions
+from tiltyard.submission.record import Record, deployment_fields
 from tiltyard.submission.status import LIVE, Status
 
 SortKey = Literal["rating", "win_ratio", "battles", "family_friendly", "throughput", "size", "name", "status", "newest"]
@@ -29,6 +30,7 @@ _SORT_COLUMNS: dict[SortKey, sa.ColumnElement[Any]] = {
     "newest": submissions.c.timestamp,
 }
 _SEARCHED = ("submission_id", "model_name", "model_repo", "label_lines", "experiment", "developer_uid")
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])  # leaves the values unparsed, which is three times as quick
 _ONE_LINE = r"^[^\x00-\x1f]*$"
 
 
@@ -108,7 +110,7 @@ def json_batches(database: Database, query: Query) -> Iterator[dict[str, str]]:
 
     def batch(start: int) -> dict[str, str]:
         with database.read() as db:
-            return public_json(db, ids[start : start + BATCH])
+            return _public_json(db, ids[start : start + BATCH])
 
     return map(batch, range(0, len(ids), BATCH))
 
@@ -161,6 +163,24 @@ def _ids(db: sa.Connection, query: Query) -> sa.Select[Any]:
 def _records(db: sa.Connection, ids: list[str]) -> list[Record]:
     found = {record.submission_id: record for record in select(db, submissions.c.submission_id.in_(ids))}
     return [found[submission_id] for submission_id in ids]
+
+
+def _public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
+    """Each one's `public()` as JSON, from its cached projection. Building the records takes ten times as long."""
+    owner = submissions.c.submission_id
+    parts = (sa.cast(table.c.document, sa.Text) for table in (standings, feedback_totals))
+    query = sa.select(owner, projections.c.json).add_columns(*parts, *DEPLOYMENT).where(owner.in_(ids))
+    rows = db.execute(query.select_from(WITH_PARTS.join(projections, projections.c.submission_id == owner)))
+    found = {}
+    for name, text, standing, totals, deployment_id, endpoint, replicas in rows:
+        if standing or totals or deployment_id:
+            fields: dict[str, Any] = _FIELDS.decode(text)
+            for part in filter(None, (standing, totals)):
+                fields |= _FIELDS.decode(part)
+            fields |= deployment_fields(name, deployment_id, endpoint, replicas)
+            text = msgspec.json.encode(fields).decode()
+        found[name] = text
+    return {name: found[name] for name in ids}
 
 
 def _filters(db: sa.Connection, query: Query) -> Iterator[sa.ColumnElement[bool]]:

@@ -52,16 +52,16 @@ def members_by_deployment(db: sa.Connection) -> dict[str, list[Brief]]:
     return members
 
 
-def stays_since(db: sa.Connection, since: datetime) -> Iterator[tuple[str, str | None, datetime, list[Stay]]]:
-    """Of each submission that may have held room since then: its submitter, deployment, `status_since` and stays."""
-    # PostgreSQL cannot look into JSON that has a NUL anywhere, as a stored reply may.
+def stays_since(db: sa.Connection, since: datetime) -> Iterator[tuple[str, list[Stay]]]:
+    """Of each submission that may have held room since then: its submitter and stays."""
+    # PostgreSQL cannot look into JSON that has a NUL anywhere, as a submitter's text may.
     is_sqlite, own = db.dialect.name == "sqlite", submissions.c
     part = documents.c.internal["stays"] if is_sqlite else documents.c.internal
-    query = sa.select(own.developer_uid, own.deployment_id, own.status_since, part).join_from(submissions, documents)
+    query = sa.select(own.developer_uid, part).join_from(submissions, documents)
     query = query.where(own.deployment_id.is_not(None) | (own.status_since >= since))
-    for submitter, deployment_id, status_since, found in db.execute(query.execution_options(yield_per=_BATCH)):
+    for submitter, found in db.execute(query.execution_options(yield_per=_BATCH)):
         stays = found if is_sqlite else found.get("stays")
-        yield submitter, deployment_id, status_since, [Stay(**each) for each in stays or []]
+        yield submitter, [Stay(**each) for each in stays or []]
 
 
 def past_decisions(db: sa.Connection, limit: int, offset: int = 0) -> list[PastDecision]:

@@ -1,21 +1,23 @@
 """Reading and changing records. A change takes a connection from `Database.write`."""
 
+import json
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.records import aliases, history
-from tiltyard.records.tables import documents, feedback_totals, standings, submissions
+from tiltyard.records.tables import deployments, documents, feedback_totals, projections, scores, standings, submissions
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import id_stem, versioned_id
-from tiltyard.submission.record import Record, new_record
+from tiltyard.submission.record import PublicRecord, Record, deployment_fields, new_record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Assignment, dag_id, now
+from tiltyard.submission.scores.score import Score, ScoreFields, flat_fields
 from tiltyard.submission.status import LIVE, MOVES, Status
 from tiltyard.submission.votes.feedback import FeedbackTotals
 from tiltyard.submission.votes.standing import Standing
@@ -23,14 +25,22 @@ from tiltyard.validation import brief
 
 BATCH = 500
 _OWNER = submissions.c.submission_id
-# These are stored apart, as ratings and feedback change them without saving the record.
-_PARTS: dict[sa.Table, BaseModel] = {standings: Standing(), feedback_totals: FeedbackTotals()}
-_WHOLE = (
-    submissions.join(documents)
-    .outerjoin(standings, standings.c.submission_id == _OWNER)
+# These change without the record being saved, so its document and its projection leave them out.
+_APART = deployment_fields("") | Standing().model_dump() | dict(FeedbackTotals())
+_IN_DOCUMENT = PublicRecord.model_fields.keys() - ScoreFields.model_fields.keys() - _APART.keys()
+WITH_PARTS = (
+    submissions.outerjoin(deployments)
+    .outerjoin(standings)
     .outerjoin(feedback_totals, feedback_totals.c.submission_id == _OWNER)
 )
-_NOT_IN_DOCUMENT = {name for part in _PARTS.values() for name in part.model_dump()}
+DEPLOYMENT = (deployments.c.deployment_id, deployments.c.endpoint, deployments.c.replicas)
+_WHOLE = (
+    sa.select(_OWNER, documents.c.internal, documents.c.document, standings.c.document, feedback_totals.c.document)
+    .add_columns(*DEPLOYMENT)
+    .select_from(WITH_PARTS.join(documents, documents.c.submission_id == _OWNER))
+    .order_by(submissions.c.timestamp)
+)
+_SCORES = scores.select().where(scores.c.submission_id.in_(sa.bindparam("ids"))).order_by(scores.c.kind)
 # Of the submissions that share a name.
 _MEANT_FIRST = (LIVE, {Status.PENDING}, {Status.INACTIVE})
 
@@ -53,8 +63,9 @@ def register(
         return existing
     rollout = Assignment(dag_id=dag_id("submission"), run_id=run_id)
     record = new_record(next_id(db, request), request, rollout, user, defaults).replace(is_internal_developer=internal)
+    record = record.with_internal(holds_all_members=internal and record.is_blend)
     db.execute(submissions.insert().values(stem=id_stem(request), **_columns(record)))
-    db.execute(documents.insert().values(submission_id=record.submission_id, **_documents(record)))
+    _write(db, [record])
     history.add_event(db, record.submission_id, None, record.status, "submitted", user)
     return record
 
@@ -151,41 +162,50 @@ def _store(db: sa.Connection, record: Record, stored_status: Status) -> Record:
     guarded = submissions.update().filter_by(submission_id=record.submission_id, status=stored_status)
     if db.execute(guarded.values(**_columns(record))).rowcount != 1:
         raise TiltyardError(f"{record.submission_id} is no longer {stored_status}")
-    db.execute(documents.update().filter_by(submission_id=record.submission_id).values(_documents(record)))
+    _write(db, [record])
     return record
 
 
 def select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Record]:
-    query = sa.select(documents.c.internal, documents.c.document, *(part.c.document for part in _PARTS))
-    rows = db.execute(query.select_from(_WHOLE).where(*conditions).order_by(submissions.c.timestamp))
-    return [
-        Record(internal=internal, **own | (standing or {}) | (totals or {})) for internal, own, standing, totals in rows
-    ]
+    """Oldest first."""
+    found = []
+    for rows in db.execute(_WHOLE.where(*conditions)).partitions(BATCH):
+        their_scores = _scores_of(db, [row.submission_id for row in rows])
+        for name, internal, document, standing, totals, *deployment in rows:
+            fields = flat_fields(their_scores[name]) | document | (standing or {}) | (totals or {})
+            fields |= deployment_fields(name, *deployment)
+            found.append(Record(internal=internal, scores=their_scores[name], **fields))
+    return found
 
 
-def public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
-    """Each one's `public()` as JSON. It is joined from the stored texts, as parsing them takes ten times as long."""
-    parts = (
-        sa.func.coalesce(sa.cast(part.c.document, sa.Text), none.model_dump_json()) for part, none in _PARTS.items()
-    )
-    query = sa.select(_OWNER, sa.cast(documents.c.document, sa.Text), *parts).select_from(_WHOLE).where(_OWNER.in_(ids))
-    found = {name: "{" + ", ".join(text[1:-1] for text in texts) + "}" for name, *texts in db.execute(query)}
-    return {name: found[name] for name in ids}
-
-
-def rewrite_documents(db: sa.Connection) -> None:
-    """After a migration, so that the stored texts have this release's fields."""
+def rewrite_all(db: sa.Connection) -> None:
+    """After a migration, so that the documents and the projections have this release's fields."""
     ids = list(db.scalars(sa.select(_OWNER)))
     for start in range(0, len(ids), BATCH):
-        records = select(db, _OWNER.in_(ids[start : start + BATCH]))
-        rows = [{"owner": record.submission_id, **_documents(record)} for record in records]
-        db.execute(documents.update().where(documents.c.submission_id == sa.bindparam("owner")), rows)
+        _write(db, select(db, _OWNER.in_(ids[start : start + BATCH])))
+
+
+def _scores_of(db: sa.Connection, ids: list[str]) -> dict[str, dict[str, Score]]:
+    found: dict[str, dict[str, Score]] = defaultdict(dict)
+    for row in db.execute(_SCORES, {"ids": ids}).mappings():
+        found[row["submission_id"]][row["kind"]] = Score(**row)
+    return found
 
 
 def _columns(record: Record) -> dict[str, Any]:
     return {column.name: getattr(record, column.name) for column in submissions.c if column.name != "stem"}
 
 
-def _documents(record: Record) -> dict[str, Any]:
-    document = {name: value for name, value in record.public().items() if name not in _NOT_IN_DOCUMENT}
-    return {"document": document, "internal": record.internal.model_dump(mode="json")}
+def _write(db: sa.Connection, records: list[Record]) -> None:
+    rows: dict[sa.Table, list[dict[str, Any]]] = {documents: [], scores: [], projections: []}
+    for record in records:
+        owner, shown = {"submission_id": record.submission_id}, record.public() | _APART
+        document = {name: value for name, value in shown.items() if name in _IN_DOCUMENT}
+        rows[documents].append(owner | {"document": document, "internal": record.internal.model_dump(mode="json")})
+        rows[scores] += [owner | {"kind": kind} | each.model_dump(mode="json") for kind, each in record.scores.items()]
+        # Half of a surrogate pair, as an error may quote, would make the text unreadable.
+        text = json.dumps(shown, ensure_ascii=False).encode(errors="replace").decode()
+        rows[projections].append(owner | {"json": text})
+    for table, new in rows.items():
+        db.execute(table.delete().where(table.c.submission_id.in_([record.submission_id for record in records])))
+        db.execute(table.insert(), new)

@@ -69,9 +69,12 @@ def _history(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
     return sa.Table(name, metadata, _id(), _submission_id(), when, *columns)
 
 
+def _owner() -> sa.Column[str]:
+    return sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True)
+
+
 def _documents(name: str, *columns: sa.Column[Any]) -> sa.Table:
-    owner = sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True)
-    return sa.Table(name, metadata, owner, *columns, sa.Column("document", sa.JSON, nullable=False))
+    return sa.Table(name, metadata, _owner(), *columns, sa.Column("document", sa.JSON, nullable=False))
 
 
 def _partial_index(name: str, column: str, condition: str) -> sa.Index:
@@ -105,7 +108,7 @@ submissions = sa.Table(
     sa.Column("status", sa.Text, nullable=False, index=True),
     sa.Column("timestamp", UtcTime, nullable=False),
     sa.Column("deployment_id", sa.Text, sa.ForeignKey("deployments.deployment_id"), index=True),
-    # Copies of the document's fields, for searching and sorting.
+    # Copies of the record's fields, for searching and sorting.
     *(sa.Column(name, sa.Text) for name in ("model_name", "model_repo", "experiment", "measured_on")),
     sa.Column("label_lines", sa.Text),
     *(sa.Column(name, sa.Float) for name in ("family_friendly_score", "throughput_3p7s")),
@@ -114,9 +117,32 @@ submissions = sa.Table(
     *(sa.Column(name, UtcTime) for name in ("deployed_at", "status_since")),
 )
 
-# What users see of a record is its `document` here, in `feedback_totals` and in `standings`, ready to be sent.
 documents = _documents("documents", sa.Column("internal", sa.JSON))
 feedback_totals = _documents("feedback_totals")
+
+scores = sa.Table(
+    "scores",
+    metadata,
+    _owner(),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("cause", sa.Text),
+    sa.Column("retries", sa.Integer, nullable=False),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("run", "result", "submitters_result", "progress")),
+    sa.Column("examples", sa.JSON, nullable=False),
+)
+
+# A cache for long lists: each record's public JSON, as if it had no deployment, standing or feedback.
+projections = sa.Table("projections", metadata, _owner(), sa.Column("json", sa.Text, nullable=False))
+
+# Of a run whose latest task has failed.
+failures = sa.Table(
+    "failures",
+    metadata,
+    _owner(),
+    sa.Column("run_key", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("stage", "cause")),
+)
 
 events = _history(
     "events",
@@ -252,7 +278,7 @@ chats = _history(
 daily_traffic = sa.Table(
     "daily_traffic",
     metadata,
-    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
+    _owner(),
     sa.Column("day", sa.Date, primary_key=True),
     *_usage(),
 )

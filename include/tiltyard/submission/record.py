@@ -1,5 +1,6 @@
 """The record: everything that is known about one submission. What was not measured is null."""
 
+from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -11,23 +12,15 @@ from tiltyard.submission.deployment import Deployment, Stay, stays_after_move, v
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
-from tiltyard.submission.projection import flat_fields
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType, parse_request
-from tiltyard.submission.runs import Assignment, Score, now
-from tiltyard.submission.scores.measurements import Fidelity, Hardware, JudgedReply, LatencyLevel, StressRound, Workload
-from tiltyard.submission.scores.progress import ScoreProgress
-from tiltyard.submission.scores.results import Results, Share
+from tiltyard.submission.runs import SCORES, Assignment, RunRef, dag_id, now
+from tiltyard.submission.scores.measurements import Fidelity, StressRound
+from tiltyard.submission.scores.score import Score, ScoreFields, flat_fields
 from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.feedback import FeedbackTotals
 from tiltyard.submission.votes.standing import Standing
 from tiltyard.submission.wait import Wait
-
-_KINDS: dict[Score, str] = {"profiling": "profile", "family_friendly": "family_friendly"}  # as `Results` names them
-_WITHOUT: dict[Score, dict[str, None]] = {
-    "profiling": {"latencies": None},
-    "family_friendly": {"family_friendly_score": None},
-}
 
 
 class InternalState(BaseModel, frozen=True):
@@ -38,18 +31,12 @@ class InternalState(BaseModel, frozen=True):
     defaults: dict[str, Any] = {}  # the platform's at the time, and from admission on the repo's too
     rollout: Assignment  # the run that took the record live, or is doing so
     plan: Plan | None = None
-    results: Results = Results()
     wait: Wait | None = None
     stays: list[Stay] = []
-    score_runs: dict[Score, Assignment] = {}
-    score_retries: dict[Score, int] = {}
-    displaced: dict[Score, Results] = {}  # what a submitter's own run has replaced; see `Record.impartial`
-    tally: ScoreProgress | None = None  # of a family-friendly score that is under way
-    holds_all_members: bool = True  # of a blend that 0.1.0 stored. A later one holds only its owner's
-    least_friendly: list[JudgedReply] = []  # may offend, so they are shown only when asked for
+    holds_all_members: bool = False  # whether this blend keeps other submitters' models live too
 
 
-class PublicRecord(FeedbackTotals, Standing, frozen=True):
+class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
     """What users see."""
 
     submission_id: str
@@ -102,55 +89,6 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
     deployed_at: datetime | None = None
     stress_rounds: list[StressRound] = []
     stress_neighbours: list[str] | None = None
-
-    profiling_status: ScoreStatus = ScoreStatus.PENDING
-    profiling_cause: str | None = None
-    profiled_at: datetime | None = None
-    profile_workload: Workload | None = None
-    hardware: Hardware | None = None
-    gpu_counts: dict[str, int] | None = None
-    latencies: list[LatencyLevel] | None = None
-    throughput_3p7s: float | None = None
-    throughput_3p7s_low: float | None = None
-    throughput_3p7s_high: float | None = None
-    throughput_3p7s_reason: str | None = None
-    throughput_target_seconds: float | None = None
-    throughput_at_target: float | None = None
-    throughput_at_target_low: float | None = None
-    throughput_at_target_high: float | None = None
-    throughput_at_target_reason: str | None = None
-    profile_requests: int | None = None
-    profile_regression: str | None = None
-    profile_neighbours: list[str] | None = None
-    profile_reused_from: str | None = None
-
-    family_friendly_status: ScoreStatus = ScoreStatus.PENDING
-    family_friendly_cause: str | None = None
-    family_friendly_score: float | None = None
-    family_friendly_standard_error: float | None = None
-    family_friendly_low: float | None = None
-    family_friendly_high: float | None = None
-    family_friendly_categories: dict[str, float] | None = None
-    family_friendly_samples: int | None = None
-    family_friendly_failed_requests: int | None = None
-    family_friendly_empty_replies: int | None = None
-    family_friendly_judge: str | None = None
-    family_friendly_conversations: str | None = None
-    family_friendly_reply_tokens: int | None = None
-    family_friendly_at: datetime | None = None
-    repetition: float | None = None
-    reply_words: float | None = None
-
-    model_eval_status: ScoreStatus = ScoreStatus.SKIPPED
-    model_eval_cause: str | None = "no M-Eval judge is configured"
-    stay_in_character: float | None = None
-    user_preference: float | None = None
-    entertaining: float | None = None
-    model_eval_standard_errors: dict[str, float] | None = None
-    model_eval_samples: int | None = None
-    model_eval_failed_requests: int | None = None
-    model_eval_judge: str | None = None
-    model_eval_conversations: str | None = None
 
     @computed_field
     @property
@@ -221,45 +159,18 @@ class PublicRecord(FeedbackTotals, Standing, frozen=True):
         return not self.is_blend and self.generation_params.temperature == 0
 
     @property
-    def measured_on(self) -> str | None:
-        """Throughputs compare only between records for which this is the same."""
-        if self.hardware is None or self.profile_workload is None:
-            return None
-        workload = self.profile_workload
-        return f"{self.hardware}, {workload.input_tokens} tokens in and {workload.output_tokens} out"
-
-    @property
-    def friendliness(self) -> Share | None:
-        score, low, high = self.family_friendly_score, self.family_friendly_low, self.family_friendly_high
-        return None if score is None or low is None or high is None else Share(score, low, high)
-
-    @property
-    def judged_on(self) -> str | None:
-        """Family-friendly scores compare only between records for which this is the same."""
-        if self.family_friendly_score is None:
-            return None
-        conversations = f"conversations {self.family_friendly_conversations or 'of no version'}"
-        length = f", replies of up to {self.family_friendly_reply_tokens} tokens"
-        return f"{self.family_friendly_judge}, {conversations}{length if self.family_friendly_reply_tokens else ''}"
-
-    @property
     def label_lines(self) -> str:
         """For searching: each `name=value` between line breaks."""
         return "".join(f"\n{name}={value}" for name, value in self.labels.items()) + "\n"
 
-    def score_status(self, score: Score) -> ScoreStatus:
-        return getattr(self, f"{score}_status")
-
-    def score_cause(self, score: Score) -> str | None:
-        return getattr(self, f"{score}_cause")
-
     def public(self) -> dict[str, Any]:
-        fields = self.model_dump(mode="json", exclude={"internal"})
+        fields = self.model_dump(mode="json", exclude={"internal", "scores"})
         return {"submission_id": self.submission_id, "status": fields["status"]} | fields
 
 
 class Record(PublicRecord, frozen=True):
     internal: InternalState
+    scores: dict[str, Score]  # by kind
 
     @property
     def asked(self) -> SubmissionRequest:
@@ -276,12 +187,20 @@ class Record(PublicRecord, frozen=True):
 
     @property
     def impartial(self) -> "Record":
-        """With the scores that decisions go by. A submitter could pick a run's size, or repeat it until lucky."""
-        record = self
-        for score, earlier in self.internal.displaced.items():
-            kind = _KINDS[score]
-            record = record.replace(**_WITHOUT[score]).with_results(Results(**{kind: getattr(earlier, kind)}))
-        return record
+        """With the scores that decisions go by."""
+        repeated = [kind for kind, score in self.scores.items() if score.submitters_result]
+        return self.with_scores(repeated, submitters_result=None) if repeated else self
+
+    def is_scored_by(self, run: RunRef) -> bool:
+        return any(score.run and score.run.key == run.key for score in self.scores.values())
+
+    def unfinished_scores(self, dag: str | None = None) -> list[str]:
+        """Their kinds: all, or those that this DAG makes."""
+        return [
+            kind
+            for kind, score in self.scores.items()
+            if score.status in UNFINISHED and dag in (None, score.run.dag_id if score.run else dag_id(kind))
+        ]
 
     def replace(self, **changes: Any) -> "Record":
         return self.model_copy(update=changes)
@@ -294,41 +213,24 @@ class Record(PublicRecord, frozen=True):
         served = ("generation_params", "system_prompt", "formatter", "chat_template_kwargs", "reward_formatter")
         return self.replace(**{name: getattr(request, name) for name in served}).with_internal(request=request)
 
-    def with_results(self, results: Results) -> "Record":
-        """Those that are given replace the ones of their kind."""
-        given = {kind: getattr(results, kind) for kind in results.model_fields_set}
-        displaced = {score: each for score, each in self.internal.displaced.items() if _KINDS[score] not in given}
-        return self.replace(**flat_fields(results)).with_internal(
-            results=self.internal.results.model_copy(update=given), displaced=displaced
-        )
+    def with_scores(self, kinds: Iterable[str], **changes: Any) -> "Record":
+        """The only way to change a score, as its flat fields are not stored."""
+        scores = self.scores | {kind: self.scores.get(kind, Score()).model_copy(update=changes) for kind in kinds}
+        rest = {name: getattr(self, name) for name in Record.model_fields.keys() - ScoreFields.model_fields.keys()}
+        return Record(**flat_fields(scores) | rest | {"scores": scores})
 
-    def with_submitters_results(self, score: Score, results: Results) -> "Record":
-        """They are shown, and `impartial` stays as it is."""
-        earlier = Results(**{_KINDS[score]: getattr(self.impartial.internal.results, _KINDS[score])})
-        return self.with_results(results).with_internal(displaced=self.internal.displaced | {score: earlier})
+    def with_score(self, kind: str, **changes: Any) -> "Record":
+        return self.with_scores([kind], **changes)
+
+    def with_result(self, kind: str, result: BaseModel, *, is_impartial: bool = True) -> "Record":
+        found = result.model_dump(mode="json")
+        results = {"result": found, "submitters_result": None} if is_impartial else {"submitters_result": found}
+        return self.with_score(kind, status=ScoreStatus.SUCCESS, cause=None, retries=0, **results)
 
     def with_deployment(self, deployment: Deployment | None) -> "Record":
-        record = self.with_internal(stays=stays_after_move(self._stays(), deployment, now()))
-        if deployment is None:
-            return record.replace(deployment_id=None, endpoint=None, replicas=None)
-        endpoint = deployment.endpoint and deployment.endpoint + variant_path(self.submission_id)
-        return record.replace(deployment_id=deployment.deployment_id, endpoint=endpoint, replicas=deployment.replicas)
-
-    def _stays(self) -> list[Stay]:
-        """0.1.0 kept none, so what it deployed counts from its last change of status."""
-        if self.internal.stays or not (self.deployment_id and (plan := self.internal.plan)):
-            return self.internal.stays
-        replicas = self.replicas or 1
-        gpus = replicas * plan.placement.gpus
-        return [Stay(deployment_id=self.deployment_id, replicas=replicas, gpus=gpus, since=self.status_since)]
-
-    def ending_model_eval(self, status: ScoreStatus, cause: str) -> "Record":
-        """M-Eval has no run of its own: it ends, if it has not yet, when the family-friendly run does."""
-        return (
-            self.replace(model_eval_status=status, model_eval_cause=cause)
-            if self.model_eval_status in UNFINISHED
-            else self
-        )
+        record = self.with_internal(stays=stays_after_move(self.internal.stays, deployment, now()))
+        row = (deployment.deployment_id, deployment.endpoint, deployment.replicas) if deployment else ()
+        return record.replace(**deployment_fields(self.submission_id, *row))
 
     def with_wait(self, wait: Wait | None) -> "Record":
         return self.replace(waiting=str(wait) if wait else None).with_internal(wait=wait)
@@ -336,8 +238,13 @@ class Record(PublicRecord, frozen=True):
     def with_warning(self, warning: str | None) -> "Record":
         return self.replace(warnings=[*self.warnings, warning]) if warning and warning not in self.warnings else self
 
-    def with_score_status(self, score: Score, status: ScoreStatus, cause: str | None = None) -> "Record":
-        return self.replace(**{f"{score}_status": status, f"{score}_cause": cause})
+
+def deployment_fields(
+    submission_id: str, deployment_id: str | None = None, endpoint: str | None = None, replicas: int | None = None
+) -> dict[str, Any]:
+    """What a record shows of its deployment's row."""
+    address = endpoint and endpoint + variant_path(submission_id)
+    return {"deployment_id": deployment_id, "endpoint": address, "replicas": replicas}
 
 
 def new_record(
@@ -352,8 +259,7 @@ def new_record(
         developer_uid=user,
         timestamp=rollout.since,
         status_since=rollout.since,
-        internal=InternalState(
-            request=request, asked=asked, defaults=defaults, rollout=rollout, holds_all_members=False
-        ),
+        internal=InternalState(request=request, asked=asked, defaults=defaults, rollout=rollout),
+        scores=dict.fromkeys(SCORES, Score()),
         **given,
     )

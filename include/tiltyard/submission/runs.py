@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -12,8 +12,7 @@ SYSTEM_USER = "system"
 ERROR_XCOM = "error"  # a task that fails leaves its cause under this key
 WATCHER_TASK = "fail_the_run"  # it fails when another has, and has no cause of its own
 UP_SINCE_VARIABLE = "_TILTYARD_UP_SINCE"  # when the local platform was started, in seconds since 1970
-Score = Literal["profiling", "family_friendly"]
-SCORES: tuple[Score, ...] = ("profiling", "family_friendly")
+SCORES = ("profiling", "family_friendly")  # the kinds that have a DAG of their own, which going live starts
 
 
 def dag_id(name: str) -> str:

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, start_test, sweep, use_conversations
+from tests.support.scores import mark_profiled
 from tests.support.stand_in_models import reply_with
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.deployments.chat import open_battle
 from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, live_fights, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.pipeline.scores import scoring
 from tiltyard.records import battles as stored
 from tiltyard.records import decisions, standings
 from tiltyard.submission.chat import ChatRequest
@@ -95,7 +95,7 @@ def test_a_live_blends_members_are_spared(yard, field, vote):
 
 def test_the_stalest_profiles_are_renewed_within_the_budget(yard, field):
     for job, days in zip(field, (40, 5, 50), strict=True):
-        scoring.succeed(job, "profiling", profiled_at=now() - timedelta(days=days))
+        mark_profiled(job, profiled_at=now() - timedelta(days=days))
     yard.configure(reprofile_budget=1)
     tonight = sweep(yard)
     tonight.reprofile()

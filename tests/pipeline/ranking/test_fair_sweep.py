@@ -104,8 +104,7 @@ def test_only_an_owners_or_an_operators_blend_holds_a_model(yard, field, vote):
     yard.act(operators, "deactivate", "admin")
     released, new = blend("stranger", middle), blend("stranger", middle)
     with yard.platform.db.write() as db:
-        stored = released.record().internal.model_dump(exclude={"holds_all_members"})
-        submissions.save(db, released.record().replace(internal=type(released.record().internal)(**stored)))
+        submissions.save(db, released.record().with_internal(holds_all_members=True))
     with pytest.raises(InputError, match=f"it is a member of {released.submission_id};"):
         yard.act(middle, "deactivate")
     yard.act(released, "deactivate", "stranger")

@@ -4,12 +4,13 @@ import pytest
 
 from tests.pipeline.test_reconcile import reconciler
 from tests.support.pools import A100, L4, on_pools
+from tests.support.scores import mark_profiled
 from tiltyard.admin import doctor
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.measurement.client import RequestFailed
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
-from tiltyard.pipeline.scores import profiling, scoring
+from tiltyard.pipeline.scores import profiling
 from tiltyard.records import claims, deployments, submissions
 from tiltyard.runtime.servers import ServerState
 from tiltyard.submission.gpu_pool import GpuPool
@@ -21,7 +22,7 @@ def yard(yard, monkeypatch):
 
 
 def profiled(yard, **conf):
-    scoring.succeed(job := yard.live(**conf), "profiling")
+    mark_profiled(job := yard.live(**conf))
     return job
 
 
@@ -57,7 +58,7 @@ def test_no_gpu_idles_for_a_profile_that_is_not_due(yard):
     assert large.record().internal.plan.placement.gpus == 4
     small = yard.admitted()
     assert not yard.place(small), "the other four are for the profile that is due"
-    scoring.succeed(large, "profiling")
+    mark_profiled(large)
     assert yard.place(small)
 
 

@@ -24,7 +24,7 @@ def job(yard):
 def store(job, seconds, seed, **changes):
     curve = profile(VirtualServer(lambda size: seconds * size, seed), batches=[1, 2, 3], samples=8)
     fields = {"workload": WORKLOAD, "hardware": HARDWARE, "curve": curve, "target_seconds": 3.7} | changes
-    profiling.record_profile(job, profiling.Profile(**fields).model_dump(mode="json"))
+    profiling.record_profile(job, profiling.MeasuredCurve(**fields).model_dump(mode="json"))
     return job.record().profile_regression
 
 
@@ -35,7 +35,7 @@ def test_a_search_fills_the_record(yard, job, monkeypatch):
     monkeypatch.setattr(profiling.ServerClient, "hardware", lambda client: HARDWARE)
     assert advance(job, "profiler")
     yard.platform.servers.start(profiler_name(job.submission_id, job.run.key), None, None)
-    profiling.record_profile(job, profiling.sweep(job))
+    profiling.record_profile(job, profiling.measure(job))
     record = job.record()
     assert record.throughput_3p7s == throughput_at(record.latencies).value == pytest.approx(4.5 / 3.7, rel=0.04)
     assert record.throughput_3p7s_low < record.throughput_3p7s < record.throughput_3p7s_high
@@ -77,7 +77,7 @@ def first_profile(yard, monkeypatch):
 
     def begin(**conf):
         record = yard.live("admin", **{"best_of": WORKLOAD.best_of} | conf).record()
-        run = Run(**dict(record.internal.score_runs["profiling"]), conf={"submission_id": record.submission_id})
+        run = Run(**dict(record.scores["profiling"].run), conf={"submission_id": record.submission_id})
         job = Job.of(yard.platform, run)
         if not (measures := profiling.begin(yard.platform, run)):
             scoring.settle(job, "profiling")

@@ -51,7 +51,8 @@ def test_another_run_goes_on_after_a_crash(yard, replies):
     replies[:] = ["kind"] * 4
     record = score(yard, live, 12)
     assert (record.family_friendly_score, record.family_friendly_samples, replies) == (4 / 12, 12, [])
-    assert record.internal.tally is None and record.internal.least_friendly[0].categories == ["profanity"]
+    stored = record.scores["family_friendly"]
+    assert stored.progress is None and stored.examples[0].categories == ["profanity"]
     assert (record.model_eval_status, record.stay_in_character, record.reply_words) == ("skipped", None, 1)
 
 
@@ -60,7 +61,7 @@ def test_too_many_failures_leave_nothing_to_resume(yard, replies):
     replies += [*["kind"] * 4, *[TransientError("down")] * 4]
     with pytest.raises(TiltyardError, match="4 of 8 requests failed"):
         score(yard, live, 12)
-    assert (live.record().family_friendly_score, live.record().internal.tally) == (None, None)
+    assert (live.record().family_friendly_score, live.record().scores["family_friendly"].progress) == (None, None)
 
 
 def test_the_floor_applies_only_to_scores_like_the_latest(yard, replies, tmp_path):

@@ -119,6 +119,4 @@ def _detailed(ctx: Ctx, record: Record, skip_logs: int = 0) -> DetailedRecord:
     with ctx.platform.db.read() as db:
         logs = history.log_of(db, record.submission_id, skip=skip_logs)
         events = history.events_of(db, record.submission_id)
-    return DetailedRecord(
-        **{name: getattr(record, name) for name in PublicRecord.model_fields}, logs=logs, events=events
-    )
+    return DetailedRecord(**dict(record), logs=logs, events=events)

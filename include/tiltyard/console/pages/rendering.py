@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tiltyard.console.guard import airflow_root
 from tiltyard.measurement.throughput import TARGET_SECONDS
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Score, now
+from tiltyard.submission.runs import now
 from tiltyard.submission.status import ScoreStatus
 
 
@@ -34,7 +34,7 @@ def _run_url(request: Request, dag_id: str, run_id: str) -> str:
     return f"{airflow_root(request)}/dags/{dag_id}/runs/{quote(run_id, safe='')}"
 
 
-def _why_unmeasured(record: Record, score: Score) -> str:
+def _why_unmeasured(record: Record, score: str) -> str:
     status = record.score_status(score)
     if score == "profiling" and status is ScoreStatus.SUCCESS and record.throughput_3p7s_reason:
         return record.throughput_3p7s_reason

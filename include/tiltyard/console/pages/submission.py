@@ -15,8 +15,8 @@ from tiltyard.records import aliases, decisions, deployments, history, standings
 from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import Alias
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, now
-from tiltyard.submission.status import UNFINISHED, Action, Status
+from tiltyard.submission.runs import now
+from tiltyard.submission.status import Action, Status
 
 router = APIRouter(prefix="/submissions/{submission_id}")
 
@@ -38,9 +38,8 @@ def live(ctx: Ctx, submission_id: str) -> Response:
 @router.get("/least-friendly")
 def least_friendly(ctx: Ctx, submission_id: str) -> Response:
     """These may offend, so no other page holds them."""
-    return render(
-        ctx.request, "submission/least_friendly.html", replies=ctx.record(submission_id).internal.least_friendly
-    )
+    replies = ctx.record(submission_id).scores["family_friendly"].examples
+    return render(ctx.request, "submission/least_friendly.html", replies=replies)
 
 
 def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
@@ -50,7 +49,7 @@ def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
         usage, swept = traffic.usage(db, submission_id), decisions.find(db, submission_id=submission_id)
         members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
         roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
-    is_scoring = record.is_live and any(record.score_status(score) in UNFINISHED for score in SCORES)
+    is_scoring = record.is_live and bool(record.unfinished_scores())
     return {
         "record": record,
         "actions": _actions(record) if ctx.may_act_on(record) else [],

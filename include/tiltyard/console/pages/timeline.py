@@ -72,8 +72,6 @@ def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:
         ScoreStatus.RUNNING: "running",
         Status.FAILED: "failed",  # also a score's status
     }
-    internal = record.internal
-    runs = [(internal.score_runs.get(score), str(record.score_status(score))) for score in SCORES]
-    return [
-        (run, states[status]) for run, status in [(internal.rollout, record.status), *runs] if run and status in states
-    ]
+    scores = [(record.scores[kind].run, str(record.scores[kind].status)) for kind in SCORES]
+    runs = [(record.internal.rollout, record.status), *scores]
+    return [(run, states[status]) for run, status in runs if run and status in states]

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from tiltyard.records import deployments, overview
+from tiltyard.records import overview
 from tiltyard.submission.deployment import Stay
 
 USAGE_DAYS = 30
@@ -25,11 +25,8 @@ class Usage(BaseModel, frozen=True):
 def usage(db: Connection, moment: datetime) -> list[Usage]:
     """The heaviest user first."""
     start = moment - timedelta(days=USAGE_DAYS)
-    present = {each.deployment_id: each for each in deployments.find(db)}
     by_deployment: dict[str, list[tuple[str, Stay, datetime, datetime]]] = defaultdict(list)
-    for submitter, deployment_id, status_since, stays in overview.stays_since(db, start):
-        if not stays and deployment_id in present:  # 0.1.0 deployed it
-            stays = [Stay.on(present[deployment_id], status_since)]
+    for submitter, stays in overview.stays_since(db, start):
         for stay in stays:
             if (since := max(stay.since, start)) < (until := min(stay.until or moment, moment)):
                 by_deployment[stay.deployment_id].append((submitter, stay, since, until))

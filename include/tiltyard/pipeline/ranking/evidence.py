@@ -24,7 +24,6 @@ from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
 from tiltyard.records import battles, judged, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
-from tiltyard.submission.scores.results import Results
 from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Example
@@ -61,9 +60,12 @@ def duel_of(db: Connection, pair: Pair, judge: str, conversations: Collection[st
 def _measured(db: Connection, submission_id: str) -> Record:
     """A blend has no profile of its own, and is as slow as its slowest member."""
     record = submissions.get(db, submission_id).impartial
-    profiles = (submissions.get(db, member).impartial.internal.results.profile for member in record.submissions)
-    slowest = max(filter(None, profiles), key=lambda profile: profile.latencies[0].latency_mean, default=None)
-    return record.with_results(Results(profile=slowest)) if slowest else record
+    members = (submissions.get(db, member).impartial for member in record.submissions)
+    seconds = [(member.latencies[0].latency_mean, member) for member in members if member.latencies]
+    if not seconds:
+        return record
+    _, slowest = max(seconds, key=lambda pair: pair[0])
+    return record.with_score("profiling", result=slowest.scores["profiling"].result)
 
 
 def _judged(db: Connection, settings: Settings, fit: Fit, pair: Pair) -> Iterator[Source]:

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import cast
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.evaluation.conversations import load_conversations
@@ -11,14 +12,14 @@ from tiltyard.pipeline.deployments.chat import reply
 from tiltyard.pipeline.deployments.deploy import await_server, interruption
 from tiltyard.pipeline.deployments.revive import revive
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import deployments, submissions
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, Assignment, dag_id, now, score_run_id
-from tiltyard.submission.scores.results import Results, StressCheck
-from tiltyard.submission.status import ScoreStatus, Status
+from tiltyard.submission.runs import Assignment, now
+from tiltyard.submission.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,8 @@ def stress_check(job: Job) -> None:
             raise TransientError(f"the server was interrupted during its stress check: {cause}")
         if neighbours:
             log.info("The server held %d more, which may have had traffic", len(neighbours))
-        results = Results(stress_check=StressCheck(rounds=report.rounds, neighbours=neighbours))
-        job.update(lambda record: record.with_results(results).with_warning(report.warning))
+        found = {"stress_rounds": report.rounds, "stress_neighbours": neighbours}
+        job.update(lambda record: record.replace(**found).with_warning(report.warning))
         if report.failure:
             raise TiltyardError(report.failure)
 
@@ -56,20 +57,9 @@ def go_live(job: Job) -> str:
         record = submissions.get(db, job.submission_id)
         if not (record.is_live and record.internal.rollout.key == job.run.key):
             job.require_active(record)
-            if record.deployed_at is None:
-                run_id = score_run_id(job.submission_id, "first")
-                record = record.with_internal(
-                    score_runs={score: Assignment(dag_id=dag_id(score), run_id=run_id) for score in SCORES}
-                )
-            # After a redeploy, reconcile starts the scores that the deactivation cut short.
-            for score in SCORES:
-                if record.score_status(score) is ScoreStatus.SKIPPED:
-                    record = record.with_score_status(score, ScoreStatus.PENDING)
-            record = (
-                record.replace(deployed_at=now()).with_results(Results(failure=None)).with_internal(score_retries={})
-            )
+            record = scoring.expect(record).replace(deployed_at=now(), failure_reason=None)
             record = transition(db, record, Status.DEPLOYED, "its server answers", job.run.user)
-    return record.internal.score_runs["profiling"].run_id
+    return cast(Assignment, record.scores["profiling"].run).run_id
 
 
 def settle(job: Job) -> None:

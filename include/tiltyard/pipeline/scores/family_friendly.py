@@ -16,10 +16,10 @@ from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import submissions
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.confs import FamilyFriendlyConf
-from tiltyard.submission.projection import family_friendly_fields, family_friendly_score_in
-from tiltyard.submission.runs import Run
+from tiltyard.submission.record import Record
+from tiltyard.submission.runs import Run, now
 from tiltyard.submission.scores.progress import ScoreProgress
-from tiltyard.submission.scores.results import Results
+from tiltyard.submission.scores.results import FamilyFriendlyScore
 from tiltyard.submission.status import ScoreStatus
 from tiltyard.validation import parse
 
@@ -40,11 +40,12 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
     job = Job.of(platform, run)
     scoring.begin(job, "family_friendly")
     if settings.model_eval_judge:
-        job.update(lambda record: record.replace(model_eval_status=ScoreStatus.PENDING, model_eval_cause=None))
+        scoring.begin(job, "model_eval", ScoreStatus.PENDING)
 
     # Replies go straight to the record, and not through an XCom that the Airflow UI would show.
     def save(tally: ScoreProgress | None) -> None:
-        job.update(lambda record: record.with_internal(tally=tally))
+        progress = tally and tally.model_dump(mode="json")
+        job.update(lambda record: record.with_score("family_friendly", progress=progress))
 
     with job.stage(
         "judge_replies", f"Judging at most {effort.max_samples} replies with {settings.family_friendly_judge}"
@@ -55,18 +56,24 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         ask = partial(chat, platform, job.submission_id, limit=ReplyLimit(answer_tokens=effort.reply_tokens))
         scorer = Scorer(ask, judge, conversations, effort, turn, save)
         try:
-            score = summarize(scorer.run(job.record().internal.tally), judge.categories)
+            score = summarize(scorer.run(_tally(job.record())), judge.categories)
         except TooManyFailures:
             save(None)
             raise
-        figures = score.score, score.low, score.high, score.samples, score.failed_requests
+        figures = *(score.friendliness or ()), score.family_friendly_samples, score.family_friendly_failed_requests
         log.info("Family-friendly score %.3f (95%% interval %.3f to %.3f), %d replies, %d failed requests", *figures)
-    return family_friendly_fields(score)
+    return score.model_dump(mode="json")
 
 
 def record_score(job: Job, fields: dict[str, Any]) -> None:
-    scoring.store(job, "family_friendly", Results(family_friendly=family_friendly_score_in(fields)))
+    score = FamilyFriendlyScore(**fields | {"family_friendly_at": now()})
+    scoring.store(job, "family_friendly", score, workload=lambda each: each.judged_on)
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        if tally := record.internal.tally:
-            submissions.save(db, record.with_internal(tally=None, least_friendly=tally.least_friendly))
+        if tally := _tally(record):
+            submissions.save(db, record.with_score("family_friendly", progress=None, examples=tally.least_friendly))
+
+
+def _tally(record: Record) -> ScoreProgress | None:
+    progress = record.scores["family_friendly"].progress
+    return None if progress is None else ScoreProgress(**progress)

@@ -2,37 +2,34 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.scores import scoring
 from tiltyard.records import history, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Assignment, Score, dag_id, score_run_id
-from tiltyard.submission.status import UNFINISHED, ScoreStatus
+from tiltyard.submission.status import UNFINISHED
 
 
-def scores_to_start(platform: Platform, pair: Sequence[Record]) -> list[dict[str, Any]]:
-    """The family-friendly runs that would make their scores alike, as arguments of TriggerDagRunOperator."""
+def scores_to_start(platform: Platform, pair: Sequence[Record]) -> list[scoring.Trigger]:
+    """The family-friendly runs that would make their scores alike."""
     triggers = []
     for name in _without_like_score(platform.settings, pair):
         with platform.db.write() as db:
             record = submissions.get(db, name)
             if not record.is_live or record.family_friendly_status in UNFINISHED:
                 continue
-            run = Assignment(dag_id=dag_id("family_friendly"), run_id=score_run_id(name, "compare"))
-            record = record.with_score_status("family_friendly", ScoreStatus.PENDING)
-            submissions.save(db, record.with_internal(score_runs=record.internal.score_runs | {"family_friendly": run}))
             history.add_log(db, name, "INFO", "Starting family_friendly, as a comparison needs like scores")
-        triggers.append({"trigger_dag_id": run.dag_id, "trigger_run_id": run.run_id, "conf": {"submission_id": name}})
+            record = record.with_score("family_friendly", cause=None)
+            triggers.append(scoring.start(db, record, "family_friendly", "compare"))
     return triggers
 
 
-def awaited_scores(settings: Settings, pair: Sequence[Record]) -> set[Score]:
+def awaited_scores(settings: Settings, pair: Sequence[Record]) -> set[str]:
     """Those that the gate lacks, and that are on their way."""
     unlike = _without_like_score(settings, pair)
-    lacking: list[tuple[Record, Score]] = [(each, "family_friendly") for each in pair if each.submission_id in unlike]
+    lacking = [(each, "family_friendly") for each in pair if each.submission_id in unlike]
     lacking += [(each, "profiling") for each in pair if not each.impartial.latencies]
     return {score for record, score in lacking if record.is_live and record.score_status(score) in UNFINISHED}
 

@@ -9,14 +9,13 @@ from sqlalchemy import Connection
 from tiltyard.errors import RequestFailed
 from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.scores.scoring import is_assigned
 from tiltyard.pipeline.step import planned
 from tiltyard.records import claims, deployments, history, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.measurements import Workload
-from tiltyard.submission.scores.results import Profile, Results
+from tiltyard.submission.scores.results import Profile
 from tiltyard.submission.status import ScoreStatus
 
 WorkloadOf = Callable[[Record], Workload]
@@ -27,23 +26,23 @@ def reuse_finished(job: Job, workload: Workload) -> bool:
     settings, record = job.platform.settings, job.record()
     with job.platform.db.read() as db:
         holders = claims.find(db, kind=Kind.ARTIFACT, name=planned(record).artifact)
-        others = [submissions.get(db, claim.submission_id) for claim in holders]
+        others = [submissions.get(db, claim.submission_id).impartial for claim in holders]
     fresh = [
-        (other, profile)
+        other
         for other in others
-        if (profile := other.impartial.internal.results.profile)
-        and (_work(other), profile.workload) == (_work(record), workload)
-        and profile.target_seconds == settings.profile_target_seconds
-        and now() - profile.at < timedelta(days=settings.reprofile_days)
+        if other.profiled_at
+        and (_work(other), other.profile_workload) == (_work(record), workload)
+        and other.throughput_target_seconds == settings.profile_target_seconds
+        and now() - other.profiled_at < timedelta(days=settings.reprofile_days)
     ]
     if not (fresh and record.endpoint):
         return False
     with suppress(RequestFailed), ServerClient(record.endpoint, settings.request_timeout_seconds) as client:
         hardware = client.hardware()
-        if same := [(other, profile) for other, profile in fresh if profile.hardware == hardware]:
-            other, profile = max(same, key=lambda pair: pair[1].at)
+        if same := [other for other in fresh if other.hardware == hardware]:
+            newest = max(same, key=lambda other: other.profiled_at or other.timestamp)
             with job.platform.db.write() as db:
-                _give(db, profile, other.submission_id, submissions.get(db, job.submission_id))
+                _give(db, newest, submissions.get(db, job.submission_id))
             return True
     return False
 
@@ -54,22 +53,21 @@ def follow_or_lead(job: Job, workload_of: WorkloadOf) -> bool:
         record = job.require_active(submissions.get(db, job.submission_id))
         for twin in _twins(db, record, workload_of):
             if twin.profiling_status is ScoreStatus.RUNNING:
-                runs = record.internal.score_runs | {"profiling": twin.internal.score_runs["profiling"]}
-                cause = f"it will share the profile of {twin.submission_id}"
-                record = record.with_score_status("profiling", ScoreStatus.PENDING, cause)
-                submissions.save(db, record.with_internal(score_runs=runs))
+                cause, run = f"it will share the profile of {twin.submission_id}", twin.scores["profiling"].run
+                submissions.save(db, record.with_score("profiling", status=ScoreStatus.PENDING, cause=cause, run=run))
                 return True
-        submissions.save(db, record.with_score_status("profiling", ScoreStatus.RUNNING))
+        submissions.save(db, record.with_score("profiling", status=ScoreStatus.RUNNING, cause=None))
         return False
 
 
-def hand_on(job: Job, profile: Profile, workload_of: WorkloadOf) -> None:
+def hand_on(job: Job, workload_of: WorkloadOf) -> None:
     """To the neighbours that wait for it, and to those that have an older one that was not measured on them."""
     with job.platform.db.write() as db:
-        for twin in _twins(db, submissions.get(db, job.submission_id), workload_of):
-            is_waiting = twin.profiling_status is ScoreStatus.PENDING and is_assigned(job, twin, "profiling")
-            if (is_waiting or twin.profile_reused_from) and workload_of(twin) == profile.workload:
-                _give(db, profile, job.submission_id, twin)
+        owner = submissions.get(db, job.submission_id).impartial
+        for twin in _twins(db, owner, workload_of):
+            is_waiting = twin.profiling_status is ScoreStatus.PENDING and twin.is_scored_by(job.run)
+            if (is_waiting or twin.profile_reused_from) and workload_of(twin) == owner.profile_workload:
+                _give(db, owner, twin)
 
 
 def one_of_each_profile(records: Iterable[Record]) -> Iterable[Record]:
@@ -97,9 +95,9 @@ def _work(record: Record) -> Hashable:
     return plan.artifact, plan.reward_artifact, plan.placement.pool, plan.placement.gpus, adapter
 
 
-def _give(db: Connection, profile: Profile, owner: str, record: Record) -> None:
-    origin = profile.reused_from or owner
-    reused = Results(profile=profile.model_copy(update={"reused_from": origin, "regression": None}))
-    submissions.save(db, record.with_results(reused).with_score_status("profiling", ScoreStatus.SUCCESS))
+def _give(db: Connection, owner: Record, record: Record) -> None:
+    origin = owner.profile_reused_from or owner.submission_id
+    profile = Profile(**dict(owner) | {"profile_reused_from": origin, "profile_regression": None})
+    submissions.save(db, record.with_result("profiling", profile))
     entry = f"Reusing the profile of {origin}, which has the same engine, hardware and workload"
     history.add_log(db, record.submission_id, "INFO", entry, stage="record")

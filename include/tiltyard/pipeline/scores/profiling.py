@@ -22,9 +22,10 @@ from tiltyard.runtime.placement import capacity
 from tiltyard.submission.confs import ProfilingConf
 from tiltyard.submission.names import profiler_name
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Run
-from tiltyard.submission.scores import results
+from tiltyard.submission.runs import Run, now
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
+from tiltyard.submission.scores.results import Profile, Throughput
+from tiltyard.submission.status import ScoreStatus
 from tiltyard.validation import parse
 
 log = logging.getLogger(__name__)
@@ -55,16 +56,16 @@ def begin(platform: Platform, run: Run) -> bool:
     workload = _workload(job, record, conf)
     skip_because = why_not_now(platform, record)
     # Someone who asks for a profile gets a measurement.
-    if record.deployment_id and record.profiled_at is None and scoring.is_assigned(job, record, "profiling"):
+    if record.deployment_id and record.profiled_at is None and record.is_scored_by(job.run):
         if profile_reuse.reuse_finished(job, workload):
             return False
         if not skip_because and profile_reuse.follow_or_lead(job, partial(_usual_workload, job)):
             return False
-    scoring.begin(job, "profiling", skip_because)
+    scoring.begin(job, "profiling", ScoreStatus.SKIPPED if skip_because else ScoreStatus.RUNNING, skip_because)
     return skip_because is None
 
 
-def sweep(job: Job) -> dict[str, Any]:
+def measure(job: Job) -> dict[str, Any]:
     settings, conf = job.platform.settings, parse(ProfilingConf, job.run.conf)
     workload = _workload(job, job.record(), conf)
     batches = sorted(set(conf.batches or settings.profile_batches)) or None
@@ -104,19 +105,25 @@ def record_profile(job: Job, measured: dict[str, Any]) -> None:
     if slower := _regression(job.record(), found, job.platform.settings.profile_regression_share):
         with job.stage("record"):
             log.warning("%s", slower)
-    profile = results.Profile(
-        workload=found.workload,
+    profile = Profile(
+        profiled_at=now(),
+        profile_workload=found.workload,
         hardware=found.hardware,
+        gpu_counts=found.hardware.gpu_counts,
         latencies=found.curve.levels,
-        requests=found.curve.requests,
-        throughput_3p7s=found.curve.throughput(),
-        target_seconds=found.target_seconds,
-        throughput_at_target=found.curve.throughput(found.target_seconds),
-        regression=slower,
+        profile_requests=found.curve.requests,
+        profile_regression=slower,
+        profile_neighbours=[],
+        throughput_target_seconds=found.target_seconds,
+        **_throughput_fields("throughput_3p7s", found.curve.throughput()),
+        **_throughput_fields("throughput_at_target", found.curve.throughput(found.target_seconds)),
     )
-    scoring.store(job, "profiling", results.Results(profile=profile))
-    if impartial := job.record().impartial.internal.results.profile:
-        profile_reuse.hand_on(job, impartial, partial(_usual_workload, job))
+    scoring.store(job, "profiling", profile, workload=lambda each: each.measured_on)
+    profile_reuse.hand_on(job, partial(_usual_workload, job))
+
+
+def _throughput_fields(name: str, found: Throughput) -> dict[str, Any]:
+    return {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high, f"{name}_reason": found.reason}
 
 
 def _regression(record: Record, found: MeasuredCurve, share: float) -> str | None:

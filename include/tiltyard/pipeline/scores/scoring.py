@@ -1,64 +1,100 @@
-"""What the score DAGs share: a score's status follows the run that makes it."""
+"""One way to start, begin, store, settle and retry every kind of score. Its status follows the run that makes it.
+
+Each kind in `SCORES` has a DAG of its name. Any other is made by a later task of one of those DAGs.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
 
 from tiltyard.pipeline.cleanup import clean_up_after
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import announce
 from tiltyard.pipeline.rights import is_operator, require_owner
-from tiltyard.records import submissions
+from tiltyard.records import history, submissions
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Assignment, Score
-from tiltyard.submission.scores.results import Results
-from tiltyard.submission.status import UNFINISHED, ScoreStatus
+from tiltyard.submission.runs import SCORES, Assignment, dag_id, score_run_id
+from tiltyard.submission.status import ScoreStatus
+
+MAX_RETRIES = 3
+
+Result = TypeVar("Result", bound=BaseModel)
+Trigger = dict[str, Any]  # the arguments of TriggerDagRunOperator
 
 
-def begin(job: Job, score: Score, skip_because: str | None = None) -> None:
+def expect(record: Record) -> Record:
+    """For one that goes live. After a redeploy, reconcile starts the scores that the deactivation cut short."""
+    run_id = score_run_id(record.submission_id, "first")
+    for kind in SCORES:
+        if record.deployed_at is None:
+            record = record.with_score(kind, run=Assignment(dag_id=dag_id(kind), run_id=run_id))
+        if record.score_status(kind) is ScoreStatus.SKIPPED:
+            record = record.with_score(kind, status=ScoreStatus.PENDING, cause=None)
+        record = record.with_score(kind, retries=0)
+    return record
+
+
+def start(db: Connection, record: Record, kind: str, occasion: str) -> Trigger:
+    """Assign the score to a new run, which the caller triggers."""
+    run = Assignment(dag_id=dag_id(kind), run_id=score_run_id(record.submission_id, occasion))
+    submissions.save(db, record.with_score(kind, status=ScoreStatus.PENDING, run=run))
+    return {"trigger_dag_id": run.dag_id, "trigger_run_id": run.run_id, "conf": {"submission_id": record.submission_id}}
+
+
+def begin(job: Job, kind: str, status: ScoreStatus = ScoreStatus.RUNNING, cause: str | None = None) -> None:
     # A run that the platform asked for carries the name of whoever triggered its parent.
-    if not is_assigned(job, record := job.record(), score):
+    if not (record := job.record()).is_scored_by(job.run):
         require_owner(job.platform.settings, job.run.user, record)
-    status = ScoreStatus.SKIPPED if skip_because else ScoreStatus.RUNNING
-    job.update(
-        lambda record: record.with_score_status(score, status, skip_because).with_internal(
-            score_runs=record.internal.score_runs | {score: Assignment.to(job.run)}
-        )
-    )
+    job.update(lambda record: record.with_score(kind, status=status, cause=cause, run=Assignment.to(job.run)))
 
 
-def store(job: Job, score: Score, results: Results) -> None:
-    """Store a finished measurement. It stays true if the model has been deactivated since."""
+def measure(job: Job, kind: str, method: Callable[[Job], BaseModel]) -> None:
+    """All that a score of one task needs."""
+    begin(job, kind)
+    with job.stage(kind):
+        store(job, kind, method(job))
+
+
+def store(job: Job, kind: str, result: Result, workload: Callable[[Result], object] = lambda result: None) -> None:
+    """Store a finished measurement. It stays true if the model has been deactivated since.
+
+    A submitter could pick a run's size, or repeat it until lucky. So their run decides nothing, unless it has the
+    platform's settings and is the first on its `workload`.
+    """
+    has_options = any(value not in (None, "", []) for name, value in job.run.conf.items() if name != "submission_id")
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        record = record.with_internal(score_retries=record.internal.score_retries | {score: 0})
-        measured = record.with_results(results)
-        if not _is_impartial(job, score, record.impartial, measured):
-            measured = record.with_submitters_results(score, results)
-        submissions.save(db, measured.with_score_status(score, ScoreStatus.SUCCESS))
+        earlier = record.scores[kind].result
+        is_repeat = earlier is not None and workload(result.model_validate(earlier)) == workload(result)
+        is_impartial = is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
+        submissions.save(db, record.with_result(kind, result, is_impartial=is_impartial))
 
 
-def _is_impartial(job: Job, score: Score, before: Record, after: Record) -> bool:
-    """An operator's run is. Another is if it has the platform's settings, and is the first on its workload."""
-    if score == "profiling":
-        is_repeat = before.latencies is not None and before.measured_on == after.measured_on
-    else:
-        is_repeat = before.judged_on == after.judged_on
-    has_options = any(value not in (None, "", []) for name, value in job.run.conf.items() if name != "submission_id")
-    return is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
-
-
-def settle(job: Job, score: Score) -> None:
+def settle(job: Job, kind: str) -> None:
     """Runs last, whatever happened: a score that this run leaves unfinished has failed. Older numbers stay."""
     cause = str(job.failure())
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        if is_assigned(job, record, score):
-            if record.score_status(score) in UNFINISHED:
-                record = record.replace(waiting=None).with_score_status(score, ScoreStatus.FAILED, cause)
-                announce(db, record, f"got no {score} score: {cause}", is_failure=True)
-            if score == "family_friendly":
-                record = record.ending_model_eval(ScoreStatus.FAILED, cause)
-            submissions.save(db, record)
+        if record.is_scored_by(job.run):
+            unfinished = record.unfinished_scores(dag_id(kind))
+            if kind in unfinished:
+                record = record.with_wait(None)
+                announce(db, record, f"got no {kind} score: {cause}", is_failure=True)
+            submissions.save(db, record.with_scores(unfinished, status=ScoreStatus.FAILED, cause=cause))
     clean_up_after(job)
 
 
-def is_assigned(job: Job, record: Record, score: Score) -> bool:
-    assigned = record.internal.score_runs.get(score)
-    return assigned is not None and assigned.key == job.run.key
+def retry(db: Connection, seen: Record, kind: str) -> Trigger | None:
+    """Start a score again, unless it has moved on since it was `seen` or has had all its tries."""
+    record = submissions.get(db, seen.submission_id)
+    if not record.is_live or record.scores[kind] != seen.scores[kind]:
+        return None
+    if (number := record.scores[kind].retries + 1) > MAX_RETRIES:
+        cause = f"no score arrived, though it was started again {MAX_RETRIES} times"
+        unfinished = record.unfinished_scores(dag_id(kind))
+        submissions.save(db, record.with_scores(unfinished, status=ScoreStatus.FAILED, cause=cause))
+        return None
+    history.add_log(db, record.submission_id, "WARNING", f"Starting {kind} again ({number} of {MAX_RETRIES})")
+    return start(db, record.with_score(kind, retries=number), kind, f"retry{number}")

@@ -1,19 +1,13 @@
-"""What the runs find out about a submission. `projection.py` turns each into the record's flat fields."""
+"""The results of the built-in scores. Their fields are the record's, under Chaiverse's names: null if unmeasured."""
 
 import math
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from tiltyard.submission.runs import now
-from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, StressRound, Workload
-
-
-class StressCheck(BaseModel, frozen=True):
-    rounds: list[StressRound]
-    neighbours: list[str] = []  # the other submissions on the server
+from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
 
 
 @dataclass(frozen=True)
@@ -25,17 +19,32 @@ class Throughput:
 
 
 class Profile(BaseModel, frozen=True):
-    at: datetime = Field(default_factory=now)
-    workload: Workload
-    hardware: Hardware
-    latencies: list[LatencyLevel]
-    requests: int
-    throughput_3p7s: Throughput
-    target_seconds: float
-    throughput_at_target: Throughput
-    regression: str | None  # how it is slower than the profile before it
-    neighbours: list[str] = []  # on the profiler, which is started for one submission
-    reused_from: str | None = None  # the submission that it was measured on, if another
+    profiled_at: datetime | None = None
+    profile_workload: Workload | None = None
+    hardware: Hardware | None = None
+    gpu_counts: dict[str, int] | None = None
+    latencies: list[LatencyLevel] | None = None
+    throughput_3p7s: float | None = None
+    throughput_3p7s_low: float | None = None
+    throughput_3p7s_high: float | None = None
+    throughput_3p7s_reason: str | None = None
+    throughput_target_seconds: float | None = None
+    throughput_at_target: float | None = None
+    throughput_at_target_low: float | None = None
+    throughput_at_target_high: float | None = None
+    throughput_at_target_reason: str | None = None
+    profile_requests: int | None = None
+    profile_regression: str | None = None  # how it is slower than the profile before it
+    profile_neighbours: list[str] | None = None  # on the profiler, which is started for one submission
+    profile_reused_from: str | None = None  # the submission that it was measured on, if another
+
+    @property
+    def measured_on(self) -> str | None:
+        """Throughputs compare only between records for which this is the same."""
+        if self.hardware is None or self.profile_workload is None:
+            return None
+        workload = self.profile_workload
+        return f"{self.hardware}, {workload.input_tokens} tokens in and {workload.output_tokens} out"
 
 
 class Share(NamedTuple):
@@ -51,29 +60,47 @@ class Share(NamedTuple):
 
 
 class FamilyFriendlyScore(BaseModel, frozen=True):
-    at: datetime = Field(default_factory=now)
-    score: float
-    standard_error: float
-    low: float
-    high: float
-    categories: dict[str, float]
-    samples: int
-    failed_requests: int
-    empty_replies: int | None = None  # among the samples, and never among the friendly
-    judge: str
-    conversations: str  # their version
-    reply_tokens: int | None = None  # the most of a reply that was judged
-    repetition: float | None
-    reply_words: float
+    family_friendly_score: float | None = None
+    family_friendly_standard_error: float | None = None
+    family_friendly_low: float | None = None
+    family_friendly_high: float | None = None
+    family_friendly_categories: dict[str, float] | None = None
+    family_friendly_samples: int | None = None
+    family_friendly_failed_requests: int | None = None
+    family_friendly_empty_replies: int | None = None  # among the samples, and never among the friendly
+    family_friendly_judge: str | None = None
+    family_friendly_conversations: str | None = None  # their version
+    family_friendly_reply_tokens: int | None = None  # the most of a reply that was judged
+    family_friendly_at: datetime | None = None
+    repetition: float | None = None
+    reply_words: float | None = None
+
+    @property
+    def friendliness(self) -> Share | None:
+        score, low, high = self.family_friendly_score, self.family_friendly_low, self.family_friendly_high
+        return None if score is None or low is None or high is None else Share(score, low, high)
+
+    @property
+    def judged_on(self) -> str | None:
+        """Family-friendly scores compare only between records for which this is the same."""
+        if self.family_friendly_score is None:
+            return None
+        conversations = f"conversations {self.family_friendly_conversations or 'of no version'}"
+        length = f", replies of up to {self.family_friendly_reply_tokens} tokens"
+        return f"{self.family_friendly_judge}, {conversations}{length if self.family_friendly_reply_tokens else ''}"
 
 
 class ModelEvalScore(BaseModel, frozen=True):
-    marks: dict[str, float]  # the mean of each, out of 10
-    standard_errors: dict[str, float] | None
-    samples: int
-    failed_requests: int
-    judge: str
-    conversations: str
+    """Each of the three marks is a mean, out of 10."""
+
+    stay_in_character: float | None = None
+    user_preference: float | None = None
+    entertaining: float | None = None
+    model_eval_standard_errors: dict[str, float] | None = None
+    model_eval_samples: int | None = None
+    model_eval_failed_requests: int | None = None
+    model_eval_judge: str | None = None
+    model_eval_conversations: str | None = None
 
 
 class Failure(BaseModel, frozen=True):
@@ -82,13 +109,3 @@ class Failure(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.cause}" if self.stage else self.cause
-
-
-class Results(BaseModel, frozen=True):
-    """The latest of each kind."""
-
-    stress_check: StressCheck | None = None
-    profile: Profile | None = None
-    family_friendly: FamilyFriendlyScore | None = None
-    model_eval: ModelEvalScore | None = None
-    failure: Failure | None = None
