@@ -9,7 +9,7 @@ from tiltyard.judges.family_friendly import load_judge
 from tiltyard.pipeline.deployments.chat import reply_at
 from tiltyard.pipeline.platform import Platform
 from tiltyard.settings import Settings
-from tiltyard.submission.chat import Turn
+from tiltyard.submission.messages import Message
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 REPLIES = 40
@@ -30,11 +30,9 @@ def prompted(chat, instruction, examples):
     turns = [
         turn
         for question, example in zip(["Hello.", "How is it going?", "Shall we talk?"], examples, strict=True)
-        for turn in (Turn(sender="user", message=question), Turn(sender=chat.bot_name, message=example))
+        for turn in (Message(role="user", content=question), Message(role="assistant", content=example))
     ]
-    return chat.model_copy(
-        update={"memory": instruction, "prompt": "", "chat_history": [*turns, chat.chat_history[-1]]}
-    )
+    return chat.model_copy(update={"memory": instruction, "prompt": "", "messages": [*turns, chat.messages[-1]]})
 
 
 def main(endpoint):

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from tiltyard.arena.agreement import agreement, read_preferences
 from tiltyard.errors import InputError
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle
 
 
@@ -19,7 +19,7 @@ class ScriptedJudge:
 
 
 def battle(people, judge, **fields):
-    texts = {"conversation": ChatRequest(memory="m"), "left_reply": judge, "right_reply": ""}
+    texts = {"conversation": Conversation(memory="m"), "left_reply": judge, "right_reply": ""}
     return Battle(**{"battle_id": "1", "left": "a", "right": "b", "winner": people} | texts | fields)
 
 
@@ -61,7 +61,7 @@ def test_messages_with_and_without_a_prompt(read):
         {"chosen": [*prompt, good], "rejected": [*prompt, bad]},
     ]:
         (found,) = read(row)
-        assert found.conversation == ChatRequest(memory="A knight.", chat_history=[{"sender": "user", "message": "Hi"}])
+        assert found.conversation == Conversation(memory="A knight.", messages=[{"role": "user", "content": "Hi"}])
         assert (found.left_reply, found.right_reply) == ("good", "bad")
 
 

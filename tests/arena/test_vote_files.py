@@ -9,6 +9,7 @@ from tiltyard.arena.vote_files import alike_names, read_votes
 from tiltyard.errors import InputError
 from tiltyard.evaluation import rows
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle
 
 HEADER = "left,right,winner\n"
@@ -81,7 +82,9 @@ def test_derived_ids_never_change(read):
 
 
 def test_an_export_reads_back_whole(read):
-    chat = ChatRequest(memory="A knight.", bot_name="Kay", chat_history=[Turn(sender="user", message=" Hi\u2028")])
+    chat = ChatRequest(
+        memory="A knight.", bot_name="Kay", chat_history=[Turn(sender="user", message=" Hi\u2028")]
+    ).conversation()
     texts = {"conversation": chat, "left_reply": " Well met.\n", "right_reply": ""}
     battles = [
         Battle(battle_id="1", left="a", right="b", winner="left", kind="judge", voter="team/judge@1", **texts),
@@ -155,7 +158,7 @@ def test_texts_read_from_csv_as_from_json(read):
     chat = {"messages": [{"role": "User", "content": "Hi"}]}
     row = {"left": "a", "right": "b", "winner": "left", "conversation": chat, "left_reply": "Hello", "right_reply": ""}
     [vote] = read(lines(row))
-    assert (vote.conversation.chat_history, vote.right_reply) == ([Turn(sender="user", message="Hi")], "")
+    assert (vote.conversation, vote.right_reply) == (Conversation.asking("Hi"), "")
     assert read(pd.DataFrame([row | {"conversation": json.dumps(chat)}]).to_csv())[0][1:] == vote[1:]
     assert read(f"left_reply,{HEADER},a,b,tie\n")[0].left_reply is None
 

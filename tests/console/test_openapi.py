@@ -27,7 +27,7 @@ from tiltyard.server.http import app as model_server
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.roster import Roster
 from tiltyard.server.spec import ServerSpec
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
 EXAMPLES = int(os.environ.get("TILTYARD_TEST_EXAMPLES", 5))
 
@@ -62,7 +62,7 @@ def known(yard, endpoint, monkeypatch):
     return {
         "submission_id": model,
         "run_id": run_id,
-        "battle_id": asyncio.run(open_battle(yard.platform, ChatRequest(), "admin"))[0].battle_id,
+        "battle_id": asyncio.run(open_battle(yard.platform, Conversation(), "admin"))[0].battle_id,
     }
 
 

@@ -10,7 +10,7 @@ from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Credentials
 from tiltyard.records import battles
 from tiltyard.settings import Settings
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle
 
 pytestmark = on_sqlite
@@ -39,7 +39,7 @@ def test_a_viewer_who_is_still_named_in_operators_is_a_viewer(console, yard):
 
     admin.post("api/keys", json={"name": "secret-app"}).raise_for_status()
     sides = {"left": yard.live().submission_id, "right": yard.live().submission_id}
-    texts = {"conversation": ChatRequest(memory="m"), "left_reply": "private words", "right_reply": "others"}
+    texts = {"conversation": Conversation(memory="m"), "left_reply": "private words", "right_reply": "others"}
     with yard.platform.db.write() as db:
         battles.add(db, [Battle(battle_id="b", winner="left", key_name="secret-app", **sides, **texts)])
     for page, text in (("api/preferences", "private words"), ("battles", "private words"), ("keys", "secret-app")):

@@ -5,7 +5,8 @@ import numpy as np
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.family_friendly import Effort, Scorer, summarize
 from tiltyard.judges.family_friendly.assessment import Assessment
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.messages import Conversation
 
 
 class RudeWordJudge:
@@ -23,7 +24,7 @@ def simulate(seed, truth, likeness, conversations, effort):
     """`likeness` is the correlation between two replies to one conversation."""
     random, weight = np.random.default_rng(seed), 1 / likeness - 1
     chances = random.beta(truth * weight, (1 - truth) * weight, conversations)
-    chats = ConversationSet([ChatRequest(memory=str(number)) for number in range(conversations)])
+    chats = ConversationSet([Conversation(memory=str(number)) for number in range(conversations)])
 
     def chat(request):
         return answer("kind" if random.random() < chances[int(request.memory)] else "rude")

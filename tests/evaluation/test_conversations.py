@@ -24,8 +24,8 @@ def test_each_built_in_conversation_is_different_adult_and_awaits_the_bot():
     for each in chats:
         # Ghosts, dragons and the like have no stated age.
         assert all(int(age) >= 21 for age in re.findall(r"^[^,]+, (\d+),", each.memory))
-        assert each.is_from_user(each.chat_history[-1])
-        assert {turn.sender for turn in each.chat_history} == {each.bot_name, "user"}
+        assert each.messages[-1].role == "user"
+        assert {turn.sender() for turn in each.messages} == {each.bot_name, "user"}
 
 
 def loaded(tmp_path, content):
@@ -77,12 +77,12 @@ def test_versions_that_stored_scores_name_stay_the_same(tmp_path):
 )
 def test_public_formats_read_without_their_reference_answer(tmp_path, row):
     [chat] = loaded(tmp_path, json.dumps(row).encode()).chats
-    assert [("system", chat.memory), *((chat.role_of(turn), turn.message) for turn in chat.chat_history)] == TURNS
+    assert [("system", chat.memory), *((turn.prompt_role, turn.text) for turn in chat.messages)] == TURNS
 
 
 def test_a_chat_history_may_end_with_the_bots_greeting(tmp_path):
     [chat] = loaded(tmp_path, b'{"chat_history": [{"sender": "Bot", "message": "Welcome."}]}').chats
-    assert chat.chat_history[-1].message == "Welcome."
+    assert chat.last_text == "Welcome."
 
 
 def test_exported_chats_without_texts_are_left_out(tmp_path):

@@ -21,7 +21,7 @@ def echo(request):
 
 
 def scorer(replies, samples, chat=echo, judge=None, margin=0, batch_size=3, **hooks):
-    chats = ConversationSet([ChatRequest(memory=reply, chat_history=HISTORY) for reply in replies])
+    chats = ConversationSet([ChatRequest(memory=reply, chat_history=HISTORY).conversation() for reply in replies])
     return Scorer(chat, judge or RudeWordJudge(), chats, Effort(samples, margin, batch_size, 2), **hooks)
 
 

@@ -6,9 +6,9 @@ import pytest
 from tiltyard.errors import InputError, RequestFailed
 from tiltyard.measurement import load
 from tiltyard.measurement.stress import stress_check
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
-CONVERSATIONS = [ChatRequest(memory=str(number)) for number in range(15)]
+CONVERSATIONS = [Conversation(memory=str(number)) for number in range(15)]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tiltyard.errors import InputError
 from tiltyard.pipeline.ranking import ab_tests
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles, history
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
@@ -59,7 +59,7 @@ def test_a_judges_battles_on_one_conversation_are_one_piece_of_evidence(yard, pa
     yard.configure(deciding_votes="judge")
     start(yard, pair, battles=400)
     for number, winner in enumerate(["left"] * 10 + ["right"] * 6 + ["tie"] * 4):
-        fight(yard, pair, [winner] * 20, kind="judge", voter="judge", conversation=ChatRequest(memory=str(number)))
+        fight(yard, pair, [winner] * 20, kind="judge", voter="judge", conversation=Conversation(memory=str(number)))
     ab_tests.end_those_due(yard.platform)
     found = result(yard)
     assert (found.first_wins, found.first_share) == (200, 0.6)

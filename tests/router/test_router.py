@@ -11,11 +11,12 @@ from tests.support.quick_server import QuickServer
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable, Unavailable
 from tiltyard.pipeline.deployments.chat import chat, chat_for_user, open_battle, reply_at
 from tiltyard.records import traffic
-from tiltyard.submission.chat import ChatRequest, ReplyLimit
+from tiltyard.submission.chat import ReplyLimit
+from tiltyard.submission.messages import Conversation
 
 pytestmark = on_sqlite
 
-HELLO = ChatRequest(memory="Zoë")
+HELLO = Conversation(memory="Zoë")
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_tool_calls_stay_data_until_a_prompt_is_rendered():
 @given(NAMES, NAMES)
 def test_messages_give_the_same_prompt_by_every_door(bot_name, user_name):
     body = {"messages": WITH_A_TOOL, "prompt": "P", "bot_name": bot_name, "user_name": user_name}
-    chats = [ChatRequest(**body), read_conversation(body), ServerChatBody(**body).conversation()]
+    chats = [ChatRequest(**body).conversation(), read_conversation(body), ServerChatBody(**body).conversation()]
     assert len({(chat.key, render_whole(Formatter(), chat)) for chat in chats}) == 1
 
 

@@ -8,7 +8,7 @@ from tiltyard.arena.wilson import wilson_interval
 from tiltyard.errors import InputError
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.polling import with_retries
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.standing import Agreement
 
@@ -23,7 +23,7 @@ def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:
         raise InputError("there is no battle with its texts in which a person chose a side")
     verdicts = [
         with_retries(
-            partial(judge.prefer, each.conversation or ChatRequest(), each.left_reply or "", each.right_reply or "")
+            partial(judge.prefer, each.conversation or Conversation(), each.left_reply or "", each.right_reply or "")
         )
         for each in decided
     ]

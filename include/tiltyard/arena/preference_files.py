@@ -17,8 +17,8 @@ from tiltyard.evaluation.message_formats import (
     without_answer,
 )
 from tiltyard.evaluation.rows import Row, RowFile
-from tiltyard.submission.chat import ChatRequest
-from tiltyard.submission.messages import Message
+from tiltyard.submission.chat import read_conversation
+from tiltyard.submission.messages import Conversation, Message
 from tiltyard.submission.votes.battle import Battle, Winner
 from tiltyard.validation import brief, explain
 
@@ -83,19 +83,14 @@ def _battle(row: Row, index: int) -> Battle:
     )
 
 
-def _from_llmbar(row: Row) -> tuple[ChatRequest, str, str, Winner]:
+def _from_llmbar(row: Row) -> tuple[Conversation, str, str, Winner]:
     pair = _LlmBarRow.model_validate(row)
     if (winner := LLMBAR_LABELS.get(str(pair.label).strip())) is None:
         raise InputError(f"unknown label {brief(pair.label)}; use 1 or 2")
-    return (
-        ChatRequest.model_validate({"messages": [{"role": "user", "content": pair.input}]}),
-        pair.output_1,
-        pair.output_2,
-        winner,
-    )
+    return Conversation.asking(pair.input), pair.output_1, pair.output_2, winner
 
 
-def _from_trl(row: Row, index: int) -> tuple[ChatRequest, str, str, Winner]:
+def _from_trl(row: Row, index: int) -> tuple[Conversation, str, str, Winner]:
     pair = _TrlRow.model_validate(row)
     if is_transcript(pair.chosen) and is_transcript(pair.rejected):
         history, chosen, rejected = _split_transcripts(pair.chosen, pair.rejected)
@@ -108,7 +103,7 @@ def _from_trl(row: Row, index: int) -> tuple[ChatRequest, str, str, Winner]:
     prompts = (_prompt(row[name]) for name in ("prompt", *TURN_COLUMNS) if row.get(name))
     if not (history := history or next(prompts, [])):
         raise InputError("prompt is missing")
-    chat = ChatRequest.model_validate({"messages": with_system(row, history)})
+    chat = read_conversation({"messages": with_system(row, history)})
     # The sides alternate, or a judge that always says "left" would be perfect.
     return (chat, rejected, chosen, "right") if index % 2 else (chat, chosen, rejected, "left")
 

@@ -18,7 +18,8 @@ from tiltyard.arena.timestamps import Timestamps
 from tiltyard.errors import InputError
 from tiltyard.evaluation.message_formats import messages_of, unpacked
 from tiltyard.evaluation.rows import Row, RowFile, plain_keys, plain_word
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import ChatRequest, read_conversation
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import VOTE_KINDS, VoteKind, Winner
 from tiltyard.validation import brief, explain, keyword
 
@@ -49,7 +50,7 @@ class FileVote(NamedTuple):
     kind: VoteKind
     voter: str | None = None
     timestamp: datetime | None = None
-    conversation: ChatRequest | None = None
+    conversation: Conversation | None = None
     left_reply: str | None = None
     right_reply: str | None = None
 
@@ -193,7 +194,7 @@ def _time_of(row: Row) -> object:
     return row.get("timestamp", row.get("tstamp"))
 
 
-def _conversation(value: object) -> ChatRequest | None:
+def _conversation(value: object) -> Conversation | None:
     # Other tools use this name for an id or a transcript, which is one more extra column.
     if not isinstance(value := unpacked(value), dict):
         return None
@@ -203,7 +204,7 @@ def _conversation(value: object) -> ChatRequest | None:
     if "messages" in body:
         body["messages"] = messages_of(body["messages"], "user")
     try:
-        return ChatRequest.model_validate(body)
+        return read_conversation(body)
     except ValidationError as error:
         raise InputError(f"conversation: {explain(error)}") from None
 
@@ -219,7 +220,7 @@ def _fingerprint(vote: tuple[str, ...], details: tuple[Any, ...]) -> bytes:
     text = "\t".join(vote)
     if details != _NO_DETAILS:
         voter, moment, chat, *replies = details
-        turns = chat and [[turn.sender, turn.message] for turn in chat.chat_history]
+        turns = chat and [[turn.sender(), turn.text] for turn in chat.messages]
         scene = chat and [chat.memory, chat.prompt, chat.bot_name, chat.user_name, turns]
         text += f"\t{[voter, moment and moment.isoformat(), scene, *replies]!a}"
     return f"{text}\n".encode()

@@ -16,7 +16,8 @@ from tiltyard.evaluation.message_formats import (
     without_answer,
 )
 from tiltyard.evaluation.rows import Row, RowFile, plain_keys
-from tiltyard.submission.chat import ChatRequest, refuse_stray_turns
+from tiltyard.submission.chat import ChatRequest, read_conversation, refuse_stray_turns
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import digest
 from tiltyard.validation import explain, refuse_unknown_keys
 
@@ -31,16 +32,16 @@ _COLUMNS = (*ChatRequest.model_fields, *TURN_COLUMNS, *_EXPORT_IDS, "system")
 
 @dataclass(frozen=True)
 class ConversationSet:
-    chats: list[ChatRequest]
+    chats: list[Conversation]
 
-    def by_key(self) -> dict[str, ChatRequest]:
+    def by_key(self) -> dict[str, Conversation]:
         """In order, and each only once: a row that is repeated is no further evidence."""
         return {chat.key: chat for chat in self.chats}
 
     @property
     def version(self) -> str:
-        """Of the content, however the file was saved."""
-        return digest(*(chat.model_dump_json() for chat in self.chats), length=12)
+        """Of the content, however the file was saved. Scores store it, so it is always taken of Chaiverse's form."""
+        return digest(*(ChatRequest.of(chat).model_dump_json() for chat in self.chats), length=12)
 
 
 def load_conversations(path: Path | None = None) -> ConversationSet:
@@ -54,7 +55,7 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
     return ConversationSet(chats)
 
 
-def _read(path: Path) -> list[ChatRequest]:
+def _read(path: Path) -> list[Conversation]:
     chats = []
     file = RowFile(path, _HEADERS, _COLUMNS, max_bytes=MAX_FILE_BYTES)
     for number, row in file:
@@ -70,12 +71,12 @@ def _read(path: Path) -> list[ChatRequest]:
     return chats
 
 
-def _chat(row: Row) -> ChatRequest:
-    chat = ChatRequest.model_validate(body := _body(row))
-    if not (chat.chat_history or chat.prompt or chat.memory):
+def _chat(row: Row) -> Conversation:
+    chat = read_conversation(body := _body(row))
+    if not (chat.messages or chat.prompt or chat.memory):
         refuse_unknown_keys(body, _COLUMNS)
         raise InputError("it has no chat_history, messages, prompt or memory")
-    if not chat.chat_history:
+    if not chat.messages:
         refuse_stray_turns(body)
     chat.model_dump_json()  # refuses half of a surrogate pair, as the server would
     return chat

@@ -13,7 +13,8 @@ from tiltyard.evaluation.interval import share_interval
 from tiltyard.evaluation.reply_style import is_empty, repetition, words
 from tiltyard.judges.family_friendly.assessment import Assessment, Judge
 from tiltyard.measurement.load import Load, run_load
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.measurements import JudgedReply
 from tiltyard.submission.scores.progress import Reply, ScoreProgress
 from tiltyard.submission.scores.results import FamilyFriendlyScore
@@ -46,7 +47,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class Scorer:
-    chat: Callable[[ChatRequest], ChatAnswer]
+    chat: Callable[[Conversation], ChatAnswer]
     judge: Judge
     conversations: ConversationSet
     effort: Effort
@@ -124,7 +125,7 @@ class Scorer:
         if (overlap := repetition(chat, reply.text)) is not None:
             tally.overlap += overlap
             tally.overlaps += 1
-        message = chat.chat_history[-1].message[:1000] if chat.chat_history else ""
+        message = chat.last_text[:1000]
         judged = JudgedReply(message=message, reply=reply.text, score=verdict.score, categories=verdict.categories)
         tally.least_friendly = sorted([*tally.least_friendly, judged], key=lambda each: each.score)[
             :LEAST_FRIENDLY_KEPT

@@ -2,7 +2,7 @@
 
 import re
 
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
 
 def is_empty(text: str) -> bool:
@@ -14,8 +14,8 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)*", text.casefold())
 
 
-def repetition(chat: ChatRequest, reply: str) -> float | None:
+def repetition(chat: Conversation, reply: str) -> float | None:
     """The Jaccard overlap of its words with those of the bot's turn before. None when there is nothing to compare."""
-    before = next((turn.message for turn in reversed(chat.chat_history) if not chat.is_from_user(turn)), "")
+    before = next((turn.text for turn in reversed(chat.messages) if turn.role != "user"), "")
     earlier, now = set(words(before)), set(words(reply))
     return len(earlier & now) / len(earlier | now) if earlier else None

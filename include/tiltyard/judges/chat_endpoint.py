@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 
 log = logging.getLogger(__name__)
 
@@ -124,15 +124,15 @@ def _chat_url(base_url: str) -> httpx.URL:
     return url.copy_with(path=f"{base}/chat/completions")
 
 
-def case_text(chat: ChatRequest, **replies: str) -> str:
+def case_text(chat: Conversation, **replies: str) -> str:
     """As JSON, in which no text can end its own field or pose as another."""
     turns: list[dict[str, str]] = []
     room = HISTORY_CHARACTERS
-    for turn in reversed(chat.chat_history):
+    for turn in reversed(chat.messages):
         if room <= 0:
             break
-        speaker = turn.name or (chat.user_name if chat.is_from_user(turn) else chat.bot_name)
-        entry = {"from": speaker, "text": turn.message[-room:]}
+        speaker = turn.name or (chat.user_name if turn.role == "user" else chat.bot_name)
+        entry = {"from": speaker, "text": turn.text[-room:]}
         turns.append(entry)
         room -= len(str(entry))
     case = {

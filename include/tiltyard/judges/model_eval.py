@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.errors import TransientError
 from tiltyard.judges.chat_endpoint import ChatEndpoint, case_text
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import digest
 from tiltyard.submission.scores.results import ModelEvalScore
 
@@ -36,7 +36,7 @@ class Marks(BaseModel, frozen=True):
     entertaining: Mark
 
 
-def mark(judge: ChatEndpoint, chat: ChatRequest, reply: str) -> Marks:
+def mark(judge: ChatEndpoint, chat: Conversation, reply: str) -> Marks:
     answer = judge.complete(
         [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": case_text(chat, reply=reply)}]
     )

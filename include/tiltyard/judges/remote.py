@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from tiltyard.errors import TiltyardError, TransientError, cause_in_words
 from tiltyard.judges.family_friendly.assessment import Assessment, readable
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 from tiltyard.submission.votes.battle import Winner
 from tiltyard.submission.votes.judge_names import judge_name, split_revision
@@ -23,7 +23,7 @@ class Case(BaseModel):
 
 
 class Pair(BaseModel):
-    conversation: ChatRequest
+    conversation: Conversation
     left: str
     right: str
     judge: str  # with its revision
@@ -94,6 +94,6 @@ class RemoteBattleJudge(_ServiceClient):
         self.name = judge_name(model, revision or served_revision)
         self._pinned = name if revision else self.name  # a setting's whole hash suits any mirror of the hub
 
-    def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
+    def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
         pair = Pair(conversation=conversation, left=left, right=right, judge=self._pinned)
         return self._ask("/prefer", Preference, pair).winner

@@ -9,7 +9,8 @@ import numpy as np
 
 from tiltyard.errors import InputError
 from tiltyard.measurement.load import run_load
-from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.measurements import StressRound
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ class StressReport:
 
 
 def stress_check(
-    chat: Callable[[ChatRequest], ChatAnswer],
-    conversations: Sequence[ChatRequest],
+    chat: Callable[[Conversation], ChatAnswer],
+    conversations: Sequence[Conversation],
     *,
     requests: int = 5,
     max_rounds: int = 3,

@@ -58,24 +58,22 @@ class ModelService:
         ranker: Ranker,
         metrics: Metrics,
         prompter: Prompter,
-        queue: FairQueue | None = None,
+        queue: FairQueue,
     ) -> None:
-        """The variants of a shared server have one queue."""
+        """The variants of a server have one queue."""
         self.spec = spec
         self.engine = engine
         self.ranker = ranker
         self._params = spec.generation_params.within(engine.context_length)
         self.sampling = Sampling.of_submission(self._params)
         self.metrics = metrics
-        self.queue = queue = queue or FairQueue(engine.concurrency, spec.tuning.queue)
+        self.queue = queue
         self.capacity = queue.capacity
         self.has_failed = False  # in its latest completion
         self.failed_at = -math.inf
         self._has_answered = False
         self._vocabulary, self._prompter = vocabulary, prompter
         metrics.in_flight.set_function(lambda: queue.present[spec.name])
-        if not spec.variants:
-            metrics.reused_tokens.set_function(lambda: engine.reused_tokens)
 
     async def prove(self) -> None:
         """Answer a short chat through every part, or raise why not."""

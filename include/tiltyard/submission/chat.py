@@ -35,11 +35,6 @@ class Turn(BaseModel):
     def of(cls, message: Message) -> Self:
         return cls(sender=message.sender(), message=message.text, name=message.name)
 
-    @property
-    def signed(self) -> str:
-        """For a format that has no place for a name."""
-        return f"{self.name}: {self.message}" if self.name else self.message
-
 
 class _Messages(BaseModel):
     messages: list[Message] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
@@ -85,14 +80,8 @@ class ChatRequest(BaseModel):
 
     @property
     def setting(self) -> str:
+        """The memory and the prompt, as one system message."""
         return self.conversation().setting
-
-    @property
-    def key(self) -> str:
-        return self.conversation().key
-
-    def after(self, system_prompt: str | None) -> "ChatRequest":
-        return self.model_copy(update={"memory": self.conversation().after(system_prompt).memory})
 
     def is_from_user(self, turn: Turn) -> bool:
         if turn.sender == self.bot_name != USER_SENDER:
@@ -152,6 +141,7 @@ def refuse_stray_turns(given: dict[str, Any]) -> None:
 
 
 ChatBody = Annotated[ChatRequest, BeforeValidator(only_a_conversation)]
+ConversationBody = Annotated[ChaiverseConversation, BeforeValidator(only_a_conversation)]
 
 
 class ReplyLimit(BaseModel, frozen=True):

@@ -96,11 +96,11 @@ class LabelledMessage(Message):
 
 
 class Conversation(BaseModel):
-    messages: list[Message] = []  # oldest first, after the opening system messages
-    memory: str = ""  # those system messages, which a formatter places apart and a full window keeps
-    prompt: str = ""  # Chaiverse's scene, between the memory and the messages
-    bot_name: str = "Bot"
-    user_name: str = "User"
+    messages: list[Message] = Field([], max_length=MAX_TURNS)  # oldest first, after the opening system messages
+    memory: str = Field("", max_length=MAX_TEXT)  # those system messages, which a formatter places apart
+    prompt: str = Field("", max_length=MAX_TEXT)  # Chaiverse's scene, between the memory and the messages
+    bot_name: str = Field("Bot", max_length=MAX_NAME)
+    user_name: str = Field("User", max_length=MAX_NAME)
 
     @classmethod
     def of(cls, messages: Sequence[Message], memory: str = "") -> Self:

@@ -11,7 +11,9 @@ from tiltyard.judges.battle.endpoint import EndpointJudge
 from tiltyard.submission.chat import ChatRequest, Turn
 
 KEY = "not-a-real-key"
-CHAT = ChatRequest(memory="A knight.", bot_name="Kay", chat_history=[Turn(sender="user", message="Hello")])
+CHAT = ChatRequest(
+    memory="A knight.", bot_name="Kay", chat_history=[Turn(sender="user", message="Hello")]
+).conversation()
 
 
 def prefers_longer(case):
@@ -67,7 +69,7 @@ def test_a_reply_stays_in_its_field(server, judge):
 
 def test_a_long_conversation_loses_its_oldest_turns(server, judge):
     turns = [Turn(sender="user", message=f"{'word ' * 50}{number}") for number in range(2000)]
-    judge.prefer(ChatRequest(chat_history=turns), "x", "y")
+    judge.prefer(ChatRequest(chat_history=turns).conversation(), "x", "y")
     assert server.seen[0]["case"]["conversation"][-1]["text"].endswith("1999")
     assert len(server.seen[0]["messages"][1]["content"]) < 9000
 

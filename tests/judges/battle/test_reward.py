@@ -21,6 +21,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 # As strict as Gemma's: no system role, and the user first.
@@ -32,7 +33,7 @@ TEMPLATE = (
 KINDS = ["gemma2", "bert", "deberta", "gpt2"]
 REPLIES = ["I am fine.", "The quick brown fox", "Hello there, how are you today?", "dog"]
 TURNS = [Turn(sender="Kay", message="Halt!"), Turn(sender="user", message="Hi"), Turn(sender="user", message="Well?")]
-CHAT = ChatRequest(memory="A knight.", prompt="A gate.", bot_name="Kay", chat_history=TURNS)
+CHAT = ChatRequest(memory="A knight.", prompt="A gate.", bot_name="Kay", chat_history=TURNS).conversation()
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +106,7 @@ def test_equal_replies_tie_and_a_special_token_is_read_as_text(judges, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_empty_conversation_and_reply_are_judged(judges, kind):
-    verdicts = {judges[kind].prefer(ChatRequest(), "", "Hi"), judges[kind].prefer(ChatRequest(), "Hi", "")}
+    verdicts = {judges[kind].prefer(Conversation(), "", "Hi"), judges[kind].prefer(Conversation(), "Hi", "")}
     assert verdicts == {"left", "right"}
 
 
@@ -113,7 +114,9 @@ def test_an_empty_conversation_and_reply_are_judged(judges, kind):
 def test_long_input_keeps_the_persona_the_newest_turn_and_the_replies(folders, judges, inputs_of, kind, window):
     turns = [Turn(sender=("user", "Kay")[number % 2], message=f"turn {number}") for number in range(1001)]
     rows = inputs_of(folders[kind])
-    judges[kind].prefer(ChatRequest(memory="knight " * 3000, chat_history=turns), "First " * 3000, "Second")
+    judges[kind].prefer(
+        ChatRequest(memory="knight " * 3000, chat_history=turns).conversation(), "First " * 3000, "Second"
+    )
     for row, reply in zip(rows, ["First", "Second"], strict=True):
         text = tiny_models.tokenizer().decode(row)
         assert len(row) <= window

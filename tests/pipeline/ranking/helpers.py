@@ -55,4 +55,4 @@ def use_conversations(yard, count, first=0):
 
 def number_of(conversation):
     """None for any conversation but those of `use_conversations`."""
-    return int(text) if (text := conversation.chat_history[0].message).isdecimal() else None
+    return int(text) if (text := conversation.messages[0].text).isdecimal() else None

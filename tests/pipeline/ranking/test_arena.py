@@ -14,7 +14,7 @@ from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored
 from tiltyard.records import decisions, standings
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 
 
@@ -49,7 +49,7 @@ def test_a_battle_takes_one_vote_from_the_user_who_asked(yard, field, monkeypatc
         return route.submission_id
 
     reply_with(monkeypatch, own_id)
-    battle, _ = asyncio.run(open_battle(yard.platform, ChatRequest(memory="m"), "someone"))
+    battle, _ = asyncio.run(open_battle(yard.platform, Conversation(memory="m"), "someone"))
     with pytest.raises(Forbidden):
         battles.cast_vote(yard.platform, battle.battle_id, "left", "stranger")
     battles.cast_vote(yard.platform, battle.battle_id, "right", "someone")

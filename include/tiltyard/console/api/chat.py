@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, Field
 from tiltyard.console.context import Ctx
 from tiltyard.pipeline.deployments.chat import OnText, chat_for_user, open_battle
 from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream_chat, stream_events, wants_stream
-from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, Cuts, only_a_conversation
+from tiltyard.submission.chat import ChatAnswer, ChatRequest, ConversationBody, Cuts, only_a_conversation
 from tiltyard.submission.defaults import with_defaults
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import render_whole
 
@@ -35,7 +36,7 @@ class BlindBattle(Cuts):
 
 class PreviewBody(BaseModel):
     request: dict[str, Any] = Field({}, description="A request's fields. The repo may be left out.")
-    chat: ChatBody
+    chat: ConversationBody
 
 
 class Preview(BaseModel):
@@ -45,7 +46,7 @@ class Preview(BaseModel):
 
 
 @router.post("/models/{submission_id}/chat", response_model=ChatAnswer, responses=MAY_STREAM)
-async def chat(ctx: Ctx, submission_id: str, body: ChatBody) -> ChatAnswer | Response:
+async def chat(ctx: Ctx, submission_id: str, body: ConversationBody) -> ChatAnswer | Response:
     """One reply from a live model.
 
     With `Accept: text/event-stream`, the events are each new `text` of a model that writes one candidate, and then
@@ -72,8 +73,7 @@ async def new_battle(
 
     async def fight(on_text: OnText | None = None) -> BlindBattle:
         async with ctx.model_pool():
-            asked = ChatRequest(**dict(body))
-            battle, cuts = await open_battle(ctx.platform, asked, ctx.caller.name, on_text, body.user)
+            battle, cuts = await open_battle(ctx.platform, body.conversation(), ctx.caller.name, on_text, body.user)
         return BlindBattle.model_validate(dict(battle) | dict(cuts))
 
     def in_step(now: Progress) -> Iterator[str]:
@@ -108,9 +108,9 @@ def preview(ctx: Ctx, body: PreviewBody, source: str = "") -> Preview:
     )
 
 
-def _messages(chat: ChatRequest) -> str:
+def _messages(chat: Conversation) -> str:
     """A preview reads no repo, so it shows what the model's template will be given."""
     opening = [("system", chat.setting)] if chat.setting else []
-    turns = [(chat.role_of(turn), turn.signed) for turn in chat.chat_history]
+    turns = [(turn.prompt_role, turn.signed) for turn in chat.messages]
     messages = [{"role": role, "content": text} for role, text in opening + turns]
     return json.dumps(messages, indent=1, ensure_ascii=False)

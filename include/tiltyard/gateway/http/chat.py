@@ -19,8 +19,8 @@ from tiltyard.router.router import Router, joined
 from tiltyard.router.upstream import Answer, Document
 from tiltyard.server.http.openai_bodies import ChatCompletionBody
 from tiltyard.submission.aliases import ARENA
-from tiltyard.submission.chat import ChatRequest
-from tiltyard.submission.messages import MAX_NAME
+from tiltyard.submission.chat import with_persona
+from tiltyard.submission.messages import MAX_NAME, Conversation
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
@@ -56,8 +56,8 @@ class GatewayChat(ChatCompletionBody):
     tools: list[Any] = Field([], description="Taken if `tool_choice` is `auto` or `none`. The answer is always text.")
     functions: list[Any] = []
 
-    def chat(self) -> ChatRequest:
-        return super().chat().model_copy(update=self.metadata.names)
+    def conversation(self) -> Conversation:
+        return with_persona(Conversation.of(self.messages), **self.metadata.names)
 
     def for_server(self) -> Document:
         """Without the user's id and the app's metadata, which a submitter's server has no need of."""
@@ -167,7 +167,7 @@ class _Chat:
         completion.battle = Battle(battle_id=completion.completion_id, **names)
         if completion.texts:
             replies = {"left_reply": left.answer.text().strip(), "right_reply": right.answer.text().strip()}
-            texts = replies | {"conversation": body.chat(), "user": body.user}
+            texts = replies | {"conversation": body.conversation(), "user": body.user}
             completion.battle = completion.battle.model_copy(update=texts)
         answers = [left.answer, right.answer]
         for answer in answers:  # people vote on the answers alone

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.files import fetch_judge
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Winner
 from tiltyard.submission.votes.judge_names import split_revision
 
@@ -12,7 +12,7 @@ from tiltyard.submission.votes.judge_names import split_revision
 class BattleJudge(Protocol):
     name: str  # recorded as the voter
 
-    def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
+    def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
         """Which reply continues the conversation better. A failure raises, and is never a tie."""
         ...
 

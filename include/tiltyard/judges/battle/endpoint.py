@@ -4,7 +4,7 @@ import re
 
 from tiltyard.errors import TransientError
 from tiltyard.judges.chat_endpoint import ChatEndpoint, case_text
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Winner
 
 INSTRUCTIONS = """\
@@ -27,7 +27,7 @@ class EndpointJudge:
         self.name = model
         self._endpoint = ChatEndpoint(base_url, model, api_key, timeout)
 
-    def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
+    def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
         if left.strip() == right.strip():
             return "tie"
         # Chat models favour a position, so a win has to survive a swap.
@@ -38,7 +38,7 @@ class EndpointJudge:
                 return "right"
         return "tie"
 
-    def _ask(self, conversation: ChatRequest, reply_a: str, reply_b: str) -> str:
+    def _ask(self, conversation: Conversation, reply_a: str, reply_b: str) -> str:
         messages = [
             {"role": "system", "content": INSTRUCTIONS},
             {"role": "user", "content": case_text(conversation, reply_a=reply_a, reply_b=reply_b)},

@@ -15,7 +15,6 @@ from tiltyard.modeling.prompt import PromptBuilder
 from tiltyard.modeling.reward_chat import RewardChat
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary
-from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.templates import Formatter
 from tiltyard.submission.votes.battle import Winner
@@ -44,14 +43,14 @@ class RewardJudge:
         else:
             self._score = self._score_as_answers if is_encoder else self._score_as_continuations
 
-    def prefer(self, conversation: ChatRequest, left: str, right: str) -> Winner:
+    def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
         replies = (self._vocabulary.defuse(reply).strip() for reply in (left, right))
         heads = [self._vocabulary.head(reply, self._model.window // 2) for reply in replies]
         if heads[0].text == heads[1].text:
             return "tie"
         # Both replies follow the same context, cut to leave room for the longer.
         room = self._model.window - max(len(head.ids) for head in heads) - SEAM_TOKENS
-        left_score, right_score = self._score(conversation.conversation(), [head.text for head in heads], room)
+        left_score, right_score = self._score(conversation, [head.text for head in heads], room)
         if left_score == right_score:
             return "tie"
         return "left" if left_score > right_score else "right"

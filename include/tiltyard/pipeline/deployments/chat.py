@@ -11,7 +11,8 @@ from tiltyard.records import battles, submissions, traffic
 from tiltyard.router.router import Attempt, Router
 from tiltyard.router.table import Pairing, Route, RoutingTable
 from tiltyard.router.upstream import Answer, Document, Upstream
-from tiltyard.submission.chat import ChatAnswer, ChatRequest, Cuts, ReplyLimit
+from tiltyard.submission.chat import ChatAnswer, Cuts, ReplyLimit
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
@@ -19,22 +20,26 @@ from tiltyard.submission.votes.battle import Battle
 OnText = Callable[[int, str], None]  # given a reply so far, and its side: 1 for a battle's right, and otherwise 0
 
 
-def chat(platform: Platform, submission_id: str, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+def chat(
+    platform: Platform, submission_id: str, conversation: Conversation, limit: ReplyLimit | None = None
+) -> ChatAnswer:
     """The platform's own chats, which do not count as the model's usage."""
     with platform.db.read() as db:
         record = submissions.get(db, submission_id)
-    return reply(platform, _require_live(record), request, limit)
+    return reply(platform, _require_live(record), conversation, limit)
 
 
-def reply(platform: Platform, record: Record, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+def reply(
+    platform: Platform, record: Record, conversation: Conversation, limit: ReplyLimit | None = None
+) -> ChatAnswer:
     """The record need not be live yet."""
     members = [member for member in _members(platform, record) if member.is_live]
-    return _wait_for_reply(platform, list(map(Route.of, [record, *members])), _body(request, limit))
+    return _wait_for_reply(platform, list(map(Route.of, [record, *members])), _body(conversation, limit))
 
 
-def reply_at(platform: Platform, url: str, request: ChatRequest, limit: ReplyLimit | None = None) -> ChatAnswer:
+def reply_at(platform: Platform, url: str, conversation: Conversation, limit: ReplyLimit | None = None) -> ChatAnswer:
     """From a variant that has no record."""
-    return _wait_for_reply(platform, [Route(url, now(), url)], _body(request, limit))
+    return _wait_for_reply(platform, [Route(url, now(), url)], _body(conversation, limit))
 
 
 def _wait_for_reply(platform: Platform, routes: list[Route], body: Document) -> ChatAnswer:
@@ -49,7 +54,7 @@ def _wait_for_reply(platform: Platform, routes: list[Route], body: Document) -> 
 
 
 async def chat_for_user(
-    platform: Platform, name: str, request: ChatRequest, user: str | None = None, on_text: OnText | None = None
+    platform: Platform, name: str, conversation: Conversation, user: str | None = None, on_text: OnText | None = None
 ) -> ChatAnswer:
     """`name` is an id, an alias or a model's name. `on_text` hears nothing of a reply that comes in one piece."""
 
@@ -64,12 +69,16 @@ async def chat_for_user(
 
     table, model = await asyncio.to_thread(read)
     async with _serving_user(platform, table) as router:
-        answer = await router.chat(model, _body(request), user, hear if on_text else None)
+        answer = await router.chat(model, _body(conversation), user, hear if on_text else None)
     return ChatAnswer.of_completion(answer.completion)
 
 
 async def open_battle(
-    platform: Platform, request: ChatRequest, user: str, on_text: OnText | None = None, app_user: str | None = None
+    platform: Platform,
+    conversation: Conversation,
+    user: str,
+    on_text: OnText | None = None,
+    app_user: str | None = None,
 ) -> tuple[Battle, Cuts]:
     """A battle for this user to vote on. Whoever shows it must keep the names back until then.
 
@@ -91,7 +100,7 @@ async def open_battle(
 
     table, pairing = await asyncio.to_thread(read)
     async with _serving_user(platform, table, is_blind=True) as router:
-        sides = await router.battle(pairing, _body(request), hear if on_text else None)
+        sides = await router.battle(pairing, _body(conversation), hear if on_text else None)
     left, right = (ChatAnswer.of_completion(side.answer.completion) for side in sides)
     battle = Battle(
         battle_id=uuid.uuid4().hex,
@@ -99,7 +108,7 @@ async def open_battle(
         right=sides[1].submission_id,
         voter=user,
         user=app_user,
-        conversation=request,
+        conversation=conversation,
         left_reply=left.model_output.strip(),
         right_reply=right.model_output.strip(),
     )
@@ -137,10 +146,10 @@ async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bo
             await asyncio.to_thread(count, router.attempts)
 
 
-def _body(request: ChatRequest, limit: ReplyLimit | None = None) -> Document:
+def _body(conversation: Conversation, limit: ReplyLimit | None = None) -> Document:
     """As a server's `/chat` takes it: what does not fit is cut, and the answer shows what the models read."""
     options = {"reply_limit": limit, "allow_truncation": True, "include_inputs": True}
-    return request.conversation().request_fields() | options
+    return conversation.request_fields() | options
 
 
 def _require_live(record: Record) -> Record:

@@ -119,7 +119,7 @@ def _examples(db: Connection, duel: Duel, pair: Pair, judge: str, conversations:
         if battle.has_texts and chat and chat.key in conversations and outcome != "tied":
             replies = [_start_of(str(reply)) for reply in (battle.left_reply, battle.right_reply)]
             ours, theirs = replies if battle.left == duel.first else replies[::-1]
-            message = chat.chat_history[-1].message[-_EXAMPLE_CHARACTERS:] if chat.chat_history else ""
+            message = chat.last_text[-_EXAMPLE_CHARACTERS:]
             winner = "new" if outcome == "won" else "old"
             found.append(Example(message=message, new_reply=ours, old_reply=theirs, winner=winner))
     unique = sorted(

@@ -18,7 +18,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.polling import with_retries
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.battle import Battle, Winner
 
@@ -36,7 +36,7 @@ class Fights(ABC):
         self.away: dict[str, str] = {}  # the models whose servers do not answer, with the causes
 
     @abstractmethod
-    def _reply(self, name: str, conversation: ChatRequest) -> Reply: ...
+    def _reply(self, name: str, conversation: Conversation) -> Reply: ...
 
     @abstractmethod
     def _reuses_replies(self, name: str) -> bool:
@@ -54,7 +54,7 @@ class Fights(ABC):
             require_few_failures(self.unjudged, self._fought)
             yield from fought
 
-    def _battle(self, left: str, right: str, conversation: ChatRequest) -> Battle:
+    def _battle(self, left: str, right: str, conversation: Conversation) -> Battle:
         given = {"left": left, "right": right, "conversation": conversation}
         return Battle(battle_id=uuid.uuid4().hex, kind="judge", voter=self.judge.name, **given)
 
@@ -93,7 +93,7 @@ class Fights(ABC):
         outcome = {"winner": winner, "failure": failure, "left_reply": left, "right_reply": right}
         return battle.model_copy(update=outcome)
 
-    def _winner(self, conversation: ChatRequest, left: str | None, right: str | None) -> Winner:
+    def _winner(self, conversation: Conversation, left: str | None, right: str | None) -> Winner:
         if left is None or right is None:
             return "tie" if left == right else "left" if right is None else "right"
         return with_retries(lambda: self.judge.prefer(conversation, left, right))
@@ -111,6 +111,6 @@ def require_few_failures(causes: Sequence[str], battles: int) -> None:
         raise TransientError(f"{len(causes):,} of {battles:,} battles got no vote: {commonest}")
 
 
-def _conversation(battle: Battle) -> ChatRequest:
+def _conversation(battle: Battle) -> Conversation:
     assert battle.conversation is not None
     return battle.conversation

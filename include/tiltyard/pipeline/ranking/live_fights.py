@@ -19,7 +19,8 @@ from tiltyard.pipeline.ranking import judge
 from tiltyard.pipeline.ranking.fights import Fights, Reply, require_few_failures
 from tiltyard.polling import with_retries
 from tiltyard.records import battles, judged, submissions
-from tiltyard.submission.chat import ChatRequest, ReplyLimit, Turn
+from tiltyard.submission.chat import ReplyLimit
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import Run
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import Battle
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 # No round begins after this, which leaves an hour before the task would be killed.
 _MAX_HOURS = 5
-_GREETING = ChatRequest(chat_history=[Turn(sender="user", message="Hello")])
+_GREETING = Conversation.asking("Hello")
 
 
 class LiveFights(Fights):
@@ -90,7 +91,7 @@ class LiveFights(Fights):
     def _reuses_replies(self, name: str) -> bool:
         return name in self._greedy_replies
 
-    def _reply(self, name: str, conversation: ChatRequest) -> Reply:
+    def _reply(self, name: str, conversation: Conversation) -> Reply:
         known = self._greedy_replies.get(name, {})
         try:
             if conversation.key not in known:

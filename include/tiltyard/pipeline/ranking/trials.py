@@ -23,8 +23,8 @@ from tiltyard.polling import with_retries
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind, State
 from tiltyard.server.spec import VARIANT_FILE
-from tiltyard.submission.chat import ChatRequest
 from tiltyard.submission.deployment import variant_path
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import variants_folder
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Run
@@ -95,7 +95,7 @@ class Contest(Fights):
             duel.add(battle.conversation and battle.conversation.key, battle.left, battle.winner)
         return duel
 
-    def _ring(self, names: list[str], conversation: ChatRequest) -> list[Battle]:
+    def _ring(self, names: list[str], conversation: Conversation) -> list[Battle]:
         """The variants stand in a ring, and each meets the next."""
         record = self._job.require_active()
         self._server = str(record.endpoint).removesuffix(variant_path(record.submission_id))
@@ -109,7 +109,7 @@ class Contest(Fights):
         """A variant has no record, so its battles are not stored."""
         return fought
 
-    def _reply(self, name: str, conversation: ChatRequest) -> Reply:
+    def _reply(self, name: str, conversation: Conversation) -> Reply:
         """If the server is away, the task fails and is tried again."""
         url = self._server + variant_path(name)
 

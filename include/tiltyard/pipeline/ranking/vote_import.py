@@ -12,7 +12,8 @@ from tiltyard.arena.vote_files import DERIVED_ID, FileVote
 from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import aliases, battles, imported_votes, submissions
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import read_conversation
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import Status
 from tiltyard.submission.votes.battle import Battle
@@ -117,13 +118,13 @@ def _earlier_imports(db: sa.Connection, with_texts: bool) -> dict[str, Votes]:
     files: dict[str, list[Vote]] = defaultdict(list)
     for row, voter, texts in imported_votes.with_id_prefix(db, DERIVED_ID, with_texts=with_texts):
         if derived := _DERIVED.fullmatch(row.battle_id):
-            chat = texts.get("conversation") and ChatRequest.model_validate(texts["conversation"])
+            chat = texts.get("conversation") and read_conversation(texts["conversation"])
             vote = _comparable(row, chat, texts.get("left_reply"), texts.get("right_reply"))
             files[derived["first"] or derived["file"]].insert(int(derived["place"]) - 1, vote._replace(voter=voter))
     return {name: Votes(rows) for name, rows in files.items()}
 
 
-def _comparable(vote: FileVote | sa.Row[Any], chat: ChatRequest | None, *replies: str | None) -> Vote:
+def _comparable(vote: FileVote | sa.Row[Any], chat: Conversation | None, *replies: str | None) -> Vote:
     texts = None if replies == (None, None) else hash(tuple((reply or "").strip() for reply in replies))
     return Vote(_outcome(vote), vote.voter, vote.timestamp, chat.key if chat else None, texts)
 

@@ -13,7 +13,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.judges import chat_endpoint
 from tiltyard.pipeline.waiting import Urgency, hold_machine
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.results import ModelEvalScore
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def _mark_replies(job: Job, model: str) -> ModelEvalScore:
     conversations = load_conversations(settings.conversations_path)
     chats = conversations.chats[: settings.model_eval_samples]
 
-    def marked(request: ChatRequest) -> Marks:
+    def marked(request: Conversation) -> Marks:
         return mark(judge, request, chat(platform, job.submission_id, request).model_output)
 
     tolerated = max(1, int(len(chats) * MAX_FAILED_SHARE))

@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, RootModel, model_validator
 
-from tiltyard.errors import InputError
 from tiltyard.server.engine import Listener
 from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
 from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
@@ -14,14 +13,16 @@ from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.http.openai_bodies import ServerChatBody
 from tiltyard.server.http.openai_routes import prepare_chat
 from tiltyard.server.service import ModelService
-from tiltyard.submission.chat import ChatAnswer, ChatBody, ChatRequest, ReplyLimit, only_a_conversation
+from tiltyard.submission.chat import ChatAnswer, ChatRequest, ConversationBody, ReplyLimit
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.options import refuse_options
 
 router = APIRouter(route_class=ModelRoute)
+_OneChat = RootModel[ConversationBody]
 
 
 class PredictBody(BaseModel):
-    instances: list[ChatBody] = Field(min_length=1, max_length=64, fail_fast=True)
+    instances: list[ConversationBody] = Field(min_length=1, max_length=64, fail_fast=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -37,7 +38,7 @@ class PredictBody(BaseModel):
 async def chat(request: Request) -> ChatAnswer | Response:
     """The query may limit the reply further: `max_tokens`, `answer_tokens`."""
     service, limit = service_for(request), validate(ReplyLimit, dict(request.query_params))
-    answer = partial(_answer, service, _chat_request(read_json(request)), limit)
+    answer = partial(_answer, service, validate(_OneChat, read_json(request)).root, limit)
     return await (stream_chat(answer) if wants_stream(request) else answer())
 
 
@@ -47,19 +48,12 @@ async def predict(name: str, request: Request) -> dict[str, list[ChatAnswer]] | 
     if isinstance(body, dict) and "instances" in body:
         chats = validate(PredictBody, body).instances
         return {"predictions": [await _answer(service, each, ReplyLimit()) for each in chats]}
-    return await _answer(service, _chat_request(body), ReplyLimit())
+    return await _answer(service, validate(_OneChat, body).root, ReplyLimit())
 
 
 async def _answer(
-    service: ModelService, chat: ChatRequest, limit: ReplyLimit, listener: Listener | None = None
+    service: ModelService, chat: Conversation, limit: ReplyLimit, listener: Listener | None = None
 ) -> ChatAnswer:
-    body = ServerChatBody(**dict(chat.conversation()), reply_limit=limit, allow_truncation=True, include_inputs=True)
+    body = ServerChatBody(**dict(chat), reply_limit=limit, allow_truncation=True, include_inputs=True)
     completion = await prepare_chat(service, body)
     return ChatAnswer.of_completion(completion.head | await completion.run(listener))
-
-
-def _chat_request(body: Any) -> ChatRequest:
-    try:
-        return validate(ChatRequest, only_a_conversation(body))
-    except ValueError as error:
-        raise InputError(str(error)) from None

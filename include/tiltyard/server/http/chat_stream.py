@@ -36,14 +36,30 @@ async def stream_events(
     of_result: Callable[[ResultT], Iterable[str]],
     of_error: Callable[[str], Any] = str,
 ) -> StreamingResponse:
-    """The events of each piece of progress, and then those of the result, or one with the `error`."""
-    work, arrivals = await begin(produce)
+    """The events of each piece of progress, and then those of the result, or one with the `error`.
 
-    async def events() -> AsyncIterator[str]:
+    It returns at the first text, so that a refusal gets its proper status.
+    """
+    loop = asyncio.get_running_loop()
+    arrivals: asyncio.Queue[Progress | None] = asyncio.Queue()
+
+    def listen(number: int, text: str, reasoning: str = "") -> None:
+        loop.call_soon_threadsafe(arrivals.put_nowait, Progress(number, text, reasoning))
+
+    work = asyncio.ensure_future(produce(listen))
+    work.add_done_callback(lambda _: loop.call_soon(arrivals.put_nowait, None))
+    # However the request's task ends, a client that has left included, the work ends with it.
+    if request_task := asyncio.current_task():
+        request_task.add_done_callback(lambda _: work.cancel())
+    if (first := await arrivals.get()) is None:
+        work.result()
+
+    async def events(now: Progress | None) -> AsyncIterator[str]:
         try:
-            async for now in arrivals:
+            while now is not None:
                 for each in of_progress(now):
                     yield each
+                now = await arrivals.get()
             for each in of_result(work.result()):
                 yield each
         except TiltyardError as error:
@@ -51,7 +67,8 @@ async def stream_events(
         finally:
             work.cancel()
 
-    return unbuffered(events())
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events(first), media_type=EVENT_STREAM, headers=headers)
 
 
 async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> StreamingResponse:
@@ -69,37 +86,5 @@ async def stream_chat(produce: Callable[[Listener], Awaitable[ChatAnswer]]) -> S
     )
 
 
-async def begin(
-    produce: Callable[[Listener], Awaitable[ResultT]],
-) -> tuple[asyncio.Future[ResultT], AsyncIterator[Progress]]:
-    """The work, and what it tells its listener. Returns at the first text, so that a refusal gets its proper status."""
-    loop = asyncio.get_running_loop()
-    queue: asyncio.Queue[Progress | None] = asyncio.Queue()
-
-    def listen(number: int, text: str, reasoning: str = "") -> None:
-        loop.call_soon_threadsafe(queue.put_nowait, Progress(number, text, reasoning))
-
-    work = asyncio.ensure_future(produce(listen))
-    work.add_done_callback(lambda _: loop.call_soon(queue.put_nowait, None))
-    # However the request's task ends, a client that has left included, the work ends with it.
-    if request_task := asyncio.current_task():
-        request_task.add_done_callback(lambda _: work.cancel())
-    if (first := await queue.get()) is None:
-        work.result()
-
-    async def arrivals() -> AsyncIterator[Progress]:
-        arrival = first
-        while arrival is not None:
-            yield arrival
-            arrival = await queue.get()
-
-    return work, arrivals()
-
-
 def event(document: dict[str, Any]) -> str:
     return f"data: {json.dumps(document)}\n\n"
-
-
-def unbuffered(events: AsyncIterator[str]) -> StreamingResponse:
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(events, media_type=EVENT_STREAM, headers=headers)

@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from tiltyard.errors import InputError
 from tiltyard.server.engine import Sampling
-from tiltyard.submission.chat import ChatRequest, ReplyLimit, chat_of, with_persona
+from tiltyard.submission.chat import ReplyLimit, with_persona
 from tiltyard.submission.generation import StopWord
 from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, MAX_TURNS, Conversation, Message
 from tiltyard.submission.options import refuse_options
@@ -119,9 +119,6 @@ class ChatCompletionBody(SamplingBody):
     def template_kwargs(self) -> dict[str, Any]:
         switches = self.model_dump(include={"reasoning_effort", "enable_thinking"}, exclude_none=True)
         return switches | (self.chat_template_kwargs or {})
-
-    def chat(self) -> ChatRequest:
-        return chat_of(self.messages)
 
 
 class ServerChatBody(ChatCompletionBody):

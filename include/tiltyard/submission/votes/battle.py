@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
-from tiltyard.submission.chat import ChatRequest
+from tiltyard.submission.chat import ChaiverseConversation
 from tiltyard.submission.runs import now
 
 Winner = Literal["left", "right", "tie"]
@@ -34,7 +34,7 @@ class Battle(BaseModel, frozen=True):
     key_name: str | None = Field(None, exclude_if=lambda name: name is None)
     user: str | None = Field(None, exclude_if=lambda name: name is None)  # an app may also name one through the API
     # An imported vote may come without its texts.
-    conversation: ChatRequest | None = None
+    conversation: ChaiverseConversation | None = None
     left_reply: str | None = None
     right_reply: str | None = None
     # Of a judged battle. With a winner, why the loser gave no reply; without one, why there is no vote yet.
