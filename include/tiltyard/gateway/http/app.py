@@ -1,17 +1,18 @@
-"""The gateway's routes and its background work."""
+"""The gateway's routes, their OpenAPI document and its background work."""
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import cache
 from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic.json_schema import models_json_schema
 
 from tiltyard.gateway import canary
-from tiltyard.gateway.errors import unknown_model
-from tiltyard.gateway.http import openapi
-from tiltyard.gateway.http.chat import chat_completions
-from tiltyard.gateway.http.feedback import feedback
+from tiltyard.gateway.errors import ErrorBody, unknown_model
+from tiltyard.gateway.http.chat import GatewayChat, chat_completions
+from tiltyard.gateway.http.feedback import FeedbackBody, feedback
 from tiltyard.gateway.http.guard import LIMITS, MAX_BODY_BYTES, RateLimits, allow_origin, guard, health
 from tiltyard.gateway.state import GATEWAY, Gateway
 from tiltyard.router.table import RoutingTable
@@ -62,7 +63,7 @@ async def _background_work(app: web.Application) -> AsyncIterator[None]:
 
 
 async def _openapi(request: web.Request) -> web.Response:
-    return web.json_response(openapi.document())
+    return web.json_response(_openapi_document())
 
 
 async def _models(request: web.Request) -> web.Response:
@@ -85,4 +86,33 @@ def _described(table: RoutingTable) -> dict[str, dict[str, Any]]:
     return {
         name: {"id": name, "object": "model", "created": int(moment.timestamp()), "owned_by": "tiltyard"}
         for name, moment in created.items()
+    }
+
+
+@cache
+def _openapi_document() -> dict[str, Any]:
+    models = [(model, "validation") for model in (GatewayChat, FeedbackBody, ErrorBody)]
+    refs, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+
+    def content(model: Any) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": refs[model, "validation"]}}}
+
+    def operation(summary: str, body: Any = None, **more: Any) -> dict[str, Any]:
+        answers = {"200": {"description": summary}, "default": {"description": "A refusal."} | content(ErrorBody)}
+        given = {"requestBody": {"required": True} | content(body)} if body else {}
+        return {"summary": summary, "responses": answers} | given | more
+
+    name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Tiltyard gateway", "version": "1"},
+        "security": [{"key": []}],
+        "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "paths": {
+            "/health": {"get": operation("Whether it has its routes and keys.", security=[])},
+            "/v1/models": {"get": operation("The live submissions and the aliases.")},
+            "/v1/models/{name}": {"get": operation("One of those.", parameters=[name])},
+            "/v1/chat/completions": {"post": operation("A chat completion, or its stream.", GatewayChat)},
+            "/v1/feedback": {"post": operation("A rating, a comment or a vote on a completion.", FeedbackBody)},
+        },
     }
