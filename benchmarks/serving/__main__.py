@@ -23,7 +23,7 @@ from tiltyard.admission.check import check_model
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.modeling.hardware import describe_hardware
 from tiltyard.modeling.loading import load_config
-from tiltyard.runtime.schemes import fit
+from tiltyard.runtime.schemes import all_fits
 from tiltyard.server.spec import ServerSpec
 from tiltyard.settings import Settings
 from tiltyard.submission.request import parse_request
@@ -47,7 +47,7 @@ def prepared(repo, scratch, vllm=None):
     """Its facts, a spec for its artifact, and the artifact's folder."""
     facts, store = check_model(repo, None, context_tokens=1280).facts, FolderStore(scratch / "store")
     engine = {"engine": "vllm", "vllm_command": [vllm]} if vllm else {}
-    scheme = fit(Settings(**engine), parse_request({"model_repo": repo}), facts, None).schemes[0]
+    scheme = all_fits(Settings(**engine), parse_request({"model_repo": repo}), facts, None)[0].schemes[0]
     quantize_step.run(store, facts.source, scheme)
     hardware = describe_hardware("", set())
     print(f"{repo} as {scheme}, 1024 tokens in, on {hardware.cores} cores of {probes.processor()}")

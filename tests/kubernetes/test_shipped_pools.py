@@ -7,7 +7,7 @@ from tiltyard.errors import InputError
 from tiltyard.pipeline.deployments.deploy import Deploy, start_seconds
 from tiltyard.runtime.kubernetes import manifests
 from tiltyard.runtime.kubernetes.target import ClusterTarget
-from tiltyard.runtime.schemes import all_fits, fit
+from tiltyard.runtime.schemes import all_fits
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.source import RewardFacts
@@ -37,7 +37,7 @@ def test_where_they_go(settings, model, quantization, rooms):
 
 
 def test_a_12b_in_one_file_asks_for_little_memory(settings):
-    placement = fit(*arguments(settings, "Nemo-12B")).placement
+    placement = all_fits(*arguments(settings, "Nemo-12B"))[0].placement
     assert max(placement.quantizer_memory_mb, placement.server_memory_mb) < 16_000
 
 
@@ -45,13 +45,13 @@ def test_a_12b_in_one_file_asks_for_little_memory(settings):
 def test_nodes_that_are_too_small_are_passed_over_or_named(settings, resource, size):
     pools = settings.gpu_pools | {"l4": settings.gpu_pools["l4"].model_copy(update={f"node_{resource}_gb": size})}
     settings = settings.model_copy(update={"gpu_pools": pools})
-    assert fit(*arguments(settings, "Nemo-12B")).placement.pool == "l40s"
+    assert all_fits(*arguments(settings, "Nemo-12B"))[0].placement.pool == "l40s"
     with pytest.raises(InputError, match=rf"quantizer needs \d+ GiB of {resource}, and a node of pool l4 has {size}"):
-        fit(*arguments(settings, "Nemo-12B", gpu_pool="l4"))
+        all_fits(*arguments(settings, "Nemo-12B", gpu_pool="l4"))[0]
 
 
 def test_a_70b_has_time_to_start_on_a_slow_disk(settings):
-    placement = fit(*arguments(settings, "Llama-70B")).placement
+    placement = all_fits(*arguments(settings, "Llama-70B"))[0].placement
     given = {name: getattr(settings, name, 1200) for name in ClusterTarget.model_fields} | {"installation": "id"}
     spec = ServerSpec(name="m", store="s3://b", artifact="a")
     pod = manifests.deployment(ClusterTarget(**given), "m", spec, placement)["spec"]["template"]["spec"]

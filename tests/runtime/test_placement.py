@@ -5,10 +5,10 @@ from tests.support.shapes import SHAPES
 from tiltyard.admission.projections import quantized_projections
 from tiltyard.errors import InputError
 from tiltyard.runtime.placement import Demand, place
-from tiltyard.runtime.schemes import fit
+from tiltyard.runtime.schemes import all_fits
 from tiltyard.runtime.vllm_kernels import Device
 from tiltyard.server.engines.vllm import budget
-from tiltyard.server.engines.vllm.memory import memory_share
+from tiltyard.server.engines.vllm.launch import memory_share
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.gpu_pool import GpuPool
@@ -81,7 +81,7 @@ def test_scratch_disk_holds_the_model():
 
 def schemes(model, engine="vllm", **request):
     settings = Settings(preset="cluster", gpu_pools=POOLS, engine=engine)
-    return fit(settings, parse_request({"model_repo": "o/m"} | request), model, None).schemes
+    return all_fits(settings, parse_request({"model_repo": "o/m"} | request), model, None)[0].schemes
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,9 @@ def test_a_quantized_source_is_served_as_it_is():
 
 def on_pool(model, pool, **request):
     pools = {"only": {"gpu_model": "A100", "gpu_memory_gb": 80, "gpus": 8} | pool}
-    return fit(Settings(preset="cluster", gpu_pools=pools), parse_request({"model_repo": "o/m"} | request), model, None)
+    return all_fits(
+        Settings(preset="cluster", gpu_pools=pools), parse_request({"model_repo": "o/m"} | request), model, None
+    )[0]
 
 
 @pytest.mark.parametrize("gib", [n / 4 for n in range(80, 100)])
@@ -153,7 +155,9 @@ def test_a_gpus_capability_is_judged_from_its_name(name, capability):
 
 def test_vllm_on_this_machines_cpu(monkeypatch):
     def fitted(model, **request):
-        return fit(Settings(engine="vllm", memory_gb=9), parse_request({"model_repo": "o/m"} | request), model, None)
+        return all_fits(
+            Settings(engine="vllm", memory_gb=9), parse_request({"model_repo": "o/m"} | request), model, None
+        )[0]
 
     monkeypatch.setattr("tiltyard.runtime.limits.local_device", lambda: Device(None, lacks_avx512=True))
     small = SHAPES["SmolLM2-135M"].facts()

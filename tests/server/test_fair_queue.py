@@ -1,8 +1,8 @@
 import asyncio
 from contextlib import ExitStack
 
-from tiltyard.server.crashes import CrashLog
 from tiltyard.server.fair_queue import FairQueue
+from tiltyard.server.roster import CrashLog
 
 
 def schedule(queue, requests):

@@ -33,7 +33,7 @@ from tiltyard.quantizer.spec import Build, Probe, QuantizeSpec
 from tiltyard.records import ledger
 from tiltyard.runtime.deploy import DeployResult
 from tiltyard.runtime.placement import MEMORY_POOL, capacity, real_gpus
-from tiltyard.runtime.schemes import fit
+from tiltyard.runtime.schemes import all_fits
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.plan import Plan, Scheme
 from tiltyard.submission.request import parse_request
@@ -149,7 +149,7 @@ class _PoolCheck:
             artifact=f"models/{scheme}",
             reward=self.reward,
             reward_artifact=self.reward and "rewards/none",
-            placement=fit(self.platform.settings, request, self.model, self.reward).placement,
+            placement=all_fits(self.platform.settings, request, self.model, self.reward)[0].placement,
         )
 
     def _require_room(self, plan: Plan) -> None:

@@ -19,7 +19,6 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from tiltyard.artifacts.step_protocol import StepOutcome
-from tiltyard.errors import TiltyardError
 from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
@@ -64,7 +63,10 @@ class LocalServers:
             port = int(running[kept[0]].endpoint.rpartition(":")[2])
             suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
             for suffix in itertools.islice((each for each in suffixes if each not in kept), replicas - len(kept)):
-                with _bound_beside_others(port) as listener:
+                with socket.socket() as listener:
+                    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+                        listener.setsockopt(socket.SOL_SOCKET, option, 1)
+                    listener.bind((_HOST, port))  # it gets no connection until its replica listens
                     self._start_replica(name, suffix, listener, "--listen-when-ready")
 
     def state(self, name: str) -> ServerState | None:
@@ -126,19 +128,6 @@ class LocalServers:
         with suppress(FileNotFoundError), (self.folder / name / f"server{suffix}.log").open(errors="replace") as log:
             return tuple(deque(filter(None, map(str.rstrip, log)), LOG_TAIL_LINES))
         return ()
-
-
-def _bound_beside_others(port: int) -> socket.socket:
-    """It gets no connection until its replica listens."""
-    listener = socket.socket()
-    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-        listener.setsockopt(socket.SOL_SOCKET, option, 1)
-    try:
-        listener.bind((_HOST, port))
-    except OSError as error:
-        listener.close()
-        raise TiltyardError(f"cannot share port {port} ({error.strerror}); run `tiltyard down` and `up`") from None
-    return listener
 
 
 def _listens(process: Detached) -> bool:

@@ -1,16 +1,20 @@
-"""How much room a server needs, and where."""
+"""What a model asks of its server, how much room that takes, and where."""
 
 import math
+from dataclasses import dataclass
 
 import psutil
 
+from tiltyard.admission.projections import applied_scheme
 from tiltyard.errors import InputError
-from tiltyard.runtime.demand import Demand
+from tiltyard.runtime.vllm_kernels import LORA_RANKS
 from tiltyard.server.engines.vllm import budget
 from tiltyard.settings import Settings
+from tiltyard.submission.deployment import AdapterSlots
+from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.gpu_pool import GpuPool
-from tiltyard.submission.plan import SHARD_VALUES, Placement
-from tiltyard.submission.source import ModelFacts
+from tiltyard.submission.plan import SHARD_VALUES, Placement, Scheme
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
 from tiltyard.validation import unknown_name
 
 MEMORY_POOL = "memory"
@@ -18,6 +22,49 @@ _MB, _MIB, _GIB = 1_000_000, 2**20, 2**30
 _PROCESS_MB = 600  # Python, torch and transformers before any weights
 _VLLM_PROCESSES_MB = 2000  # its API server, engine core and worker, with the activations of a batch
 _SLOW_DISK_MB_A_SECOND = 100  # a cloud's default volume gives about 125
+# With their scales: at 4 bits, one for each 32 weights at most.
+_BYTES_PER_WEIGHT: dict[Scheme, float] = {
+    "none": 2,
+    "w8a16": 1.005,
+    "w8a8": 1.005,
+    "fp8": 1.005,
+    "w4a16": 0.5625,
+    "w4a16_gptq": 0.5625,
+}
+
+
+@dataclass(frozen=True)
+class Demand:
+    model: ModelFacts
+    scheme: Scheme
+    params: GenerationParams
+    reward: RewardFacts | None = None
+    adapter_values: int = 0  # of all that the server sets memory aside for
+
+    @property
+    def reward_parameters(self) -> int:
+        return self.reward.num_parameters if self.reward else 0
+
+    @property
+    def cached_values(self) -> int:
+        """For one request."""
+        return self.params.cached_tokens * self.model.kv_values_per_token
+
+    @property
+    def artifact_bytes(self) -> float:
+        """Embeddings, heads and routers stay in 16 bits."""
+        model = self.model
+        if model.quantized_with:
+            return model.source.weight_bytes
+        scheme, quantized = applied_scheme(self.scheme, model.projections)[0], model.projections.parameters
+        return _BYTES_PER_WEIGHT[scheme] * quantized + 2 * (model.num_parameters - quantized)
+
+
+def adapter_slots(model: ModelFacts, adapter: AdapterFacts | None, count: int = 0) -> AdapterSlots:
+    """So many, and at least one for this adapter."""
+    count = max(count, adapter is not None)
+    rank = next(rank for rank in LORA_RANKS if adapter is None or rank >= adapter.rank)
+    return AdapterSlots(count=count, rank=rank, values=count * rank * model.adapter_values_per_rank)
 
 
 def capacity(settings: Settings, pool: str) -> int:

@@ -77,25 +77,24 @@ class Detached(BaseModel, frozen=True):
         if self._leader() is None and (rebooted or psutil.pid_exists(self.pid)):
             return []
         family = set()
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):
-                if os.getsid(pid) == self.pid:
-                    member = psutil.Process(pid)
-                    family |= {member, *member.children(recursive=True)}
+        for member in _members(self.pid):
+            with suppress(psutil.Error):
+                family |= {member, *member.children(recursive=True)}
         return list(family)
 
 
 def stop_orphans() -> None:
     """For the leader of a session: stop its members whose parents have died."""
-    members = [process for process in psutil.process_iter() if _session(process) == os.getpid()]
+    members = list(_members(os.getpid()))
     wanted = {psutil.Process(), *psutil.Process().children(recursive=True)}
     terminate([process for process in members if process not in wanted], grace_seconds=0)
 
 
-def _session(process: psutil.Process) -> int | None:
-    with suppress(OSError):
-        return os.getsid(process.pid)
-    return None
+def _members(session: int) -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(pid) == session:
+                yield psutil.Process(pid)
 
 
 def terminate(processes: Sequence[psutil.Process], grace_seconds: float) -> None:

@@ -5,11 +5,9 @@ from itertools import product
 
 from tiltyard.admission.adapters.config import MERGE
 from tiltyard.errors import InputError
-from tiltyard.runtime.demand import Demand, adapter_slots
-from tiltyard.runtime.limits import device_of
-from tiltyard.runtime.placement import capacity, cost, place, placements
+from tiltyard.runtime.limits import Windows, device_of, floors, narrowing, widest
+from tiltyard.runtime.placement import Demand, adapter_slots, capacity, cost, place, placements
 from tiltyard.runtime.vllm_kernels import missing_kernel, missing_lora
-from tiltyard.runtime.windows import Windows, floors, narrowing, widest
 from tiltyard.settings import Settings
 from tiltyard.submission.plan import Placement, Scheme
 from tiltyard.submission.request import SubmissionRequest
@@ -23,17 +21,6 @@ _AUTO: tuple[list[Scheme], ...] = (["fp8", "w8a16", "none"], ["w4a16_gptq"])
 class PoolFit:
     placement: Placement
     schemes: list[Scheme]  # the first choice, then ever safer ones that fit the same room
-
-
-def fit(
-    settings: Settings,
-    request: SubmissionRequest,
-    model: ModelFacts,
-    reward: RewardFacts | None,
-    adapter: AdapterFacts | None = None,
-    windows: Windows = (),
-) -> PoolFit:
-    return all_fits(settings, request, model, reward, adapter, windows)[0]
 
 
 def all_fits(
@@ -72,9 +59,10 @@ def all_fits(
             for room in rooms:
                 if wanted == "auto" and scheme == "fp8" and not _computes_in_fp8(settings, room):
                     continue
-                if adapter and (missing := _missing_lora(settings, scheme, model, room)):
+                device = device_of(settings, room) if settings.engine == "vllm" else None
+                if device and adapter and (missing := missing_lora(scheme, model, device)):
                     refusals.append(f"{missing}. {MERGE}")
-                elif missing := _missing_kernel(settings, scheme, model, room):
+                elif device and (missing := missing_kernel(scheme, model, device, room.gpus)):
                     refusals += [] if wanted == "auto" else [f"{missing}; choose another quantization, or leave it out"]
                 elif room.amount <= found.setdefault(room.pool, PoolFit(room, [])).placement.amount:
                     found[room.pool].schemes.append(scheme)
@@ -97,11 +85,3 @@ def _widened(settings: Settings, demand: Demand, windows: Windows, fit: PoolFit)
 def _computes_in_fp8(settings: Settings, room: Placement) -> bool:
     pool = settings.gpu_pools[room.pool] if room.gpus else None
     return settings.engine == "vllm" and pool is not None and pool.computes_in_fp8 and not pool.advertised_only
-
-
-def _missing_kernel(settings: Settings, scheme: Scheme, model: ModelFacts, room: Placement) -> str | None:
-    return missing_kernel(scheme, model, device_of(settings, room), room.gpus) if settings.engine == "vllm" else None
-
-
-def _missing_lora(settings: Settings, scheme: Scheme, model: ModelFacts, room: Placement) -> str | None:
-    return missing_lora(scheme, model, device_of(settings, room)) if settings.engine == "vllm" else None

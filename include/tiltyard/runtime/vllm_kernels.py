@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 from tiltyard.admission.projections import applied_scheme, group_size
-from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.plan import Scheme
 from tiltyard.submission.source import ModelFacts, Projections
 
@@ -30,10 +29,6 @@ LORA_ARCHITECTURES = frozenset(
 class Device:
     capability: float | None  # None is a CPU
     lacks_avx512: bool = False
-
-    @classmethod
-    def of_pool(cls, pool: GpuPool) -> "Device":
-        return cls(None if pool.advertised_only else pool.capability)
 
 
 @cache

@@ -25,8 +25,8 @@ from tiltyard.pipeline.rollout.request_rules import (
     unused_template,
 )
 from tiltyard.records import submissions
-from tiltyard.runtime.schemes import PoolFit, fit
-from tiltyard.runtime.windows import narrowing
+from tiltyard.runtime.limits import narrowing
+from tiltyard.runtime.schemes import PoolFit, all_fits
 from tiltyard.server.spec import BUILT_IN_RANKER
 from tiltyard.submission.defaults import Defaults, for_model, with_defaults, with_repo
 from tiltyard.submission.names import size_label
@@ -136,7 +136,7 @@ def inspect(
     if model.facts:
         try:
             windows = narrowing(request.generation_params, asked.generation_params.model_fields_set)
-            fitted = fit(settings, request, model.facts, reward, model.adapter, windows)
+            fitted = all_fits(settings, request, model.facts, reward, model.adapter, windows)[0]
         except InputError as error:
             problems.append(str(error))
     return Inspection(problems, model.facts, reward, fitted, request, defaults, model.adapter, warnings)

@@ -12,9 +12,9 @@ from tiltyard.pipeline.step import planned
 from tiltyard.quantizer.spec import adapter_key, artifact_key
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind
-from tiltyard.runtime.demand import Demand, adapter_slots
+from tiltyard.runtime.limits import Windows, narrowing, widest
+from tiltyard.runtime.placement import Demand, adapter_slots
 from tiltyard.runtime.schemes import PoolFit, all_fits
-from tiltyard.runtime.windows import Windows, narrowing, widest
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import Deployment
 from tiltyard.submission.generation import GenerationParams

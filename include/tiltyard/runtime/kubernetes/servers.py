@@ -1,5 +1,7 @@
-"""Servers as a Deployment and a Service each."""
+"""Servers as a Deployment and a Service each, and the pods of steps."""
 
+import time
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 
@@ -14,13 +16,13 @@ from tiltyard.runtime.kubernetes.diagnosis import (
     pod_fault,
     program_fault,
 )
-from tiltyard.runtime.kubernetes.pods import await_at_most, remove_pods
 from tiltyard.runtime.kubernetes.target import ClusterTarget
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.plan import Placement
 
 _KINDS = ("deployments", "services")
+_REMOVAL_SECONDS = 120
 
 
 class KubernetesServers:
@@ -52,12 +54,12 @@ class KubernetesServers:
 
     def scale(self, name: str, replicas: int) -> None:
         self._api.scale(self._object(name), replicas)
-        await_at_most(self._api, manifests.server_selector(self._target, name), replicas)
+        _await_at_most(self._api, manifests.server_selector(self._target, name), replicas)
 
     def remove(self, name: str) -> None:
         for kind in _KINDS:
             self._api.delete(kind, self._object(name))
-        remove_pods(self._api, manifests.server_selector(self._target, name))
+        _remove_pods(self._api, manifests.server_selector(self._target, name))
 
     def existing(self) -> dict[str, datetime]:
         ours = labels.owned(self._target.installation, "server")
@@ -84,3 +86,39 @@ class KubernetesServers:
 
     def _endpoint(self, name: str) -> str:
         return f"http://{self._object(name)}.{self._target.namespace}.svc.cluster.local:{manifests.PORT}"
+
+
+class StepPods:
+    def __init__(self, api: KubernetesApi, installation: str) -> None:
+        self._api, self._ours = api, {labels.INSTALLATION: installation}
+
+    def existing(self) -> dict[str, datetime]:
+        """The keys of the runs that have pods, each with the time of its newest."""
+        pods = sorted(self._api.find("pods", self._ours), key=created)
+        return {run: created(pod) for pod in pods if (run := pod["metadata"]["labels"].get(labels.RUN))}
+
+    def remove(self, run_key: str) -> None:
+        _remove_pods(self._api, self._ours | {labels.RUN: run_key})
+
+
+def _remove_pods(api: KubernetesApi, selector: Mapping[str, str]) -> None:
+    """Return once they are gone, because until then they hold their GPUs and may still write."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while pods := api.find("pods", selector):
+        if time.monotonic() > deadline:
+            raise TransientError(
+                f"pod {pods[0]['metadata']['name']} is still there {_REMOVAL_SECONDS} s after deletion"
+            )
+        for metadata in (pod["metadata"] for pod in pods):
+            if "deletionTimestamp" not in metadata:
+                api.delete("pods", metadata["name"])
+        time.sleep(0.5)
+
+
+def _await_at_most(api: KubernetesApi, selector: Mapping[str, str], count: int) -> None:
+    """A pod that has failed is kept to be looked at, and holds no GPU."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while sum(pod["status"]["phase"] != "Failed" for pod in api.find("pods", selector)) > count:
+        if time.monotonic() > deadline:
+            raise TransientError(f"more than {count} pods are still there after {_REMOVAL_SECONDS} s")
+        time.sleep(0.5)

@@ -4,8 +4,10 @@ Model work runs on other threads, so probes are answered however busy the engine
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+import psutil
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
@@ -30,6 +32,8 @@ from tiltyard.server.roster import Roster
 from tiltyard.submission.deployment import variant_path
 from tiltyard.submission.scores.measurements import MemoryUse
 from tiltyard.validation import brief
+
+_MB = 1_000_000
 
 probes = APIRouter()
 router = APIRouter(route_class=ModelRoute)
@@ -151,10 +155,21 @@ async def info(request: Request) -> dict[str, Any]:
 
 @probes.get("/memory")
 def memory(request: Request) -> MemoryUse:
-    engine = service_for(request).engine
-    from tiltyard.server.memory_use import memory_use  # late, as it imports torch
+    """What the server uses now, to set beside what placement predicted."""
+    engine, host = service_for(request).engine, 0
+    for process in (server := psutil.Process(), *server.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            used = process.memory_full_info()
+            host += getattr(used, "pss", used.rss)  # which counts shared libraries once, and only Linux has
+    if not engine.hardware.gpu_counts:
+        return MemoryUse(host_mb=host // _MB)
+    import torch  # these two take seconds, so they wait until the model has loaded
 
-    return memory_use(engine)
+    from tiltyard.server.engines.vllm.engine import VllmEngine
+
+    free, total = torch.cuda.mem_get_info(0)  # the fullest, as the reward model is there too
+    spare = engine.spare_cache_bytes() if isinstance(engine, VllmEngine) else 0
+    return MemoryUse(host_mb=host // _MB, gpu_mb=(total - free - spare) // _MB)
 
 
 @router.post("/profile", openapi_extra=json_body(ProfileBody))

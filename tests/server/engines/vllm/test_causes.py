@@ -2,7 +2,7 @@
 
 import pytest
 
-from tiltyard.server.engines.vllm.causes import find_cause
+from tiltyard.server.engines.vllm.process import find_cause
 
 CORE = "(EngineCore pid=7) ERROR 01-31 12:00:00 [core.py:1433] "
 API = "(APIServer pid=6) "

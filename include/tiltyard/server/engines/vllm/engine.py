@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import shutil
 import socket
 import threading
 import time
@@ -15,18 +16,27 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
+import torch
+from safetensors.torch import load_file, save_file
 
 from tiltyard.concurrency import gather
-from tiltyard.errors import TiltyardError, cause_in_words
+from tiltyard.errors import TiltyardError, TransientError, cause_in_words
 from tiltyard.modeling.hardware import describe_hardware
 from tiltyard.modeling.loading import load_config
+from tiltyard.modeling.lora import WEIGHTS_FILE
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server import ending
 from tiltyard.server.engine import Candidate, FinishReason, Listener, ResultT, Sampling
 from tiltyard.server.engines.vllm import budget
-from tiltyard.server.engines.vllm.adapters import VllmAdapters
-from tiltyard.server.engines.vllm.launch import HOST, Launch
-from tiltyard.server.engines.vllm.memory import choose_gpus, kv_values_per_token, memory_share, modest_bytes
+from tiltyard.server.engines.vllm.launch import (
+    HOST,
+    MODEL_NAME,
+    Launch,
+    choose_gpus,
+    kv_values_per_token,
+    memory_share,
+    modest_bytes,
+)
 from tiltyard.server.engines.vllm.process import VllmProcess
 from tiltyard.server.engines.vllm.wire import (
     Stream,
@@ -49,6 +59,8 @@ TRIAL = Sampling(max_tokens=2, ignore_eos=True)  # one prefill and one step of d
 TRIALS = 3
 TRIAL_SECONDS = 120
 TRIAL_PAUSE_SECONDS = 2
+LOAD_SECONDS = 300
+_ZEROS = "zeros"
 
 
 class VllmEngine:
@@ -91,7 +103,8 @@ class VllmEngine:
             "trust_env": False,
             "verify": False,  # there is no TLS on loopback, and loading the certificates would cost each request 20 ms
         }
-        self._adapters = VllmAdapters(self._connection, on_cpu=not gpus)
+        self._on_cpu = not gpus
+        self._base_model = MODEL_NAME  # what a request without an adapter asks for
         process.start(launch.command(), launch.environment(os.environ))
         weight_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         models = self._await_models(START_SECONDS + weight_bytes // _SLOWEST_BYTES_A_SECOND)
@@ -113,10 +126,12 @@ class VllmEngine:
             raise
 
     def load_adapter(self, name: str, folder: Path) -> None:
-        self._adapters.load(name, folder)
+        if self._on_cpu and self._base_model == MODEL_NAME:
+            self._serve_base_through_zeros(folder)
+        self._ask("load_lora_adapter", lora_name=name, lora_path=str(folder.absolute()))
 
     def unload_adapter(self, name: str) -> None:
-        self._adapters.unload(name)
+        self._ask("unload_lora_adapter", lora_name=name)
 
     async def run(self, work: Callable[[], ResultT]) -> ResultT:
         return await asyncio.to_thread(work)
@@ -147,7 +162,7 @@ class VllmEngine:
             first = alike[0]
             stretch = replace(sampling, n=len(alike), max_tokens=first.room, stop=first.next_stops)
             body = request_body([*prompt_ids, *first.ids], stretch, stops, self.vocabulary_size)
-            body |= {"model": adapter or self._adapters.base_model, "stream": listener is not None}
+            body |= {"model": adapter or self._base_model, "stream": listener is not None}
             for reply, reason in zip(alike, await self._post(body, alike, tell, seconds), strict=True):
                 if reply.is_all_answer:
                     reply.finish_reason = reply.finish_reason or reason
@@ -179,6 +194,25 @@ class VllmEngine:
             raise TiltyardError(f"vLLM gave no answer in {seconds} s") from None
         except httpx.HTTPError as error:
             raise TiltyardError(f"the connection to vLLM failed: {cause_in_words(error)}") from None
+
+    def _serve_base_through_zeros(self, adapter: Path) -> None:
+        """On a CPU, vLLM gives the adapter in its last slot to the base's requests, and unloading frees no slot."""
+        self._zeros = TemporaryDirectory(prefix="tiltyard-zeros-")
+        folder = Path(self._zeros.name)
+        shutil.copy(adapter / "adapter_config.json", folder)
+        tensors = load_file(adapter / WEIGHTS_FILE)
+        save_file({name: torch.zeros_like(tensors[name]) for name in sorted(tensors)[:2]}, folder / WEIGHTS_FILE)
+        self._ask("load_lora_adapter", lora_name=_ZEROS, lora_path=str(folder))
+        self._base_model = _ZEROS
+
+    def _ask(self, route: str, **body: str) -> None:
+        try:
+            with httpx.Client(**self._connection, timeout=LOAD_SECONDS) as client:
+                response = client.post(f"/v1/{route}", json=body)
+        except httpx.HTTPError as error:
+            raise TransientError(f"the connection to vLLM failed: {cause_in_words(error)}") from None
+        if not response.is_success:
+            raise TiltyardError(f"vLLM refused the adapter: {read_refusal(response.content)}")
 
     def _await_models(self, seconds: float) -> bytes:
         deadline = time.monotonic() + seconds

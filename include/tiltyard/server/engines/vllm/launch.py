@@ -1,13 +1,22 @@
-"""The command and environment of `vllm serve`."""
+"""What `vllm serve` is started with: its GPUs, its share of their memory, its command and its environment."""
 
+import math
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
+from transformers import PretrainedConfig
+
+from tiltyard.errors import TiltyardError
+from tiltyard.modeling.hardware import require_gpus
+from tiltyard.server.engines.vllm import budget
+from tiltyard.server.engines.vllm.budget import GIB
 from tiltyard.server.spec import ServerSpec
+from tiltyard.submission.generation import GenerationParams
 
 HOST = "127.0.0.1"
 MODEL_NAME = "artifact"
@@ -30,6 +39,7 @@ SETTINGS = {
 LINUX_SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 # vLLM reads a local folder, so it needs no credentials. A Kubernetes Service named vllm sets VLLM_PORT to a URL.
 WITHHELD = ("AWS_", "HF_TOKEN", "VLLM_PORT")
+SHARED_GPU_REQUESTS = 16
 
 
 @dataclass(frozen=True)
@@ -86,3 +96,35 @@ class Launch:
         if self.spec.adapter_slots.count:
             environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
         return environment | SETTINGS | platform_settings | {"VLLM_API_KEY": self.api_key}
+
+
+def choose_gpus(reserved: int) -> list[torch.device]:
+    """vLLM takes the first GPUs that are visible, one for each rank."""
+    require_gpus(reserved, "the server")
+    return [torch.device("cuda", index) for index in range(reserved or int(torch.cuda.is_available()))]
+
+
+def memory_share(gpus: Sequence[torch.device], wanted_bytes: float = math.inf) -> float:
+    """--gpu-memory-utilization: one share of each GPU's total memory, which must be free on all of them."""
+    shares = []
+    for gpu in gpus:
+        free, total = torch.cuda.mem_get_info(gpu)
+        if (allowance := budget.engine_allowance(free, total)) < GIB:
+            raise TiltyardError(
+                f"GPU {gpu.index} has {free / GIB:.1f} of {total / GIB:.1f} GiB free: too little for vLLM"
+            )
+        shares.append(min(allowance, wanted_bytes) / total)
+    return math.floor(min(shares) * 1000) / 1000
+
+
+def modest_bytes(folder: Path, config: PretrainedConfig, params: GenerationParams) -> int:
+    """What to take of a GPU that is not reserved, where other servers and the quantizer need room too."""
+    weight_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    cache = budget.cache_bytes(kv_values_per_token(config), params, SHARED_GPU_REQUESTS)
+    return math.ceil(budget.engine_need(weight_bytes, cache))
+
+
+def kv_values_per_token(config: PretrainedConfig) -> int:
+    heads = config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size

@@ -2,17 +2,18 @@
 
 import logging
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from tiltyard.errors import TiltyardError
-from tiltyard.server.engines.vllm.causes import find_cause
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,12 @@ GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
 GRACE_SECONDS = 3  # with a request in flight, vLLM may never act on SIGTERM
 KILL_SECONDS = 5
 REMEMBERED_LINES = 1000
+# As in "(EngineCore pid=7) ERROR 01-31 12:00:00 [core.py:1433] ". Any part may be absent.
+_PREFIX = re.compile(r"(\([\w ]+ pid=\d+\) ?)*((?P<level>[A-Z]+) [\d-]+ [\d:.]+ \[\S+\] ?)?(\[rank\d+\]: ?)?")
+_EXCEPTION = re.compile(r"(\w+\.)*(?P<text>\w*(Error|Exception)(: .*)?)")
+_USAGE_ERROR = re.compile(r"[\w. -]+: error: (?P<text>.+)")
+_POINTS_ELSEWHERE = re.compile(r"See (root cause|stack trace)|EngineDeadError|CancelledError|Error: cancelled")
+_ENGINE_GONE = re.compile(r"engine core exited unexpectedly|Failed core proc\(s\): \{.*: -9\}")
 
 
 class VllmProcess:
@@ -114,3 +121,42 @@ class VllmProcess:
         assert self._guard
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._guard.pid, number)
+
+
+def find_cause(output: Iterable[str]) -> str | None:
+    """The last exception that says something of its own, or else the death of one of vLLM's processes.
+
+    In its output, several processes print tracebacks about each other.
+    """
+    output = list(output)
+    lines = list(_unprefixed(output))
+    cause, is_ignored = None, False
+    for number, line in enumerate(lines):
+        if line.startswith("Exception ignored"):  # Python's words for a failure in a destructor
+            is_ignored = True
+        elif found := _EXCEPTION.fullmatch(line) or _USAGE_ERROR.fullmatch(line):
+            if not (is_ignored or _POINTS_ELSEWHERE.search(line)):
+                cause = _with_reasons(found["text"], lines[number + 1 :])
+            is_ignored = False
+    return cause or next((line for line in lines if " died unexpectedly" in line), None) or _silent_death(output)
+
+
+def _with_reasons(exception: str, following: list[str]) -> str:
+    """vLLM's kernel choice and pydantic both give their reasons on indented lines below."""
+    indented = takewhile(lambda line: line.startswith(" "), following)
+    reasons = [line.partition(" [type=")[0].strip() for line in indented if "errors.pydantic.dev" not in line]
+    return f"{exception.rstrip(':')}: {'; '.join(reasons)}" if reasons else exception
+
+
+def _silent_death(output: list[str]) -> str | None:
+    """A killed engine core leaves only a warning, or while it starts an error that points at nothing."""
+    if any(_ENGINE_GONE.search(line) for line in output):
+        return "its engine died without an error, most likely killed for lack of memory"
+    return None
+
+
+def _unprefixed(output: Iterable[str]) -> Iterator[str]:
+    """Tracebacks that are logged below the level of an error are ones that vLLM recovered from."""
+    for line in output:
+        if (prefix := _PREFIX.match(line)) and prefix["level"] not in ("DEBUG", "INFO", "WARNING"):
+            yield line[prefix.end() :].rstrip()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Callable, Sequence
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from tiltyard.errors import TiltyardError
 from tiltyard.server.engine import FinishReason, Sampling
@@ -29,12 +29,8 @@ class _Answer(BaseModel):
     choices: list[_Choice]
 
 
-class _Error(BaseModel):
-    message: str
-
-
 class _Refusal(BaseModel):
-    error: _Error
+    message: str = Field(validation_alias=AliasPath("error", "message"))
 
 
 def request_body(prompt_ids: Sequence[int], sampling: Sampling, stops: Stops, vocabulary_size: int) -> dict[str, Any]:
@@ -106,6 +102,6 @@ def read_cache_tokens(metrics: str) -> int:
 
 def read_refusal(answer: bytes) -> str:
     try:
-        return _Refusal.model_validate_json(answer).error.message
+        return _Refusal.model_validate_json(answer).message
     except ValidationError:
         return answer[:300].decode(errors="replace")
