@@ -16,9 +16,8 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import DAG, task
 
 from tiltyard.errors import TiltyardError
-from tiltyard.orchestration.context import current_run, is_unfinished
+from tiltyard.orchestration.context import current_run, is_unfinished, send_notices
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
-from tiltyard.orchestration.notifying import send_notices
 from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.settings import load_settings

@@ -52,7 +52,8 @@ def test_nodes_that_are_too_small_are_passed_over_or_named(settings, resource, s
 
 def test_a_70b_has_time_to_start_on_a_slow_disk(settings):
     placement = all_fits(*arguments(settings, "Llama-70B"))[0].placement
-    given = {name: getattr(settings, name, 1200) for name in ClusterTarget.model_fields} | {"installation": "id"}
+    given = {name: getattr(settings, name, 1200) for name in ClusterTarget.model_fields}
+    given |= {"installation": "id", "release": "1.0"}
     spec = ServerSpec(name="m", store="s3://b", artifact="a")
     pod = manifests.deployment(ClusterTarget(**given), "m", spec, placement)["spec"]["template"]["spec"]
     probe = pod["containers"][0]["startupProbe"]

@@ -1,18 +1,22 @@
-"""From Airflow's task context to Tiltyard's platform and run, and from Tiltyard's errors to Airflow's."""
+"""From Airflow's task context to Tiltyard's platform and run, and from Tiltyard's errors and notices to Airflow's."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.orchestration.connections import ConnectionCredentials
-from tiltyard.orchestration.notifying import send_notices
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.notices import build_notifier, deliver
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden, require_owner
-from tiltyard.settings import load_settings
+from tiltyard.records import notices
+from tiltyard.records.notices import Notice
+from tiltyard.settings import Settings, load_settings
 from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run, RunRef, dag_id
 
 
@@ -86,3 +90,23 @@ def _publish(context: Context, platform: Platform, run: Run, cause: str) -> None
         if not record.is_scored_by(run):
             require_owner(platform.settings, run.user, record)
         job.note_failure(context["ti"].task_id, cause)
+
+
+def send_notices(platform: Platform) -> bool:
+    """Through the Airflow notifier that the settings name."""
+    return deliver(platform, partial(_send, platform.settings, get_current_context()))
+
+
+def announce_task_failure(context: Context) -> None:
+    """For the DAGs whose failure shows on no record."""
+    task, platform = context["ti"], Platform(load_settings())
+    cause = task.xcom_pull(task_ids=task.task_id, key=ERROR_XCOM) or "see its log"
+    with platform.db.append() as db:
+        notices.add(db, Notice(kind="failure", text=f"{task.dag_id} failed in {task.task_id}: {cause}"))
+
+
+def _send(settings: Settings, context: Context, notice: Notice) -> None:
+    """The notice is a value of the notifier's templates and never part of one, so its text is not evaluated."""
+    if settings.notifier:
+        values: dict[str, Any] = {**context, "notice": notice}
+        build_notifier(settings)(values)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tiltyard.orchestration.notifying import announce_task_failure
+from tiltyard.orchestration.context import announce_task_failure
 from tiltyard.submission.runs import dag_id
 
 CONF_SUBMISSION_ID = "{{ dag_run.conf['submission_id'] | trim }}"
