@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from tiltyard.api_client import find_api
-from tiltyard.api_client.api import Api
+from tiltyard.api_client.api import Api, is_settled
 from tiltyard.api_client.folders import locate_repos
 from tiltyard.api_client.session import Session, airflow_url
 from tiltyard.errors import InputError, TiltyardError
@@ -19,8 +19,7 @@ from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.aliases import DEFAULT_ALIAS
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import parse_request
-from tiltyard.submission.runs import SCORES
-from tiltyard.submission.status import UNFINISHED, Action, Status
+from tiltyard.submission.status import Action
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
 
@@ -57,8 +56,7 @@ class Client:
 
         def has_arrived() -> bool:
             record = self.record(submission)
-            is_scoring = until == "scored" and any(record.score_status(score) in UNFINISHED for score in SCORES)
-            if record.status is not Status.PENDING and not is_scoring:
+            if is_settled(record, with_scores=until == "scored"):
                 return True
             self._api.require_running()
             if timeout is not None and time.monotonic() - started >= timeout:

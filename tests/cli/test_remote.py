@@ -100,7 +100,7 @@ def test_resubmit_check_and_sweep(yard, remote, airflow, tiny_model):
     assert remote("developer")("check", tiny_model)["ok"]
 
     async def swept(request, run):
-        report = {"decisions": [], "kept": [], "warnings": []}
+        report = {"decisions": [], "kept": [], "unranked": [], "judge_agreement": None, "warnings": []}
         return RunStatus(state="success", failures={"battles": "no judge"}, report=report)
 
     airflow.run_status = swept

@@ -21,7 +21,8 @@ from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
-from tiltyard.submission.runs import RunRef, paused_in_words
+from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
+from tiltyard.submission.status import UNFINISHED, Status
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind
 from tiltyard.text_files import read_bytes
@@ -156,7 +157,7 @@ class Api:
     def create_key(self, request: KeyRequest) -> NewKey:
         return NewKey(**self._session.post("keys", request.model_dump()))
 
-    def keys(self) -> list[Key]:
+    def list_keys(self) -> list[Key]:
         return [Key(**key) for key in self._session.get("keys")]
 
     def revoke_key(self, name: str) -> Key:
@@ -173,6 +174,12 @@ class Api:
 
     def forget(self, user: AppUser) -> int:
         return self._session.post("forget", user.model_dump())["forgotten"]
+
+
+def is_settled(record: PublicRecord, with_scores: bool) -> bool:
+    """Whether there is nothing more to wait for."""
+    is_scoring = with_scores and any(record.score_status(score) in UNFINISHED for score in SCORES)
+    return record.status is not Status.PENDING and not is_scoring
 
 
 def _path(below: str, submission_id: str) -> str:

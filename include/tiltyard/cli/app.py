@@ -19,7 +19,6 @@ from tiltyard.cli.commands import (
     judge,
     platform,
     records,
-    status,
     studies,
     submit,
 )
@@ -28,9 +27,7 @@ from tiltyard.errors import InputError, TiltyardError, cause_in_words
 from tiltyard.runtime.processes import NO_TELEMETRY
 
 app = typer.Typer(cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False)
-for group in (submit, records, chat, arena, studies, ab_tests, judge):
-    app.add_typer(group.app)
-for group in (gateway, aliases, platform, status, doctor, backup):
+for group in (submit, records, chat, arena, studies, ab_tests, judge, gateway, aliases, platform, doctor, backup):
     app.add_typer(group.app)
 
 

@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard.api_client.api import Api, SubmissionRun
+from tiltyard.api_client.api import Api, SubmissionRun, is_settled
 from tiltyard.cli import output
 from tiltyard.cli.stage_board import StageBoard
 from tiltyard.polling import has_ended, poll
 from tiltyard.submission.actions import parse_lifecycle, route
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import SCORES, RunRef, dag_id
-from tiltyard.submission.status import UNFINISHED, Action, Status
+from tiltyard.submission.runs import RunRef, dag_id
+from tiltyard.submission.status import Action, Status
 
 _GOES_ON = "Interrupted, but the work goes on without this command."
 
@@ -46,9 +46,9 @@ def follow_submissions(
         # A failed run still has its server to remove, and a successful one its scores to start.
         if not has_ended(watch.state):
             return False
-        if not until_scored or watch.state == "failed" or watch.record.status is Status.PENDING:
-            return True
-        return _is_scored(watch.record)
+        return (
+            watch.state == "failed" or watch.record.status is Status.PENDING or is_settled(watch.record, until_scored)
+        )
 
     watches = [_Watch(run, api.record(run.submission_id)) for run in runs]
     _follow(api, watches, has_arrived, warnings)
@@ -59,7 +59,7 @@ def follow_record(api: Api, submission_id: str, until_scored: bool) -> PublicRec
     """By its record alone, as the run that takes it live may be a redeploy's."""
 
     def has_arrived(watch: _Watch) -> bool:
-        return watch.record.status is not Status.PENDING and (not until_scored or _is_scored(watch.record))
+        return is_settled(watch.record, until_scored)
 
     record = api.record(submission_id)
     run = RunRef(dag_id=dag_id("submission"), run_id=record.run_id)
@@ -72,10 +72,6 @@ def how_to_go_on(pending: Sequence[str], others: Sequence[str] = ()) -> str:
     """For Ctrl-C. Only a pending submission can be cancelled."""
     lines = [f"Follow it: tiltyard follow {name}" for name in (*pending, *others)]
     return "\n".join([_GOES_ON, *lines, *(f"Cancel it: tiltyard cancel {name}" for name in pending)])
-
-
-def _is_scored(record: PublicRecord) -> bool:
-    return not any(record.score_status(score) in UNFINISHED for score in SCORES)
 
 
 def act_and_follow(api: Api, submission_id: str, action: Action, replicas: int | None = None) -> PublicRecord:

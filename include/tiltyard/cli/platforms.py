@@ -36,16 +36,18 @@ def start_platform(platform: "Platform") -> "AirflowApi":
         return Launcher(platform, output.working).up()
 
 
-def local_platform(command: str) -> "Platform":
+def local_platform(command: str, *, migrate: bool = True) -> "Platform":
     """For a command that cannot work on a team's platform."""
     from tiltyard.pipeline.platform import Platform
 
     if (settings := load_settings()).url:
         raise InputError(
             f"`tiltyard {command}` works on this machine's platform, but TILTYARD_URL (or `url` in tiltyard.toml) "
-            "names another; unset it first"
+            "names another; unset it first, or run the command there"
         )
-    (platform := Platform(settings)).db.migrate()
+    platform = Platform(settings)
+    if migrate:
+        platform.db.migrate()
     return platform
 
 

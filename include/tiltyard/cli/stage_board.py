@@ -6,7 +6,7 @@ from rich.table import Column
 from tiltyard.cli import output
 from tiltyard.records.history import LogItem
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.runs import SCORES
+from tiltyard.submission.runs import SCORES, dag_id
 
 _TITLES = {
     "admit": "Admit",
@@ -47,7 +47,7 @@ class StageBoard(Progress):
             if item.stage in _TITLES:
                 self._show_stage(label + _TITLES[item.stage], item, current)
         for dag, row in current.items():
-            score = next((score for score in SCORES if str(dag).endswith(score)), None)
+            score = next((score for score in SCORES if dag == dag_id(score)), None)
             if record.score_status(score) == "success" if score else record.is_live:
                 self.update(row, total=1, completed=1)
 

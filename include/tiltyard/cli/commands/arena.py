@@ -71,9 +71,9 @@ def sweep(
     cases = [*report["decisions"], *report["kept"]]
     rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in cases]
     output.result(report, cards.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
-    for each in report.get("unranked", []):
+    for each in report["unranked"]:
         output.note(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}")
-    for warning in filter(None, [report.get("judge_agreement"), *report["warnings"]]):
+    for warning in filter(None, [report["judge_agreement"], *report["warnings"]]):
         output.note(warning, "yellow")
     raise typer.Exit(1 if status.failures else 0)
 

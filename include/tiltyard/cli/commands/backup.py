@@ -8,9 +8,8 @@ import typer
 
 from tiltyard.cli import output
 from tiltyard.cli.output import JsonFlag
-from tiltyard.cli.platforms import connection_credentials
+from tiltyard.cli.platforms import connection_credentials, local_platform
 from tiltyard.errors import InputError
-from tiltyard.settings import load_settings
 
 if TYPE_CHECKING:
     from tiltyard.pipeline.platform import Platform
@@ -27,7 +26,8 @@ def backup(
     """Save the records, artifacts and settings. The platform may be running."""
     from tiltyard.admin.backup import back_up
 
-    platform, path = _unmigrated_platform("backup"), path.absolute()
+    # A backup made before an upgrade has to leave the records as they are.
+    platform, path = local_platform("backup", migrate=False), path.absolute()
     if path.resolve().is_relative_to(platform.settings.home.resolve()):
         raise InputError(f"{path} is in the home, where people's texts must expire; choose a folder outside it")
     with _store_access(platform) if artifacts else nullcontext(), output.working("Backing up"):
@@ -51,7 +51,7 @@ def restore(
     from tiltyard.admin import restore as restoring
     from tiltyard.local.launcher import Launcher
 
-    platform = _unmigrated_platform("restore")
+    platform = local_platform("restore", migrate=False)
     if Launcher(platform).is_running():
         raise InputError("the platform is running; stop it with `tiltyard down` first")
     with restoring.with_its_settings(path, platform) as platform, _store_access(platform), output.working("Restoring"):
@@ -62,18 +62,6 @@ def restore(
     if not take_over:
         readable += f"\nThe files and servers of the original, {restored.original_installation}, are left alone."
     output.result(restored.model_dump(), f"{readable}\nLive models serve after the next `up` or reconcile.")
-
-
-def _unmigrated_platform(command: str) -> "Platform":
-    """A backup made before an upgrade has to leave the records as they are."""
-    from tiltyard.pipeline.platform import Platform
-
-    if (settings := load_settings()).url:
-        raise InputError(
-            f"`tiltyard {command}` needs the database and the store themselves, but TILTYARD_URL (or `url` in "
-            "tiltyard.toml) names a team's platform; run it there"
-        )
-    return Platform(settings)
 
 
 def _store_access(platform: "Platform") -> AbstractContextManager[None]:

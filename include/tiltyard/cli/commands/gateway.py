@@ -47,7 +47,7 @@ def create(
 @keys.command("list")
 def list_keys(as_json: JsonFlag = False) -> None:
     """List the keys, with their usage."""
-    found = connect().keys()
+    found = connect().list_keys()
     rows = (
         [
             *(key.name, "revoked" if key.revoked_at else f"{key.rate_limit:g}/s", key.requests, key.errors),

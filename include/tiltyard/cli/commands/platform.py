@@ -50,6 +50,17 @@ def down(as_json: JsonFlag = False) -> None:
 
 
 @app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """Show the pools, deployments, line, GPU-hours, aliases and next sweep."""
+    from tiltyard.cli.status_card import status_card
+
+    found = (api := connect()).status()
+    output.result(found.model_dump(mode="json"), status_card(found))
+    if api.is_down():
+        output.note("The platform is down, so no model answers and no sweep runs. `tiltyard up` starts it.", "yellow")
+
+
+@app.command()
 def token(as_json: JsonFlag = False) -> None:
     """Print an Airflow token for the REST API."""
     bearer = connect().in_airflow().token
