@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, fresh_ids, timed
 from tiltyard.measurement.prompts import fresh_prompt
-from tiltyard.modeling import native
+from tiltyard.modeling.cpu_kernels import native
 from tiltyard.modeling.hardware import CPU_INFO, has_bf16
 from tiltyard.modeling.tokenizer import load_tokenizer
 from tiltyard.modeling.vocabulary import Vocabulary

@@ -1,6 +1,5 @@
 """Loads a checkpoint from a folder as plain torch layers: never from the hub, never with the repo's code."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +7,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from tiltyard.errors import TiltyardError
+from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.heap import release_freed_memory
-from tiltyard.modeling.kernels import ROUNDING, kernels_in, tune_linear_layers, tune_norms
 from tiltyard.modeling.tokenizer import LOCAL_ONLY
 from tiltyard.modeling.weights import Weights
-
-log = logging.getLogger(__name__)
-
-MAX_KERNEL_KL = 0.002
-_PROBE_TOKENS = 32
-# Families whose code only ever calls its linear layers. Others read some weights directly.
-_PACKABLE = frozenset({"gemma", "gemma2", "gemma3_text", "gpt2", "llama", "mistral", "phi", "phi3", "qwen2", "qwen3"})
 
 
 def load_config(folder: Path) -> PretrainedConfig:
@@ -72,36 +64,10 @@ def _load(
     if missing := sorted(report["missing_keys"]):
         raise TiltyardError(f"the checkpoint lacks {len(missing)} of its tensors, such as {missing[0]}")
     model.eval().requires_grad_(False)
-    if tuned and not on_cuda and config.model_type in _PACKABLE:
-        # GPT-2's own checkpoint names its layers without the prefix.
-        prefix = (
-            ""
-            if any(name.startswith(model.base_model_prefix) for name in weights.names)
-            else f"{model.base_model_prefix}."
-        )
-        exact = _predictions(model) if may_round else None
-        tune_linear_layers(model, lambda path: weights.int8_scale(path.removeprefix(prefix)), may_round)
-        tune_norms(model)
-        if exact is not None and kernels_in(model) & ROUNDING:
-            divergence = float((exact.exp() * (exact - _predictions(model))).sum(-1).mean())
-            if not divergence <= MAX_KERNEL_KL:
-                log.info("loading again with exact kernels, as those that round give a KL of %.2g", divergence)
-                return None
+    if tuned and not on_cuda and not cpu_kernels.tune_language_model(model, weights, may_round):
+        return None
     release_freed_memory()
     return model
-
-
-@torch.inference_mode()
-def _predictions(model: PreTrainedModel) -> torch.Tensor:
-    """Log-probabilities along a fixed row of the commoner tokens."""
-    config, generator = model.config, torch.Generator().manual_seed(0)
-    length = min(_PROBE_TOKENS, getattr(config, "max_position_embeddings", _PROBE_TOKENS))
-    ids = torch.randint(min(config.vocab_size, 5000), (1, length), generator=generator)
-    served, config._attn_implementation = config._attn_implementation, "eager"  # the server's own needs its cache
-    try:
-        return model(ids, use_cache=False).logits[0].log_softmax(-1)
-    finally:
-        config._attn_implementation = served
 
 
 def _half_type(config: PretrainedConfig) -> torch.dtype:

@@ -37,11 +37,11 @@ class LoadedModel:
         # Here and below, torch is imported late. It takes seconds, in which the server already answers /health and a
         # bad artifact has already been reported.
         with lasting_objects(), ThreadPoolExecutor(1) as meanwhile:
-            from tiltyard.modeling import kernel_cache, native
+            from tiltyard.modeling import cpu_kernels
 
-            kernel_cache.keep_in(Path(spec.tuning.kernel_cache) if spec.tuning.kernel_cache else None)
+            cpu_kernels.keep_in(Path(spec.tuning.kernel_cache) if spec.tuning.kernel_cache else None)
             if spec.engine == "transformers" and spec.tuning.kernels == "auto" and not spec.gpus:
-                meanwhile.submit(native.library)
+                meanwhile.submit(cpu_kernels.library)
             import tiltyard.modeling.loading  # noqa: F401
             from tiltyard.modeling.tokenizer import load_tokenizer
 

@@ -20,11 +20,11 @@ def load_judge(
     try:
         with lasting_objects():
             from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
-            from tiltyard.modeling.kernel_cache import keep_in
+            from tiltyard.modeling import cpu_kernels
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
     keep_freed_memory()
-    keep_in(kernel_cache)
+    cpu_kernels.keep_in(kernel_cache)
     files = fetch_judge(spec.model, hub_token)
     with turn():
         return judge_with(ReplyClassifier(files), spec)

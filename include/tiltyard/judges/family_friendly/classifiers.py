@@ -9,8 +9,8 @@ from transformers.utils.logging import disable_progress_bar
 
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.judges.family_friendly.assessment import Assessment, Judge, readable
-from tiltyard.judges.family_friendly.cpu_tuning import tune_for_cpu
 from tiltyard.judges.files import JudgeFiles
+from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.loading import plain_config
 from tiltyard.modeling.padding import Padder, Row
 from tiltyard.modeling.tokenizer import LOCAL_ONLY, load_tokenizer
@@ -45,7 +45,7 @@ class ReplyClassifier:
         if torch.cuda.is_available():
             model.cuda()
         else:
-            tune_for_cpu(model)
+            cpu_kernels.tune_classifier(model)
         self.config = model.config
         self.labels: dict[str, int] = {label.lower(): position for position, label in model.config.id2label.items()}
         self._padder = Padder(self._model)

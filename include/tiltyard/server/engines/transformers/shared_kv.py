@@ -16,7 +16,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
 
-from tiltyard.modeling import native, native_layers
+from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.lora import Adapter, LoraHooks
 from tiltyard.server.engines.transformers.prefix_cache import PrefixCache
 
@@ -37,7 +37,7 @@ class Cache:
     """One request's keys and values. The prompt's never change, so later requests may copy from them."""
 
     def __init__(self, capacity: int, device: torch.device) -> None:
-        self.owners = torch.full((capacity + native.LANES,), PROMPT, device=device)
+        self.owners = torch.full((capacity + cpu_kernels.LANES,), PROMPT, device=device)
         self.layers: dict[int, torch.Tensor] = {}  # keys and values, stacked
         self.filled = 0
         self.position = 0
@@ -49,7 +49,7 @@ class Cache:
 
     def make_room(self, tokens: int) -> None:
         """In new buffers, so that the prefix cache keeps those that it counted."""
-        if self.filled + tokens + native.LANES > len(self.owners):
+        if self.filled + tokens + cpu_kernels.LANES > len(self.owners):
             smaller = copy(self)
             self.layers = {}
             added = max(ROOM_STEP, self.filled // 4)
@@ -77,7 +77,7 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """One request's tokens in a forward pass. Each sees the prompt's and its candidate's slots, up to its own."""
 
     cache: Cache
@@ -89,8 +89,8 @@ class _Part:
         self, layer: int, scale: float, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
     ) -> torch.Tensor:
         cache, stored = self.cache, self.cache.append(layer, key, value)
-        if self.is_native and query.shape[-1] % native.LANES == 0:
-            return native.attend(query, stored, cache.owners, cache.filled, scale)
+        if self.is_native and query.shape[-1] % cpu_kernels.LANES == 0:
+            return cpu_kernels.attend(query, stored, cache.owners, cache.filled, scale)
         keys, values = stored.narrow(3, 0, cache.filled + len(self.tokens))
         if cache.filled == 0:
             output = scaled_dot_product_attention(query, keys, values, is_causal=True, scale=scale, enable_gqa=True)
@@ -103,9 +103,9 @@ class _Part:
             )
         return output.transpose(1, 2).contiguous()
 
-    def as_request(self, layers: native_layers.NativeLayers) -> native_layers.Request:
+    def as_request(self, layers: cpu_kernels.NativeLayers) -> cpu_kernels.Request:
         cache, buffers = self.cache, self.cache.buffers(layers.count, layers.no_keys)
-        return native_layers.Request(len(self.tokens), buffers, cache.owners, cache.filled, cache.adapter)
+        return cpu_kernels.Request(len(self.tokens), buffers, cache.owners, cache.filled, cache.adapter)
 
     @cached_property
     def _visible(self) -> torch.Tensor:
@@ -116,8 +116,8 @@ class _Part:
 class SharedDecoder:
     def __init__(self, model: PreTrainedModel, prefix_cache_bytes: int, tuned: bool) -> None:
         self._model, self._device = model, model.device
-        self._is_native = tuned and self._device.type == "cpu" and native.library() is not None
-        self._layers = native_layers.NativeLayers(model) if self._is_native and native_layers.fits(model) else None
+        self._is_native = tuned and self._device.type == "cpu" and cpu_kernels.library() is not None
+        self._layers = cpu_kernels.NativeLayers(model) if self._is_native and cpu_kernels.fits(model) else None
         self.lora = LoraHooks(model)
         self.prefixes: PrefixCache[Cache] = PrefixCache(prefix_cache_bytes)
 
@@ -130,7 +130,7 @@ class SharedDecoder:
         if earlier:
             cache.copy_start(earlier, known)
         logits = self._forward(
-            [_Part(cache, prompt_ids[known:], range(known, len(prompt_ids)), self._is_native)], keep=1
+            [Part(cache, prompt_ids[known:], range(known, len(prompt_ids)), self._is_native)], keep=1
         )
         cache.position = len(prompt_ids)
         self.prefixes.add(prompt_ids, copy(cache), cache.nbytes, owner)
@@ -141,12 +141,12 @@ class SharedDecoder:
         for cache, candidates, tokens in requests:
             cache.make_room(len(tokens))
             cache.owners[cache.filled : cache.filled + len(tokens)] = torch.tensor(candidates)
-            parts.append(_Part(cache, tokens, [cache.position] * len(tokens), self._is_native))
+            parts.append(Part(cache, tokens, [cache.position] * len(tokens), self._is_native))
             cache.position += 1
         sizes = [len(part.tokens) for part in parts]
         return self._forward(parts, keep=sum(sizes)).split(sizes)
 
-    def _forward(self, parts: list[_Part], keep: int) -> torch.Tensor:
+    def _forward(self, parts: list[Part], keep: int) -> torch.Tensor:
         ids = torch.tensor([[token for part in parts for token in part.tokens]], device=self._device)
         positions = torch.tensor([[at for part in parts for at in part.positions]], device=self._device)
         spans = starmap(slice, pairwise(accumulate((len(part.tokens) for part in parts), initial=0)))
@@ -170,7 +170,7 @@ def _attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    parts: list[_Part],
+    parts: list[Part],
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:

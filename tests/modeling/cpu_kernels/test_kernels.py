@@ -7,13 +7,22 @@ from transformers import AutoModelForCausalLM
 from tests.quantizer.building import admit, build
 from tests.support import tiny_models
 from tiltyard.artifacts.folder import FolderStore
-from tiltyard.modeling import kernel_cache, kernels, native
+from tiltyard.modeling.cpu_kernels import cache as kernel_cache
+from tiltyard.modeling.cpu_kernels import linear, native
 from tiltyard.modeling.hardware import has_bf16
 from tiltyard.modeling.loading import load_model
-from tiltyard.server.engines.transformers.shared_kv import Cache, _Part
+from tiltyard.pipeline.scores.judges import family_friendly_judge
+from tiltyard.server.engines.transformers.shared_kv import Cache, Part
 
 IDS = torch.arange(5, 45)[None]
 needs_native = pytest.mark.skipif(native.library() is None, reason="no C compiler, or no AVX2")
+
+
+@pytest.fixture(autouse=True)
+def nothing_kept():
+    kernel_cache.keep_in(None)
+    yield
+    kernel_cache.keep_in(None)
 
 
 @needs_native
@@ -32,7 +41,7 @@ def compiled(request):
         pytest.skip(f"no C compiler, or no {request.param}")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
-        patch.setattr(kernel_cache, "_folder", None)
+        kernel_cache.keep_in(None)
         return native.library.__wrapped__()
 
 
@@ -48,7 +57,7 @@ def test_native_attention_equals_torchs(compiled, monkeypatch, heads, kv_heads, 
         outputs = []
         for cache, is_native in zip(caches, (True, False), strict=True):
             cache.owners[cache.filled : cache.filled + len(owners)] = torch.tensor(owners)
-            outputs.append(_Part(cache, owners, owners, is_native).attend(0, 0.3, query, key, value))
+            outputs.append(Part(cache, owners, owners, is_native).attend(0, 0.3, query, key, value))
             cache.filled += len(owners)
         torch.testing.assert_close(*outputs, atol=2e-4, rtol=0)
 
@@ -60,7 +69,7 @@ def test_native_attention_equals_torchs(compiled, monkeypatch, heads, kv_heads, 
 def test_each_kernel_gives_the_plain_logits(tmp_path, monkeypatch, family, kernel):
     folder = tiny_models.causal(tmp_path / "model", family, hidden_size=256, intermediate_size=512)
     artifact, _ = build(FolderStore(tmp_path / "store"), admit(folder), "w8a16")
-    trial = kernels._trial
+    trial = linear.trial
 
     def rigged(matrices):
         if kernel not in (working := trial(matrices)):
@@ -68,29 +77,28 @@ def test_each_kernel_gives_the_plain_logits(tmp_path, monkeypatch, family, kerne
             pytest.skip("torch has no packed kernel for this processor")
         return {name: (1, 1) if name == kernel else (9, 9) for name in working}
 
-    monkeypatch.setattr(kernels, "_trial", rigged)
+    monkeypatch.setattr(linear, "trial", rigged)
     tuned, plain = (load_model(AutoModelForCausalLM, artifact, tuned=tuned) for tuned in (True, False))
-    assert {each.kernels for each in tuned.modules() if isinstance(each, kernels.TunedLinear)} == {(kernel, kernel)}
+    assert {each.kernels for each in tuned.modules() if isinstance(each, linear.TunedLinear)} == {(kernel, kernel)}
     torch.testing.assert_close(tuned(IDS).logits, plain(IDS).logits, atol=2e-3, rtol=0)
 
 
 def test_each_phase_gets_its_own_kernel_only_for_a_clear_gain():
-    matrix = kernels.Matrix(torch.ones(8, 8), None, None)
-    if "fp16" not in kernels._trial([matrix]):
+    matrix = linear.Matrix(torch.ones(8, 8), None, None)
+    if "fp16" not in linear.trial([matrix]):
         pytest.skip("torch has no packed kernel for this processor")
-    assert kernels.TunedLinear(matrix, {"int8": (1, 1), "fp16": (2, 9), "plain": (4, 8)}).kernels[0] == "fp16"
-    assert kernels.TunedLinear(matrix, {"fp16": (1, 9), "plain": (2, 8)}).kernels == ("fp16", "fp16")
-    assert kernels.TunedLinear(matrix, {"fp16": (1, 9), "plain": (2, 3)}).kernels == ("fp16", "plain")
+    assert linear.TunedLinear(matrix, {"int8": (1, 1), "fp16": (2, 9), "plain": (4, 8)}).kernels[0] == "fp16"
+    assert linear.TunedLinear(matrix, {"fp16": (1, 9), "plain": (2, 8)}).kernels == ("fp16", "fp16")
+    assert linear.TunedLinear(matrix, {"fp16": (1, 9), "plain": (2, 3)}).kernels == ("fp16", "plain")
 
 
 def test_a_kernel_that_is_wrong_or_cannot_hold_the_weights_is_left_out(monkeypatch):
-    monkeypatch.setitem(kernels.KERNELS, "int8", lambda matrix: lambda rows: rows @ matrix.weight.T * 1.01)
-    assert kernels._trial([kernels.Matrix(torch.full((8, 8), 1e6), None, None)]).keys() - kernels.ROUNDING == {"plain"}
+    monkeypatch.setitem(linear.KERNELS, "int8", lambda matrix: lambda rows: rows @ matrix.weight.T * 1.01)
+    assert linear.trial([linear.Matrix(torch.full((8, 8), 1e6), None, None)]).keys() - linear.ROUNDING == {"plain"}
 
 
 def test_without_a_compiler_there_is_no_native_library(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(kernel_cache, "_folder", None)
     assert native.library.__wrapped__() is None
 
 
@@ -131,24 +139,33 @@ def wide_artifact(tmp_path):
 
 @pytest.mark.parametrize(("error", "kept"), [(1e-4, "bf16"), (30, "plain")])
 def test_a_kernel_that_rounds_is_judged_by_the_whole_models_predictions(wide_artifact, monkeypatch, error, kept):
-    monkeypatch.setattr(kernels, "_trial", lambda matrices: {"bf16": (1, 1), "plain": (9, 9)})
-    monkeypatch.setitem(kernels.KERNELS, "bf16", lambda matrix: lambda rows: rows @ matrix.weight.T * (1 + error))
-    assert kernels.kernels_in(load_model(AutoModelForCausalLM, wide_artifact)) == {kept}
+    monkeypatch.setattr(linear, "trial", lambda matrices: {"bf16": (1, 1), "plain": (9, 9)})
+    monkeypatch.setitem(linear.KERNELS, "bf16", lambda matrix: lambda rows: rows @ matrix.weight.T * (1 + error))
+    assert linear.kernels_in(load_model(AutoModelForCausalLM, wide_artifact)) == {kept}
 
 
 @pytest.mark.skipif(not has_bf16(), reason="no bfloat16 instructions")
 def test_the_bf16_kernel_is_as_exact_as_its_type():
-    matrix, rows = kernels.Matrix(torch.randn(50, 64), torch.randn(50), None), torch.randn(1, 7, 64)
+    matrix, rows = linear.Matrix(torch.randn(50, 64), torch.randn(50), None), torch.randn(1, 7, 64)
     torch.testing.assert_close(
-        kernels.KERNELS["bf16"](matrix)(rows), kernels.KERNELS["plain"](matrix)(rows), atol=0.2, rtol=0
+        linear.KERNELS["bf16"](matrix)(rows), linear.KERNELS["plain"](matrix)(rows), atol=0.2, rtol=0
     )
 
 
 @needs_native
 def test_only_the_first_start_compiles_and_tries_the_kernels(wide_artifact, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel_cache, "_folder", tmp_path / "cache")
+    kernel_cache.keep_in(tmp_path / "cache")
     native.library.__wrapped__()
-    first = kernels.kernels_in(load_model(AutoModelForCausalLM, wide_artifact))
+    first = linear.kernels_in(load_model(AutoModelForCausalLM, wide_artifact))
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(kernels, "_trial", None)
-    assert native.library.__wrapped__() and kernels.kernels_in(load_model(AutoModelForCausalLM, wide_artifact)) == first
+    monkeypatch.setattr(linear, "trial", None)
+    assert native.library.__wrapped__() and linear.kernels_in(load_model(AutoModelForCausalLM, wide_artifact)) == first
+
+
+def test_the_judge_shares_the_servers_compiled_kernels(yard, tiny_judge):
+    kernel_cache.keep_in(yard.platform.settings.home / "cache" / "kernels")
+    kernel_cache.cached("library", lambda: b"a server's")
+    kernel_cache.keep_in(None)
+    yard.configure(family_friendly_judge=str(tiny_judge))
+    family_friendly_judge(yard.platform)
+    assert kernel_cache.cached("library", lambda: b"compiled again") == b"a server's"

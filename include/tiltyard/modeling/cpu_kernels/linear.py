@@ -13,11 +13,10 @@ from functools import partial
 from itertools import accumulate
 
 import torch
-from transformers.pytorch_utils import Conv1D
 
+from tiltyard.modeling.cpu_kernels.cache import cached
+from tiltyard.modeling.cpu_kernels.native import Fixed16Linear, Int8Linear, Int16Linear, RmsNorm, VnniLinear, library
 from tiltyard.modeling.hardware import has_bf16
-from tiltyard.modeling.kernel_cache import cached
-from tiltyard.modeling.native import Fixed16Linear, Int8Linear, Int16Linear, RmsNorm, VnniLinear, library
 from tiltyard.submission.names import digest
 
 log = logging.getLogger(__name__)
@@ -110,6 +109,8 @@ def tune_linear_layers(
     model: torch.nn.Module, scale_of: Callable[[str], torch.Tensor | None], may_round: bool = False
 ) -> None:
     """Replace the large layers in place. `scale_of` takes a layer's path."""
+    from transformers.pytorch_utils import Conv1D
+
     paths = [
         path
         for path, layer in model.named_modules()
@@ -150,10 +151,10 @@ def _ranked(seconds: dict[str, tuple[float, float]]) -> list[str]:
 def _kept_trial(matrices: list[Matrix]) -> dict[str, tuple[float, float]]:
     shapes = [(*matrix.weight.shape, matrix.scale is None) for matrix in matrices]
     name = f"trial-{digest(str([shapes, torch.get_num_threads(), list(KERNELS), library() is None]))}.json"
-    return json.loads(cached(name, lambda: json.dumps(_trial(matrices)).encode()))
+    return json.loads(cached(name, lambda: json.dumps(trial(matrices)).encode()))
 
 
-def _trial(matrices: list[Matrix]) -> dict[str, tuple[float, float]]:
+def trial(matrices: list[Matrix]) -> dict[str, tuple[float, float]]:
     """For each kernel that works here and is accurate, its seconds to decode and to prefill."""
     inputs = [torch.randn(PREFILL_ROWS, matrix.weight.shape[1]) for matrix in matrices]
     working = dict(_accurate_kernels(matrices, inputs))

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tiltyard.modeling.kernel_cache import SOURCES, cached
+from tiltyard.modeling.cpu_kernels.cache import SOURCES, cached
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from transformers import PreTrainedModel
 
-from tiltyard.modeling import native
-from tiltyard.modeling.kernels import TunedLinear
+from tiltyard.modeling.cpu_kernels import native
+from tiltyard.modeling.cpu_kernels.linear import TunedLinear
 from tiltyard.modeling.lora import Adapter
 
 # Add a family only together with its case in test_native_layers.py.
@@ -64,7 +63,7 @@ class Request(NamedTuple):
     adapter: Adapter | None
 
 
-def fits(model: PreTrainedModel) -> bool:
+def fits(model: torch.nn.Module) -> bool:
     config = model.config
     if config.model_type not in _FAMILIES or config.hidden_act != "silu":
         return False
@@ -81,7 +80,7 @@ def _is_native(module: torch.nn.Module) -> bool:
 
 
 class NativeLayers:
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         self._base, layers = model.base_model, model.base_model.layers
         self._projections: dict[str, native.CLinear] = {
             (path := f"{model.base_model_prefix}.layers.{number}.{name}"): model.get_submodule(path).native.struct

@@ -4,15 +4,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
-from tiltyard.modeling import native
+from tiltyard.modeling.cpu_kernels import native
 from tiltyard.modeling.hardware import has_bf16
 
 _LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
 
 
-def tune_for_cpu(model: torch.nn.Module) -> None:
+def tune_classifier(model: torch.nn.Module) -> None:
     """By the processor's features and not by a timed trial, so that one machine always gives the same scores."""
     skip_unused_distances(model)
     if sum(weight.numel() for weight in model.parameters()) < _LEAST_ROUNDED:
@@ -41,6 +40,8 @@ class _IntegerLinear(torch.nn.Module):
 
 def skip_unused_distances(model: torch.nn.Module) -> None:
     """DeBERTa scores each token against 512 distances, of which a short text uses few. No result changes."""
+    from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
+
     for layer in model.modules():
         if isinstance(layer, DisentangledSelfAttention) and layer.relative_attention:
             layer.register_forward_pre_hook(partial(_narrow, layer.pos_ebd_size), with_kwargs=True)

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 from tests.quantizer.building import admit, build
 from tests.support import tiny_models
 from tiltyard.artifacts.folder import FolderStore
-from tiltyard.modeling import kernels, native, native_layers
+from tiltyard.modeling.cpu_kernels import linear, native, native_layers
 from tiltyard.modeling.loading import load_model
 from tiltyard.modeling.lora import tensor_names
 from tiltyard.server.engines.transformers.shared_kv import ATTENTION, SharedDecoder
@@ -31,8 +31,8 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def exact_kernel_for_every_layer(monkeypatch):
-    monkeypatch.setattr(kernels, "MIN_WEIGHTS", 0)
-    monkeypatch.setattr(kernels, "_trial", lambda matrices: {"int8": (1, 1), "plain": (9, 9)})
+    monkeypatch.setattr(linear, "MIN_WEIGHTS", 0)
+    monkeypatch.setattr(linear, "trial", lambda matrices: {"int8": (1, 1), "plain": (9, 9)})
 
 
 def artifact(folder, family, scheme="w8a16", **config):

@@ -2,8 +2,8 @@ import pytest
 import torch
 from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 
-from tiltyard.judges.family_friendly.cpu_tuning import multiply_in_integers, skip_unused_distances
-from tiltyard.modeling import native
+from tiltyard.modeling.cpu_kernels import native
+from tiltyard.modeling.cpu_kernels.classifier import multiply_in_integers, skip_unused_distances
 
 
 def deberta(width=32, **config):
