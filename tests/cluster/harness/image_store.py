@@ -1,6 +1,5 @@
 """containerd's unpacked images. The cache holds one store, in which no pod ever runs, and each node gets a clone."""
 
-import fcntl
 import gzip
 import hashlib
 import json
@@ -10,6 +9,8 @@ import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 from tests.cluster.harness import images
 from tests.cluster.harness.machine import CACHE, PATH, retry, run, stop
@@ -29,8 +30,7 @@ mutation_threshold = 1000000
 
 def provide(destination):
     """Bring the images up to date with the checkout, and clone the store into that folder."""
-    with (CACHE / "images.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(CACHE / "images.lock"):
         images.build()
         _export()
         _import()
