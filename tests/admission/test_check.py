@@ -13,7 +13,6 @@ from tests.admission import list_architectures
 from tests.support import tiny_models
 from tiltyard.admission import architectures
 from tiltyard.admission.check import check_model, check_reward
-from tiltyard.admission.sources import content_hash
 
 INDEX = "model.safetensors.index.json"
 
@@ -212,7 +211,7 @@ def test_places_that_hold_no_model(model):
 
 
 def test_the_revision_follows_the_content_alone(model, tiny_model, monkeypatch):
-    monkeypatch.setattr(content_hash, "PIECE_BYTES", 4096)
+    monkeypatch.setattr("tiltyard.admission.sources.folder.PIECE_BYTES", 4096)
     revision = check(tiny_model).facts.source.revision
     (model / "README.md").write_text("not used")
     assert check(model, revision).facts.source.revision == revision

@@ -55,7 +55,9 @@ def client_from_environment() -> Any:
         raise InputError(f"the AWS_* variables do not make an S3 client: {error}") from None
 
 
-class S3Store:
+class S3Prefix:
+    """What a store and a model's source share: the address, downloads, and errors in plain words."""
+
     def __init__(self, url: str, client: Any) -> None:
         if not (parts := _URL.fullmatch(url)):
             raise InputError(f"{url!r} is not of the form s3://BUCKET/PREFIX")
@@ -64,6 +66,42 @@ class S3Store:
         self._bucket = parts["bucket"]
         self._root = f"{parts['root']}/".removeprefix("/")
 
+    def download(self, key: str, path: Path) -> None:
+        name = self._name(key)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._needing("GetObject", name), TransferManager(self._client, TRANSFER) as transfers:
+            transfers.download(self._bucket, name, str(path)).result()
+
+    def _name(self, key: str) -> str:
+        return self._root + checked_key(key)
+
+    @contextmanager
+    def _needing(self, permission: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except aws.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            raise self._error(permission, name, error.response.get("Error", {}), status) from None
+        except _OUTAGES as error:
+            raise TransientError(f"S3 did not complete a request for s3://{self._bucket}/{name}: {error}") from None
+        except aws.NoCredentialsError:
+            raise TiltyardError(f"no credentials for {self.url}: give it keys or a workload identity") from None
+        except aws.BotoCoreError as error:
+            raise TiltyardError(f"cannot use {self.url}: {error}") from None
+
+    def _error(self, permission: str, name: str, answer: dict[str, str], status: int) -> TiltyardError:
+        code, where = answer.get("Code"), f"s3://{self._bucket}/{name}"
+        cause = f"{code}: {answer.get('Message')}"
+        if code in _ABSENT:
+            return Absent(f"{where} is missing ({cause})")
+        if code in _DENIED:
+            return Denied(f"access to {where} was denied: it needs the permission s3:{permission} ({cause})")
+        if code in _PASSING or status == 429 or status >= 500:
+            return TransientError(f"S3 failed at {where} ({cause})")
+        return TiltyardError(f"S3 refused {permission} at {where} ({cause})")
+
+
+class S3Store(S3Prefix):
     def prepare(self) -> None:
         # HeadBucket would need the right to list the whole bucket.
         with suppress(Absent):
@@ -99,12 +137,6 @@ class S3Store:
         with self._needing("PutObject", name), TransferManager(self._client, TRANSFER) as transfers:
             transfers.upload(str(path), self._bucket, name).result()
 
-    def download(self, key: str, path: Path) -> None:
-        name = self._name(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with self._needing("GetObject", name), TransferManager(self._client, TRANSFER) as transfers:
-            transfers.download(self._bucket, name, str(path)).result()
-
     def files(self, prefix: str) -> Iterator[StoredFile]:
         for page in self._pages(f"{self._name(prefix)}/"):
             for item in page:
@@ -122,9 +154,6 @@ class S3Store:
 
     def local_folder(self, prefix: str) -> None:
         return None
-
-    def _name(self, key: str) -> str:
-        return self._root + checked_key(key)
 
     def _first_name(self, start: str) -> str | None:
         with self._needing("ListBucket", start):
@@ -153,28 +182,3 @@ class S3Store:
         except Denied as error:
             # The right to list uploads covers the whole bucket, so a role may well lack it.
             log.debug("Leaving unfinished uploads to the bucket's lifecycle rule: %s", error)
-
-    @contextmanager
-    def _needing(self, permission: str, name: str) -> Iterator[None]:
-        try:
-            yield
-        except aws.ClientError as error:
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            raise self._error(permission, name, error.response.get("Error", {}), status) from None
-        except _OUTAGES as error:
-            raise TransientError(f"S3 did not complete a request for s3://{self._bucket}/{name}: {error}") from None
-        except aws.NoCredentialsError:
-            raise TiltyardError(f"no credentials for {self.url}: give it keys or a workload identity") from None
-        except aws.BotoCoreError as error:
-            raise TiltyardError(f"cannot use {self.url}: {error}") from None
-
-    def _error(self, permission: str, name: str, answer: dict[str, str], status: int) -> TiltyardError:
-        code, where = answer.get("Code"), f"s3://{self._bucket}/{name}"
-        cause = f"{code}: {answer.get('Message')}"
-        if code in _ABSENT:
-            return Absent(f"{where} is missing ({cause})")
-        if code in _DENIED:
-            return Denied(f"access to {where} was denied: it needs the permission s3:{permission} ({cause})")
-        if code in _PASSING or status == 429 or status >= 500:
-            return TransientError(f"S3 failed at {where} ({cause})")
-        return TiltyardError(f"S3 refused {permission} at {where} ({cause})")

@@ -48,7 +48,7 @@ def read_outcome(store: Store, prefix: str) -> StepOutcome | None:
     return None if content is None else StepOutcome.model_validate_json(content)
 
 
-def step_main(spec_type: type[SpecT], work: Callable[[SpecT, Store], BaseModel]) -> None:
+def step_main(spec_type: type[SpecT], work: Callable[[SpecT, Store], BaseModel | None]) -> None:
     """The entry point of a step program."""
     parser = argparse.ArgumentParser(description=work.__doc__)
     parser.add_argument("store", help="a folder or an s3:// prefix")
@@ -70,7 +70,8 @@ def step_main(spec_type: type[SpecT], work: Callable[[SpecT, Store], BaseModel])
     if content is None:
         sys.exit(f"{arguments.store} has no {arguments.prefix}/spec.json")
     try:
-        outcome = StepOutcome(result=work(spec_type.model_validate_json(content), store).model_dump(mode="json"))
+        result = work(spec_type.model_validate_json(content), store)
+        outcome = StepOutcome(result=result.model_dump(mode="json") if result else {})
     except TiltyardError as error:
         outcome = StepOutcome(error=str(error), retry=isinstance(error, TransientError))
     except Exception as error:

@@ -26,7 +26,7 @@ from tiltyard.quantizer.fidelity import Reference
 from tiltyard.quantizer.layer_plan import LayerPlan, make_plan
 from tiltyard.quantizer.shards import Tensors
 from tiltyard.quantizer.source_files import SourceFiles, source_files
-from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, Probe, QuantizeResult, QuantizeSpec
+from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, Probe, QuantizeSpec
 from tiltyard.submission.scores.measurements import Fidelity
 
 # These two are imported late, as llmcompressor takes seconds that an adapter has no use for.
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def work(spec: QuantizeSpec, store: Store) -> QuantizeResult:
+def work(spec: QuantizeSpec, store: Store) -> None:
     """Quantize models and store them as artifacts."""
     require_gpus(int(spec.needs_cuda), "the quantizer")
     for build in spec.builds:
@@ -50,7 +50,6 @@ def work(spec: QuantizeSpec, store: Store) -> QuantizeResult:
                 raise TiltyardError(f"one block of the model does not fit the quantizer's GPU: {error}") from error
     if spec.adapter:
         build_adapter(spec.adapter, store)
-    return QuantizeResult()
 
 
 def _make(build: Build, store: Store) -> None:

@@ -16,7 +16,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tiltyard.admission.layout import served_layout, trusted
-from tiltyard.admission.sources.content_hash import content_hash
+from tiltyard.admission.sources.folder import content_hash
 from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors
 from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.admission.sources.remote_file import open_remote
@@ -139,14 +139,11 @@ def _unchanged_folder(source: Source) -> Iterator[_Origin]:
 
 @contextmanager
 def _unchanged_prefix(source: Source, scratch: Path) -> Iterator[_Origin]:
-    from tiltyard.artifacts.s3 import client_from_environment  # boto3 is slow to import
-    from tiltyard.artifacts.s3_source import S3Source
+    from tiltyard.admission.sources.bucket import BucketRepo  # boto3 is slow to import
 
-    client = client_from_environment()
-
-    def checked_prefix() -> S3Source:
-        prefix = S3Source(source.location, client)
-        if prefix.revision(source.weight_files + source.other_files) != source.revision:
+    def checked_prefix() -> BucketRepo:
+        prefix = BucketRepo(source.location)
+        if prefix.pin(source.weight_files + source.other_files) != source.revision:
             raise TiltyardError(f"{source.location} has changed since it was admitted. Submit it again.")
         return prefix
 
@@ -156,5 +153,5 @@ def _unchanged_prefix(source: Source, scratch: Path) -> Iterator[_Origin]:
         prefix.download(name, scratch / "source" / name)
         return scratch / "source" / name
 
-    yield _Origin(download, lambda name: open_remote(partial(prefix.read_range, name)))
+    yield _Origin(download, prefix.open)
     checked_prefix()

@@ -49,10 +49,6 @@ class QuantizeSpec(BaseModel, frozen=True):
     needs_cuda: bool = False  # a GPU is reserved for the step, so the CPU would be a silent and slow mistake
 
 
-class QuantizeResult(BaseModel, frozen=True):
-    """Empty: the task reads the manifests, as it does when the step has no need to run."""
-
-
 def artifact_key(source: Source, scheme: Scheme, group_size: int | None = None) -> str:
     # A content hash names the weights wherever they lie. A commit is trusted only within its own repo.
     origin = source.location if source.kind == "hub" else ""
