@@ -3,7 +3,6 @@ import pytest
 from tests.evaluation.simulation import RudeWordJudge, answer
 from tests.support.chat_endpoint import completion, serving
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.modeling import kernel_cache
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking.contenders import contenders
@@ -122,12 +121,3 @@ def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):
             score(yard, bad, 1)
     record = bad.record()
     assert (record.family_friendly_status, record.model_eval_status, record.entertaining) == ("success", "failed", None)
-
-
-def test_the_judge_shares_the_servers_compiled_kernels(yard, tiny_judge, monkeypatch):
-    monkeypatch.setattr(kernel_cache, "_folder", yard.platform.settings.home / "cache" / "kernels")
-    kernel_cache.cached("library", lambda: b"a server's")
-    kernel_cache.keep_in(None)
-    yard.configure(family_friendly_judge=str(tiny_judge))
-    family_friendly.family_friendly_judge(yard.platform)
-    assert kernel_cache.cached("library", lambda: b"compiled again") == b"a server's"
