@@ -15,9 +15,9 @@ from pathlib import Path
 import httpx
 
 from tiltyard.measurement.client import ServerClient
-from tiltyard.measurement.clients import ThreadedClients
+from tiltyard.measurement.curve import measure_curve
+from tiltyard.measurement.level import Clients
 from tiltyard.measurement.prompts import WORDS, fresh_prompt
-from tiltyard.measurement.sweep import sweep
 from tiltyard.submission.scores.measurements import Workload
 
 WORKLOAD = Workload(input_tokens=128, output_tokens=16, best_of=8)
@@ -48,7 +48,7 @@ def words_for_workload(endpoint, model):
 
 
 def ours(request):
-    [level] = sweep(ThreadedClients(request), WORKLOAD, batches=[CONCURRENCY], samples=REQUESTS, precision=0.01).levels
+    [level] = measure_curve(Clients(request), WORKLOAD, batches=[CONCURRENCY], samples=REQUESTS, precision=0.01).levels
     return level.latency_mean, level.throughput
 
 

@@ -6,8 +6,8 @@ import random
 import numpy as np
 
 from tiltyard.errors import Overloaded
-from tiltyard.measurement.clients import RequestOutcome
-from tiltyard.measurement.sweep import sweep
+from tiltyard.measurement.curve import measure_curve
+from tiltyard.measurement.level import RequestOutcome
 from tiltyard.submission.scores.measurements import Workload
 
 WORKLOAD = Workload(input_tokens=32, output_tokens=4, best_of=2)
@@ -57,5 +57,5 @@ def shaped_like(latencies):
 
 
 def profile(server, **options):
-    """A sweep with the cluster preset's settings."""
-    return sweep(server, WORKLOAD, **{"batches": None, "samples": 200, "precision": 0.01} | options)
+    """A curve with the cluster preset's settings."""
+    return measure_curve(server, WORKLOAD, **{"batches": None, "samples": 200, "precision": 0.01} | options)

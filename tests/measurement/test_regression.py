@@ -1,7 +1,7 @@
 import pytest
 
 from tests.measurement.simulation import VirtualServer, profile
-from tiltyard.measurement.regression import regression
+from tiltyard.measurement.throughput import regression
 
 SEARCH = {"mean_at": lambda size: 1.4 + 0.7 * size}
 LAPTOP = {"mean_at": lambda size: 0.5 * size, "batches": [1, 2, 3], "samples": 4}

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.profile_search import published_curves, trial
 from tests.measurement.simulation import VirtualServer, profile
-from tiltyard.measurement.search import MAX_CLIENTS
+from tiltyard.measurement.curve import MAX_CLIENTS
 
 
 def test_the_published_curves_are_found_with_under_half_the_requests(published):

@@ -1,19 +1,53 @@
 """One level of a latency curve: a fixed number of clients, each of which sends again as soon as it is answered."""
 
+import math
+import queue
 import statistics
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tiltyard.errors import Overloaded, TiltyardError, TransientError
-from tiltyard.measurement.clients import Clients, RequestOutcome
-from tiltyard.measurement.uncertainty import standard_error
 from tiltyard.submission.scores.measurements import LatencyLevel, Workload
 
 MAX_ERROR_SHARE = 0.1
 LEAST_SAMPLES = 6  # fewer say too little about the spread to stop on
 
 Tolerance = Callable[[float], float]  # the standard error, in seconds, that will do for a mean
+
+
+@dataclass(frozen=True)
+class RequestOutcome:
+    number: int
+    seconds: float
+    error: Exception | None = None
+
+
+class Clients:
+    """Requests in flight. A level reads no clock but their outcomes, so it can also run in simulated time."""
+
+    def __init__(self, request: Callable[[], object]) -> None:
+        self._request = request
+        self._outcomes: queue.SimpleQueue[RequestOutcome] = queue.SimpleQueue()
+
+    def send(self, number: int) -> None:
+        # A daemon, so that a task that is stopped does not wait for a server that hangs.
+        threading.Thread(target=self._run, args=(number,), name="load", daemon=True).start()
+
+    def wait(self) -> RequestOutcome:
+        """For the next request to end."""
+        return self._outcomes.get()
+
+    def _run(self, number: int) -> None:
+        sent, failure = time.perf_counter(), None
+        try:
+            self._request()
+        except Exception as error:
+            failure = error
+        self._outcomes.put(RequestOutcome(number, time.perf_counter() - sent, failure))
 
 
 class Level:
@@ -102,3 +136,16 @@ class Level:
                     f"{len(self._errors)} of {self.sent} requests failed at batch size {self.batch_size}: "
                     f"{self._errors[0]}"
                 )
+
+
+def standard_error(seconds: Sequence[float], batch_size: int) -> float | None:
+    """Of the mean of latencies in the order sent.
+
+    Requests that are in the server together delay each other, so their covariance counts. It never narrows the error.
+    """
+    count = len(seconds)
+    if count < 2:
+        return None
+    deviations = np.subtract(seconds, sum(seconds) / count)
+    shared = sum(deviations[lag:] @ deviations[:-lag] for lag in range(1, min(batch_size, count // 2)))
+    return math.sqrt((deviations @ deviations + 2 * max(0, shared)) / (count - 1) / count)

@@ -16,6 +16,7 @@ from tiltyard.submission.scores.measurements import StressRound
 log = logging.getLogger(__name__)
 
 REPLY_TOKENS = 64  # the most that the check asks for, so that its figures mean the same for every model
+ROUND_REQUESTS, MAX_ROUNDS = 5, 3
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 
 
@@ -27,26 +28,21 @@ class StressReport:
 
 
 def stress_check(
-    chat: Callable[[Conversation], ChatAnswer],
-    conversations: Sequence[Conversation],
-    *,
-    requests: int = 5,
-    max_rounds: int = 3,
-    slow_seconds: float,
+    chat: Callable[[Conversation], ChatAnswer], conversations: Sequence[Conversation], *, slow_seconds: float
 ) -> StressReport:
     """Send rounds of requests in a row until one is clean and quick. Only the last round decides."""
-    if not conversations or min(requests, max_rounds) < 1:
-        raise InputError("a stress check needs at least one conversation, one request and one round")
+    if not conversations:
+        raise InputError("a stress check needs at least one conversation")
     # A repeated conversation could be answered from the engine's prefix cache.
     upcoming = cycle(conversations)
     rounds: list[StressRound] = []
     while True:
-        load = run_load(chat, islice(upcoming, requests), concurrency=1, max_errors=requests)
+        load = run_load(chat, islice(upcoming, ROUND_REQUESTS), concurrency=1, max_errors=ROUND_REQUESTS)
         latest = summarize_round(load.seconds, load.errors)
         rounds.append(latest)
         _log_round(latest, len(rounds))
         failure, warning = _failure(latest), _slowness(latest, slow_seconds)
-        if not (failure or warning) or len(rounds) == max_rounds:
+        if not (failure or warning) or len(rounds) == MAX_ROUNDS:
             return StressReport(rounds, failure, warning)
         log.info("Repeating the stress check: %s", failure or warning)
 

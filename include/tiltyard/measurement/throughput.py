@@ -1,13 +1,45 @@
-"""Requests a second at a latency target, read from a latency curve."""
+"""Requests a second at a latency target, read from a latency curve, and whether a later curve is slower."""
 
 import math
+import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from tiltyard.measurement.uncertainty import Estimate
+from scipy.special import stdtrit
+
 from tiltyard.submission.scores.measurements import LatencyLevel
 from tiltyard.submission.scores.results import Throughput
 
 TARGET_SECONDS = 3.7
+REGRESSION_CONFIDENCE = 0.99  # one-sided
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    # The variance that each level adds, with its degrees of freedom. None when a level's error is unknown.
+    parts: tuple[tuple[float, int], ...] | None = None
+
+    @classmethod
+    def from_levels(cls, value: float, weighted: Sequence[tuple[float, LatencyLevel]]) -> Self:
+        """A figure that moves by each weight when that level's mean moves by a second."""
+        parts = []
+        for weight, level in weighted:
+            if level.latency_standard_error is None or level.samples is None:
+                return cls(value)
+            parts.append(((weight * level.latency_standard_error) ** 2, level.samples - 1))
+        return cls(value, tuple(parts))
+
+    def margin(self, quantile: float = 0.975) -> float | None:
+        """From Student's t, with Satterthwaite's degrees of freedom. The default is half of a 95% interval."""
+        if self.parts is None:
+            return None
+        total = sum(variance for variance, _ in self.parts)
+        if total == 0:
+            return 0
+        freedom = 1 / sum((variance / total) ** 2 / degrees for variance, degrees in self.parts)
+        return float(stdtrit(freedom, quantile)) * math.sqrt(total)
 
 
 def throughput_at(levels: Sequence[LatencyLevel], target_seconds: float = TARGET_SECONDS) -> Throughput:
@@ -54,3 +86,39 @@ def bracket(levels: Sequence[LatencyLevel], target_seconds: float) -> tuple[Late
 
 def _describe(level: LatencyLevel, extreme: str) -> str:
     return f"mean latency is {level.latency_mean:.2f} s at the {extreme} batch size measured ({level.batch_size})"
+
+
+def regression(before: Sequence[LatencyLevel], after: Sequence[LatencyLevel], share: float) -> str | None:
+    """A sentence with both figures, if the slowdown exceeds both the share and the noise."""
+    old, new = estimate_throughput(before), estimate_throughput(after)
+    if old and new:
+        if not _is_real(old.value - new.value, old, new, share):
+            return None
+        return (
+            f"Throughput at {TARGET_SECONDS:g} s fell by {1 - new.value / old.value:.0%} since the last profile, "
+            f"from {old.value:.2f} to {new.value:.2f} requests a second."
+        )
+    shared = {level.batch_size for level in before} & {level.batch_size for level in after}
+    if not shared:
+        return None
+    old, new = _mean_latency(before, shared), _mean_latency(after, shared)
+    if not _is_real(new.value - old.value, old, new, share):
+        return None
+    sizes = f"batch size{'s' if len(shared) > 1 else ''} {', '.join(map(str, sorted(shared)))}"
+    return (
+        f"Mean latency at {sizes} rose by {new.value / old.value - 1:.0%} since the last profile, "
+        f"from {old.value:.2f} s to {new.value:.2f} s."
+    )
+
+
+def _mean_latency(levels: Sequence[LatencyLevel], sizes: set[int]) -> Estimate:
+    weighted = [(1 / len(sizes), level) for level in levels if level.batch_size in sizes]
+    return Estimate.from_levels(statistics.fmean(level.latency_mean for _, level in weighted), weighted)
+
+
+def _is_real(slowdown: float, old: Estimate, new: Estimate, share: float) -> bool:
+    if new.parts is None:
+        return False
+    # A stored profile without standard errors is taken to be as noisy as the new one.
+    noise = Estimate(slowdown, (old.parts or new.parts) + new.parts).margin(REGRESSION_CONFIDENCE)
+    return noise is not None and slowdown > max(share * old.value, noise)

@@ -31,7 +31,7 @@ def store(job, seconds, seed, **changes):
 def test_a_search_fills_the_record(yard, job, monkeypatch):
     yard.configure(profile_batches=[], profile_samples=200, profile_target_seconds=6)
     server = VirtualServer(lambda size: 1 + 0.6 * size)
-    monkeypatch.setattr(profiling, "ThreadedClients", lambda request: server)
+    monkeypatch.setattr(profiling, "Clients", lambda request: server)
     monkeypatch.setattr(profiling.ServerClient, "hardware", lambda client: HARDWARE)
     assert advance(job, "profiler")
     yard.platform.servers.start(profiler_name(job.submission_id, job.run.key), None, None)

@@ -1,6 +1,7 @@
 """POST /v1/chat/completions: what an app sends, what it gets back, and what is stored of both."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Annotated, Any
 
 from aiohttp import web
@@ -10,11 +11,10 @@ from pydantic_core import to_json
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.gateway.cache import Snapshot
 from tiltyard.gateway.errors import Refusal, past_the_context, unknown_model
-from tiltyard.gateway.http import completion_ids
 from tiltyard.gateway.http.guard import NOTE_HEADERS, read_body
 from tiltyard.gateway.state import GATEWAY, KEY
 from tiltyard.records.gateway import erasure
-from tiltyard.records.gateway.completions import Completion
+from tiltyard.records.gateway.completions import Completion, age_of, new_id
 from tiltyard.router.router import Router, joined
 from tiltyard.router.upstream import Answer, Document
 from tiltyard.server.http.openai_bodies import ChatCompletionBody
@@ -85,17 +85,16 @@ class _Chat:
     def __init__(self, request: web.Request, body: GatewayChat, snapshot: Snapshot) -> None:
         self._request, self._body, self._pairing = request, body, snapshot.pairing
         self._gateway, key_name, metadata = request.app[GATEWAY], request[KEY].name, body.metadata
-        if metadata.retry_of and completion_ids.age(metadata.retry_of, key_name) is None:
+        if metadata.retry_of and age_of(metadata.retry_of, key_name) is None:
             raise Refusal(400, "invalid_value", "retry_of is not a completion of this key", "metadata.retry_of")
         self._router = Router(snapshot.table, self._gateway.upstream)
         self._answer: Answer | None = None  # once it has begun
         self._head: Document = {}  # what each of its chunks repeats
-        self._response = web.StreamResponse()
         self._begun: set[int] = set()  # the choices that have had a chunk
         voter = erasure.voter(snapshot.installation, key_name, body.user)
         texts = {"user": body.user, "conversation_id": metadata.conversation_id}
         self._completion = Completion(
-            completion_id=completion_ids.new_id(key_name),
+            completion_id=new_id(key_name),
             timestamp=now(),
             key_name=key_name,
             voter=voter,
@@ -104,6 +103,10 @@ class _Chat:
             texts=texts if self._gateway.settings.gateway_text_days else None,
             alias=body.model if body.model in snapshot.table.aliases else None,
         )
+
+    @cached_property
+    def _stream(self) -> web.StreamResponse:
+        return web.StreamResponse(headers=_UNBUFFERED)
 
     async def respond(self) -> web.StreamResponse:
         body = self._body
@@ -123,14 +126,14 @@ class _Chat:
                     raise self._refusal(error) from None
                 self._completion.outcome = "failed"
                 await self._send(Refusal(503, "model_unavailable", f"the reply is not whole: {error}").body)
-                return self._response
+                return self._stream
             if not body.stream:
                 return self._whole(answer)
             if body.stream_options.include_usage:
                 await self._send(self._head | {"choices": [], "usage": answer.fields["usage"]})
             self._completion.outcome = "answered"
-            await self._response.write(b"data: [DONE]\n\n")
-        return self._response
+            await self._stream.write(b"data: [DONE]\n\n")
+        return self._stream
 
     def store(self, text_bytes: int) -> None:
         completion, metrics = self._completion, self._gateway.metrics
@@ -214,8 +217,8 @@ class _Chat:
     async def _pass_on(self, answer: Answer, event: Document) -> None:
         """A chunk, or a whole answer in one piece."""
         if not self._answer:
-            self._response.headers.update(self._begin(answer, "chat.completion.chunk") | _UNBUFFERED)
-            await self._response.prepare(self._request)
+            self._stream.headers.update(self._begin(answer, "chat.completion.chunk"))
+            await self._stream.prepare(self._request)
         for served in event["choices"]:
             index, new = served["index"], _said(served).get("content") or ""
             # Without the space that opens a model's text.
@@ -226,7 +229,7 @@ class _Chat:
             await self._send(self._head | {"choices": [_choice(served, "delta", delta)]})
 
     async def _send(self, event: object) -> None:
-        await self._response.write(b"data: %s\n\n" % to_json(event))
+        await self._stream.write(b"data: %s\n\n" % to_json(event))
 
 
 def _said(served: Document) -> Document:

@@ -11,7 +11,6 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 from tiltyard.errors import TransientError
 from tiltyard.gateway import writer
 from tiltyard.gateway.errors import Refusal, records_away
-from tiltyard.gateway.http import completion_ids
 from tiltyard.gateway.http.guard import read_body
 from tiltyard.gateway.state import DATABASE_SECONDS, GATEWAY, KEY
 from tiltyard.records import battles, traffic
@@ -59,7 +58,7 @@ async def feedback(request: web.Request) -> web.Response:
     gateway, key_name = request.app[GATEWAY], request[KEY].name
     body = read_body(FeedbackBody, await request.read())
     unknown = Refusal(404, "completion_not_found", f"this key has no completion {brief(body.completion_id)}")
-    if (age := completion_ids.age(body.completion_id, key_name)) is None:
+    if (age := completions.age_of(body.completion_id, key_name)) is None:
         raise unknown
     deadline = time.monotonic() + _WAIT_SECONDS
     try:

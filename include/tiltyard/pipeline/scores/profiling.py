@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.measurement import sweep as load
 from tiltyard.measurement.client import ServerClient
-from tiltyard.measurement.clients import ThreadedClients
+from tiltyard.measurement.curve import Curve, measure_curve
+from tiltyard.measurement.level import Clients
 from tiltyard.measurement.prompts import fresh_prompt
-from tiltyard.measurement.regression import regression
+from tiltyard.measurement.throughput import regression
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_modest
@@ -39,7 +39,7 @@ class MeasuredCurve(BaseModel):
 
     workload: Workload
     hardware: Hardware
-    curve: load.Curve
+    curve: Curve
     target_seconds: float
 
 
@@ -83,8 +83,8 @@ def measure(job: Job) -> dict[str, Any]:
         if profiler is None or profiler.failure:
             raise TiltyardError(f"the profiler is not running: {profiler.failure if profiler else 'it was removed'}")
         with ServerClient(profiler.endpoint, _PATIENCE * settings.request_timeout_seconds) as client:
-            curve = load.sweep(
-                ThreadedClients(lambda: client.profile(fresh_prompt(workload.input_tokens), workload)),
+            curve = measure_curve(
+                Clients(lambda: client.profile(fresh_prompt(workload.input_tokens), workload)),
                 workload,
                 batches=batches,
                 samples=conf.samples or settings.profile_samples,

@@ -1,5 +1,8 @@
 """The chats that came through the gateway."""
 
+import re
+import secrets
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +16,7 @@ from tiltyard.records.gateway import erasure, keys
 from tiltyard.records.tables import chats, completions
 from tiltyard.records.transcripts import Entry
 from tiltyard.submission.aliases import Side
+from tiltyard.submission.names import digest
 from tiltyard.submission.votes.battle import Battle
 
 
@@ -43,6 +47,21 @@ class Completion:
 
 _COLUMNS = [column.name for column in completions.c if column.name in Completion.__slots__]
 _NOT_EXPORTED = ("voter", "conversation", "transcript_id", "transcript")
+_ID = re.compile(r"chatcmpl-(?P<body>(?P<seconds>[0-9a-f]{8})[0-9a-f]{20})(?P<check>[0-9a-f]{8})")
+
+
+def new_id(key_name: str) -> str:
+    """It says when it was made and for which key, so that any gateway knows whether to wait for its row."""
+    body = f"{int(time.time()):08x}{secrets.token_hex(10)}"
+    return f"chatcmpl-{body}{digest(key_name, body, length=8)}"
+
+
+def age_of(completion_id: str, key_name: str) -> float | None:
+    """In seconds, or None if it was not made for this key. Only the stored row proves that it was."""
+    found = _ID.fullmatch(completion_id)
+    if not found or found["check"] != digest(key_name, found["body"], length=8):
+        return None
+    return time.time() - int(found["seconds"], 16)
 
 
 def add(db: sa.Connection, batch: Sequence[Completion]) -> None:

@@ -5,13 +5,13 @@ import pytest
 
 from tests.measurement.simulation import WORKLOAD, QueueingServer, VirtualServer, profile
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.measurement.clients import ThreadedClients
+from tiltyard.measurement.level import Clients
 from tiltyard.measurement.prompts import fresh_prompt
 
 
 @pytest.fixture
 def clients(client):
-    return ThreadedClients(lambda: client.profile(fresh_prompt(WORKLOAD.input_tokens), WORKLOAD))
+    return Clients(lambda: client.profile(fresh_prompt(WORKLOAD.input_tokens), WORKLOAD))
 
 
 def test_levels_are_reported_as_they_come_and_every_prompt_is_fresh(server, clients):
@@ -85,10 +85,10 @@ def test_a_refusal_ends_a_list_without_failing_it(server, clients):
 
 def test_a_bug_in_a_request_is_raised():
     with pytest.raises(ZeroDivisionError):
-        profile(ThreadedClients(lambda: 1 / 0))
+        profile(Clients(lambda: 1 / 0))
 
 
 @pytest.mark.parametrize(("batches", "samples"), [([], 1), ([0], 1), ([1], 0)])
-def test_an_empty_sweep_is_refused(clients, batches, samples):
+def test_an_empty_curve_is_refused(clients, batches, samples):
     with pytest.raises(InputError):
         profile(clients, batches=batches, samples=samples)
