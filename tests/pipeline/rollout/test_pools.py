@@ -6,8 +6,7 @@ from tests.pipeline.test_reconcile import reconciler
 from tests.support.pools import A100, L4, on_pools
 from tests.support.scores import mark_profiled
 from tiltyard.admin import doctor
-from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.measurement.client import RequestFailed
+from tiltyard.errors import RequestFailed, TiltyardError, TransientError
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.pipeline.scores import profiling

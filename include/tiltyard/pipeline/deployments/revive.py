@@ -7,7 +7,8 @@ from datetime import timedelta
 
 from sqlalchemy import Connection
 
-from tiltyard.measurement.client import RequestFailed, ServerClient
+from tiltyard.errors import RequestFailed
+from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.specs import publish_variants, server_spec
 from tiltyard.pipeline.platform import Platform
