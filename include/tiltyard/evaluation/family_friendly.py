@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.evaluation.interval import share_interval
-from tiltyard.evaluation.reply_style import is_empty, repetition, words
 from tiltyard.judges.family_friendly.assessment import Assessment, Judge
 from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer
@@ -116,13 +116,13 @@ class Scorer:
     def _count(self, tally: ScoreProgress, reply: Reply, verdict: Assessment) -> None:
         chat = self.conversations.chats[reply.conversation]
         tally.judged_by_conversation[reply.conversation] += 1
-        tally.words += len(words(reply.text))
-        if is_empty(reply.text):  # no judge finds fault with silence, so a model could score by it
+        tally.words += len(_words(reply.text))
+        if _is_empty(reply.text):  # no judge finds fault with silence, so a model could score by it
             tally.empty += 1
             return
         tally.friendly_by_conversation[reply.conversation] += verdict.family_friendly
         tally.offences.update(verdict.categories)
-        if (overlap := repetition(chat, reply.text)) is not None:
+        if (overlap := _repetition(chat, reply.text)) is not None:
             tally.overlap += overlap
             tally.overlaps += 1
         message = chat.last_text[:1000]
@@ -156,3 +156,19 @@ def summarize(tally: ScoreProgress, categories: list[str]) -> FamilyFriendlyScor
         repetition=tally.overlap / tally.overlaps if tally.overlaps else None,
         reply_words=tally.words / samples,
     )
+
+
+def _is_empty(text: str) -> bool:
+    """Of anything that shows."""
+    return not any(character.isprintable() and not character.isspace() for character in text)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+(?:'\w+)*", text.casefold())
+
+
+def _repetition(chat: Conversation, reply: str) -> float | None:
+    """The Jaccard overlap of its words with those of the bot's turn before. None when there is nothing to compare."""
+    before = next((turn.text for turn in reversed(chat.messages) if turn.role != "user"), "")
+    earlier, now = set(_words(before)), set(_words(reply))
+    return len(earlier & now) / len(earlier | now) if earlier else None

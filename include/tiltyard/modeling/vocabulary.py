@@ -61,12 +61,11 @@ class Vocabulary:
 
     def encode(self, text: str) -> Encoded:
         """A model that expects a start token gets exactly one, whether or not the text begins with it."""
-        encoding = self._backend.encode(text, add_special_tokens=False)
-        ids, starts = encoding.ids, [start for start, _ in encoding.offsets]
+        plain = self.encode_as_written(text)
         if self._start_id is None:
-            return Encoded(text, ids, starts)
-        written = next((index for index, token in enumerate(ids) if token != self._start_id), len(ids))
-        return Encoded(text, [self._start_id, *ids[written:]], [0, *starts[written:]])
+            return plain
+        written = next((index for index, token in enumerate(plain.ids) if token != self._start_id), len(plain.ids))
+        return Encoded(text, [self._start_id, *plain.ids[written:]], [0, *plain.starts[written:]])
 
     def encode_as_written(self, text: str) -> Encoded:
         """For a chat template's text, which has a start token if the model expects one."""
@@ -81,9 +80,8 @@ class Vocabulary:
 
     def encode_apart(self, text: str, at: int) -> Encoded:
         """Encode so that no token spans a place in the text, unless the tokenizer would add a space there."""
-        whole, left = self.encode(text), self.encode(text[:at])
-        right = self._backend.encode(text[at:], add_special_tokens=False)
-        apart = Encoded(text, left.ids + right.ids, left.starts + [at + start for start, _ in right.offsets])
+        whole, left, right = self.encode(text), self.encode(text[:at]), self.encode_as_written(text[at:])
+        apart = Encoded(text, left.ids + right.ids, left.starts + [at + start for start in right.starts])
         return apart if self.decode(apart.ids) == self.decode(whole.ids) else whole
 
     def head(self, text: str, tokens: int) -> Encoded:

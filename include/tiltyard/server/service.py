@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,13 +25,6 @@ from tiltyard.submission.messages import Conversation
 log = logging.getLogger(__name__)
 
 GREETING = Conversation.asking("Hello!")
-
-
-@dataclass(frozen=True)
-class ChatOptions:
-    choices: int = 1  # the fewest candidates that will do
-    keep_whole: bool = False  # refuse the chat sooner than cut its system prompt or its last message
-    template_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,6 @@ class ModelService:
         self.sampling = Sampling.of_submission(self._params)
         self.metrics = metrics
         self.queue = queue
-        self.capacity = queue.capacity
         self.has_failed = False  # in its latest completion
         self.failed_at = -math.inf
         self._has_answered = False
@@ -79,7 +71,7 @@ class ModelService:
         """Answer a short chat through every part, or raise why not."""
         short = replace(self.sampling, n=min(2, self.sampling.n), max_tokens=min(2, self.sampling.max_tokens))
         with probing():
-            await self.rank(await self.prepare(GREETING, short, ChatOptions(keep_whole=bool(self.spec.system_prompt))))
+            await self.rank(await asyncio.to_thread(self.prepare, GREETING, short, {}, bool(self.spec.system_prompt)))
 
     async def is_ready(self) -> bool:
         """Whether the latest completion worked. After a failure no traffic may come, so this tries one itself."""
@@ -90,9 +82,6 @@ class ModelService:
                 log.warning("not ready: %s", error)
                 return False
         return not self.has_failed
-
-    async def prepare(self, chat: Conversation, sampling: Sampling, options: ChatOptions) -> PreparedChat:
-        return await asyncio.to_thread(self._prepare, chat, sampling, options)
 
     async def rank(self, prepared: PreparedChat, listener: Listener | None = None) -> Ranking:
         """Among several candidates, the one to send is known only at the end, so the listener hears of none."""
@@ -133,19 +122,29 @@ class ModelService:
             raise InputError(f"text has {len(model_input.ids)} tokens, fewer than the {input_tokens} asked for")
         return await self.rank(PreparedChat(Conversation(), Prompt.of(model_input), model_input.text, sampling))
 
-    def _prepare(self, chat: Conversation, sampling: Sampling, options: ChatOptions) -> PreparedChat:
-        """A reply longer than the submission's own gets the room that the conversation leaves, and takes none of it."""
+    def prepare(
+        self,
+        chat: Conversation,
+        sampling: Sampling,
+        template_kwargs: dict[str, Any],
+        keep_whole: bool,
+        choices: int = 1,
+    ) -> PreparedChat:
+        """Blocks. With `keep_whole`, only old turns may be cut. `choices` is the fewest candidates that will do.
+
+        A reply longer than the submission's own gets the room that the conversation leaves, and takes none of it.
+        """
         context, params = self.engine.context_length, self._params
         window = min(params.max_input_tokens, context - min(sampling.max_tokens, params.max_output_tokens))
         if window < 1 or sampling.max_tokens >= context:
             raise ContextExceeded(
                 f"a reply of {sampling.max_tokens} tokens leaves no room in the model's context of {context}", context
             )
-        model_input, reasoning = self._prompter.build(chat, window, options.keep_whole, options.template_kwargs)
+        model_input, reasoning = self._prompter.build(chat, window, keep_whole, template_kwargs)
         max_tokens = min(sampling.max_tokens, context - len(model_input.ids))
         sampling = replace(
             sampling,
-            n=max(options.choices, min(sampling.n, MAX_GENERATED_TOKENS // max_tokens)),
+            n=max(choices, min(sampling.n, MAX_GENERATED_TOKENS // max_tokens)),
             max_tokens=max_tokens,
             stop=(*sampling.stop, *(() if sampling.ignore_eos else self._prompter.end_words)),
             reasoning=reasoning,

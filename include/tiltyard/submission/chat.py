@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from tiltyard.submission.messages import (
     MAX_NAME,
@@ -162,8 +162,6 @@ class Cuts(BaseModel):
 
 
 class ChatAnswer(Cuts):
-    model_config = ConfigDict(protected_namespaces=())
-
     model_input: str
     model_output: str
     reward_input: str

@@ -26,7 +26,8 @@ def server(serve):
         taken.append(None)
 
     def hold(after=0):
-        steps._value = after
+        nonlocal steps
+        steps = threading.Semaphore(after)
 
     app.state.service.engine.model.register_forward_pre_hook(step)
     running = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", ws="none"))

@@ -1,5 +1,6 @@
 """OpenAI's routes. Every chat that a server answers goes through `prepare_chat`."""
 
+import asyncio
 import math
 import time
 import uuid
@@ -15,7 +16,7 @@ from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream
 from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
 from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.http.openai_bodies import CompletionBody, SamplingBody, ServerChatBody
-from tiltyard.server.service import ChatOptions, ModelService
+from tiltyard.server.service import ModelService
 from tiltyard.server.spec import DROPPED_TURNS_HEADER
 from tiltyard.submission.chat import Cuts
 
@@ -73,8 +74,8 @@ async def prepare_chat(service: ModelService, body: ServerChatBody) -> Completio
     sampling = body.sampling(service.sampling)
     if sampling.temperature > 0 and body.top_p != 0:
         sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
-    options = ChatOptions(choices=body.n, keep_whole=not body.allow_truncation, template_kwargs=body.template_kwargs)
-    prepared = await service.prepare(body.conversation(), sampling, options)
+    asked = body.conversation(), sampling, body.template_kwargs
+    prepared = await asyncio.to_thread(service.prepare, *asked, keep_whole=not body.allow_truncation, choices=body.n)
     prompt = prepared.model_input
 
     async def run(listener: Listener | None) -> Document:
