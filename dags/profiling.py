@@ -33,9 +33,9 @@ def sweep(submission_id: str) -> dict[str, Any]:
 
 
 @task
-def record(submission_id: str, curve: Any) -> None:
+def record(submission_id: str, profile: Any) -> None:
     with current_job(submission_id) as job:
-        profiling.record_profile(job, curve)
+        profiling.record_profile(job, profile)
 
 
 @task(retries=5)
@@ -48,7 +48,7 @@ with DAG(**dag_defaults("profiling", __doc__), params=profiling_form()) as dag:
         begin(),
         WaitInLine(task_id="wait_for_room", purpose="profiler", submission_id=CONF_SUBMISSION_ID),
         step_operator(DeployProfiler, CONF_SUBMISSION_ID),
-        curve := sweep(CONF_SUBMISSION_ID),
-        record(CONF_SUBMISSION_ID, curve),
+        profile := sweep(CONF_SUBMISSION_ID),
+        record(CONF_SUBMISSION_ID, profile),
         remove_profiler().as_teardown(),
     )

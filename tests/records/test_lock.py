@@ -68,3 +68,12 @@ def test_a_streamed_list_has_what_each_record_shows(database, register, monkeypa
     texts = [text for batch in batches for text in batch.values()]
     assert [json.loads(text) for text in texts] == expected
     assert [len(json.loads(text, object_pairs_hook=list)) for text in texts] == [len(each) for each in expected]
+
+
+def test_a_list_is_sent_although_a_rated_record_quotes_half_a_character(database, register):
+    record = register("a")
+    with database.write() as db:
+        submissions.save(db, record.with_warning("it said \ud83d"))
+        standings.replace(db, standings.StoredFit(), {record.submission_id: Standing(num_battles=1)})
+    [batch] = listing.json_batches(database, listing.Query())
+    assert json.loads(batch[record.submission_id])["warnings"] == ["it said ?"]

@@ -28,7 +28,7 @@ def migrated(tmp_path, database_url):
         copy = shutil.copyfile(RELEASES / release / "backup" / "records.db", tmp_path / "released.db")
         with copying.records_file(copy) as source:
             with source.write() as db:
-                upgrade(db, "0015")
+                upgrade(db, "0018")
                 _, document, internal = db.execute(
                     sa.select(
                         *(tables.documents.c[name] for name in ("submission_id", "document", "internal"))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from tiltyard.arena.wilson import Z_95, wilson_interval
-from tiltyard.records import roll_up, traffic
+from tiltyard.records import traffic
 from tiltyard.records.gateway import erasure
 from tiltyard.records.tables import completions
 from tiltyard.submission.runs import now
@@ -44,7 +44,7 @@ class Engagement(BaseModel, frozen=True):
     appropriate: Estimate
     retries: Estimate  # the share of its replies that the user asked to have again
     conversation_length: Estimate  # its mean number of replies in a conversation, retries aside
-    rolled_up: roll_up.RolledUp | None = None  # its traffic that is too old to be kept row by row
+    rolled_up: traffic.RolledUp | None = None  # its traffic that is too old to be kept row by row
 
     def in_words(self) -> dict[str, str | None]:
         latency = None if self.latency_p50 is None else f"{self.latency_p50:.2f} s; p90 {self.latency_p90:.2f} s"
@@ -95,7 +95,7 @@ def engagement(db: sa.Connection, submission_id: str, since: datetime | None = N
         latency_p90=p90,
         **estimates,
         conversation_length=_mean(conversations, *map(float, sums)) if conversations else Estimate(),
-        rolled_up=None if through else roll_up.totals(db, submission_id),
+        rolled_up=None if through else traffic.rolled_up(db, submission_id),
     )
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import roll_up, traffic, transcripts
+from tiltyard.records import traffic, transcripts
 from tiltyard.records.gateway import erasure
 from tiltyard.submission.runs import now
 from tiltyard.validation import Strict
@@ -52,7 +52,7 @@ def expire_texts(platform: Platform) -> None:
 
 
 def roll_up_traffic(platform: Platform) -> None:
-    _in_parts(platform, roll_up.roll_up, max(platform.settings.gateway_text_days, traffic.USAGE_DAYS), _ROWS_A_PART)
+    _in_parts(platform, traffic.roll_up, max(platform.settings.gateway_text_days, traffic.USAGE_DAYS), _ROWS_A_PART)
 
 
 def _in_parts(platform: Platform, work: Callable[[Connection, datetime, int], int], days: float, size: int) -> None:

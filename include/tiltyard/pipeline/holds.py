@@ -11,8 +11,7 @@ from tiltyard.records import ab_tests, aliases, notices, submissions
 from tiltyard.records.notices import Notice
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SYSTEM_USER, now
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import SYSTEM_USER, Failure, now
 from tiltyard.submission.status import Status
 from tiltyard.submission.votes.ab_test import AbTest
 

@@ -11,8 +11,7 @@ from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import history, ledger, submissions
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Run, dag_id
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Failure, Run, dag_id
 from tiltyard.submission.status import Status
 
 log = logging.getLogger(__name__)

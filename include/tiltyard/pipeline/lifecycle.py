@@ -28,8 +28,7 @@ from tiltyard.submission.actions import (
     route,
 )
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Assignment, Run
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Action, Status
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,7 @@ from tiltyard.pipeline.notices import announce
 from tiltyard.records import claims, deployments, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SYSTEM_USER
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import SYSTEM_USER, Failure
 from tiltyard.submission.status import ScoreStatus, Status
 
 _RESTING = {Status.INACTIVE, Status.TORNDOWN, Status.FAILED}

@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 from tiltyard.records.tables import events, failures, finished_actions, insert, log_items, upsert
 from tiltyard.submission.names import digest
-from tiltyard.submission.runs import Run, RunRef, now
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Failure, Run, RunRef, now
 from tiltyard.submission.status import Status
 
 MAX_ENTRY = 4_000

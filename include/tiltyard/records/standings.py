@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from tiltyard.records.tables import fits, rating_points, standings, submissions
+from tiltyard.records.tables import fits, rating_points, standings
 from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.submission.votes.standing import Standing
 
@@ -85,14 +85,6 @@ def count(db: sa.Connection) -> int:
 
 def rated_among(db: sa.Connection, names: Collection[str]) -> set[str]:
     return set(db.scalars(sa.select(standings.c.submission_id).where(standings.c.submission_id.in_(names))))
-
-
-def output_lengths(db: sa.Connection) -> dict[str, int]:
-    return dict(db.execute(sa.select(submissions.c.submission_id, submissions.c.max_output_tokens)).all())
-
-
-def owners(db: sa.Connection) -> dict[str, str]:
-    return dict(db.execute(sa.select(submissions.c.submission_id, submissions.c.developer_uid)).all())
 
 
 def add_points(db: sa.Connection, points: list[RatingPoint]) -> None:

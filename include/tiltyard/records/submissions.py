@@ -61,19 +61,15 @@ def register(
     """Make the run's pending record, or return the one that it has."""
     if existing := of_run(db, run_id):
         return existing
-    rollout = Assignment(dag_id=dag_id("submission"), run_id=run_id)
-    record = new_record(next_id(db, request), request, rollout, user, defaults).replace(is_internal_developer=internal)
+    rollout, stem = Assignment(dag_id=dag_id("submission"), run_id=run_id), id_stem(request)
+    version = 1 + len(column(db, "status", stem=stem))  # records are never deleted
+    record = new_record(versioned_id(stem, version), request, rollout, user, defaults)
+    record = record.replace(is_internal_developer=internal)
     record = record.with_internal(holds_all_members=internal and record.is_blend)
-    db.execute(submissions.insert().values(stem=id_stem(request), **_columns(record)))
+    db.execute(submissions.insert().values(stem=stem, **_columns(record)))
     _write(db, [record])
     history.add_event(db, record.submission_id, None, record.status, "submitted", user)
     return record
-
-
-def next_id(db: sa.Connection, request: SubmissionRequest) -> str:
-    stem = id_stem(request)
-    # Records are never deleted, so the count is the last version.
-    return versioned_id(stem, 1 + (db.scalar(sa.select(sa.func.count()).where(submissions.c.stem == stem)) or 0))
 
 
 def get(db: sa.Connection, submission_id: str) -> Record:
@@ -119,8 +115,9 @@ def statuses(db: sa.Connection, among: Collection[Status], **equal: str) -> dict
     return {name: Status(status) for name, status in db.execute(query.order_by(submissions.c.timestamp))}
 
 
-def inactive_since(db: sa.Connection) -> dict[str, datetime]:
-    query = sa.select(_OWNER, submissions.c.status_since).filter_by(status=Status.INACTIVE)
+def column(db: sa.Connection, name: str, **equal: str) -> dict[str, Any]:
+    """One of the fields that are searched, by id and oldest first."""
+    query = sa.select(_OWNER, submissions.c[name]).filter_by(**equal)
     return dict(db.execute(query.order_by(submissions.c.timestamp)).all())
 
 
@@ -139,26 +136,18 @@ def blends_of(db: sa.Connection, member: str) -> list[Record]:
     return [blend for blend in blends if member in blend.submissions]
 
 
-def model_names(db: sa.Connection) -> dict[str, str]:
-    query = sa.select(submissions.c.submission_id, submissions.c.model_name)
-    return dict(db.execute(query).all())
-
-
-def save(db: sa.Connection, record: Record) -> Record:
-    """Store anything but a new status, which goes through `move`."""
-    return _store(db, record, stored_status=record.status)
-
-
 def move(db: sa.Connection, record: Record, status: Status, reason: str, actor: str) -> Record:
     if status not in MOVES[record.status]:
         raise TiltyardError(f"{record.submission_id} cannot go from {record.status} to {status}")
     moved = record.replace(status=status, status_since=now(), status_reason=reason).with_wait(None)
-    _store(db, moved, stored_status=record.status)
+    save(db, moved, stored_status=record.status)
     history.add_event(db, record.submission_id, record.status, status, reason, actor)
     return moved
 
 
-def _store(db: sa.Connection, record: Record, stored_status: Status) -> Record:
+def save(db: sa.Connection, record: Record, *, stored_status: Status | None = None) -> Record:
+    """Store anything but a new status, which goes through `move`."""
+    stored_status = stored_status or record.status
     guarded = submissions.update().filter_by(submission_id=record.submission_id, status=stored_status)
     if db.execute(guarded.values(**_columns(record))).rowcount != 1:
         raise TiltyardError(f"{record.submission_id} is no longer {stored_status}")
@@ -193,7 +182,7 @@ def _scores_of(db: sa.Connection, ids: list[str]) -> dict[str, dict[str, Score]]
 
 
 def _columns(record: Record) -> dict[str, Any]:
-    return {column.name: getattr(record, column.name) for column in submissions.c if column.name != "stem"}
+    return {each.name: getattr(record, each.name) for each in submissions.c if each.name != "stem"}
 
 
 def _write(db: sa.Connection, records: list[Record]) -> None:

@@ -225,7 +225,7 @@ class Record(PublicRecord, frozen=True):
     def with_result(self, kind: str, result: BaseModel, *, is_impartial: bool = True) -> "Record":
         found = result.model_dump(mode="json")
         results = {"result": found, "submitters_result": None} if is_impartial else {"submitters_result": found}
-        return self.with_score(kind, status=ScoreStatus.SUCCESS, cause=None, retries=0, **results)
+        return self.with_score(kind, status=ScoreStatus.SUCCESS, cause=None, retries=0, progress=None, **results)
 
     def with_deployment(self, deployment: Deployment | None) -> "Record":
         record = self.with_internal(stays=stays_after_move(self.internal.stays, deployment, now()))

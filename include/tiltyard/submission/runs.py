@@ -49,6 +49,14 @@ class Assignment(RunRef, frozen=True):
         return cls(dag_id=run.dag_id, run_id=run.run_id)
 
 
+class Failure(BaseModel, frozen=True):
+    stage: str | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {self.cause}" if self.stage else self.cause
+
+
 def score_run_id(submission_id: str, occasion: str) -> str:
     """Stored before the trigger, so that a second trigger is harmless, and random, so that nobody takes it first."""
     return f"{submission_id}__{occasion}_{secrets.token_hex(4)}"

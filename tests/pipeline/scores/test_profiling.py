@@ -24,7 +24,7 @@ def job(yard):
 def store(job, seconds, seed, **changes):
     curve = profile(VirtualServer(lambda size: seconds * size, seed), batches=[1, 2, 3], samples=8)
     fields = {"workload": WORKLOAD, "hardware": HARDWARE, "curve": curve, "target_seconds": 3.7} | changes
-    profiling.record_profile(job, profiling.MeasuredCurve(**fields).model_dump(mode="json"))
+    profiling.record_profile(job, profiling.profile_of(**fields).model_dump(mode="json"))
     return job.record().profile_regression
 
 

@@ -26,8 +26,7 @@ from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import digest
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
-from tiltyard.submission.runs import RunRef, dag_id
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Failure, RunRef, dag_id
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.study import CompareConf, TuneConf
 from tiltyard.validation import require_storable

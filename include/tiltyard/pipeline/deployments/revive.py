@@ -17,8 +17,7 @@ from tiltyard.records import aliases, deployments, history, submissions
 from tiltyard.records.database import Database
 from tiltyard.runtime.servers import ServerState
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import now
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Failure, now
 from tiltyard.submission.status import Status
 from tiltyard.submission.wait import Wait
 

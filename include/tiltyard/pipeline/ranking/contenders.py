@@ -9,7 +9,7 @@ from tiltyard.arena.eligibility import Eligibility
 from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import Ratings
 from tiltyard.pipeline.holds import holds
-from tiltyard.records import standings, submissions
+from tiltyard.records import submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import LIVE, Status
@@ -31,7 +31,7 @@ def eligibility(settings: Settings) -> Eligibility:
 
 def to_pair(db: Connection, settings: Settings, ratings: Ratings, focus: str | None = None) -> list[Contender]:
     """Battles go to the models that can be ranked, as long as there are two."""
-    rules, lengths, live = eligibility(settings), standings.output_lengths(db), contenders(db)
+    rules, lengths, live = eligibility(settings), submissions.column(db, "max_output_tokens"), contenders(db)
     rankable = [each for each in live if rules.may_rank(lengths[each.name]) or each.name == focus]
     return [
         replace(

@@ -69,7 +69,7 @@ def _refit(platform: Platform) -> Fit:
     fit = Fit.of(votes, impartial, settings.deciding_votes, started)
     rated = {kind: votes.ratings(kind) for kind in dict.fromkeys([*VOTE_KINDS, fit.kind])}
     with platform.db.read() as db:
-        lengths, live = standings.output_lengths(db), submissions.find(db, LIVE)
+        lengths, live = submissions.column(db, "max_output_tokens"), submissions.find(db, LIVE)
         field = to_pair(db, settings, rated["human"])
 
     names = {name for ratings in rated.values() for name in ratings.by_name}

@@ -1,6 +1,6 @@
 """What a sweep would do at a given moment. The real one, the dry run and `status` all ask these functions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -13,7 +13,6 @@ from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.retirement import Decision, decide
 from tiltyard.pipeline.ranking.contenders import contenders, policy
 from tiltyard.pipeline.ranking.fit import Fit
-from tiltyard.pipeline.scores.profile_reuse import one_of_each_profile
 from tiltyard.records import decisions, deployments, submissions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.settings import Settings
@@ -126,7 +125,7 @@ class SweepPlan:
 def teardowns(db: Connection, settings: Settings, standing: JudgeStanding, moment: datetime) -> list[SweepDecision]:
     """Of the models whose time is up. Those that only an unchecked judge has condemned are to `keep`."""
     retention, chosen = settings.retention_days, []
-    for name, since in submissions.inactive_since(db).items():
+    for name, since in submissions.column(db, "status_since", status=Status.INACTIVE).items():
         if (days := (moment - since) / _DAY) < retention:
             continue
         if judge := _unchecked_judge_of(db, name, standing):
@@ -145,7 +144,7 @@ def stale_profiles(live: list[Record], settings: Settings, moment: datetime) -> 
     # A profile that failed is reconcile's to start again.
     ages = [
         ((moment - record.profiled_at) / _DAY, record.submission_id)
-        for record in one_of_each_profile(live)
+        for record in _one_of_each_profile(live)
         if record.profiled_at and record.profiling_status is ScoreStatus.SUCCESS
     ]
     return [
@@ -170,3 +169,11 @@ def _unchecked_judge_of(db: Connection, submission_id: str, standing: JudgeStand
 
 def _decision(submission_id: str, action: Any, rule: Rule, reason: str, **numbers: Any) -> SweepDecision:
     return SweepDecision(submission_id=submission_id, action=action, rule=rule, reason=reason, numbers=numbers)
+
+
+def _one_of_each_profile(records: Iterable[Record]) -> Iterable[Record]:
+    """Of the neighbours that share a profile, the one that it was measured on, or else any."""
+    chosen: dict[Hashable, Record] = {}
+    for record in sorted(records, key=lambda record: record.profile_reused_from is not None):
+        chosen.setdefault((record.deployment_id, record.profile_reused_from or record.submission_id), record)
+    return chosen.values()

@@ -41,7 +41,7 @@ def import_votes(platform: Platform, votes: Sequence[FileVote]) -> int:
 
 
 def _with_submission_ids(db: sa.Connection, votes: Sequence[FileVote]) -> list[FileVote]:
-    model_names = submissions.model_names(db)
+    model_names = submissions.column(db, "model_name")
     failed = submissions.statuses(db, [Status.FAILED])
     # Old votes may be about any namesake, unless it failed and was submitted again.
     working = {name for found, name in model_names.items() if found not in failed}

@@ -63,7 +63,7 @@ class Votes:
         """Without submitters' votes on their own models' battles, or those of the voter who then weighs most."""
         if self.people.ballots is None:
             return self
-        owner = standings.owners(db)
+        owner = submissions.column(db, "developer_uid")
         rows = (row for row in battles.counts_by_voter(db) if row[0] not in (owner[row[1]], owner[row[2]]))
         return replace(self, people=without_weightiest_voter(capped_tally(rows)))
 

@@ -19,8 +19,7 @@ from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.record import Record, new_record
 from tiltyard.submission.request import REQUEST_KEYS, SubmissionRequest, parse_request
-from tiltyard.submission.runs import Assignment, Run
-from tiltyard.submission.scores.results import Failure
+from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Status
 from tiltyard.submission.trigger_form import as_meant
 

@@ -13,10 +13,8 @@ from tiltyard.pipeline.rights import require_modest
 from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.judges import family_friendly_judge
 from tiltyard.pipeline.waiting import Urgency, hold_machine
-from tiltyard.records import submissions
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.confs import FamilyFriendlyConf
-from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run, now
 from tiltyard.submission.scores.progress import ScoreProgress
 from tiltyard.submission.scores.results import FamilyFriendlyScore
@@ -55,11 +53,14 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         judge = family_friendly_judge(platform, turn)
         ask = partial(chat, platform, job.submission_id, limit=ReplyLimit(answer_tokens=effort.reply_tokens))
         scorer = Scorer(ask, judge, conversations, effort, turn, save)
+        earlier = job.record().scores["family_friendly"].progress
         try:
-            score = summarize(scorer.run(_tally(job.record())), judge.categories)
+            tally = scorer.run(ScoreProgress(**earlier) if earlier else None)
         except TooManyFailures:
             save(None)
             raise
+        job.update(lambda record: record.with_score("family_friendly", examples=tally.least_friendly))
+        score = summarize(tally, judge.categories)
         figures = *(score.friendliness or ()), score.family_friendly_samples, score.family_friendly_failed_requests
         log.info("Family-friendly score %.3f (95%% interval %.3f to %.3f), %d replies, %d failed requests", *figures)
     return score.model_dump(mode="json")
@@ -68,12 +69,3 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
 def record_score(job: Job, fields: dict[str, Any]) -> None:
     score = FamilyFriendlyScore(**fields | {"family_friendly_at": now()})
     scoring.store(job, "family_friendly", score, workload=lambda each: each.judged_on)
-    with job.platform.db.write() as db:
-        record = submissions.get(db, job.submission_id)
-        if tally := _tally(record):
-            submissions.save(db, record.with_score("family_friendly", progress=None, examples=tally.least_friendly))
-
-
-def _tally(record: Record) -> ScoreProgress | None:
-    progress = record.scores["family_friendly"].progress
-    return None if progress is None else ScoreProgress(**progress)

@@ -1,12 +1,14 @@
-"""The profile: latency and throughput, measured on a server that takes no other traffic."""
+"""The profile: latency and throughput, measured on a server that takes no other traffic, once for equal work."""
 
 import logging
-from functools import partial
+from collections.abc import Hashable
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
-from pydantic import BaseModel
+from sqlalchemy import Connection
 
-from tiltyard.errors import InputError, TiltyardError
+from tiltyard.errors import InputError, RequestFailed, TiltyardError
 from tiltyard.measurement.client import ServerClient
 from tiltyard.measurement.curve import Curve, measure_curve
 from tiltyard.measurement.level import Clients
@@ -15,8 +17,11 @@ from tiltyard.measurement.throughput import regression
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_modest
-from tiltyard.pipeline.scores import profile_reuse, scoring
+from tiltyard.pipeline.scores import scoring
+from tiltyard.pipeline.step import planned
 from tiltyard.pipeline.waiting import Urgency, hold_machine
+from tiltyard.records import claims, deployments, history, submissions
+from tiltyard.records.claims import Kind
 from tiltyard.records.ledger import can_be_profiled, room_beside_servers
 from tiltyard.runtime.placement import capacity
 from tiltyard.submission.confs import ProfilingConf
@@ -34,15 +39,6 @@ log = logging.getLogger(__name__)
 _PATIENCE = 10
 
 
-class MeasuredCurve(BaseModel):
-    """The XCom of `sweep`."""
-
-    workload: Workload
-    hardware: Hardware
-    curve: Curve
-    target_seconds: float
-
-
 def begin(platform: Platform, run: Run) -> bool:
     """Check the conf. Returns whether there is anything to profile."""
     conf = parse(ProfilingConf, run.conf)
@@ -57,9 +53,9 @@ def begin(platform: Platform, run: Run) -> bool:
     skip_because = why_not_now(platform, record)
     # Someone who asks for a profile gets a measurement.
     if record.deployment_id and record.profiled_at is None and record.is_scored_by(job.run):
-        if profile_reuse.reuse_finished(job, workload):
+        if _reuse_finished(job, workload):
             return False
-        if not skip_because and profile_reuse.follow_or_lead(job, partial(_usual_workload, job)):
+        if not skip_because and _follow_or_lead(job):
             return False
     scoring.begin(job, "profiling", ScoreStatus.SKIPPED if skip_because else ScoreStatus.RUNNING, skip_because)
     return skip_because is None
@@ -92,46 +88,45 @@ def measure(job: Job) -> dict[str, Any]:
                 target_seconds=settings.profile_target_seconds,
                 on_level=report,
             )
-            return MeasuredCurve(
-                workload=workload,
-                hardware=client.hardware(),
-                curve=curve,
-                target_seconds=settings.profile_target_seconds,
-            ).model_dump(mode="json")
+            return profile_of(curve, workload, client.hardware(), settings.profile_target_seconds).model_dump(
+                mode="json"
+            )
 
 
-def record_profile(job: Job, measured: dict[str, Any]) -> None:
-    found = MeasuredCurve.model_validate(measured)
-    if slower := _regression(job.record(), found, job.platform.settings.profile_regression_share):
+def profile_of(curve: Curve, workload: Workload, hardware: Hardware, target_seconds: float) -> Profile:
+    return Profile(
+        profiled_at=now(),
+        profile_workload=workload,
+        hardware=hardware,
+        gpu_counts=hardware.gpu_counts,
+        latencies=curve.levels,
+        profile_requests=curve.requests,
+        profile_neighbours=[],
+        throughput_target_seconds=target_seconds,
+        **_throughput_fields("throughput_3p7s", curve.throughput()),
+        **_throughput_fields("throughput_at_target", curve.throughput(target_seconds)),
+    )
+
+
+def record_profile(job: Job, fields: dict[str, Any]) -> None:
+    if slower := _regression(job.record(), Profile(**fields), job.platform.settings.profile_regression_share):
         with job.stage("record"):
             log.warning("%s", slower)
-    profile = Profile(
-        profiled_at=now(),
-        profile_workload=found.workload,
-        hardware=found.hardware,
-        gpu_counts=found.hardware.gpu_counts,
-        latencies=found.curve.levels,
-        profile_requests=found.curve.requests,
-        profile_regression=slower,
-        profile_neighbours=[],
-        throughput_target_seconds=found.target_seconds,
-        **_throughput_fields("throughput_3p7s", found.curve.throughput()),
-        **_throughput_fields("throughput_at_target", found.curve.throughput(found.target_seconds)),
-    )
+    profile = Profile(**fields | {"profile_regression": slower})
     scoring.store(job, "profiling", profile, workload=lambda each: each.measured_on)
-    profile_reuse.hand_on(job, partial(_usual_workload, job))
+    _hand_on(job)
 
 
 def _throughput_fields(name: str, found: Throughput) -> dict[str, Any]:
     return {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high, f"{name}_reason": found.reason}
 
 
-def _regression(record: Record, found: MeasuredCurve, share: float) -> str | None:
-    if not record.latencies or (record.hardware, record.profile_workload) != (found.hardware, found.workload):
+def _regression(record: Record, found: Profile, share: float) -> str | None:
+    if not record.latencies or (record.hardware, record.profile_workload) != (found.hardware, found.profile_workload):
         return None
-    if record.latencies == found.curve.levels:  # the task is being repeated, and has already stored this profile
+    if record.latencies == found.latencies:  # the task is being repeated, and has already stored this profile
         return record.profile_regression
-    return regression(record.latencies, found.curve.levels, share)
+    return regression(record.latencies, found.latencies or [], share)
 
 
 def why_not_now(platform: Platform, record: Record) -> str | None:
@@ -146,17 +141,13 @@ def why_not_now(platform: Platform, record: Record) -> str | None:
     return None
 
 
-def _usual_workload(job: Job, record: Record) -> Workload:
-    return _workload(job, record, ProfilingConf(submission_id=record.submission_id))
-
-
-def _workload(job: Job, record: Record, conf: ProfilingConf) -> Workload:
+def _workload(job: Job, record: Record, conf: ProfilingConf | None = None) -> Workload:
     def length(name: str, asked: int | None, default: int, most: int) -> int:
         if asked is not None and asked > most:
             raise InputError(f"{name} is {asked}, but this submission's max_{name} is {most}")
         return asked or min(default or most, most)
 
-    settings = job.platform.settings
+    settings, conf = job.platform.settings, conf or ProfilingConf(submission_id=record.submission_id)
     return Workload(
         input_tokens=length("input_tokens", conf.input_tokens, settings.profile_input_tokens, record.max_input_tokens),
         output_tokens=length(
@@ -164,3 +155,77 @@ def _workload(job: Job, record: Record, conf: ProfilingConf) -> Workload:
         ),
         best_of=record.generation_params.candidates,
     )
+
+
+def _reuse_finished(job: Job, workload: Workload) -> bool:
+    """Take the newest profile that is not stale, of those that did the same work on the same engine and hardware."""
+    settings, record = job.platform.settings, job.record()
+    with job.platform.db.read() as db:
+        holders = claims.find(db, kind=Kind.ARTIFACT, name=planned(record).artifact)
+        others = [submissions.get(db, claim.submission_id).impartial for claim in holders]
+    fresh = [
+        other
+        for other in others
+        if other.profiled_at
+        and (_work(other), other.profile_workload) == (_work(record), workload)
+        and other.throughput_target_seconds == settings.profile_target_seconds
+        and now() - other.profiled_at < timedelta(days=settings.reprofile_days)
+    ]
+    if not (fresh and record.endpoint):
+        return False
+    with suppress(RequestFailed), ServerClient(record.endpoint, settings.request_timeout_seconds) as client:
+        hardware = client.hardware()
+        if same := [other for other in fresh if other.hardware == hardware]:
+            newest = max(same, key=lambda other: other.profiled_at or other.timestamp)
+            with job.platform.db.write() as db:
+                _give(db, newest, submissions.get(db, job.submission_id))
+            return True
+    return False
+
+
+def _follow_or_lead(job: Job) -> bool:
+    """Returns whether a neighbour is measuring the same profile. The record then waits on that neighbour's run."""
+    with job.platform.db.write() as db:
+        record = job.require_active(submissions.get(db, job.submission_id))
+        for twin in _twins(db, job, record):
+            if twin.profiling_status is ScoreStatus.RUNNING:
+                cause, run = f"it will share the profile of {twin.submission_id}", twin.scores["profiling"].run
+                submissions.save(db, record.with_score("profiling", status=ScoreStatus.PENDING, cause=cause, run=run))
+                return True
+        submissions.save(db, record.with_score("profiling", status=ScoreStatus.RUNNING, cause=None))
+        return False
+
+
+def _hand_on(job: Job) -> None:
+    """To the neighbours that wait for it, and to those that have an older one that was not measured on them."""
+    with job.platform.db.write() as db:
+        owner = submissions.get(db, job.submission_id).impartial
+        for twin in _twins(db, job, owner):
+            is_waiting = twin.profiling_status is ScoreStatus.PENDING and twin.is_scored_by(job.run)
+            if (is_waiting or twin.profile_reused_from) and _workload(job, twin) == owner.profile_workload:
+                _give(db, owner, twin)
+
+
+def _twins(db: Connection, job: Job, record: Record) -> list[Record]:
+    neighbours = deployments.records_on(db, record.deployment_id) if record.deployment_id else []
+    return [
+        other
+        for other in neighbours
+        if other.submission_id != record.submission_id
+        and (_work(other), _workload(job, other)) == (_work(record), _workload(job, record))
+    ]
+
+
+def _work(record: Record) -> Hashable:
+    """An adapter's values do not change how long it takes, and its size does."""
+    plan = planned(record)
+    adapter = plan.adapter and (plan.adapter.rank, plan.adapter.num_parameters)
+    return plan.artifact, plan.reward_artifact, plan.placement.pool, plan.placement.gpus, adapter
+
+
+def _give(db: Connection, owner: Record, record: Record) -> None:
+    origin = owner.profile_reused_from or owner.submission_id
+    profile = Profile(**dict(owner) | {"profile_reused_from": origin, "profile_regression": None})
+    submissions.save(db, record.with_result("profiling", profile))
+    entry = f"Reusing the profile of {origin}, which has the same engine, hardware and workload"
+    history.add_log(db, record.submission_id, "INFO", entry, stage="record")

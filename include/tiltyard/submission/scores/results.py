@@ -101,11 +101,3 @@ class ModelEvalScore(BaseModel, frozen=True):
     model_eval_failed_requests: int | None = None
     model_eval_judge: str | None = None
     model_eval_conversations: str | None = None
-
-
-class Failure(BaseModel, frozen=True):
-    stage: str | None
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.stage}: {self.cause}" if self.stage else self.cause
