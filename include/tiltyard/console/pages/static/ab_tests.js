@@ -1,5 +1,6 @@
-import { api, base } from "./api.js";
-import { ended, find, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
+import { base } from "./api.js";
+import { find } from "./dom.js";
+import { carryOut, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 10000;
 
@@ -8,8 +9,7 @@ async function act(label, button, conf) {
   button.disabled = true;
   try {
     report(`${label}: waiting for its run…`);
-    const status = await ended(await api("lifecycle", conf));
-    if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
+    await carryOut("lifecycle", conf);
     report(`${label}: done.`, "good");
     return true;
   } catch (error) {

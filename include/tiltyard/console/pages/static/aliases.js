@@ -1,5 +1,6 @@
 import { api } from "./api.js";
-import { ended, find, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
+import { find } from "./dom.js";
+import { carryOut, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 5000;
 
@@ -20,8 +21,7 @@ async function move(label, conf, ask) {
       throw new Error("the alias has moved since you were asked, so nothing was done. Look at it again.");
     }
     report(`${label}: waiting for its run…`);
-    const status = await ended(await api("lifecycle", conf));
-    if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
+    await carryOut("lifecycle", conf);
     await refresh();
     report(`${label}: done.`, "good");
   } catch (error) {

@@ -15,7 +15,7 @@ function fail(message) {
 }
 
 /** A fetch that resolves only to a good answer. Its errors say what happened and what to do. */
-export async function reach(url, options) {
+async function reach(url, options) {
   // Only a page redirects, and only to the login.
   const answer = await fetch(url, { redirect: "manual", ...options }).catch(() => fail(UNREACHABLE));
   if (answer.ok) return answer;
@@ -26,6 +26,11 @@ export async function reach(url, options) {
   fail(`Tiltyard ${cause} (status ${answer.status}). Try again in a minute; if it lasts, ask an operator to run tiltyard doctor.`);
 }
 
+/** A page, or a part of one. The server has escaped every text in it. */
+export async function htmlOf(url) {
+  return new DOMParser().parseFromString(await (await reach(url)).text(), "text/html").body;
+}
+
 function call(path, body, headers) {
   const post = { method: "POST", headers: { "Content-Type": "application/json", "X-Tiltyard": "1", ...headers } };
   return reach(`${base}api/${path}`, body ? { ...post, body: JSON.stringify(body) } : {});
@@ -34,12 +39,6 @@ function call(path, body, headers) {
 /** A GET, or with a body a POST. It throws the server's own explanation. */
 export async function api(path, body, headers = {}) {
   return (await call(path, body, headers)).json().catch(() => fail(BROKEN));
-}
-
-/** A POST for a chat's answer. `onText` is given the reply so far, whenever more of it has come. */
-export function streamed(path, body, onText) {
-  let text = "";
-  return eventsOf(path, body, (event) => onText((text += event.text)));
 }
 
 /** A POST that resolves to its last event's `answer`. `onEvent` is given each event before that. */
@@ -59,10 +58,3 @@ export async function eventsOf(path, body, onEvent) {
     }
   }
 }
-
-/** Show a message in a notice, or hide the notice when there is none. */
-export function tell(notice, message = "", tone = "") {
-  Object.assign(notice, { textContent: message, hidden: !message, className: `notice ${tone}` });
-}
-
-export const pausedInWords = (run) => `its run is waiting, as the DAG ${run.dag_id} is paused. An operator can unpause it in Airflow.`;

@@ -1,5 +1,6 @@
-import { api, eventsOf, submissionUrl, tell } from "./api.js";
+import { api, eventsOf } from "./api.js";
 import { Conversation } from "./conversation.js";
+import { find, named, tell } from "./dom.js";
 
 // An arrow only moves the focus to a button, so no typed text can vote.
 const ARROWS = { ArrowLeft: "left", ArrowRight: "right", ArrowDown: "tie" };
@@ -10,10 +11,9 @@ const OUTCOMES = {
 };
 const ANSWER_WAIT_MS = 15000;
 
-const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const copyOf = (template) => document.querySelector(template).content.firstElementChild.cloneNode(true);
+const copyOf = (template) => find(template).content.firstElementChild.cloneNode(true);
 
-const conversation = new Conversation(document.querySelector("#chat"), async (request) => {
+const conversation = new Conversation(find("#chat"), async (request) => {
   for (;;) {
     message.disabled = false; // the next message can be typed meanwhile
     message.focus();
@@ -88,10 +88,7 @@ function inTime(answer) {
 
 function reveal(view, vote) {
   for (const side of view.querySelectorAll("[data-side]")) {
-    const [id, name] = [vote[side.dataset.side], vote[`${side.dataset.side}_name`]];
-    const heading = side.querySelector("h3");
-    heading.append(": ", make("a", { href: submissionUrl(id), textContent: name }));
-    if (name !== id) heading.append(" ", make("span", { className: "id", textContent: id }));
+    side.querySelector("h3").append(": ", ...named(vote[side.dataset.side], vote[`${side.dataset.side}_name`]));
     side.classList.toggle("chosen", side.dataset.side === vote.winner);
     side.querySelector("button").remove();
   }
@@ -102,7 +99,7 @@ function reveal(view, vote) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const open = document.querySelector(".battle:has([data-winner])");
+  const open = find(".battle:has([data-winner])");
   if (!open || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const isInBox = event.target === message;
   if (!isInBox && event.target.matches("input, textarea")) return;

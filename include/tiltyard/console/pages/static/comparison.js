@@ -1,9 +1,9 @@
-import { reach, tell } from "./api.js";
+import { htmlOf } from "./api.js";
+import { find, tell } from "./dom.js";
 
-const verdict = document.querySelector("#verdict");
+const verdict = find("#verdict");
 try {
-  // The server has escaped every text in it.
-  verdict.innerHTML = await (await reach(verdict.dataset.source)).text();
+  verdict.replaceChildren(...(await htmlOf(verdict.dataset.source)).childNodes);
 } catch (error) {
   tell(verdict.firstElementChild, `There is no verdict yet; reload the page to ask again. ${error.message}`, "bad");
 }

@@ -1,4 +1,4 @@
-import { tell } from "./api.js";
+import { element, tell } from "./dom.js";
 
 const PARTS = { memory: "persona", prompt: "scene", last_message: "last message" };
 
@@ -23,14 +23,14 @@ export class Conversation {
     });
   }
 
-  show(element) {
-    this.turns.append(element);
+  show(turn) {
+    this.turns.append(turn);
     this.turns.scrollTop = this.turns.scrollHeight;
-    return element;
+    return turn;
   }
 
-  say(className, textContent) {
-    return this.show(Object.assign(document.createElement("p"), { className, textContent }));
+  say(className, text) {
+    return this.show(element("p", { className }, text));
   }
 
   noteCuts({ dropped_turns, truncated = [] }) {
@@ -60,16 +60,5 @@ export class Conversation {
     }
     hold(false);
     message.focus();
-  }
-
-  /** Show an answer while it is written. `ask` is given a function that shows the reply so far. */
-  watch(ask) {
-    const draft = this.say("turn waiting", "…");
-    draft.ariaHidden = "true"; // or a screen reader would start again at every word
-    const onText = (text) => {
-      if (text.trim()) Object.assign(draft, { className: "turn draft", textContent: text.trimStart() });
-      this.turns.scrollTop = this.turns.scrollHeight;
-    };
-    return ask(onText).finally(() => draft.remove());
   }
 }

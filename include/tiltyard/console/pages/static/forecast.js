@@ -1,25 +1,14 @@
-import { submissionUrl } from "./api.js";
+import { element, named } from "./dom.js";
 
 const NAMED_NEIGHBOURS = 3;
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
 const notice = (tone, ...children) => element("p", { className: `notice ${tone}` }, ...children);
-
-function named([id, name]) {
-  const link = element("a", { href: submissionUrl(id) }, name);
-  return name === id ? [link] : [link, " ", element("span", { className: "id" }, id)];
-}
 
 function server({ shares_with, waiting, gpu_pool, model_size }) {
   const neighbours = Object.entries(shares_with);
   const lines = waiting ? [notice("warning", `It will wait. ${waiting}.`)] : [];
   if (neighbours.length) {
-    const names = neighbours.slice(0, NAMED_NEIGHBOURS).flatMap((each) => [", ", ...named(each)]);
+    const names = neighbours.slice(0, NAMED_NEIGHBOURS).flatMap((each) => [", ", ...named(...each)]);
     const more = neighbours.length - NAMED_NEIGHBOURS;
     lines.unshift(notice("good", "It will share a server with ", ...names.slice(1), more > 0 ? ` and ${more} more.` : "."));
   } else if (!waiting && model_size) {

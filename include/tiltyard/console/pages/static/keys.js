@@ -1,5 +1,6 @@
-import { api, tell } from "./api.js";
-import { find, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
+import { api } from "./api.js";
+import { find, tell } from "./dom.js";
+import { isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 10000;
 

@@ -1,11 +1,11 @@
 // What the pages that change things share: staying fresh, asking first, and following a run.
-import { api, pausedInWords, reach, tell } from "./api.js";
+import { api, htmlOf } from "./api.js";
+import { find, tell } from "./dom.js";
 
 const RUN_POLL_MS = 1000;
 const RUN_POLL_FAILURES = 10;
 
-export const find = (selector) => document.querySelector(selector);
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 // A part is swapped when its version changes: the value of its data-live, or else its markup as the server sent it.
 const versionOf = (part) => part.dataset.live || part.outerHTML;
@@ -45,11 +45,9 @@ function swap(shown, fresh) {
 export async function refresh(url = location.pathname + location.search) {
   const number = ++asked;
   try {
-    const text = await (await reach(url)).text();
+    const page = await htmlOf(url);
     if (number < latestShown.get(url)) return; // a later one has overtaken it
     latestShown.set(url, number);
-    // The server has escaped every text in it.
-    const page = new DOMParser().parseFromString(text, "text/html");
     const changed = [...page.querySelectorAll("[data-live]")].filter((part) => versions.get(part.id) !== versionOf(part));
     for (const fresh of changed) swap(document.getElementById(fresh.id), fresh);
     remember(page);
@@ -61,12 +59,13 @@ export async function refresh(url = location.pathname + location.search) {
   tell(find("#stale"), cause && `This page may be out of date. ${cause}`, "warning");
 }
 
-export async function keepFresh(milliseconds, url) {
-  const update = () => document.hidden || refresh(url);
+/** `milliseconds` may be a function, for a page whose pace changes. */
+export async function keepFresh(milliseconds, show = refresh) {
+  const update = () => document.hidden || show();
   document.addEventListener("visibilitychange", update);
   addEventListener("pageshow", (event) => event.persisted && update());
   for (;;) {
-    await pause(milliseconds);
+    await pause(typeof milliseconds === "function" ? milliseconds() : milliseconds);
     await update();
   }
 }
@@ -93,7 +92,8 @@ export async function ended(run, meanwhile) {
       const status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
       await meanwhile?.();
       if (["success", "failed"].includes(status.state)) return status;
-      if (status.is_paused) return { ...status, state: "failed", failures: { start: pausedInWords(run) } };
+      const start = `its run is waiting, as the DAG ${run.dag_id} is paused. An operator can unpause it in Airflow.`;
+      if (status.is_paused) return { ...status, state: "failed", failures: { start } };
       failed = 0;
     } catch (error) {
       if (error.status === 401 || ++failed === RUN_POLL_FAILURES) {
@@ -101,4 +101,10 @@ export async function ended(run, meanwhile) {
       }
     }
   }
+}
+
+/** Start a run and wait for its end. It throws the cause of a failure. */
+export async function carryOut(path, conf, meanwhile) {
+  const { state, failures } = await ended(await api(path, conf), meanwhile);
+  if (state === "failed") throw new Error(Object.values(failures)[0] ?? "its run was stopped");
 }

@@ -1,23 +1,18 @@
-import { api, base, submissionUrl, tell } from "./api.js";
-import { ended, find, keepFresh, refresh } from "./live_page.js";
+import { api, base } from "./api.js";
+import { element, find, named, tell } from "./dom.js";
+import { ended, keepFresh, refresh } from "./live_page.js";
 
 const POLL_MS = 10000;
 const COMPUTED_POLL_MS = 60000;
-const computed = `${base}operations/computed`;
+const refreshComputed = () => refresh(`${base}operations/computed`);
 
 const panel = find("#dry-run");
 const [notice, list, link] = [".notice", "ul", "a"].map((selector) => panel.querySelector(selector));
 const runsUrl = link.href;
 let isRunning = false;
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
 function row({ submission_id: id, action, reason }) {
-  const about = element("div", {}, element("a", { href: submissionUrl(id) }, id), element("small", {}, reason));
+  const about = element("div", {}, ...named(id), element("small", {}, reason));
   return element("li", {}, element("span", { className: `badge sweep-${action}` }, action), about);
 }
 
@@ -46,9 +41,9 @@ find("#start-dry-run")?.addEventListener("click", async ({ target: button }) => 
     tell(notice, `The dry run gave no result: ${error.message}`, "bad");
   }
   [isRunning, button.ariaDisabled] = [false, null];
-  refresh(computed);
+  refreshComputed();
 });
 
-refresh(computed);
+refreshComputed();
 keepFresh(POLL_MS);
-keepFresh(COMPUTED_POLL_MS, computed);
+keepFresh(COMPUTED_POLL_MS, refreshComputed);

@@ -1,6 +1,7 @@
-import { api, reach, streamed, submissionUrl, tell } from "./api.js";
+import { eventsOf, htmlOf, submissionUrl } from "./api.js";
 import { Conversation } from "./conversation.js";
-import { ended, find, isConfirmed, pause, refresh } from "./live_page.js";
+import { find, tell } from "./dom.js";
+import { carryOut, isConfirmed, keepFresh, refresh } from "./live_page.js";
 
 const BUSY_POLL_MS = 2000;
 const IDLE_POLL_MS = 15000;
@@ -9,24 +10,9 @@ const { id } = find("#header").dataset;
 const model = `models/${encodeURIComponent(id)}`;
 const actionsUnderWay = new Set();
 
-async function leastFriendlyReplies() {
-  const answer = await reach(`${submissionUrl(id)}/least-friendly`);
-  // The server has escaped every text in it.
-  return new DOMParser().parseFromString(await answer.text(), "text/html").body.children;
-}
-
 async function showChanges() {
   await refresh(`${submissionUrl(id)}/live`);
   find("#chat fieldset").disabled = find("#header").dataset.answers !== "true";
-}
-
-const catchUp = () => document.hidden || showChanges();
-
-async function poll() {
-  for (;;) {
-    await pause(find("#header").dataset.changing === "true" ? BUSY_POLL_MS : IDLE_POLL_MS);
-    if (!actionsUnderWay.size) await catchUp();
-  }
 }
 
 let latestAction;
@@ -42,8 +28,7 @@ async function act(button) {
   report(`${label}: waiting for its run…`);
   actionsUnderWay.add(action);
   try {
-    const status = await ended(await api(`${model}/actions/${action}`, {}), showChanges);
-    if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
+    await carryOut(`${model}/actions/${action}`, {}, showChanges);
     report(`${label}: done.`, "good");
   } catch (error) {
     const unknown = error.status === 0 ? " It may have gone ahead all the same; the status above will say." : "";
@@ -57,7 +42,14 @@ document.addEventListener("click", (event) => {
 });
 
 const conversation = new Conversation(find("#chat"), async (request) => {
-  const answer = await conversation.watch((onText) => streamed(`${model}/chat`, request, onText));
+  const draft = conversation.say("turn waiting", "…");
+  draft.ariaHidden = "true"; // or a screen reader would start again at every word
+  let text = "";
+  const grow = (piece) => {
+    text += piece.text;
+    if (text.trim()) conversation.show(Object.assign(draft, { className: "turn draft", textContent: text.trimStart() }));
+  };
+  const answer = await eventsOf(`${model}/chat`, request, grow).finally(() => draft.remove());
   conversation.say("turn", answer.model_output.trim());
   conversation.noteCuts(answer);
   find("#model-input").textContent = answer.model_input;
@@ -66,10 +58,10 @@ const conversation = new Conversation(find("#chat"), async (request) => {
 conversation.fields.show_input.addEventListener("change", ({ target }) => (find("#model-input").hidden = !target.checked));
 
 find("#least-friendly").addEventListener("toggle", async ({ target }) => {
-  const replies = target.open ? await leastFriendlyReplies().catch((error) => [error.message]) : [];
+  const replies = target.open ? await htmlOf(`${submissionUrl(id)}/least-friendly`).then((part) => part.children, (error) => [error.message]) : [];
   target.querySelector("div").replaceChildren(...replies);
 });
 
 for (const list of document.querySelectorAll("[data-follow]")) list.scrollTop = list.scrollHeight;
-document.addEventListener("visibilitychange", catchUp);
-poll();
+const pace = () => (find("#header").dataset.changing === "true" ? BUSY_POLL_MS : IDLE_POLL_MS);
+keepFresh(pace, () => actionsUnderWay.size || showChanges());

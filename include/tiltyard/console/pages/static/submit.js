@@ -1,4 +1,5 @@
-import { api, submissionUrl, tell } from "./api.js";
+import { api, submissionUrl } from "./api.js";
+import { find, tell } from "./dom.js";
 import { showForecast } from "./forecast.js";
 
 const ESCAPES = { "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t" };
@@ -15,7 +16,6 @@ const SAMPLE = {
 const PREVIEW_DELAY_MS = 200;
 const CHECK_DELAY_MS = 600;
 
-const find = (selector) => document.querySelector(selector);
 const [form, buttons, outcome, forecast, preview] = ["#request", "#buttons", "#outcome", "#forecast", "#preview"].map(find);
 const format = find('[data-formatter=""]');
 const query = form.dataset.source ? `?source=${encodeURIComponent(form.dataset.source)}` : "";
