@@ -162,8 +162,8 @@ def test_the_timeline_follows_a_run_to_its_failure(read, yard):
 
     def states():
         with yard.platform.db.read() as db:
-            [run] = timeline(job.record(), history.log_of(db, job.submission_id))
-        return {name: stage.state for name, stage in run.stages.items()}
+            [stages] = timeline(job.record(), history.log_of(db, job.submission_id)).values()
+        return {name: stage.state for name, stage in stages.items()}
 
     job.note("quantize", "ERROR", "a first try failed")
     job.note("quantize", "INFO", "half way", 0.5)

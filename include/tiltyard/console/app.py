@@ -23,4 +23,4 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
 
 async def _refuse_or_show(request: Request, error: Exception) -> Response:
     status, message, _ = explain(error)
-    return await refuse(request, error) if is_api(request) else pages.error_page(request, status, message)
+    return await refuse(request, error) if is_api(request) else await pages.error_page(request, status, message)

@@ -73,11 +73,11 @@ def new_run(name: str) -> RunRef:
     return RunRef(dag_id=dag_id(name), run_id=f"api__{now():%Y%m%dT%H%M%S}_{uuid.uuid4().hex[:8]}")
 
 
-async def _context(request: Request) -> Context:
+async def context_of(request: Request) -> Context:
     return Context(request, request.app.state.platform, request.app.state.airflow, request.state.caller)
 
 
-Ctx = Annotated[Context, Depends(_context)]
+Ctx = Annotated[Context, Depends(context_of)]
 Fields = Annotated[
     dict[str, Any],
     Body(

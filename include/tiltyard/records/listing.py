@@ -61,10 +61,6 @@ class Point(BaseModel, frozen=True):
     throughput_3p7s: float
     measured_on: str  # throughputs compare only where this is the same
 
-    @property
-    def display_name(self) -> str:
-        return self.model_name
-
 
 class Experiment(BaseModel, frozen=True):
     name: str

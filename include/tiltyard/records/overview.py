@@ -22,10 +22,6 @@ class Brief(BaseModel, frozen=True):
     developer_uid: str
     status: Status
 
-    @property
-    def display_name(self) -> str:
-        return self.model_name
-
 
 class PastDecision(SweepDecision, frozen=True):
     run_id: str

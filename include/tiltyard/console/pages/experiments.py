@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from tiltyard.console.context import Ctx
-from tiltyard.console.pages.charts import LatencyPoint, chart
+from tiltyard.console.pages.charts import LatencyPoint
 from tiltyard.console.pages.differences import settings_of
 from tiltyard.console.pages.rendering import render
 from tiltyard.pipeline.ranking.ab_tests import with_results
@@ -36,7 +36,7 @@ def overview(ctx: Ctx, experiments_page: Page = 1, studies_page: Page = 1, tests
         own = listing.Query(status="live", sort="newest", developer="" if ctx.is_operator else ctx.caller.name)
         candidates = listing.briefs(db, own.model_copy(update={"page_size": 500}))
     return render(
-        ctx.request,
+        ctx,
         "experiments.html",
         experiments=experiments,
         studies=list(found.items()),
@@ -58,7 +58,7 @@ def experiment(ctx: Ctx, name: Annotated[str, Query(min_length=1)], page: Page =
         raise HTTPException(404, f"it has no page {page}" if total else f"there is no experiment {brief(name)}")
     first_row = (page - 1) * query.page_size + 1
     return render(
-        ctx.request,
+        ctx,
         "ranking/experiment.html",
         name=name,
         total=total,
@@ -68,8 +68,6 @@ def experiment(ctx: Ctx, name: Annotated[str, Query(min_length=1)], page: Page =
         records=records,
         settings=settings_of(records),
         plots=_plots(records, first_row),
-        rated_by=ctx.platform.settings.deciding_votes,
-        chart=chart,
     )
 
 
@@ -81,9 +79,9 @@ def study(ctx: Ctx, run_key: str) -> Response:
             raise HTTPException(404, f"there is no study {brief(run_key)}; one that is running appears when it ends")
         first, second = (submissions.get(db, name) for name in _subjects(found))
     if isinstance(found, Comparison):
-        return render(ctx.request, "ranking/compared.html", study=found, new=first, old=second, chart=chart)
+        return render(ctx, "ranking/compared.html", study=found, new=first, old=second)
     return render(
-        ctx.request,
+        ctx,
         "ranking/tuning.html",
         study=found,
         start=first,
@@ -95,7 +93,6 @@ def study(ctx: Ctx, run_key: str) -> Response:
             for row, variant in enumerate(found.variants, 1)
             if variant.latency is not None
         ],
-        chart=chart,
     )
 
 
@@ -109,7 +106,7 @@ def ab_test(ctx: Ctx, name: str) -> Response:
         arms = [submissions.get(db, member) for member in test.members]
     may_stop = ctx.is_operator or test.started_by == ctx.caller.name
     return render(
-        ctx.request,
+        ctx,
         "ranking/ab_test.html",
         test=test,
         arms={arm.submission_id: arm for arm in arms},

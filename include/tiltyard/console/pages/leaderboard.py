@@ -37,7 +37,7 @@ def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
         points, experiments = listing.points(db, query, _PLOTTED), listing.experiments(db)
         ranks = listing.live_ranks(db) if query.status == "live" else _places(query, records)
     return render(
-        ctx.request,
+        ctx,
         "leaderboard.html",
         query=query,
         chosen=query.model_dump(exclude_defaults=True, exclude={"page"}),
@@ -46,7 +46,6 @@ def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
         records=records,
         ranks=ranks,
         rating_axis=_rating_axis(records),
-        rated_by=ctx.platform.settings.deciding_votes,
         last_fit=last_fit,
         plots=_plots(points),
         plot_limit=_PLOTTED if len(points) == _PLOTTED else None,

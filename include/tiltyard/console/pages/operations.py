@@ -1,4 +1,4 @@
-"""The operator's page: the parts of `tiltyard status`, and past sweeps."""
+"""The operator's pages: the parts of `tiltyard status` with past sweeps, the aliases, and the gateway's keys."""
 
 from itertools import groupby
 from typing import Annotated
@@ -7,11 +7,16 @@ from fastapi import APIRouter, Query, Response
 
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
+from tiltyard.gateway.port import local_gateway_url
+from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.overview.next_sweep import next_due, next_sweep, when_in_words
 from tiltyard.pipeline.overview.room import in_units, room
 from tiltyard.pipeline.overview.usage import USAGE_DAYS, usage
-from tiltyard.records import overview
+from tiltyard.records import aliases, overview
+from tiltyard.records.gateway import keys
+from tiltyard.submission.aliases import DEFAULT_ALIAS, share_in_words
 from tiltyard.submission.runs import now
+from tiltyard.submission.status import LIVE
 
 router = APIRouter()
 
@@ -27,7 +32,7 @@ def operations(ctx: Ctx, page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) ->
         past = overview.past_decisions(db, _ROWS + 1, (page - 1) * _ROWS)
         names = overview.briefs(db, {each.submission_id for each in past})
     return render(
-        ctx.request,
+        ctx,
         "operations/page.html",
         room=held,
         in_units=in_units,
@@ -36,7 +41,6 @@ def operations(ctx: Ctx, page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) ->
         names=names,
         page=page,
         has_older=len(past) > _ROWS,
-        may_operate=ctx.is_operator and ctx.caller.may_submit,
         usage_days=USAGE_DAYS,
         most_rows=_ROWS,
     )
@@ -47,9 +51,42 @@ def computed(ctx: Ctx) -> Response:
     """The parts that read the whole fit or a month's records, which the page fetches once it is shown."""
     ctx.refresh_ratings()
     sweep = next_sweep(ctx.platform, now())
-    shown = {each.submission_id for each in sweep.decisions[:_ROWS]}
+    shown = {each.submission_id for part in (sweep.decisions, sweep.kept) for each in part[:_ROWS]}
+    shown |= {each.submission_id for each in sweep.unranked[:_ROWS]}
     with ctx.platform.db.read() as db:
-        shown |= {each.submission_id for each in sweep.kept[:_ROWS]}
-        names = overview.briefs(db, shown | {each.submission_id for each in sweep.unranked[:_ROWS]})
-        hours = usage(db, now())
-    return render(ctx.request, "operations/computed.html", sweep=sweep, usage=hours, names=names, most_rows=_ROWS)
+        names, hours = overview.briefs(db, shown), usage(db, now())
+    return render(ctx, "operations/computed.html", sweep=sweep, usage=hours, names=names, most_rows=_ROWS)
+
+
+@router.get("/aliases")
+def aliases_page(ctx: Ctx) -> Response:
+    reports = alias_reports(ctx.platform)
+    wanted = {side.submission_id for report in reports for side in report.sides.values()}
+    wanted |= {move.submission_id for report in reports for move in report.history[-_ROWS:]}
+    with ctx.platform.db.read() as db:
+        live, names = overview.briefs_with_status(db, LIVE), overview.briefs(db, wanted)
+    return render(
+        ctx,
+        "aliases.html",
+        aliases=reports,
+        live=live[::-1],
+        names=names,
+        share_in_words=share_in_words,
+        default_alias=DEFAULT_ALIAS,
+        most_rows=_ROWS,
+        gateway_url=local_gateway_url(ctx.platform.settings),
+    )
+
+
+@router.get("/keys")
+def keys_page(ctx: Ctx) -> Response:
+    with ctx.platform.db.read() as db:
+        found, names = keys.find(db) if ctx.is_operator else [], list(aliases.find(db))
+    return render(
+        ctx,
+        "keys.html",
+        keys=sorted(found, key=lambda key: key.revoked_at is not None),
+        default_limit=keys.DEFAULT_RATE_LIMIT,
+        alias=DEFAULT_ALIAS if DEFAULT_ALIAS in names else next(iter(names), None),
+        gateway_url=local_gateway_url(ctx.platform.settings),
+    )

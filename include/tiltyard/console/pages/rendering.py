@@ -10,16 +10,18 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tiltyard.console.context import Context
 from tiltyard.console.guard import airflow_root
+from tiltyard.console.pages.charts import chart
 from tiltyard.measurement.throughput import TARGET_SECONDS
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import ScoreStatus
 
 
-def render(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
+def render(ctx: Context, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
     page = _TEMPLATES.get_template(template).render(
-        url=partial(_url, request), run_url=partial(_run_url, request), user=request.state.caller, **values
+        values, ctx=ctx, user=ctx.caller, url=partial(_url, ctx.request), run_url=partial(_run_url, ctx.request)
     )
     return HTMLResponse(page.encode(errors="replace"), status_code, {"Cache-Control": "no-store"})
 
@@ -59,7 +61,7 @@ def _moment_and_age(moment: datetime) -> str:
 
 def _titled(record: Record) -> str:
     """The name with the id beside it, where there can be no markup."""
-    name, submission_id = record.display_name, record.submission_id
+    name, submission_id = record.model_name, record.submission_id
     return name if name == submission_id else f"{name} ({submission_id})"
 
 
@@ -85,6 +87,7 @@ _TEMPLATES.filters.update(
     decimals="{:.2f}".format,
 )
 _TEMPLATES.globals.update(
+    chart=chart,
     TARGET_SECONDS=TARGET_SECONDS,
     VOTES={"human": "people's votes", "judge": "a model's votes", "combined": "people's and a model's votes"},
 )

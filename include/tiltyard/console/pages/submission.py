@@ -2,12 +2,10 @@
 
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
 
 from fastapi import APIRouter, Response
 
-from tiltyard.console.context import Context, Ctx
-from tiltyard.console.pages.charts import chart
+from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
@@ -27,22 +25,12 @@ _LOG_LINES = 500
 def page(ctx: Ctx, submission_id: str) -> Response:
     if ctx.record(submission_id).deployed_at:
         ctx.refresh_ratings()
-    return render(ctx.request, "submission/page.html", **_facts(ctx, submission_id))
+    return live(ctx, submission_id)
 
 
 @router.get("/live")
 def live(ctx: Ctx, submission_id: str) -> Response:
-    return render(ctx.request, "submission/live.html", **_facts(ctx, submission_id))
-
-
-@router.get("/least-friendly")
-def least_friendly(ctx: Ctx, submission_id: str) -> Response:
-    """These may offend, so no other page holds them."""
-    replies = ctx.record(submission_id).scores["family_friendly"].examples
-    return render(ctx.request, "submission/least_friendly.html", replies=replies)
-
-
-def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
+    """The same page, for which no fit is started or awaited."""
     submission_id = (record := ctx.record(submission_id)).submission_id
     with ctx.platform.db.read() as db:
         log, points = history.log_of(db, submission_id), standings.points_of(db, submission_id)
@@ -50,25 +38,29 @@ def _facts(ctx: Context, submission_id: str) -> dict[str, Any]:
         members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
         roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
     is_scoring = record.is_live and bool(record.unfinished_scores())
-    return {
-        "record": record,
-        "actions": _actions(record) if ctx.may_act_on(record) else [],
-        "is_changing": record.status is Status.PENDING or is_scoring,
-        "neighbours": [
-            {"submission_id": member, "display_name": name}
-            for member, name in members.items()
-            if member != submission_id
-        ],
-        "alias_roles": roles,
-        "timeline": timeline(record, log),
-        "log": log[-_LOG_LINES:],
-        "log_length": len(log),
-        "rating_points": [(point.timestamp.timestamp(), point) for point in points],
-        "usage": usage,
-        "days": [now().date() - timedelta(days=ago) for ago in range(traffic.USAGE_DAYS, -1, -1)],
-        "decision": swept[-1] if swept else None,
-        "chart": chart,
-    }
+    return render(
+        ctx,
+        "submission.html",
+        record=record,
+        actions=_actions(record) if ctx.may_act_on(record) else [],
+        is_changing=record.status is Status.PENDING or is_scoring,
+        neighbours=[{"submission_id": each, "model_name": members[each]} for each in members if each != submission_id],
+        alias_roles=roles,
+        timeline=timeline(record, log),
+        log=log[-_LOG_LINES:],
+        log_length=len(log),
+        rating_points=[(point.timestamp.timestamp(), point) for point in points],
+        usage=usage,
+        days=[now().date() - timedelta(days=ago) for ago in range(traffic.USAGE_DAYS, -1, -1)],
+        decision=swept[-1] if swept else None,
+    )
+
+
+@router.get("/least-friendly")
+def least_friendly(ctx: Ctx, submission_id: str) -> Response:
+    """These may offend, so no other page holds them."""
+    replies = ctx.record(submission_id).scores["family_friendly"].examples
+    return render(ctx, "least_friendly.html", replies=replies)
 
 
 def _role(alias: Alias, submission_id: str) -> str | None:

@@ -16,7 +16,6 @@ from tiltyard.submission.templates import PRESETS
 router = APIRouter()
 
 _SAMPLING = GenerationParams.model_json_schema()["properties"]
-_RANGES = {name: range_in_words(GenerationParams, name) for name in _SAMPLING}
 
 
 @router.get("/submit")
@@ -28,7 +27,7 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
     defaults = first.kept_defaults if first else ctx.platform.settings.request_defaults
     unset = {name: default_in_words(name) for name in _SAMPLING}
     return render(
-        ctx.request,
+        ctx,
         "submit.html",
         source=first,
         given=given,
@@ -38,7 +37,7 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
         pins=_pins(first) if first else {},
         quantizations=get_args(Quantization),
         sampling=_SAMPLING,
-        ranges=_RANGES,
+        ranges={name: range_in_words(GenerationParams, name) for name in _SAMPLING},
         presets=PRESETS,
     )
 

@@ -1,15 +1,16 @@
 """A submission's stages, read from its log."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from tiltyard.records.history import LogItem
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SCORES, RunRef
+from tiltyard.submission.runs import SCORES
 from tiltyard.submission.status import ScoreStatus, Status
 
 State = Literal["done", "running", "failed"]
+RunKey = tuple[str, str]  # the DAG's id and the run's
 
 
 @dataclass
@@ -24,48 +25,37 @@ class Stage:
     def seconds(self) -> float:
         return ((self.ended or self.last.timestamp) - self.first.timestamp).total_seconds()
 
-    @property
-    def awaited(self) -> str | None:
-        return self.first.awaited
 
-
-@dataclass
-class RunStages:
-    run: RunRef
-    stages: dict[str, Stage] = field(default_factory=dict)
-
-
-def timeline(record: Record, log: list[LogItem]) -> list[RunStages]:
+def timeline(record: Record, log: list[LogItem]) -> dict[RunKey, dict[str, Stage]]:
     """The runs in the order of their first line. A stage that was tried again shows once, and each wait by itself."""
-    runs: dict[tuple[str, str], RunStages] = {}
-    waits: dict[tuple[str, str], Stage] = {}  # each run's, until its next line
+    runs: dict[RunKey, dict[str, Stage]] = {}
+    waits: dict[RunKey, Stage] = {}  # each run's, until its next line
     for item in log:
         if not (item.stage and item.dag_id and item.run_id):
             continue
-        if (key := (item.dag_id, item.run_id)) not in runs:
-            runs[key] = RunStages(RunRef(dag_id=item.dag_id, run_id=item.run_id))
-        stages, awaited = runs[key].stages, item.awaited
-        if key in waits and waits[key].awaited != awaited:
-            waits.pop(key).ended = item.timestamp
-        if not awaited:
+        run = (item.dag_id, item.run_id)
+        stages = runs.setdefault(run, {})
+        if run in waits and waits[run].first.awaited != item.awaited:
+            waits.pop(run).ended = item.timestamp
+        if not item.awaited:
             name = "share" if item.stage == "wait" else item.stage
             stage = stages.setdefault(name, Stage(name, item, item))
-        elif key in waits:
-            stage = waits[key]
+        elif run in waits:
+            stage = waits[run]
         else:
-            stage = waits[key] = stages[f"wait {len(stages)}"] = Stage("wait", item, item)
+            stage = waits[run] = stages[f"wait {len(stages)}"] = Stage("wait", item, item)
         stage.last, stage.state = item, "failed" if item.level == "ERROR" else "done"
     for run, state in _unfinished_runs(record):
-        if found := runs.get((run.dag_id, run.run_id)):
-            max(found.stages.values(), key=lambda stage: stage.last.timestamp).state = state
+        if run in runs:
+            max(runs[run].values(), key=lambda stage: stage.last.timestamp).state = state
     # A wait that was cut short ends with the change of status that did it.
     for wait in waits.values():
         changes = (item.timestamp for item in log if not item.stage and item.timestamp >= wait.last.timestamp)
         wait.ended = None if wait.state == "running" else next(changes, None)
-    return list(runs.values())
+    return runs
 
 
-def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:
+def _unfinished_runs(record: Record) -> list[tuple[RunKey, State]]:
     """A run that is under way or was killed has no line to say so, but the record knows."""
     states: dict[str, State] = {
         Status.PENDING: "running",
@@ -74,4 +64,4 @@ def _unfinished_runs(record: Record) -> list[tuple[RunRef, State]]:
     }
     scores = [(record.scores[kind].run, str(record.scores[kind].status)) for kind in SCORES]
     runs = [(record.internal.rollout, record.status), *scores]
-    return [(run, states[status]) for run, status in runs if run and status in states]
+    return [((run.dag_id, run.run_id), states[status]) for run, status in runs if run and status in states]
