@@ -12,7 +12,6 @@ from tiltyard.api_client.local import LocalApi
 from tiltyard.console import guard
 from tiltyard.errors import InputError, TransientError
 from tiltyard.records import listing
-from tiltyard.records.gateway.keys import KeyRequest
 from tiltyard.submission.chat import ChatRequest
 
 
@@ -28,9 +27,25 @@ def api(yard):
 
 
 def test_the_machines_owner_is_an_operator_whatever_the_setting_says(api):
-    api.create_key(KeyRequest(name="app"))
+    api.create_key("app")
     assert [key.name for key in api.list_keys()] == ["app"]
     assert api.me().is_operator
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda api: api.create_key("two words"), "name: must start with a letter"),
+        (lambda api: api.create_key("app", float("nan")), "rate_limit"),
+        (lambda api: api.revoke_key("../forget"), "name: must start with a letter"),
+        (lambda api: api.forget(""), "user"),
+        (lambda api: api.forget("Zo\udceb"), "user"),
+        (lambda api: api.set_aside({"voter": None, "key": None}, undo=True), "voter"),
+    ],
+)
+def test_bad_input_is_refused_in_words(api, call, message):
+    with pytest.raises(InputError, match=message):
+        call(api)
 
 
 def test_a_vote_file_of_any_size_is_imported_and_rated(yard, api, tmp_path, monkeypatch):

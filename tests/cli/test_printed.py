@@ -15,8 +15,9 @@ from tests.support.waiting import free_port
 from tiltyard.api_client.api import Api, SubmissionRun
 from tiltyard.cli import cards, follow, output
 from tiltyard.cli.app import app
+from tiltyard.cli.commands.submit import may_move, moves
+from tiltyard.cli.follow import Watch
 from tiltyard.cli.help import GROUPS, complete_key, set_keys
-from tiltyard.cli.moved_repo import may_move, moves
 from tiltyard.errors import cause_in_words
 from tiltyard.submission.record import new_record
 from tiltyard.submission.request import REQUEST_KEYS, parse_request
@@ -123,9 +124,9 @@ class InterruptedApi(Api):
 @pytest.mark.parametrize(
     ("status", "wait", "advice"),
     [
-        ("pending", lambda api: follow.follow_submissions(api, [api.RUN], True), f"cancel {LONG_ID}"),
-        ("pending", lambda api: follow.follow_record(api, LONG_ID, False), f"cancel {LONG_ID}"),
-        ("deployed", lambda api: follow.follow_record(api, LONG_ID, True), f"follow {LONG_ID}"),
+        ("pending", lambda api: follow.follow(api, [Watch(api.record(LONG_ID), api.RUN)], True), f"cancel {LONG_ID}"),
+        ("pending", lambda api: follow.follow(api, [Watch(api.record(LONG_ID))], False), f"cancel {LONG_ID}"),
+        ("deployed", lambda api: follow.follow(api, [Watch(api.record(LONG_ID))], True), f"follow {LONG_ID}"),
         ("deployed", lambda api: follow.act_and_follow(api, LONG_ID, Action.TEARDOWN), "http://airflow/run"),
         ("deployed", lambda api: follow.await_success(api, api.RUN), "http://airflow/run"),
     ],

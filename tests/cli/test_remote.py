@@ -11,10 +11,10 @@ from tests.support.installation import Installation
 from tests.support.login import StandInAirflow, mounted
 from tests.support.waiting import free_port, until
 from tiltyard import polling
-from tiltyard.api_client.api import Api, SubmissionRun
+from tiltyard.api_client.api import Api
 from tiltyard.api_client.local import LocalApi
 from tiltyard.api_client.session import Session, airflow_url
-from tiltyard.cli.follow import follow_submissions
+from tiltyard.cli.follow import Watch, follow
 from tiltyard.cli.platforms import start_platform
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
@@ -142,16 +142,14 @@ def test_following_gives_up_after_a_long_outage(yard, url, airflow, monkeypatch)
 
     airflow.run_status, job = down, yard.admitted()
     monkeypatch.setattr(polling, "OUTAGE_SECONDS", 0.5)
-    run = SubmissionRun(dag_id=job.run.dag_id, run_id=job.run.run_id, submission_id=job.submission_id)
     with pytest.raises(TransientError, match="restarting"):
-        follow_submissions(Api(Session(url, "owner")), [run], until_scored=True)
+        follow(Api(Session(url, "owner")), [Watch(job.record(), job.run)], until_scored=True)
 
 
 def test_a_wait_for_scores_ends_when_the_local_platform_is_stopped(yard):
     job = yard.live()
-    run = SubmissionRun(dag_id=job.run.dag_id, run_id=job.run.run_id, submission_id=job.submission_id)
     with pytest.raises(TiltyardError, match="was stopped"):
-        follow_submissions(LocalApi(yard.platform.settings, start_platform), [run], until_scored=True)
+        follow(LocalApi(yard.platform.settings, start_platform), [Watch(job.record(), job.run)], until_scored=True)
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/tiltyard", "/tiltyard/", "/tiltyard/api", "/tiltyard/api/ "])

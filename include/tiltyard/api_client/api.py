@@ -13,11 +13,10 @@ from tiltyard.console.access import Me, RunStatus, Started
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.gateway.engagement import Engagement
 from tiltyard.pipeline.alias_reports import AliasReport
-from tiltyard.pipeline.app_users import AppUser
 from tiltyard.polling import has_ended, poll
 from tiltyard.records.gateway.keys import Key, KeyRequest, NewKey
 from tiltyard.records.history import LogItem
-from tiltyard.records.set_aside import SetAside, Whose
+from tiltyard.records.set_aside import SetAside
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
@@ -26,7 +25,7 @@ from tiltyard.submission.status import UNFINISHED, Status
 from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind
 from tiltyard.text_files import read_bytes
-from tiltyard.validation import brief
+from tiltyard.validation import brief, parse
 
 if TYPE_CHECKING:
     from tiltyard.pipeline.overview.report import Overview
@@ -143,10 +142,10 @@ class Api:
     def ab_tests(self) -> list[AbTest]:
         return [AbTest(**test) for test in self._session.get("ab-tests")]
 
-    def set_aside(self, whose: Whose | None, undo: bool = False) -> list[SetAside]:
+    def set_aside(self, whose: Mapping[str, str | None] | None, undo: bool = False) -> list[SetAside]:
         """Returns all that are then set aside."""
         route = "battles/reinstate" if undo else "battles/set-aside"
-        found = self._session.post(route, whose.model_dump()) if whose else self._session.get(route)
+        found = self._session.post(route, whose) if whose else self._session.get(route)
         return [SetAside(**each) for each in found]
 
     def judge_agreement(self) -> str | None:
@@ -154,14 +153,15 @@ class Api:
 
     # The gateway
 
-    def create_key(self, request: KeyRequest) -> NewKey:
-        return NewKey(**self._session.post("keys", request.model_dump()))
+    def create_key(self, name: str, rate_limit: float | None = None) -> NewKey:
+        return NewKey(**self._session.post("keys", {"name": name, "rate_limit": rate_limit}))
 
     def list_keys(self) -> list[Key]:
         return [Key(**key) for key in self._session.get("keys")]
 
     def revoke_key(self, name: str) -> Key:
-        return Key(**self._session.post(f"keys/{name}/revoke", {}))
+        checked = parse(KeyRequest, {"name": name})  # it becomes part of the path
+        return Key(**self._session.post(f"keys/{checked.name}/revoke", {}))
 
     def aliases(self) -> dict[str, AliasReport]:
         return {each["alias"]: AliasReport(**each) for each in self._session.get("aliases")}
@@ -172,8 +172,8 @@ class Api:
     def completions(self, submission_id: str | None) -> Iterator[dict[str, Any]]:
         return map(json.loads, self._session.lines("completions", {"submission_id": submission_id}))
 
-    def forget(self, user: AppUser) -> int:
-        return self._session.post("forget", user.model_dump())["forgotten"]
+    def forget(self, user: str) -> int:
+        return self._session.post("forget", {"user": user})["forgotten"]
 
 
 def is_settled(record: PublicRecord, with_scores: bool) -> bool:

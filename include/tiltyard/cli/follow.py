@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard.api_client.api import Api, SubmissionRun, is_settled
+from tiltyard.api_client.api import Api, is_settled
 from tiltyard.cli import output
 from tiltyard.cli.stage_board import StageBoard
 from tiltyard.polling import has_ended, poll
@@ -18,11 +18,18 @@ _GOES_ON = "Interrupted, but the work goes on without this command."
 
 
 @dataclass
-class _Watch:
-    run: RunRef
+class Watch:
     record: PublicRecord
+    run: RunRef | None = None  # without one it goes by the record alone, which a redeploy's run may take live
     items_seen: int = 0
     state: str = "queued"
+
+    def has_arrived(self, until_scored: bool) -> bool:
+        if self.run is None:
+            return is_settled(self.record, until_scored)
+        # A failed run still has its server to remove, and a successful one its scores to start.
+        is_stuck = self.state == "failed" or self.record.status is Status.PENDING
+        return has_ended(self.state) and (is_stuck or is_settled(self.record, until_scored))
 
 
 def outlives_ctrl_c(api: Api, run: RunRef) -> AbstractContextManager[None]:
@@ -32,40 +39,6 @@ def outlives_ctrl_c(api: Api, run: RunRef) -> AbstractContextManager[None]:
 def await_success(api: Api, run: RunRef) -> dict[str, Any]:
     with outlives_ctrl_c(api, run):
         return api.await_success(run)
-
-
-def follow_submissions(
-    api: Api,
-    runs: Sequence[SubmissionRun],
-    until_scored: bool,
-    warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
-) -> list[PublicRecord]:
-    """Each of the `warnings` is shown once, as soon as a record gives cause for it."""
-
-    def has_arrived(watch: _Watch) -> bool:
-        # A failed run still has its server to remove, and a successful one its scores to start.
-        if not has_ended(watch.state):
-            return False
-        return (
-            watch.state == "failed" or watch.record.status is Status.PENDING or is_settled(watch.record, until_scored)
-        )
-
-    watches = [_Watch(run, api.record(run.submission_id)) for run in runs]
-    _follow(api, watches, has_arrived, warnings)
-    return [watch.record for watch in watches]
-
-
-def follow_record(api: Api, submission_id: str, until_scored: bool) -> PublicRecord:
-    """By its record alone, as the run that takes it live may be a redeploy's."""
-
-    def has_arrived(watch: _Watch) -> bool:
-        return is_settled(watch.record, until_scored)
-
-    record = api.record(submission_id)
-    run = RunRef(dag_id=dag_id("submission"), run_id=record.run_id)
-    if not has_arrived(watch := _Watch(run, record, state="success")):
-        _follow(api, [watch], has_arrived)
-    return watch.record
 
 
 def how_to_go_on(pending: Sequence[str], others: Sequence[str] = ()) -> str:
@@ -78,26 +51,30 @@ def act_and_follow(api: Api, submission_id: str, action: Action, replicas: int |
     record, log = api.record_and_log(submission_id)
     conf = parse_lifecycle({"submission_id": record.submission_id, "action": action, "replicas": replicas})
     route(record, action)  # the platform decides, but what cannot work is refused without starting it
-    watch = _Watch(api.start("lifecycle", conf), record, items_seen=len(log))
-    _follow(api, [watch], lambda watch: has_ended(watch.state))
+    run = api.start("lifecycle", conf)
+    follow(api, [watch := Watch(record, run, items_seen=len(log))], until_scored=False)
     if watch.state == "failed":
-        raise api.failure_of(watch.run, api.run_status(watch.run))
+        raise api.failure_of(run, api.run_status(run))
     return watch.record
 
 
-def _follow(
+def follow(
     api: Api,
-    watches: list[_Watch],
-    has_arrived: Callable[[_Watch], bool],
+    watches: list[Watch],
+    until_scored: bool,
     warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
 ) -> None:
+    """Each of the `warnings` is shown once, as soon as a record gives cause for it."""
     warned: set[str] = set()
 
+    def unfinished() -> list[Watch]:
+        return [watch for watch in watches if not watch.has_arrived(until_scored)]
+
     def look() -> bool:
-        api.require_running()
-        for watch in (watch for watch in watches if not has_arrived(watch)):
+        for watch in unfinished():
+            api.require_running()
             # The state is read first, so that the record of a run that has ended is its last.
-            state = watch.state if has_ended(watch.state) else api.run_status(watch.run).state
+            state = api.run_status(watch.run).state if watch.run and not has_ended(watch.state) else watch.state
             watch.record, log = api.record_and_log(watch.record.submission_id, skip=watch.items_seen)
             board.show(log, watch.record)
             watch.state, watch.items_seen = state, watch.items_seen + len(log)
@@ -105,14 +82,14 @@ def _follow(
                 if warning not in warned:
                     warned.add(warning)
                     output.note(f"warning: {warning}", "yellow")
-        return all(map(has_arrived, watches))
+        return not unfinished()
 
     def goes_on() -> str:
-        unfinished = {watch.record.submission_id: watch.record.status for watch in watches if not has_arrived(watch)}
-        pending = [name for name, status in unfinished.items() if status is Status.PENDING]
-        if not pending and watches[0].run.dag_id == dag_id("lifecycle"):
-            return f"{_GOES_ON}\nFollow it at {api.run_page(watches[0].run)}"
-        return how_to_go_on(pending, [name for name in unfinished if name not in pending])
+        statuses = {watch.record.submission_id: watch.record.status for watch in unfinished()}
+        pending = [name for name, status in statuses.items() if status is Status.PENDING]
+        if not pending and (run := watches[0].run) and run.dag_id == dag_id("lifecycle"):
+            return f"{_GOES_ON}\nFollow it at {api.run_page(run)}"
+        return how_to_go_on(pending, [name for name in statuses if name not in pending])
 
     with output.if_interrupted(goes_on), StageBoard(with_ids=len(watches) > 1) as board:
         poll(look)

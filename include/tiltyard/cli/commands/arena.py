@@ -11,7 +11,6 @@ from tiltyard.cli.platforms import connect, connection_credentials, local_platfo
 from tiltyard.errors import InputError
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.votes.battle import RatingKind, VoteKind
-from tiltyard.validation import parse
 
 app = typer.Typer()
 battles = typer.Typer(help="Votes in, preference data out.")
@@ -115,10 +114,8 @@ def reinstate(voter: Voter = None, key: KeyName = None, as_json: JsonFlag = Fals
 
 
 def _set_aside(voter: str | None, key: str | None, undo: bool) -> None:
-    from tiltyard.records.set_aside import Whose
-
     only_lists = voter is None and key is None and not undo
-    found = connect().set_aside(None if only_lists else parse(Whose, {"voter": voter, "key": key}), undo)
+    found = connect().set_aside(None if only_lists else {"voter": voter, "key": key}, undo)
     rows = [[each.kind, each.name, each.votes, each.actor, f"{each.timestamp:%Y-%m-%d %H:%M}"] for each in found]
     readable = cards.table(["Set aside", "Name", "Votes", "By", "When (UTC)"], rows) if rows else "Every vote counts."
     output.result([each.model_dump(mode="json") for each in found], readable)

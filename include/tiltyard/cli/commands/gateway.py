@@ -10,7 +10,6 @@ from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect, local_platform
 from tiltyard.errors import TransientError
 from tiltyard.settings import load_settings
-from tiltyard.validation import parse
 
 app = typer.Typer()
 keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke the gateway's keys.")
@@ -37,9 +36,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a key. It is shown only this once."""
-    from tiltyard.records.gateway.keys import KeyRequest
-
-    made = connect().create_key(parse(KeyRequest, {"name": name, "rate_limit": rate_limit}))
+    made = connect().create_key(name, rate_limit)
     output.result(made.model_dump(), made.key)
     output.note("Keep it now: it is not shown again.", "dim")
 
@@ -63,9 +60,7 @@ def list_keys(as_json: JsonFlag = False) -> None:
 @keys.command()
 def revoke(name: str, as_json: JsonFlag = False) -> None:
     """Revoke a key. Every gateway refuses it within 5 seconds."""
-    from tiltyard.records.gateway.keys import KeyRequest
-
-    key = connect().revoke_key(parse(KeyRequest, {"name": name}).name)
+    key = connect().revoke_key(name)
     output.result(key.model_dump(mode="json"), f"The key {key.name} is revoked.")
 
 
@@ -92,9 +87,7 @@ def forget(
     as_json: JsonFlag = False,
 ) -> None:
     """Erase a person's texts and name. Their votes stay counted."""
-    from tiltyard.pipeline.app_users import AppUser
-
     with output.working("Erasing"):
-        count = connect().forget(parse(AppUser, {"user": user}))
+        count = connect().forget(user)
     readable = f"Erased the texts and name in {count} stored chats, and in any that are not yet written."
     output.result({"forgotten": count}, f"{readable}\nBackups that were finished before now keep their copies.")

@@ -2,33 +2,34 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Group
 
 from tiltyard.cli import cards, output
 from tiltyard.cli.help import TakesSetKeys, complete_key
-from tiltyard.cli.moved_repo import may_move, moves
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_pairs, read_request, read_request_file
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.settings import load_settings
-from tiltyard.submission.names import id_stem, versioned_id
+from tiltyard.submission.names import id_stem, is_hub_repo, versioned_id
 from tiltyard.submission.record import PublicRecord, new_record
 from tiltyard.submission.request import SubmissionRequest
-from tiltyard.submission.runs import SCORES, Assignment, dag_id
+from tiltyard.submission.runs import SCORES, Assignment, RunRef, dag_id
 from tiltyard.submission.status import UNFINISHED, ScoreStatus, Status
 
 if TYPE_CHECKING:
-    from tiltyard.api_client.api import Api, SubmissionRun
+    from tiltyard.api_client.api import Api
 
 app = typer.Typer()
+
+_REVISION_KEYS = {"model_repo": "revision", "base_repo": "base_revision"}
 
 
 class Wait(StrEnum):
@@ -79,18 +80,13 @@ def resubmit(submission_id: str, pairs: Pairs = None, wait: WaitFor = Wait.SCORE
         again = api.record(run.submission_id)
         for warning in filter(None, [*moves(first, again, edits), may_move(first, again, edits)]):
             output.note(f"warning: {warning}", "yellow")
-    _follow(api, [run], wait, as_list=False, warnings=lambda again: moves(first, again, edits))
+    _follow(api, {run.submission_id: run}, wait, warnings=lambda again: moves(first, again, edits))
 
 
 @app.command()
 def follow(submission_id: str, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = False) -> None:
     """Follow a submission that is on its way, as `submit` does."""
-    from tiltyard.cli.follow import follow_record
-
-    record = (api := connect()).record(submission_id)
-    if wait is not Wait.NONE:
-        record = follow_record(api, record.submission_id, until_scored=wait is Wait.SCORED)
-    _conclude(api, [record], wait, as_list=False)
+    _follow(connect(), {submission_id: None}, wait)
 
 
 @app.command(cls=TakesSetKeys)
@@ -106,6 +102,36 @@ def check(repo: str, pairs: Pairs = None, as_json: JsonFlag = False) -> None:
     lines += [f"Warning: {text}" for text in found["warnings"]]
     output.result(found, "\n".join(lines))
     raise typer.Exit(2 if found["problems"] else 0)
+
+
+def moves(first: PublicRecord, again: PublicRecord, edits: Mapping[str, Any]) -> Iterator[str]:
+    """How a resubmission's repos differ from the first's, which is known once both have been admitted.
+
+    What the edits change is no news.
+    """
+    if not (first.model_architecture and again.model_architecture):
+        return
+    for repo_key, key in _REVISION_KEYS.items():
+        repo, before, now = getattr(first, repo_key), getattr(first, key), getattr(again, key)
+        if repo and repo == getattr(again, repo_key) and before != now and not edits.keys() & {repo_key, key}:
+            way_back = f" For the first's weights, resubmit with --set {key}={before}" if is_hub_repo(repo) else ""
+            yield (
+                f"{repo} has changed: {first.submission_id} has the revision {before:.12}, and "
+                f"{again.submission_id} has {now:.12}.{way_back}"
+            )
+    rewards = [str(record.resolved_reward_model) for record in (first, again)]
+    if rewards[0] != rewards[1] and "reward_repo" not in edits:
+        yield f"the reward model has changed from {rewards[0]} to {rewards[1]}"
+
+
+def may_move(first: PublicRecord, again: PublicRecord, edits: Mapping[str, Any]) -> str | None:
+    """For one who does not wait until it is known."""
+    if first.model_architecture and not (again.model_architecture or again.revision or "model_repo" in edits):
+        return (
+            f"{again.submission_id} takes the repo as it is now. {first.submission_id} has the revision "
+            f"{first.revision:.12}; `tiltyard show {again.submission_id}` will say whether that moved."
+        )
+    return None
 
 
 def _provisional_records(requests: list[SubmissionRequest]) -> list[PublicRecord]:
@@ -124,46 +150,44 @@ def _provisional_records(requests: list[SubmissionRequest]) -> list[PublicRecord
     return records
 
 
-def _start(api: "Api", requests: list[SubmissionRequest]) -> list["SubmissionRun"]:
+def _start(api: "Api", requests: list[SubmissionRequest]) -> dict[str, RunRef]:
     from tiltyard.cli.follow import how_to_go_on
 
     def interrupted() -> str:
         unsure = "`tiltyard list` shows whether the request that was being sent arrived."
-        return f"{how_to_go_on([run.submission_id for run in started]) if started else 'Interrupted.'}\n{unsure}"
+        return f"{how_to_go_on(list(started)) if started else 'Interrupted.'}\n{unsure}"
 
     api.in_airflow()  # before the first request, as Ctrl-C means something else while the platform starts
-    started: list[SubmissionRun] = []
+    started: dict[str, RunRef] = {}
     for request in requests:
         try:
             with output.if_interrupted(interrupted):
-                started.append(api.submit(request))
+                run = api.submit(request)
+                started[run.submission_id] = run
         except TiltyardError as error:
             if not started:
                 raise
-            ids = ", ".join(run.submission_id for run in started)
+            ids = ", ".join(started)
             raise type(error)(f"stopped at variant {len(started) + 1}: {error}. Already running: {ids}") from None
     return started
 
 
 def _follow(
     api: "Api",
-    started: list["SubmissionRun"],
+    runs: Mapping[str, RunRef | None],
     wait: Wait,
-    as_list: bool,
+    as_list: bool = False,
     warnings: Callable[[PublicRecord], Iterable[str]] = lambda record: (),
 ) -> None:
-    from tiltyard.cli.follow import follow_submissions
+    """`runs` has each submission's id, with its run if this command started it."""
+    from tiltyard.cli.follow import Watch, follow
 
-    for run in started:
+    for run in filter(None, runs.values()):
         output.note(f"The run is at {api.run_page(run)}")
-    if wait is Wait.NONE:
-        records = [api.record(run.submission_id) for run in started]
-    else:
-        records = follow_submissions(api, started, wait is Wait.SCORED, warnings)
-    _conclude(api, records, wait, as_list)
-
-
-def _conclude(api: "Api", records: list[PublicRecord], wait: Wait, as_list: bool) -> None:
+    watches = [Watch(api.record(submission_id), run) for submission_id, run in runs.items()]
+    if wait is not Wait.NONE:
+        follow(api, watches, wait is Wait.SCORED, warnings)
+    records = [watch.record for watch in watches]
     _show(records, as_list)
     problems = [
         f"{record.submission_id}: {text}" if as_list else text for record in records for text in _problems(record, wait)
