@@ -154,7 +154,8 @@ class Api:
     # The gateway
 
     def create_key(self, name: str, rate_limit: float | None = None) -> NewKey:
-        return NewKey(**self._session.post("keys", {"name": name, "rate_limit": rate_limit}))
+        limit = {} if rate_limit is None else {"rate_limit": rate_limit}
+        return NewKey(**self._session.post("keys", {"name": name} | limit))
 
     def list_keys(self) -> list[Key]:
         return [Key(**key) for key in self._session.get("keys")]
