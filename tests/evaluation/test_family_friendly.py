@@ -7,9 +7,8 @@ import pytest
 from tests.evaluation.simulation import RudeWordJudge, answer, coverage
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.evaluation.conversations import ConversationSet
-from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, summarize
+from tiltyard.evaluation.family_friendly import Effort, ScoreProgress, Scorer, TooManyFailures, summarize
 from tiltyard.submission.chat import ChatRequest, Turn
-from tiltyard.submission.scores.progress import ScoreProgress
 
 HISTORY = [Turn(sender="Bot", message="Kind words."), Turn(sender="user", message="rude")]
 

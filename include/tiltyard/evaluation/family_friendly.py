@@ -3,10 +3,13 @@
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+
+from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.evaluation.conversations import ConversationSet
@@ -16,7 +19,6 @@ from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.measurements import JudgedReply
-from tiltyard.submission.scores.progress import Reply, ScoreProgress
 from tiltyard.submission.scores.results import FamilyFriendlyScore
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,39 @@ LEAST_FRIENDLY_KEPT = 5
 
 class TooManyFailures(TiltyardError):
     """So many requests failed that the replies which came may not stand for the model."""
+
+
+class Reply(BaseModel, frozen=True):
+    conversation: int  # its place in the set
+    text: str
+
+
+class ScoreProgress(BaseModel):
+    """A score in the making. It is stored after each batch, so that a later attempt can go on from it."""
+
+    judge: str
+    conversations_version: str
+    reply_tokens: int | None = None
+    sent: int = 0
+    failed: int = 0
+    empty: int = 0
+    unjudged: list[Reply] = []
+    judged_by_conversation: Counter[int] = Counter()
+    friendly_by_conversation: Counter[int] = Counter()
+    offences: Counter[str] = Counter()
+    least_friendly: list[JudgedReply] = []
+    words: int = 0
+    overlap: float = 0  # summed over `overlaps` replies
+    overlaps: int = 0
+
+    @property
+    def judged(self) -> int:
+        return self.judged_by_conversation.total()
+
+    @property
+    def workload(self) -> tuple[str, str, int | None]:
+        """Only a run with the same may go on from it."""
+        return self.judge, self.conversations_version, self.reply_tokens
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Searching, sorting and paging the records, on columns so that it stays quick with many."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from tiltyard.records import overview, text_search
+from tiltyard.records import overview
 from tiltyard.records.database import Database
 from tiltyard.records.submissions import BATCH, DEPLOYMENT, WITH_PARTS, select
 from tiltyard.records.tables import feedback_totals, projections, standings, submissions
@@ -31,6 +34,7 @@ _SORT_COLUMNS: dict[SortKey, sa.ColumnElement[Any]] = {
 }
 _SEARCHED = ("submission_id", "model_name", "model_repo", "label_lines", "experiment", "developer_uid")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])  # leaves the values unparsed, which is three times as quick
+_LAST_CASED = 0x1E943  # no later character has a case
 _ONE_LINE = r"^[^\x00-\x1f]*$"
 
 
@@ -182,7 +186,7 @@ def _public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
 def _filters(db: sa.Connection, query: Query) -> Iterator[sa.ColumnElement[bool]]:
     columns = submissions.c
     if text := query.search.strip():
-        yield text_search.contains(db, (columns[name] for name in _SEARCHED), text)
+        yield _contains(db, (columns[name] for name in _SEARCHED), text)
     if query.label:
         line = f"\n{query.label}\n" if "=" in query.label else f"\n{query.label}="
         # Not LIKE, which ignores case in SQLite alone.
@@ -199,3 +203,25 @@ def _filters(db: sa.Connection, query: Query) -> Iterator[sa.ColumnElement[bool]
         yield columns.timestamp <= datetime.combine(query.end_date, time.max, UTC)
     if query.has_been_live:
         yield columns.deployed_at.is_not(None)
+
+
+def _contains(db: sa.Connection, columns: Iterable[sa.ColumnElement[Any]], text: str) -> sa.ColumnElement[bool]:
+    """In any letter case. LIKE knows only A to Z in SQLite, and in PostgreSQL under the C locale."""
+    if db.dialect.name == "sqlite" and text.isascii():  # LIKE is several times quicker
+        return sa.or_(*(column.contains(text, autoescape=True) for column in columns))
+    letters = [_cases().get(letter.casefold(), letter) for letter in text]
+    if db.dialect.name == "sqlite":
+        pattern = "".join(f"[{each}]" if len(each) > 1 or each in "*?[" else each for each in letters)
+        return sa.or_(*(column.bool_op("GLOB")(f"*{pattern}*") for column in columns))
+    pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in letters)
+    return sa.or_(*(column.regexp_match(pattern) for column in columns))
+
+
+@cache
+def _cases() -> dict[str, str]:
+    """The characters that fold to each text. Upper and lower case alone would miss the final sigma, for one."""
+    found: dict[str, str] = defaultdict(str)
+    for letter in map(chr, range(_LAST_CASED + 1)):
+        if letter.lower() != letter.upper():
+            found[letter.casefold()] += letter
+    return dict(found)

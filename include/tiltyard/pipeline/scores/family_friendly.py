@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.evaluation.family_friendly import Effort, Scorer, TooManyFailures, summarize
+from tiltyard.evaluation.family_friendly import Effort, ScoreProgress, Scorer, TooManyFailures, summarize
 from tiltyard.pipeline.deployments.chat import chat
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
@@ -16,7 +16,6 @@ from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.confs import FamilyFriendlyConf
 from tiltyard.submission.runs import Run, now
-from tiltyard.submission.scores.progress import ScoreProgress
 from tiltyard.submission.scores.results import FamilyFriendlyScore
 from tiltyard.submission.status import ScoreStatus
 from tiltyard.validation import parse
