@@ -11,9 +11,10 @@ from airflow.sdk import DAG, task
 
 from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import dag_defaults
-from tiltyard.orchestration.forms import battles_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.ranking import judged_battles
+from tiltyard.submission.confs import BattlesConf
 
 
 @task.short_circuit
@@ -29,5 +30,5 @@ def fight() -> int:
         return judged_battles.fight_as_asked(platform, run)
 
 
-with DAG(**dag_defaults("battles", __doc__, announces_failures=True), params=battles_form()) as dag:
+with DAG(**dag_defaults("battles", __doc__, announces_failures=True), params=form_of(BattlesConf)) as dag:
     begin() >> fight()

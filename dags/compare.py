@@ -17,10 +17,11 @@ from airflow.sdk import DAG, chain, task
 
 from tiltyard.orchestration.context import current_run, is_paused
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
-from tiltyard.orchestration.forms import compare_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.scores import like_scores
+from tiltyard.submission.votes.study import CompareConf
 
 
 @task.short_circuit(ignore_downstream_trigger_rules=False)
@@ -54,7 +55,7 @@ def report() -> dict[str, Any]:
         return compare.report(platform, run).model_dump(mode="json")
 
 
-with DAG(**dag_defaults("compare", __doc__), params=compare_form()) as dag:
+with DAG(**dag_defaults("compare", __doc__), params=form_of(CompareConf)) as dag:
     start_score = TriggerDagRunOperator.partial(task_id="start_score", **TRIGGER_ONCE).expand_kwargs(scores_to_start())
     chain(needs_judge(), fight(), scores := await_scores(), report())
     chain(start_score, scores)

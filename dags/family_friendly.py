@@ -15,10 +15,11 @@ from airflow.sdk import DAG, task
 
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
-from tiltyard.orchestration.forms import family_friendly_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.scores import family_friendly, scoring
 from tiltyard.pipeline.scores.model_eval import model_eval as mark_replies
+from tiltyard.submission.confs import FamilyFriendlyConf
 
 
 @task(pool=SCORING_POOL, execution_timeout=timedelta(hours=12), multiple_outputs=False)
@@ -44,5 +45,5 @@ def settle() -> None:
     end_run(partial(scoring.settle, kind="family_friendly"))
 
 
-with DAG(**dag_defaults("family_friendly", __doc__), params=family_friendly_form()) as dag:
+with DAG(**dag_defaults("family_friendly", __doc__), params=form_of(FamilyFriendlyConf)) as dag:
     record(CONF_SUBMISSION_ID, judge_replies()) >> model_eval(CONF_SUBMISSION_ID) >> settle().as_teardown()

@@ -19,10 +19,11 @@ from pydantic_core import to_jsonable_python
 
 from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
-from tiltyard.orchestration.forms import sweep_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.settings import load_settings
+from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.runs import WATCHER_TASK
 
 
@@ -89,9 +90,11 @@ def fail_the_run() -> None:
     raise AirflowFailException("a part of the sweep failed")
 
 
-nightly = {"schedule": load_settings().sweep_schedule or None, "max_active_runs": 1}
+nightly = {"schedule": load_settings().sweep_schedule or None, "max_active_runs": 1, "params": form_of(SweepConf)}
 
-with DAG(**dag_defaults("nightly_sweep", __doc__, announces_failures=True, **nightly), params=sweep_form()) as dag:
+with DAG(
+    **dag_defaults("nightly_sweep", __doc__, announces_failures=True, **nightly), params=form_of(SweepConf)
+) as dag:
     # Each part runs even if the one before it failed, so that one outage does not stop the rest.
     parts = [battles(), rate(), deactivate(), tear_down(), reprofile()]
     chain(is_on_time(), has_battles(), *parts, [stale := profiles_to_start(), report()])

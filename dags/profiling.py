@@ -14,10 +14,11 @@ from airflow.sdk import DAG, chain, task
 
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
-from tiltyard.orchestration.forms import profiling_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.rollout import WaitInLine, step_operator
 from tiltyard.pipeline.deployments.deploy import DeployProfiler
 from tiltyard.pipeline.scores import profiling, scoring
+from tiltyard.submission.confs import ProfilingConf
 
 
 @task.short_circuit
@@ -43,7 +44,7 @@ def remove_profiler() -> None:
     end_run(partial(scoring.settle, kind="profiling"))
 
 
-with DAG(**dag_defaults("profiling", __doc__), params=profiling_form()) as dag:
+with DAG(**dag_defaults("profiling", __doc__), params=form_of(ProfilingConf)) as dag:
     chain(
         begin(),
         WaitInLine(task_id="wait_for_room", purpose="profiler", submission_id=CONF_SUBMISSION_ID),

@@ -16,9 +16,10 @@ from airflow.sdk import DAG, chain, task
 
 from tiltyard.orchestration.context import current_job, current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
-from tiltyard.orchestration.forms import tune_form
+from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
 from tiltyard.pipeline.ranking import trials, tune
+from tiltyard.submission.votes.study import TuneConf
 
 
 @task
@@ -51,7 +52,7 @@ def report() -> dict[str, Any]:
         return tune.report(platform, run).model_dump(mode="json")
 
 
-with DAG(**dag_defaults("tune", __doc__), params=tune_form()) as dag:
+with DAG(**dag_defaults("tune", __doc__), params=form_of(TuneConf)) as dag:
     start = check()
     chain(search(start), [remove_variants().as_teardown(), winner := winner_to_submit(start)])
     # `report` gives the cause if the winner's run fails.

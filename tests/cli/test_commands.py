@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from tests.support.installation import Installation
-from tiltyard.cli import cards
+from tiltyard.cli import tables
 from tiltyard.cli.output import plain
 from tiltyard.cli.request_input import MAX_VARIANTS, read_request_file
 from tiltyard.errors import InputError
@@ -153,7 +153,7 @@ def test_ids_and_words_stay_whole_in_80_columns():
     headers = ["#", "Submission", "Rating (95%)", "Battles", "Wins", "Friendly", "Status"]
     console = Console(width=80)
     with console.capture() as printed:
-        console.print(cards.table(headers, [row]))
+        console.print(tables.table(headers, [row]))
     assert set(" ".join(map(str, headers + row)).split()) <= set(printed.get().split())
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from tests.support.waiting import free_port
 from tiltyard.api_client.api import Api, SubmissionRun
-from tiltyard.cli import cards, follow, output
+from tiltyard.cli import cards, follow, output, tables
 from tiltyard.cli.app import app
 from tiltyard.cli.commands.submit import may_move, moves
 from tiltyard.cli.follow import Watch
@@ -65,7 +65,7 @@ def test_the_list_has_names_and_a_reason_for_each_gap():
     unscored = record("b_v1", status=Status.DEPLOYED).with_score(
         "profiling", status=ScoreStatus.FAILED, cause="no room"
     )
-    text = printed(cards.listing([measured(), failed, unscored]))
+    text = printed(tables.listing([measured(), failed, unscored]))
     assert f"{LONG_ID} deployed - 1.59 at 1.9 s 1.00 My second fine-tune, on more data" in text
     assert "128 tokens in and 16 out" in text
     assert "a_v1: Failed: admit: no weights" in text
@@ -76,7 +76,7 @@ def test_the_list_has_names_and_a_reason_for_each_gap():
 def test_the_leaderboard_has_names_and_says_why_a_model_has_no_rank():
     rating = {"celo_rating": 1114, "celo_rating_low": 1010, "celo_rating_high": 1218, "ineligible_reason": None}
     others = [record(f"b_v{number}", status=Status.DEPLOYED) for number in range(5)]
-    text = printed(cards.leaderboard([measured(**rating), *others]))
+    text = printed(tables.leaderboard([measured(**rating), *others]))
     assert {LONG_ID, "fine-tune,", "1114", "1218)", "deployed"} <= set(text.split())
     assert "b_v0, b_v1, b_v2 and 2 more: Not ranked: it has no battles" in text
 

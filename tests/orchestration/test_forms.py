@@ -20,8 +20,12 @@ from tiltyard.validation import parse
 DESCRIBE = """
 import json
 from tiltyard.orchestration import forms
+from tiltyard.submission.confs import BattlesConf, FamilyFriendlyConf, ProfilingConf, SweepConf
+from tiltyard.submission.votes.study import CompareConf, TuneConf
 
-made = {name.removesuffix("_form"): make() for name, make in vars(forms).items() if name.endswith("_form")}
+made = {"submission": forms.submission_form(), "lifecycle": forms.lifecycle_form()}
+for conf in (ProfilingConf, FamilyFriendlyConf, BattlesConf, SweepConf, CompareConf, TuneConf):
+    made[conf.__name__] = forms.form_of(conf)
 print(json.dumps({
     name: {key: field.schema | {"hint": field.description} for key, field in form.items()}
     for name, form in made.items()
@@ -53,7 +57,7 @@ def test_every_number_has_its_range_in_the_hint_and_is_drawn_as_text_that_the_br
     assert all("Range: " in field["hint"] for field in fields if "anyOf" in field)
     assert forms["submission"]["top_p"]["hint"].endswith("Default: the repo's, else 1. Range: above 0 and at most 1.")
     assert forms["submission"]["max_output_tokens"]["hint"].endswith("Range: from 1 to 4096.")
-    assert forms["tune"]["max_latency"]["hint"].endswith("Range: above 0.")
+    assert forms["TuneConf"]["max_latency"]["hint"].endswith("Range: above 0.")
 
 
 def test_templates_typed_as_their_hints_write_them_are_pygmalions(yard, forms, empty_form):

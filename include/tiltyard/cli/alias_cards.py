@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from tiltyard.cli.cards import table
 from tiltyard.cli.output import plain
+from tiltyard.cli.tables import table
 from tiltyard.gateway.engagement import Engagement
 from tiltyard.pipeline.alias_reports import AliasReport
 from tiltyard.submission.aliases import share_in_words

@@ -1,11 +1,14 @@
 """The console's app: pages at the root and the API below /api."""
 
 from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
 
-from tiltyard.console import pages
 from tiltyard.console.access import Airflow
 from tiltyard.console.api.app import EXPLAINED, add_routes, api_routers, explain, guarded_app, refuse
+from tiltyard.console.context import context_of
 from tiltyard.console.guard import is_api
+from tiltyard.console.pages import battles, experiments, leaderboard, operations, submission, submit_form
+from tiltyard.console.pages.rendering import render
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.refitter import Refitter
 
@@ -15,12 +18,16 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
     app.state.refitter = Refitter(platform)
     for router in api_routers():
         add_routes(app, router)
-    pages.install(app)
+    for page in (leaderboard, submission, submit_form, battles, experiments, operations):
+        app.include_router(page.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("tiltyard.console.pages", "static")]))
     for kind in EXPLAINED:
         app.add_exception_handler(kind, _refuse_or_show)
     return app
 
 
 async def _refuse_or_show(request: Request, error: Exception) -> Response:
+    if is_api(request):
+        return await refuse(request, error)
     status, message, _ = explain(error)
-    return await refuse(request, error) if is_api(request) else await pages.error_page(request, status, message)
+    return render(await context_of(request), "error.html", status, status=status, message=message)

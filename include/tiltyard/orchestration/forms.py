@@ -15,16 +15,31 @@ from pydantic import BaseModel
 
 from tiltyard.submission.actions import Promote, Scale, StartTest
 from tiltyard.submission.aliases import DEFAULT_ALIAS
-from tiltyard.submission.confs import MAX_CONCURRENCY, BattlesConf, FamilyFriendlyConf, ProfilingConf
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.request import QUANTIZATION_ALIASES, Quantization, SubmissionType
 from tiltyard.submission.status import Action
 from tiltyard.submission.templates import PRESETS, Formatter
-from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, TuneConf
+from tiltyard.submission.votes.study import DEFAULT_MARGIN
 
 Form = dict[str, Param]
 _LIST = ("array", "string")
+
+
+def form_of(conf: type[BaseModel]) -> Form:
+    """The conf's fields, with the titles and descriptions that its model gives them."""
+    form: Form = {}
+    for name, field in conf.model_json_schema()["properties"].items():
+        title, hint, kind = field["title"].capitalize(), field["description"], field.get("anyOf", [field])[0]["type"]
+        if kind in ("integer", "number"):
+            form |= _number(conf, name, title, hint)
+        elif not conf.model_fields[name].is_required():
+            form[name] = _optional(title, hint, *(_LIST if kind == "array" else [kind]))
+        elif kind == "object":
+            form[name] = Param(description=hint, title=title, type=["string", "object"], format="multiline")
+        else:
+            form[name] = Param(description=hint, title=title, type=kind)
+    return form
 
 
 def submission_form() -> Form:
@@ -63,62 +78,6 @@ def submission_form() -> Form:
     }
 
 
-def profiling_form() -> Form:
-    return {
-        "submission_id": _submission_id(),
-        "batches": _optional(
-            "Concurrency levels", f"One a line or with commas. Range: from 1 to {MAX_CONCURRENCY}.", *_LIST
-        ),
-        **_number(ProfilingConf, "samples", "Samples", "The most requests measured at a level."),
-        **_number(ProfilingConf, "input_tokens", "Input tokens", "At most the submission's own."),
-        **_number(ProfilingConf, "output_tokens", "Output tokens", "At most the submission's own."),
-    }
-
-
-def family_friendly_form() -> Form:
-    return {
-        "submission_id": _submission_id(),
-        **_number(
-            FamilyFriendlyConf, "samples", "Samples", "The replies to judge. Default: until the score is precise."
-        ),
-    }
-
-
-def battles_form() -> Form:
-    return {
-        "submission_id": _optional("Submission id", "The model to test. Default: the whole field."),
-        **_number(BattlesConf, "budget", "Budget", "The most battles to fight."),
-    }
-
-
-def compare_form() -> Form:
-    return {
-        "new": _submission_id("New model"),
-        "old": _submission_id("Old model"),
-        **_number(CompareConf, "battles", "Battles", "The most to fight. With 0, the stored votes decide."),
-        **_number(CompareConf, "margin", "Margin", f"Points by which it may be worse. Default: {DEFAULT_MARGIN:g}."),
-    }
-
-
-def tune_form() -> Form:
-    example = 'The values to try, as JSON: {"temperature": [0.7, 1], "formatter": ["chatml", "chat_template"]}'
-    return {
-        "submission_id": _submission_id(),
-        "space": Param(description=example, title="Space", type=["string", "object"], format="multiline"),
-        **_number(TuneConf, "battles", "Battles", "To spend in all."),
-        **_number(
-            TuneConf,
-            "max_latency",
-            "Latency limit",
-            "On a variant's median, in seconds. Default: near the start's.",
-        ),
-    }
-
-
-def sweep_form() -> Form:
-    return {"dry_run": _optional("Dry run", "Report the decisions and change nothing.", "boolean")}
-
-
 def lifecycle_form() -> Form:
     return {
         "submission_id": _optional("Submission", "An id, an alias or a name. `rollback` and `unalias` need none."),
@@ -135,10 +94,6 @@ def lifecycle_form() -> Form:
         "until": _optional("Until", "A date or time, in UTC unless it has an offset.", section="A/B test"),
         **_number(StartTest, "battles", "Battles", "End after so many between the members.", section="A/B test"),
     }
-
-
-def _submission_id(title: str = "Submission") -> Param:
-    return Param(description="An id, an alias or a name.", title=title, type="string")
 
 
 def _optional(title: str, description: str, *types: str, **schema: Any) -> Param:

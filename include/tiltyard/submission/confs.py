@@ -1,4 +1,4 @@
-"""The confs of the DAGs that measure and rank submissions."""
+"""The confs of the DAGs that measure and rank submissions. Their trigger forms show the titles and descriptions."""
 
 from typing import Annotated
 
@@ -9,28 +9,31 @@ from tiltyard.submission.typed_text import read_list
 from tiltyard.validation import Strict
 
 MAX_CONCURRENCY = 512
-_Listed = BeforeValidator(read_list)
+SubmissionName = Annotated[Name, Field(title="Submission", description="An id, an alias or a name.")]
+_Level = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]
 
 
 class ProfilingConf(Strict):
-    submission_id: Name
-    batches: Annotated[list[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]], Field(max_length=32), _Listed] | None = (
-        None
+    submission_id: SubmissionName
+    batches: Annotated[list[_Level], Field(max_length=32), BeforeValidator(read_list)] | None = Field(
+        None, title="Concurrency levels", description=f"One a line or with commas. Range: from 1 to {MAX_CONCURRENCY}."
     )
-    samples: int | None = Field(None, ge=1, le=10_000)
-    input_tokens: int | None = Field(None, ge=1, le=2**24)
-    output_tokens: int | None = Field(None, ge=1, le=4096)
+    samples: int | None = Field(None, ge=1, le=10_000, description="The most requests measured at a level.")
+    input_tokens: int | None = Field(None, ge=1, le=2**24, description="At most the submission's own.")
+    output_tokens: int | None = Field(None, ge=1, le=4096, description="At most the submission's own.")
 
 
 class FamilyFriendlyConf(Strict):
-    submission_id: Name
-    samples: int | None = Field(None, ge=1, le=100_000)
+    submission_id: SubmissionName
+    samples: int | None = Field(
+        None, ge=1, le=100_000, description="The replies to judge. Default: until the score is precise."
+    )
 
 
 class BattlesConf(Strict):
-    submission_id: Name | None = None
-    budget: int | None = Field(None, ge=1, le=1_000_000)
+    submission_id: Name | None = Field(None, description="The model to test. Default: the whole field.")
+    budget: int | None = Field(None, ge=1, le=1_000_000, description="The most battles to fight.")
 
 
 class SweepConf(Strict):
-    dry_run: bool = False
+    dry_run: bool = Field(False, description="Report the decisions and change nothing.")

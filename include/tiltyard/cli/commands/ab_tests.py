@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Group, RenderableType
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.errors import InputError
@@ -73,4 +73,4 @@ def _print(test: AbTest) -> None:
 
 def _card(tests: list[AbTest]) -> RenderableType:
     stops = (output.plain(f"{test.name} was stopped by {test.stopped_by}.") for test in tests if test.stopped_by)
-    return Group(cards.ab_tests(tests), *stops)
+    return Group(tables.ab_tests(tests), *stops)

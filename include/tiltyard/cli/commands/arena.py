@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect, connection_credentials, local_platform
 from tiltyard.errors import InputError
@@ -23,7 +23,7 @@ VoteFile = Annotated[Path, typer.Argument(help="CSV, JSON Lines or Parquet with 
 def leaderboard(as_json: JsonFlag = False) -> None:
     """List the submissions that have been live, best first."""
     documents = (api := connect()).leaderboard_json()
-    output.long_result(documents, lambda part, before: cards.leaderboard(cards.parsed(part), before))
+    output.long_result(documents, lambda part, before: tables.leaderboard(tables.parsed(part), before))
     if agreement := api.judge_agreement():
         output.note(agreement, "dim")
 
@@ -50,7 +50,7 @@ def rate(
     fields = ("name", "rating", "low", "high", "num_battles", "group")
     rows = ([r.name, f"{r.rating:.0f}", f"{r.low:.0f} to {r.high:.0f}", r.num_battles, r.group] for r in ranked)
     document = [{field: getattr(each, field) for field in fields} for each in ranked]
-    output.result(document, cards.table(["Name", "Rating", "95% interval", "Battles", "Group"], rows))
+    output.result(document, tables.table(["Name", "Rating", "95% interval", "Battles", "Group"], rows))
 
 
 @app.command()
@@ -69,7 +69,7 @@ def sweep(
     report["warnings"] += [f"{task} failed: {cause}" for task, cause in status.failures.items()]
     cases = [*report["decisions"], *report["kept"]]
     rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in cases]
-    output.result(report, cards.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
+    output.result(report, tables.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
     for each in report["unranked"]:
         output.note(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}")
     for warning in filter(None, [report["judge_agreement"], *report["warnings"]]):
@@ -117,7 +117,7 @@ def _set_aside(voter: str | None, key: str | None, undo: bool) -> None:
     only_lists = voter is None and key is None and not undo
     found = connect().set_aside(None if only_lists else {"voter": voter, "key": key}, undo)
     rows = [[each.kind, each.name, each.votes, each.actor, f"{each.timestamp:%Y-%m-%d %H:%M}"] for each in found]
-    readable = cards.table(["Set aside", "Name", "Votes", "By", "When (UTC)"], rows) if rows else "Every vote counts."
+    readable = tables.table(["Set aside", "Name", "Votes", "By", "When (UTC)"], rows) if rows else "Every vote counts."
     output.result([each.model_dump(mode="json") for each in found], readable)
 
 
@@ -149,4 +149,4 @@ def agreement(
     if not file and speaks_for_people([each.voter for each in voted[-limit:] if each.winner != "tie"]):
         with platform.db.append() as db:
             judged.save_check(db, found)
-    output.result(found.model_dump(), cards.table(["Measure", "Value"], found.model_dump().items()))
+    output.result(found.model_dump(), tables.table(["Measure", "Value"], found.model_dump().items()))

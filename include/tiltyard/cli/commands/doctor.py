@@ -9,7 +9,7 @@ import typer
 from rich.console import Group, RenderableType
 
 from tiltyard.api_client.folders import locate_repos
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connection_credentials, is_in_an_airflow
 from tiltyard.errors import InputError, TiltyardError
@@ -38,7 +38,7 @@ def doctor(
     checks = _remote_checks(settings) if settings.url else _local_checks(settings)
     document: dict[str, Any] = {"ok": all(check["ok"] for check in checks), "checks": checks}
     rows = ([check["name"], _verdict(check), check["detail"]] for check in checks)
-    parts: list[RenderableType] = [cards.table(["Check", "Result", "Detail"], rows)]
+    parts: list[RenderableType] = [tables.table(["Check", "Result", "Detail"], rows)]
     if gpu and any(not check["ok"] and check["name"] in _NEEDED_FOR_TRIALS for check in checks):
         document["trials"] = []
         parts.append("No scheme was tried: mend the failed checks first.")
@@ -92,7 +92,7 @@ def _trial_report(trials: list[dict[str, Any]]) -> list[RenderableType]:
         ]
         for trial in trials
     )
-    table = cards.table(["Pool", "Scheme", "Result", "Agreement", "Tokens/s", "GPU MB", "Host MB"], rows)
+    table = tables.table(["Pool", "Scheme", "Result", "Agreement", "Tokens/s", "GPU MB", "Host MB"], rows)
     table.caption = "Each pair is measured / predicted."
     details = (output.plain(f"{trial['pool']} {trial['scheme']}: {trial['detail']}") for trial in trials)
     return ["", table, *details]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect, local_platform
 from tiltyard.errors import TransientError
@@ -52,7 +52,7 @@ def list_keys(as_json: JsonFlag = False) -> None:
         ]
         for key in found
     )
-    table = cards.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
+    table = tables.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
     empty = "No keys yet. Try: tiltyard keys create my-app"
     output.result([key.model_dump(mode="json") for key in found], table if found else empty)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Group
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.errors import InputError
 from tiltyard.settings import load_settings
@@ -51,7 +51,7 @@ def judge(
     figures = ([name, f"{value:.4g}" if isinstance(value, float) else value] for name, value in summary.items())
     output.result(
         summary | {"items": [verdict.model_dump() for verdict in verdicts]},
-        Group(cards.table(["Line", "Score", "Friendly", "Categories"], cells), cards.table(["", ""], figures)),
+        Group(tables.table(["Line", "Score", "Friendly", "Categories"], cells), tables.table(["", ""], figures)),
     )
 
 

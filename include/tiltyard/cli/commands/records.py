@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.console import RenderableType
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import cards, output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.submission.status import Action
@@ -41,7 +41,7 @@ def list_submissions(
     def listing(part: list[str], _: int) -> RenderableType:
         if not part and (search or label):
             return "No submission matches. `tiltyard list` shows them all."
-        return cards.listing(cards.parsed(part))
+        return tables.listing(tables.parsed(part))
 
     output.long_result(connect().records_json(search, label), listing)
 

@@ -7,7 +7,7 @@ import typer
 from pydantic import BaseModel
 from rich.console import Group, RenderableType
 
-from tiltyard.cli import cards, output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag, plain
 from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_document
@@ -31,7 +31,7 @@ def compare(
     lines = [plain(found.headline, "bold green" if found.passes else "bold red"), *map(plain, found.reasons)]
     lines.append(plain(f"Head to head: {found.wins:,} won, {found.ties:,} tied and {found.losses:,} lost."))
     rows = [[each.message, each.new_reply, each.old_reply, each.winner] for each in found.examples]
-    examples: list[RenderableType] = ["", cards.table(["Last message", "New", "Old", "Winner"], rows)] if rows else []
+    examples: list[RenderableType] = ["", tables.table(["Last message", "New", "Old", "Winner"], rows)] if rows else []
     output.result(found.model_dump(mode="json"), Group(*lines, *examples))
     raise typer.Exit(0 if found.passes else 1)
 
@@ -62,7 +62,7 @@ def tune(
         [each.in_words, f"{each.rating:+.0f}", each.battles, each.latency and f"{each.latency:.2f}", each.outcome]
         for each in found.variants
     )
-    table = cards.table(["Variant", "Rating", "Battles", "Latency (s)", "Outcome"], rows)
+    table = tables.table(["Variant", "Rating", "Battles", "Latency (s)", "Outcome"], rows)
     output.result(found.model_dump(mode="json"), Group(plain(headline, "bold"), *map(plain, found.notes), "", table))
 
 

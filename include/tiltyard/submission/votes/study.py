@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from tiltyard.submission.request import Name
+from tiltyard.submission.confs import SubmissionName
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.standing import Trust
 from tiltyard.validation import Strict
@@ -19,17 +19,25 @@ Fate = Literal["won", "lost_final", "worse_half", "failed", "too_slow"]
 
 
 class CompareConf(Strict):
-    new: Name
-    old: Name
-    battles: int | None = Field(None, ge=0, le=1_000_000)
-    margin: float = Field(DEFAULT_MARGIN, ge=0, le=1000)
+    new: SubmissionName = Field(title="New model")
+    old: SubmissionName = Field(title="Old model")
+    battles: int | None = Field(
+        None, ge=0, le=1_000_000, description="The most to fight. With 0, the stored votes decide."
+    )
+    margin: float = Field(
+        DEFAULT_MARGIN, ge=0, le=1000, description=f"Points by which it may be worse. Default: {DEFAULT_MARGIN:g}."
+    )
 
 
 class TuneConf(Strict):
-    submission_id: Name
-    space: dict[str, Any] | str  # the trigger form sends JSON as text
-    battles: int | None = Field(None, ge=1, le=1_000_000)
-    max_latency: float | None = Field(None, gt=0)
+    submission_id: SubmissionName
+    space: dict[str, Any] | str = Field(  # the trigger form sends JSON as text
+        description='The values to try, as JSON: {"temperature": [0.7, 1], "formatter": ["chatml", "chat_template"]}'
+    )
+    battles: int | None = Field(None, ge=1, le=1_000_000, description="To spend in all.")
+    max_latency: float | None = Field(
+        None, gt=0, title="Latency limit", description="On a variant's median, in seconds. Default: near the start's."
+    )
 
 
 class Example(BaseModel, frozen=True):
