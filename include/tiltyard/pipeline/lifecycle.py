@@ -27,6 +27,7 @@ from tiltyard.submission.actions import (
     parse_lifecycle,
     route,
 )
+from tiltyard.submission.kinds import Blend
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Action, Status
@@ -99,8 +100,8 @@ def allowed_route(db: Connection, record: Record, action: Action) -> list[Status
 
 def _change_status(job: Job, action: Action) -> None:
     platform, run = job.platform, job.run
-    if action is Action.REDEPLOY and (record := job.record()).is_blend:
-        require_blendable(platform, record)
+    if action is Action.REDEPLOY and isinstance(kind := job.record().kind, Blend):
+        require_blendable(platform, kind)
     with platform.db.write() as db:
         record = before = submissions.get(db, job.submission_id)
         if action is Action.UNPROTECT:

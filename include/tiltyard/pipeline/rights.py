@@ -10,6 +10,7 @@ from tiltyard.admission.sources.roots import Roots
 from tiltyard.errors import InputError
 from tiltyard.records import deployments, submissions
 from tiltyard.settings import Settings
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER
 from tiltyard.submission.status import LIVE, Status
@@ -70,7 +71,7 @@ def require_quota_as_placed(db: Connection, settings: Settings, user: str, recor
             for other in submissions.find(db, [*LIVE, Status.PENDING], user)
             if other.submission_id != record.submission_id
         )
-        held = [other for other in others if other.deployment_id or other.is_blend]
+        held = [other for other in others if other.deployment_id or not isinstance(other.kind, Checkpoint)]
         _require_within(settings, user, quota_used(db, held), quota_used(db, [*held, record]))
 
 
@@ -99,7 +100,7 @@ def quota_used(db: Connection, records: Sequence[Record]) -> int:
 
 def _checkpoint(record: Record, *, pinned: bool = False) -> Hashable:
     """With the revision that it asked for, or with the one that admission found, which a resubmission may ask for."""
-    if record.dedicated or record.is_blend:
+    if record.dedicated or not isinstance(record.kind, Checkpoint):
         return record.submission_id
     named = record if pinned else record.internal.request
     revision = named.base_revision if record.base_repo else named.revision

@@ -24,6 +24,7 @@ from tiltyard.runtime.kubernetes.api import Manifest
 from tiltyard.runtime.kubernetes.target import Component
 from tiltyard.runtime.processes import NO_TELEMETRY, terminate
 from tiltyard.settings import Settings
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.plan import Placement, Plan
 from tiltyard.submission.record import Record
 
@@ -81,11 +82,11 @@ class Step(ABC):
     def prepare(self) -> bool:
         """Store the spec, and say whether the program has to run. For a blend it never has to."""
         record = self.job.require_active()
-        if record.internal.plan is None:
+        if not isinstance(record.kind, Checkpoint):
             log.info("Not needed, as a blend uses its members' artifacts and servers")
             return False
         self.job.platform.store.prepare()
-        if (spec := self.begin(record, record.internal.plan)) is None:
+        if (spec := self.begin(record, planned(record))) is None:
             self.accept({})
             return False
         write_spec(self.job.platform.store, self.prefix, spec)

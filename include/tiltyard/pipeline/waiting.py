@@ -11,9 +11,11 @@ from sqlalchemy import Connection
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rollout.placing import claim_room, needs_room, room_ticket
+from tiltyard.pipeline.step import planned
 from tiltyard.records import claims, history, ledger, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.records.ledger import Ticket
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.names import profiler_name
 from tiltyard.submission.record import Record
 from tiltyard.submission.wait import Wait
@@ -83,8 +85,9 @@ def _tickets(db: Connection, job: Job, record: Record, purpose: Purpose) -> list
     """In the order that they are taken, which is the same for every run, so that no two wait for each other."""
     if purpose == "stress_check":
         return _machine_tickets(job, Urgency.STRESS_CHECK)
-    if (plan := record.internal.plan) is None:
+    if not isinstance(record.kind, Checkpoint):
         return []
+    plan = planned(record)
     if purpose == "profiler":
         name = profiler_name(job.submission_id, job.run.key)
         room = room_ticket(job.platform.settings, Kind.PROFILER, name, plan.placement)

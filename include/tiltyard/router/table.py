@@ -11,6 +11,7 @@ from tiltyard.errors import InputError, Unavailable
 from tiltyard.records import ab_tests, aliases, standings, submissions, tables
 from tiltyard.submission.aliases import Alias, Side
 from tiltyard.submission.deployment import variant_path
+from tiltyard.submission.kinds import Blend
 from tiltyard.submission.names import digest
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE
@@ -22,13 +23,12 @@ class Route:
     created: datetime
     endpoint: str | None
     replicas: int = 1
-    members: tuple[str, ...] = ()  # of a blend
-    asks_all: bool = False  # and takes the reply with the highest reward
+    blend: Blend | None = None
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        blend = tuple(record.submissions), record.submission_type == "reward_blend"
-        return cls(record.submission_id, record.timestamp, record.endpoint, record.replicas or 1, *blend)
+        blend = record.kind if isinstance(record.kind, Blend) else None
+        return cls(record.submission_id, record.timestamp, record.endpoint, record.replicas or 1, blend)
 
 
 class Choice(NamedTuple):
@@ -72,13 +72,14 @@ class RoutingTable:
         """Those to ask for one reply. A blend has no server of its own: its members answer for it."""
         if (route := self.routes.get(submission_id)) is None:
             raise Unavailable("it is not live")
-        if not route.members:
+        if route.blend is None:
             if route.endpoint is None:
                 raise Unavailable("its server is not running")
             return [route]
-        if not (live := [name for name in route.members if name in self.routes]):
+        if not (live := [name for name in route.blend.members if name in self.routes]):
             raise Unavailable("none of its members is live")
-        return [server for name in (live if route.asks_all else [random.choice(live)]) for server in self.servers(name)]
+        asked = live if route.blend.picks_by_reward else [random.choice(live)]
+        return [server for name in asked for server in self.servers(name)]
 
 
 def _place(user: str | None, alias: str, canary: str) -> float:

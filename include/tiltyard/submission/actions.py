@@ -16,6 +16,7 @@ from pydantic import (
 from tiltyard.errors import InputError
 from tiltyard.submission.aliases import DEFAULT_ALIAS, AliasName
 from tiltyard.submission.deployment import MAX_REPLICAS
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import Name
 from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
@@ -170,7 +171,7 @@ def route(record: PublicRecord, action: Action) -> list[Status]:
             return [Status.INACTIVE]
         if record.status is Status.INACTIVE:
             return []
-    if action is Action.SCALE and record.is_blend:
+    if action is Action.SCALE and not isinstance(record.kind, Checkpoint):
         raise InputError(f"cannot scale {record.submission_id}: a blend has no server of its own; scale its members")
     if record.status not in _ROUTES[action]:
         raise InputError(f"cannot {action} {record.submission_id}: it is {record.status}; {_REMEDIES[record.status]}")

@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from tiltyard.submission.kinds import Blend
 from tiltyard.submission.request import SubmissionRequest
 
 MAX_STEM = 29
@@ -15,9 +16,9 @@ def is_hub_repo(repo: str) -> bool:
 
 def id_stem(request: SubmissionRequest) -> str:
     """The id without its version."""
-    if request.model_repo is None:
-        return request.submission_type.replace("_", "-")
-    repo = request.model_repo
+    if isinstance(kind := request.kind, Blend):
+        return "reward-blend" if kind.picks_by_reward else "blend"
+    repo = kind.repo
     # Of a folder or an S3 prefix, only the last part says which model it is.
     name = repo if is_hub_repo(repo) else repo.rstrip("/").rpartition("/")[2]
     slug = re.sub(r"[^a-z0-9]", "-", name.lower()).lstrip("-") or "model"

@@ -10,6 +10,7 @@ from pydantic import BaseModel, computed_field
 from tiltyard.submission.defaults import Defaults, layered, with_defaults
 from tiltyard.submission.deployment import Deployment, Stay, stays_after_move, variant_path
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.kinds import Blend, SubmissionKind, kind_of
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType, parse_request
@@ -146,8 +147,12 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
         return self.timestamp.astimezone(ZoneInfo("America/Los_Angeles")).date()
 
     @property
+    def kind(self) -> SubmissionKind:
+        return kind_of(self.submission_type, self.model_repo, self.submissions)
+
+    @property
     def is_blend(self) -> bool:
-        return self.submission_type != "basic"
+        return isinstance(self.kind, Blend)
 
     @property
     def is_live(self) -> bool:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.hub_address import read_hub_address
+from tiltyard.submission.kinds import Blend, SubmissionKind, kind_of
 from tiltyard.submission.template_kwargs import TemplateKwargs
 from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
 from tiltyard.submission.typed_text import read_list, read_stop_words
@@ -111,8 +112,12 @@ class SubmissionRequest(Strict):
         return warnings
 
     @property
+    def kind(self) -> SubmissionKind:
+        return kind_of(self.submission_type, self.model_repo, self.submissions)
+
+    @property
     def is_blend(self) -> bool:
-        return self.submission_type != "basic"
+        return isinstance(self.kind, Blend)
 
     @property
     def uses_reward_chat_template(self) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager
 
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
@@ -12,6 +12,7 @@ from tiltyard.router.router import Attempt, Router
 from tiltyard.router.table import Pairing, Route, RoutingTable
 from tiltyard.router.upstream import Answer, Document, Upstream
 from tiltyard.submission.chat import ChatAnswer, Cuts, ReplyLimit
+from tiltyard.submission.kinds import Blend
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
@@ -33,7 +34,7 @@ def reply(
     platform: Platform, record: Record, conversation: Conversation, limit: ReplyLimit | None = None
 ) -> ChatAnswer:
     """The record need not be live yet."""
-    members = [member for member in _members(platform, record) if member.is_live]
+    members = [member for member in _records(platform, record.submissions) if member.is_live]
     return _wait_for_reply(platform, list(map(Route.of, [record, *members])), _body(conversation, limit))
 
 
@@ -158,18 +159,18 @@ def _require_live(record: Record) -> Record:
     return record
 
 
-def require_blendable(platform: Platform, blend: Record) -> None:
-    members = _members(platform, blend)
+def require_blendable(platform: Platform, blend: Blend) -> None:
+    members = _records(platform, blend.members)
     problems = [
         f"member {member.submission_id} is {member.status}, not live" for member in members if not member.is_live
     ]
     problems += [f"member {member.submission_id} is itself a blend" for member in members if member.is_blend]
-    if blend.submission_type == "reward_blend" and len({member.resolved_reward_model for member in members}) > 1:
+    if blend.picks_by_reward and len({member.resolved_reward_model for member in members}) > 1:
         problems.append("the members of a reward_blend must share one reward model, or their scores do not compare")
     if problems:
         raise InputError("; ".join(problems))
 
 
-def _members(platform: Platform, blend: Record) -> list[Record]:
+def _records(platform: Platform, submission_ids: Iterable[str]) -> list[Record]:
     with platform.db.read() as db:
-        return [submissions.get(db, member) for member in blend.submissions]
+        return [submissions.get(db, name) for name in submission_ids]

@@ -15,6 +15,7 @@ from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import judged, submissions, tables
 from tiltyard.settings import PRESETS, Settings
+from tiltyard.submission.kinds import Blend
 from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.record import Record
 from tiltyard.submission.votes.judge_names import is_same_model, judge_name, split_revision
@@ -87,9 +88,9 @@ def picked_by(db: Connection, judge: str | None) -> set[str]:
     records = submissions.select(db, columns.submission_id.in_(using) | columns.model_repo.is_(None))
     picked = {each.submission_id for each in records if not each.is_blend and each.generation_params.candidates > 1}
     return picked | {
-        blend.submission_id
-        for blend in records
-        if (using if blend.submission_type == "reward_blend" else picked) & set(blend.submissions)
+        each.submission_id
+        for each in records
+        if isinstance(blend := each.kind, Blend) and (using if blend.picks_by_reward else picked) & set(blend.members)
     }
 
 

@@ -18,6 +18,7 @@ from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.records import deployments, studies, submissions
 from tiltyard.settings import Settings
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest, edit_request
 from tiltyard.submission.runs import Run, dag_id
@@ -34,7 +35,7 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
     """The start, the variants to try and the battles to spend."""
     require_owner(settings, user, start := submissions.named(db, conf.submission_id))
     require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
-    if start.is_blend or not start.is_live:
+    if not isinstance(start.kind, Checkpoint) or not start.is_live:
         raise InputError(f"{start.submission_id} is {'a blend' if start.is_blend else start.status}; tune a live model")
     variants = variants_of(start, conf.space)
     params = [start.generation_params, *(request.generation_params for _, request in variants)]

@@ -29,6 +29,7 @@ from tiltyard.runtime.limits import narrowing
 from tiltyard.runtime.schemes import PoolFit, all_fits
 from tiltyard.server.spec import BUILT_IN_RANKER
 from tiltyard.submission.defaults import Defaults, for_model, with_defaults, with_repo
+from tiltyard.submission.kinds import Blend, Checkpoint
 from tiltyard.submission.names import size_label
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
@@ -69,16 +70,15 @@ def admit(platform: Platform, run: Run) -> str:
     record = record or register_run(platform, run)
     job = Job(platform, run, record.submission_id)
     with job.stage("admit", f"Checking {record.language_model}"):
-        if record.is_blend:
-            require_blendable(platform, job.require_active())
-        elif job.require_active().internal.plan is None:
-            _plan(job, record)
+        match (record := job.require_active()).kind:
+            case Blend() as blend:
+                require_blendable(platform, blend)
+            case Checkpoint() if record.internal.plan is None:  # an earlier try may have made it
+                _plan(job, record)
     return job.submission_id
 
 
 def check_request(platform: Platform, request: SubmissionRequest, user: str = SYSTEM_USER) -> Admissibility:
-    if request.is_blend:
-        raise InputError("a blend has no repo to check")
     found = inspect(platform, request, user, pin=False)
     if (model := found.model) is None:
         return Admissibility(ok=False, problems=found.problems, warnings=list(found.warnings))
@@ -98,12 +98,13 @@ def inspect(
     platform: Platform, asked: SubmissionRequest, user: str, defaults: Defaults | None = None, *, pin: bool = True
 ) -> Inspection:
     """All that stands between a request and a server. It makes no record. Pinning a folder reads all of it."""
+    if not isinstance(checkpoint := asked.kind, Checkpoint):
+        raise InputError("a blend has no repo to check")
     settings, token, s3_client = platform.settings, platform.credentials.hub_token(), platform.credentials.s3_client
     request = with_defaults(asked, defaults := settings.request_defaults if defaults is None else defaults)
-    assert request.model_repo is not None
     cache, roots = settings.home / "cache" / "trial-loads", source_roots(settings, user)
     model = check_model(
-        request.model_repo,
+        checkpoint.repo,
         request.revision,
         context_tokens=asked.generation_params.least_context_tokens,
         engine=settings.engine,

@@ -15,6 +15,7 @@ from tiltyard.pipeline.rollout.registration import add_record
 from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.pipeline.waiting import stand_in_line
 from tiltyard.records import deployments
+from tiltyard.submission.kinds import Blend, Checkpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Run, dag_id
@@ -36,13 +37,14 @@ class Forecast(BaseModel, frozen=True):
 
 def forecast(platform: Platform, request: SubmissionRequest, user: str, source: Record | None = None) -> Forecast:
     """It stores nothing. As a resubmission of a `source`, it also warns of repos that have changed since."""
-    found = None if request.is_blend else inspect(platform, request, user, source.kept_defaults if source else None)
+    kind, defaults = request.kind, source.kept_defaults if source else None
+    found = inspect(platform, request, user, defaults) if isinstance(kind, Checkpoint) else None
     if found and found.problems:
         return Forecast(ok=False, problems=found.problems)
     try:
         record, waiting, neighbours = _rehearse(platform, request, user, found)
-        if record.is_blend:
-            require_blendable(platform, record)
+        if isinstance(record.kind, Blend):
+            require_blendable(platform, record.kind)
     except TransientError:
         raise
     except TiltyardError as error:

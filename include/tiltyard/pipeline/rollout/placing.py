@@ -18,6 +18,7 @@ from tiltyard.runtime.placement import capacity
 from tiltyard.runtime.schemes import PoolFit
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import MAX_VARIANTS, Deployment
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.names import server_name
 from tiltyard.submission.plan import Placement
 from tiltyard.submission.record import Record
@@ -59,7 +60,7 @@ def place_record(db: Connection, job: Job, record: Record) -> Record:
 
 
 def needs_room(record: Record) -> bool:
-    return record.internal.plan is not None and record.deployment_id is None
+    return isinstance(record.kind, Checkpoint) and record.deployment_id is None
 
 
 def claim_room(db: Connection, job: Job, record: Record) -> Host | PoolFit | Wait:

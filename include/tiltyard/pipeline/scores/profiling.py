@@ -25,6 +25,7 @@ from tiltyard.records.claims import Kind
 from tiltyard.records.ledger import can_be_profiled, room_beside_servers
 from tiltyard.runtime.placement import capacity
 from tiltyard.submission.confs import ProfilingConf
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.names import profiler_name
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run, now
@@ -130,9 +131,9 @@ def _regression(record: Record, found: Profile, share: float) -> str | None:
 
 
 def why_not_now(platform: Platform, record: Record) -> str | None:
-    if record.internal.plan is None:
+    if not isinstance(record.kind, Checkpoint):
         return "a blend has no server of its own; see its members' profiles"
-    placement = record.internal.plan.placement
+    placement = planned(record).placement
     if not can_be_profiled(placement.amount, pool_size := capacity(platform.settings, placement.pool)):
         return f"pool {placement.pool} is too small for a profiler beside the live server"
     with platform.db.read() as db:
