@@ -1,5 +1,6 @@
 """A real shared server in its own process, which is told of its variants only through the store."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,6 +15,7 @@ from tests.support.waiting import until
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
+from tiltyard.runtime.processes import Detached
 from tiltyard.server.spec import ServerSpec, Variant
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
@@ -44,7 +46,9 @@ class Shared:
         return self.client.post(f"/variants/{name}/chat", json=HELLO)
 
     def processes(self):
-        return [psutil.Process(launch.process.pid) for launch in self.servers._running("shared").values()]
+        launches = sorted((self.servers.folder / "shared").glob("launch*.json"))
+        started = [Detached(**json.loads(path.read_text())["process"]) for path in launches]
+        return [psutil.Process(each.pid) for each in started if each.is_alive()]
 
 
 @pytest.fixture(scope="module")

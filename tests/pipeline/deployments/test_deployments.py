@@ -1,6 +1,8 @@
 from dataclasses import replace
 
+from tiltyard.pipeline.deployments.deploy import DeployProfiler
 from tiltyard.pipeline.deployments.revive import stop_all
+from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.records import claims, deployments
 
@@ -49,6 +51,15 @@ def test_a_dedicated_one_has_one_variant_and_the_size_of_its_submission(yard):
     spec = servers.specs[record.deployment_id]
     assert (spec.context_tokens, spec.generation_params.cached_tokens) == (310, 320)
     assert deployment.placement == record.internal.plan.placement
+
+
+def test_a_profiler_is_given_its_one_variant_and_is_not_stored(yard):
+    record = yard.live(top_k=7).record()
+    job = Job(yard.platform, yard.run("profiling", {}), record.submission_id)
+    spec = DeployProfiler(job).begin(record, record.internal.plan)
+    assert (spec.server.name, spec.variant, spec.server.variants) == (record.submission_id, record.submission_id, None)
+    assert (spec.server.generation_params, spec.placement) == (record.generation_params, record.internal.plan.placement)
+    assert [each.deployment_id for each in stored(yard)] == [record.deployment_id] != [spec.name]
 
 
 def test_a_server_that_another_release_started_is_replaced_without_counting_a_death(yard):

@@ -5,6 +5,7 @@ attention goes request by request. There a candidate's keys follow the prompt's 
 each only the prompt and its own.
 """
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -18,13 +19,14 @@ from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
 
 from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.lora import Adapter, LoraHooks
-from tiltyard.server.engines.transformers.prefix_cache import PrefixCache
 
 ATTENTION = "tiltyard_shared_kv"
 # Add a family only together with its case in the test of equality with stock transformers.
 FAMILIES = frozenset({"gemma", "gpt2", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3", "qwen3_moe"})
 PROMPT = -1  # the owner of the slots that every candidate sees
 ROOM_STEP = 512  # slots by which a cache grows, since most replies end long before their limit
+MIN_PREFIX_TOKENS = 16  # copying fewer saves nothing
+MAX_PREFIXES = 256  # each lookup reads them all
 
 
 def can_share(config: PretrainedConfig) -> bool:
@@ -119,7 +121,7 @@ class SharedDecoder:
         self._is_native = tuned and self._device.type == "cpu" and cpu_kernels.library() is not None
         self._layers = cpu_kernels.NativeLayers(model) if self._is_native and cpu_kernels.fits(model) else None
         self.lora = LoraHooks(model)
-        self.prefixes: PrefixCache[Cache] = PrefixCache(prefix_cache_bytes)
+        self.prefixes = PrefixCache(prefix_cache_bytes)
 
     def prefill(
         self, prompt_ids: Sequence[int], room: int, adapter: Adapter | None = None
@@ -184,3 +186,42 @@ def _attention(
 
 
 AttentionInterface.register(ATTENTION, _attention)
+
+
+class PrefixCache:
+    """Recent prompts' keys and values, so that the next turn of a conversation computes only what is new."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        # By adapter and prompt, the least recently used first. Another adapter's keys and values would be wrong.
+        self._entries: OrderedDict[tuple[str, tuple[int, ...]], tuple[Cache, int]] = OrderedDict()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(size for _, size in self._entries.values())
+
+    def longest(self, ids: Sequence[int], adapter: str = "") -> tuple[Cache | None, int]:
+        """The entry that shares the longest start with these ids, and that length."""
+        shared, prompt = max(((_shared_length(ids, each), each) for each in self._prompts(adapter)), default=(0, ()))
+        if shared < MIN_PREFIX_TOKENS:
+            return None, 0
+        self._entries.move_to_end((adapter, prompt))
+        return self._entries[adapter, prompt][0], shared
+
+    def add(self, ids: Sequence[int], cache: Cache, nbytes: int, adapter: str = "") -> None:
+        if len(ids) < MIN_PREFIX_TOKENS or nbytes > self._max_bytes:
+            return
+        prompt = tuple(ids)
+        for earlier_turn in (other for other in self._prompts(adapter) if prompt[: len(other)] == other):
+            del self._entries[adapter, earlier_turn]
+        self._entries[adapter, prompt] = cache, nbytes
+        while self.nbytes > self._max_bytes or len(self._entries) > MAX_PREFIXES:
+            self._entries.popitem(last=False)
+
+    def _prompts(self, adapter: str) -> list[tuple[int, ...]]:
+        return [prompt for owner, prompt in self._entries if owner == adapter]
+
+
+def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
