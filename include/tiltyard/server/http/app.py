@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from tiltyard.server.http import chaiverse_routes, openai_routes
 from tiltyard.server.http.exchange import (
+    ModelRoute,
     Refusal,
     error_response,
     json_body,
@@ -26,7 +27,6 @@ from tiltyard.server.http.exchange import (
     service_for,
     validate,
 )
-from tiltyard.server.http.model_route import ModelRoute
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.roster import Roster
 from tiltyard.submission.deployment import variant_path

@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field, RootModel, model_validator
 
 from tiltyard.server.engine import Listener
 from tiltyard.server.http.chat_stream import MAY_STREAM, stream_chat, wants_stream
-from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
-from tiltyard.server.http.model_route import ModelRoute
+from tiltyard.server.http.exchange import ModelRoute, json_body, read_json, service_for, validate
 from tiltyard.server.http.openai_bodies import ServerChatBody
 from tiltyard.server.http.openai_routes import prepare_chat
 from tiltyard.server.service import ModelService

@@ -13,8 +13,7 @@ from fastapi.responses import JSONResponse
 
 from tiltyard.server.engine import Candidate, Listener, Sampling
 from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream_events
-from tiltyard.server.http.exchange import json_body, read_json, service_for, validate
-from tiltyard.server.http.model_route import ModelRoute
+from tiltyard.server.http.exchange import ModelRoute, json_body, read_json, service_for, validate
 from tiltyard.server.http.openai_bodies import CompletionBody, SamplingBody, ServerChatBody
 from tiltyard.server.service import ModelService
 from tiltyard.server.spec import DROPPED_TURNS_HEADER
