@@ -5,8 +5,7 @@ import json
 from transformers import CONFIG_MAPPING
 from transformers.models.auto import modeling_auto
 
-from tiltyard.admission.architectures import LIST
-from tiltyard.admission.families import FAMILIES
+from tiltyard.admission.architectures import FAMILIES, LIST
 
 SHAPE = [
     *("num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim"),

@@ -7,8 +7,8 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 
 from tests.support import tiny_models
+from tiltyard.admission.architectures import FAMILIES
 from tiltyard.admission.check import check_model, check_reward
-from tiltyard.admission.families import FAMILIES
 
 EXPERTS = {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 DEEPSEEK = {

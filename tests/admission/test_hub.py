@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from tests.admission.hub_server import COMMIT, REPO, serving
 from tests.support import tiny_models
 from tiltyard.admission.check import check_model
-from tiltyard.admission.sources import rate_limit
+from tiltyard.admission.sources.hub import waiting_out_rate_limits
 from tiltyard.errors import TransientError
 
 
@@ -125,15 +125,17 @@ def test_whole_weights_are_not_taken_in_place_of_a_range(hub):
 @pytest.mark.parametrize("headers", [{"RateLimit": '"api";r=0;t=55'}, {"Retry-After": "55"}])
 def test_a_rate_limit_is_waited_out_by_a_task_and_told_to_a_person(hub, monkeypatch, where, headers):
     pauses = []
-    monkeypatch.setattr(rate_limit, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    monkeypatch.setattr(
+        "tiltyard.admission.sources.hub.time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses))
+    )
     setattr(hub, where, (429, ""))
     hub.fault_headers, hub.faults_left = headers, 3
     with pytest.raises(TransientError, match="Try again in 55 s"):
         check()
-    assert rate_limit.waiting_out_rate_limits(check).ok and pauses == [56, 56]
+    assert waiting_out_rate_limits(check).ok and pauses == [56, 56]
     hub.faults_left = 100
     with pytest.raises(TransientError):
-        rate_limit.waiting_out_rate_limits(check)
+        waiting_out_rate_limits(check)
     assert hub.faults_left > 80
 
 

@@ -23,8 +23,7 @@ from tiltyard.admission.sources.repo import Repo, read_json
 from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.hub_address import read_hub_address
-from tiltyard.submission.names import is_hub_repo
+from tiltyard.submission.names import is_hub_repo, read_hub_address
 from tiltyard.submission.source import CONV1D_FAMILIES, AdapterFacts, ModelFacts, RewardFacts
 from tiltyard.validation import explain
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from tiltyard.admission.architectures import FAMILIES, Family
 from tiltyard.admission.config import ModelConfig
-from tiltyard.admission.families import FAMILIES, Family
 from tiltyard.admission.tensors import is_buffer
 from tiltyard.admission.weights import name_some
 

@@ -11,8 +11,7 @@ from tiltyard.admission.config import ModelConfig, parse_config, read_config_fil
 from tiltyard.admission.layout import served_layout
 from tiltyard.admission.sources.repo import Repo
 from tiltyard.admission.tensors import Shapes, count_parameters
-from tiltyard.admission.trial.result import TrialResult
-from tiltyard.admission.trial.runner import run_trial
+from tiltyard.admission.trial.runner import TrialResult, run_trial
 from tiltyard.admission.weights import name_some, read_weights, refuse_other_formats
 from tiltyard.errors import InputError
 from tiltyard.submission.source import Source

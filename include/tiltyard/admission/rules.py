@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from tiltyard.admission.architectures import architecture_problems
+from tiltyard.admission.architectures import FAMILIES, architecture_problems
 from tiltyard.admission.config import ModelConfig
-from tiltyard.admission.families import FAMILIES
 from tiltyard.admission.quantized import Engine, engine_problems
 from tiltyard.admission.sources.repo import Repo, read_json, refuse_pointer
 from tiltyard.admission.tensors import Shapes, token_embedding

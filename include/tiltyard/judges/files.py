@@ -11,7 +11,7 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import disable_progress_bars
 
-from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
+from tiltyard.admission.sources.hub import raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.submission.votes.judge_names import judge_name
 from tiltyard.validation import one_line

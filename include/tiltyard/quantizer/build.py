@@ -31,8 +31,7 @@ from tiltyard.submission.scores.measurements import Fidelity
 
 # These two are imported late, as llmcompressor takes seconds that an adapter has no use for.
 if TYPE_CHECKING:
-    from tiltyard.quantizer.gptq import Calibration
-    from tiltyard.quantizer.rounding import Rounder
+    from tiltyard.quantizer.rounding import Calibration, Rounder
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +113,7 @@ class _Conversion:
         return fidelity, reference.probes(folder, probes) if probes else []
 
     def _converter(self, rounder: "Rounder") -> Callable[[Tensors], None]:
-        from tiltyard.quantizer.gptq import Calibration
+        from tiltyard.quantizer.rounding import Calibration
 
         calibration = Calibration(rounder, self.source, self.scratch)
         if self.plan.scheme == "w4a16_gptq":

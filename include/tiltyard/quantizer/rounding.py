@@ -1,5 +1,8 @@
-"""Rounds and packs one matrix at a time with llmcompressor's model-free parts, which need no model class."""
+"""Rounds and packs one matrix at a time with llmcompressor's model-free parts: to the nearest value, or by GPTQ."""
 
+import logging
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import compressed_tensors
@@ -10,12 +13,20 @@ from compressed_tensors.quantization import QuantizationArgs, initialize_module_
 from llmcompressor.entrypoints.model_free import converter
 from llmcompressor.entrypoints.model_free.validate import validate_config
 from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight
+from safetensors.torch import load_file
+from transformers.pytorch_utils import Conv1D
 
+from tiltyard.modeling.weights import Weights
+from tiltyard.quantizer.chat_text import CALIBRATION
+from tiltyard.quantizer.fidelity import token_ids
 from tiltyard.quantizer.layer_plan import LayerPlan
-from tiltyard.quantizer.shards import Tensors, require_finite
-from tiltyard.quantizer.streamed_model import DEVICE
+from tiltyard.quantizer.shards import Tensors, require_finite, save_shard
+from tiltyard.quantizer.streamed_model import DEVICE, StreamedModel
 
 PRESETS = {"w8a16": "W8A16", "w8a8": "W8A8", "fp8": "FP8_DYNAMIC", "w4a16": "W4A16", "w4a16_gptq": "W4A16"}
+log = logging.getLogger(__name__)
+
+_PROGRESS_LINES = 5
 
 
 class Rounder:
@@ -67,3 +78,33 @@ def _packed(name: str, layer: torch.nn.Module) -> Tensors:
     packed = {key: tensor.cpu() for key, tensor in layer.state_dict(prefix=name.removesuffix("weight")).items()}
     require_finite(packed)
     return packed
+
+
+class Calibration:
+    """The packed layers, kept on disk until their shard's turn."""
+
+    def __init__(self, rounder: Rounder, source: Weights, scratch: Path) -> None:
+        self._rounder, self._source, self._scratch = rounder, source, scratch
+        self._done: dict[str, Path] = {}
+
+    @torch.no_grad()
+    def run(self, config_folder: Path, tensors: frozenset[str]) -> None:
+        ids = token_ids(CALIBRATION, config_folder)
+        streamed = StreamedModel(config_folder, self._source)
+        layers = {name: layer for name, layer in streamed.linear_layers().items() if name in tensors}
+        log.info("Calibrating %d of %d layers on %d tokens of chat text", len(layers), len(tensors), ids.numel())
+        for name, layer in layers.items():
+            layer.register_forward_pre_hook(partial(self._round, name, len(layers)))
+        streamed.model.base_model(ids, use_cache=False)
+
+    def packed(self, name: str) -> Tensors | None:
+        return load_file(self._done[name]) if name in self._done else None
+
+    def _round(self, name: str, total: int, layer: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        rows = inputs[0].flatten(0, -2)
+        packed, rounded = self._rounder.calibrated(name, self._source[name], hessian=rows.T @ rows / len(rows))
+        layer.weight.data = rounded.T if isinstance(layer, Conv1D) else rounded
+        path = self._done[name] = self._scratch / f"calibrated-{len(self._done)}.safetensors"
+        save_shard(packed, path)
+        if len(self._done) % -(-total // _PROGRESS_LINES) == 0:
+            log.info("Calibrated %d of %d layers", len(self._done), total)

@@ -17,9 +17,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tiltyard.admission.layout import served_layout, trusted
 from tiltyard.admission.sources.folder import content_hash
-from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors
-from tiltyard.admission.sources.rate_limit import raise_if_rate_limited, waiting_out_rate_limits
-from tiltyard.admission.sources.remote_file import open_remote
+from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors, raise_if_rate_limited, waiting_out_rate_limits
+from tiltyard.admission.sources.repo import open_remote
 from tiltyard.admission.tensors import Shapes, read_shapes
 from tiltyard.admission.weights import PARALLEL_HEADERS
 from tiltyard.errors import TiltyardError, TransientError

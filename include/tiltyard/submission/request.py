@@ -8,8 +8,8 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.hub_address import read_hub_address
 from tiltyard.submission.kinds import Blend, SubmissionKind, kind_of
+from tiltyard.submission.names import read_hub_address
 from tiltyard.submission.template_kwargs import TemplateKwargs
 from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
 from tiltyard.submission.typed_text import read_list, read_stop_words

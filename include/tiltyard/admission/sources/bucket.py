@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, BinaryIO, Literal
 
-from tiltyard.admission.sources.remote_file import open_remote
+from tiltyard.admission.sources.repo import open_remote
 from tiltyard.artifacts.s3 import Absent, Denied, S3Prefix, client_from_environment
 from tiltyard.errors import InputError, TiltyardError
 

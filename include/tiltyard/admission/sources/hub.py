@@ -1,5 +1,6 @@
-"""A model on the Hugging Face hub, read by range requests at one commit."""
+"""A model on the Hugging Face hub, read by range requests at one commit, within the hub's rate limit."""
 
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,19 +9,50 @@ from typing import BinaryIO, Literal, TypeVar
 
 from huggingface_hub import HfApi, get_session, hf_hub_url
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RevisionNotFoundError
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx, parse_ratelimit_headers
 
-from tiltyard.admission.sources.rate_limit import RateLimited, raise_if_rate_limited
-from tiltyard.admission.sources.remote_file import READ_AHEAD_BYTES, open_remote
-from tiltyard.admission.sources.repo import MODEL_CONFIGS
+from tiltyard.admission.sources.repo import MODEL_CONFIGS, READ_AHEAD_BYTES, open_remote
 from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TransientError, cause_in_words
 
+log = logging.getLogger(__name__)
+
+
+_PATIENCE_SECONDS = 900  # three of the hub's windows
 TIMEOUT_SECONDS = 30
 RETRY_PAUSES_SECONDS = (0.5, 1.0, 2.0)
 RETRY_WINDOW_SECONDS = 5  # so that a request that timed out is not waited for again
 
 T = TypeVar("T")
+
+
+class RateLimited(TransientError):
+    def __init__(self, repo: str, seconds: int) -> None:
+        super().__init__(f"The hub answered 429 for {repo}. Try again in {seconds} s.")
+        self.seconds = seconds
+
+
+def raise_if_rate_limited(error: BaseException | None, repo: str) -> None:
+    if not isinstance(error, HfHubHTTPError) or error.response.status_code != 429:
+        return
+    # Every answer carries the header, so it is the reason for this one only when nothing remains.
+    if (limit := parse_ratelimit_headers(error.response.headers)) and limit.remaining == 0:
+        raise RateLimited(repo, limit.reset_in_seconds) from error
+    if (seconds := error.response.headers.get("retry-after", "")).isdecimal():
+        raise RateLimited(repo, int(seconds)) from error
+
+
+def waiting_out_rate_limits(work: Callable[[], T]) -> T:
+    """For a task. Someone who waits at a prompt is told when to try again instead."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return work()
+        except RateLimited as error:
+            if time.monotonic() + error.seconds > deadline:
+                raise
+            log.info("Waiting %d s for the hub's rate limit to reset", error.seconds)
+            time.sleep(error.seconds + 1)
 
 
 class HubCommit:

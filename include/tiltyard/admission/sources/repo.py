@@ -1,13 +1,17 @@
-"""What admission needs from a place where a model is kept."""
+"""What admission needs from a place where a model is kept, and how it reads the files there."""
 
+import io
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, BinaryIO, Literal, Protocol
 
 from tiltyard.errors import InputError
 
 MAX_JSON_BYTES = 32 * 2**20
 MODEL_CONFIGS = ("config.json", "adapter_config.json")
+READ_AHEAD_BYTES = 128 * 2**10  # most tensor headers come in one request
+
+ReadRange = Callable[[int, int], tuple[bytes, int]]  # from a start and a length to the bytes and the file's size
 
 
 class Repo(Protocol):
@@ -51,3 +55,36 @@ def read_json(repo: Repo, name: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{name} does not hold a JSON object. Correct it, or save the model again.")
     return document
+
+
+def open_remote(read_range: ReadRange) -> BinaryIO:
+    return io.BufferedReader(_RemoteFile(read_range), READ_AHEAD_BYTES)
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, read_range: ReadRange) -> None:
+        self._read_range, self._position = read_range, 0
+        self._head, self._size = read_range(0, READ_AHEAD_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
+        if position < 0:
+            raise OSError("cannot seek before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        content = self._head[self._position : self._position + len(buffer)]
+        if not content:
+            content, _ = self._read_range(self._position, len(buffer))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)

@@ -9,12 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tiltyard.admission.rules import files_to_load
 from tiltyard.admission.sources.repo import Repo, read_bytes
 from tiltyard.admission.tensors import Shapes
-from tiltyard.admission.trial.result import TrialResult
 from tiltyard.errors import TransientError
 from tiltyard.modeling.worker import Worker
 from tiltyard.submission.names import digest
@@ -24,6 +23,13 @@ MAX_FILE_BYTES = 128 * 2**20
 
 # Its imports take seconds, so it stays for the reward model and the next repo. It then gives its memory back.
 _WORKER = Worker("tiltyard.admission.trial", idle_seconds=120)
+
+
+class TrialResult(BaseModel, frozen=True):
+    problems: list[str] = []
+    warnings: list[str] = []
+    spare_tensors: list[str] = []  # the model has no use for them, and the artifact leaves them out
+    template_problem: str | None = None  # matters only to a submission that uses the chat template
 
 
 def run_trial(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes, cache: Path | None) -> TrialResult:

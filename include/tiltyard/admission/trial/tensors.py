@@ -12,7 +12,7 @@ from transformers.modeling_utils import LoadStateDictConfig
 from tiltyard.admission.completeness import absence
 from tiltyard.admission.quantized import Quantization, logical_shapes
 from tiltyard.admission.tensors import Shapes, is_buffer
-from tiltyard.admission.trial.result import TrialResult
+from tiltyard.admission.trial.runner import TrialResult
 from tiltyard.admission.weights import name_some
 from tiltyard.modeling.tensor_names import stored_names, tied_and_unsaved
 

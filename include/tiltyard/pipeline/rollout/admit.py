@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from tiltyard.admission.check import check_model, check_reward
-from tiltyard.admission.sources.rate_limit import waiting_out_rate_limits
+from tiltyard.admission.sources.hub import waiting_out_rate_limits
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
