@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 
 from tiltyard.runtime.kubernetes import labels, manifests
-from tiltyard.runtime.kubernetes.target import Component
+from tiltyard.runtime.kubernetes.manifests import Component
 
 
 def test_everything_stays_in_one_guarded_namespace(built, settings):

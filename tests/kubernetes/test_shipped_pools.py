@@ -6,7 +6,7 @@ from tests.support.shapes import SHAPES
 from tiltyard.errors import InputError
 from tiltyard.pipeline.deployments.deploy import Deploy, start_seconds
 from tiltyard.runtime.kubernetes import manifests
-from tiltyard.runtime.kubernetes.target import ClusterTarget
+from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.runtime.schemes import all_fits
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.request import parse_request

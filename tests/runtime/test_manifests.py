@@ -5,7 +5,7 @@ import pytest
 
 from tiltyard.runtime.kubernetes import manifests
 from tiltyard.runtime.kubernetes.labels import object_name
-from tiltyard.runtime.kubernetes.target import ClusterTarget
+from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.names import profiler_name
 from tiltyard.submission.plan import Placement

@@ -14,8 +14,8 @@ from tiltyard.errors import TiltyardError
 from tiltyard.private_files import close_to_others
 from tiltyard.records.database import LOCK_SUFFIX, Database
 from tiltyard.runtime.kubernetes.api import KubernetesApi
+from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.runtime.kubernetes.servers import KubernetesServers, StepPods
-from tiltyard.runtime.kubernetes.target import ClusterTarget
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.servers import Servers
 from tiltyard.settings import Settings

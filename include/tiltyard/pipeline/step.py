@@ -21,7 +21,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.runtime.deploy import log_tail
 from tiltyard.runtime.kubernetes import manifests
 from tiltyard.runtime.kubernetes.api import Manifest
-from tiltyard.runtime.kubernetes.target import Component
+from tiltyard.runtime.kubernetes.manifests import Component
 from tiltyard.runtime.processes import NO_TELEMETRY, terminate
 from tiltyard.settings import Settings
 from tiltyard.submission.kinds import Checkpoint

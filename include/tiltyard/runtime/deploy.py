@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from tiltyard.artifacts.step_protocol import step_main
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError, TransientError, cause_in_words
-from tiltyard.runtime.kubernetes.target import ClusterTarget
+from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.servers import LOG_TAIL_LINES, Servers, ServerState
 from tiltyard.server.spec import PROBE_HEADER, ServerSpec

@@ -27,20 +27,19 @@ class Tuning(BaseModel, frozen=True):
 
 
 class Variant(BaseModel, frozen=True):
-    """The fields of a spec that are a submission's own."""
+    """What is a submission's own on a server."""
 
-    name: str
-    adapter: str | None
-    generation_params: GenerationParams
-    formatter: Formatter
-    reward_formatter: Formatter
-    reward_chat_template: bool
+    name: str  # which it answers to as a model name
+    adapter: str | None = None  # its artifact
+    generation_params: GenerationParams = GenerationParams()
+    formatter: Formatter = Formatter()
+    reward_formatter: Formatter = Formatter()
+    reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
     system_prompt: str = ""
     chat_template_kwargs: dict[str, Any] = {}
 
 
-class ServerSpec(BaseModel, frozen=True):
-    name: str  # the submission id, which the server answers to as a model name
+class ServerSpec(Variant, frozen=True):
     store: str
     artifact: str
     reward_artifact: str | None = None  # None chooses the built-in ranker
@@ -49,16 +48,9 @@ class ServerSpec(BaseModel, frozen=True):
     vllm_arguments: list[str] = []  # an operator's flags for `vllm serve`; they come last, so they win
     gpus: int = 0  # how many were reserved; with 0 the engine uses what it finds
     tuning: Tuning = Tuning()
-    generation_params: GenerationParams = GenerationParams()
-    system_prompt: str = ""
-    formatter: Formatter = Formatter()
-    chat_template_kwargs: dict[str, Any] = {}
-    reward_formatter: Formatter = Formatter()
-    reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
-    adapter: str | None = None  # its artifact
     adapter_slots: AdapterSlots = AdapterSlots()
     # The folder of the store that lists its variants, each in `NAME.ANYTHING/variant.json`. `generation_params` then
-    # only size the server. Without a folder, it has the one variant that the fields above describe.
+    # only size the server. Without a folder, the spec itself is its one variant.
     variants: str | None = None
     request_tokens: int | None = None  # the most that a variant's request may cache
 

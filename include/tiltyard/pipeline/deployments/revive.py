@@ -166,11 +166,7 @@ def _may_go(db: Connection, record: Record) -> bool:
 
 def _deactivate(db: Connection, record: Record, cause: str) -> None:
     fail(db, record, Failure(stage="serve", cause=cause))
-    _end_blends_of(db, record.submission_id)
-
-
-def _end_blends_of(db: Connection, member: str) -> None:
-    """A protected blend stays, and answers from the members that it has left."""
-    for blend in submissions.blends_of(db, member):
+    # A protected blend stays, and answers from the members that it has left.
+    for blend in submissions.blends_of(db, member := record.submission_id):
         if blend.status is Status.PENDING or _may_go(db, blend):
             fail(db, blend, Failure(stage="serve", cause=f"the server of its member {member} kept dying"))

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from importlib.metadata import version
+from typing import Any, Literal
 
+from pydantic import BaseModel, Field
+
+from tiltyard.errors import TiltyardError
 from tiltyard.runtime.kubernetes import labels
 from tiltyard.runtime.kubernetes.api import Manifest
-from tiltyard.runtime.kubernetes.target import ClusterTarget, Component
 from tiltyard.server.spec import DRAIN_SECONDS, ServerSpec
+from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.plan import Placement
 
 CONTAINER = "base"  # the one that KubernetesPodOperator follows
@@ -16,6 +20,26 @@ S3_SECRET = "tiltyard-s3"
 PORT = 8000
 _SCRATCH = "/scratch"
 _PROBE_SECONDS = 2
+Component = Literal["quantizer", "deployer", "server"]
+
+
+class ClusterTarget(BaseModel, frozen=True):
+    """What is needed to make pods. The deploy pod gets this in its spec, as it cannot read the settings."""
+
+    installation: str
+    release: str = Field(default_factory=lambda: version("tiltyard"))  # of the platform, whatever a pod's image has
+    namespace: str
+    quantizer_image: str
+    server_image: str
+    gpu_pools: dict[str, GpuPool]
+    pod_overrides: dict[str, dict[str, Any]] = {}
+    schedule_timeout_seconds: int
+    start_timeout_seconds: int
+
+    def pool(self, name: str) -> GpuPool:
+        if name not in self.gpu_pools:
+            raise TiltyardError(f"GPU pool {name} is no longer in the settings; resubmit the model")
+        return self.gpu_pools[name]
 
 
 def step_pod(

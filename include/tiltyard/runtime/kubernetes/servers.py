@@ -16,7 +16,7 @@ from tiltyard.runtime.kubernetes.diagnosis import (
     pod_fault,
     program_fault,
 )
-from tiltyard.runtime.kubernetes.target import ClusterTarget
+from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.plan import Placement
