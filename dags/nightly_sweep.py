@@ -90,7 +90,7 @@ def fail_the_run() -> None:
     raise AirflowFailException("a part of the sweep failed")
 
 
-nightly = {"schedule": load_settings().sweep_schedule or None, "max_active_runs": 1, "params": form_of(SweepConf)}
+nightly = {"schedule": load_settings().sweep_schedule or None, "max_active_runs": 1}
 
 with DAG(
     **dag_defaults("nightly_sweep", __doc__, announces_failures=True, **nightly), params=form_of(SweepConf)

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from tiltyard.errors import InputError
 from tiltyard.submission.kinds import Blend
-from tiltyard.submission.request import SubmissionRequest
 from tiltyard.validation import brief
+
+if TYPE_CHECKING:  # a request reads its repo's address with this module
+    from tiltyard.submission.request import SubmissionRequest
 
 MAX_STEM = 29
 _HUB_REPO = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -23,7 +26,7 @@ def is_hub_repo(repo: str) -> bool:
     return _HUB_REPO.fullmatch(repo) is not None
 
 
-def id_stem(request: SubmissionRequest) -> str:
+def id_stem(request: "SubmissionRequest") -> str:
     """The id without its version."""
     if isinstance(kind := request.kind, Blend):
         return "reward-blend" if kind.picks_by_reward else "blend"
