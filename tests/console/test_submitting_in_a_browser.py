@@ -97,6 +97,8 @@ def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
     was_seen = threading.Event()
 
     async def write(route, body, say):
+        if route.submission_id == whole:
+            return f"You said {last_message(body)}"
         await say(" <b>Good")
         assert await asyncio.to_thread(was_seen.wait, 60)
         if last_message(body) == "die":
