@@ -28,7 +28,7 @@ from tiltyard.arena.ratings import POINTS
 from tiltyard.errors import TransientError
 from tiltyard.pipeline.deployments import deploy
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.ranking import compare, fights, judge, live_fights
+from tiltyard.pipeline.ranking import compare, fights, judge, judged_battles
 from tiltyard.records import tables
 from tiltyard.settings import PRESETS, Settings
 from tiltyard.submission.votes.study import DEFAULT_MARGIN
@@ -92,7 +92,7 @@ def comparisons(yard, size, is_greedy, gap, failing, seeds):
         planted, run = Planted(seed, new, size, gap, is_greedy, failing), yard.run("compare", {"new": new, "old": old})
         with (
             patch.object(judge, "load_battle_judge", return_value=planted),
-            patch.object(live_fights, "chat", planted.chat),
+            patch.object(judged_battles, "chat", planted.chat),
             patch.object(fights, "ThreadPoolExecutor", one_thread),
             patch("tiltyard.polling.RETRY_PAUSES_SECONDS", ()),
         ):

@@ -14,11 +14,10 @@ from scipy.stats import binomtest
 
 from benchmarks.comparisons import EFFECT_SD
 from tiltyard.arena.duel import MOST_REPEATS
-from tiltyard.arena.pairing import draw_pairs
+from tiltyard.arena.pairing import Schedule, draw_pairs
 from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import POINTS, fit
 from tiltyard.arena.retirement import decide, unsettled
-from tiltyard.arena.schedule import Schedule
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, voters_of
 

@@ -18,7 +18,7 @@ from tiltyard.orchestration.context import current_job, current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
-from tiltyard.pipeline.ranking import trials, tune
+from tiltyard.pipeline.ranking import tune
 from tiltyard.submission.votes.study import TuneConf
 
 
@@ -37,7 +37,7 @@ def search(submission_id: Any) -> None:
 @task(retries=5)
 def remove_variants() -> None:
     with current_run() as (platform, run):
-        trials.remove(platform, run)
+        tune.remove_variants(platform, run)
 
 
 @task

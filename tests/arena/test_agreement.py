@@ -3,7 +3,8 @@ import json
 import pytest
 from scipy.stats import binomtest
 
-from tiltyard.arena.agreement import agreement, read_preferences
+from tiltyard.arena.judge_standing import agreement
+from tiltyard.arena.preference_files import read_preferences
 from tiltyard.errors import InputError
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle

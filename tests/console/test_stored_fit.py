@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.databases import on_sqlite
 from tests.support.waiting import until
-from tiltyard.pipeline.overview.next_sweep import next_sweep
+from tiltyard.pipeline.overview.report import next_sweep
 from tiltyard.pipeline.ranking import compare, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.records import battles, standings

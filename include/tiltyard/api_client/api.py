@@ -22,8 +22,8 @@ from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
 from tiltyard.submission.status import UNFINISHED, Status
-from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind
+from tiltyard.submission.votes.study import AbTest
 from tiltyard.text_files import read_bytes
 from tiltyard.validation import brief, parse
 

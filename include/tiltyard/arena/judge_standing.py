@@ -2,13 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tiltyard.arena.policy import MIN_VOTERS
+from tiltyard.arena.preference_files import is_preference
 from tiltyard.arena.ratings import Ratings
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.wilson import Z_95, wilson_interval
+from tiltyard.errors import InputError
+from tiltyard.judges.battle import BattleJudge
+from tiltyard.polling import with_retries
+from tiltyard.submission.messages import Conversation
+from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.standing import Agreement, JudgeStanding, Trust
 
 LEAST_VOTES = 50
@@ -64,3 +71,31 @@ def _votes_foretold(judged: Ratings, people: Tally) -> tuple[float, float]:
     foretold = np.where(leads > 0, people.first_wins, people.second_wins) + people.ties / 2
     votes = float(people.battles[is_clear].sum())
     return (float(foretold[is_clear].sum()) / votes if votes else 0.5), votes
+
+
+def agreement(judge: BattleJudge, battles: Sequence[Battle]) -> Agreement:
+    """Battles without a person's vote, or without their texts, are passed over."""
+    voted = [battle for battle in battles if is_preference(battle)]
+    decided = [battle for battle in voted if battle.winner != "tie"]
+    if not decided:
+        raise InputError("there is no battle with its texts in which a person chose a side")
+    verdicts = [
+        with_retries(
+            partial(judge.prefer, each.conversation or Conversation(), each.left_reply or "", each.right_reply or "")
+        )
+        for each in decided
+    ]
+    agreed = sum(verdict == battle.winner for verdict, battle in zip(verdicts, decided, strict=True))
+    judge_ties = verdicts.count("tie")
+    share = (agreed + judge_ties / 2) / len(decided)
+    low, high = wilson_interval(share, len(decided))
+    return Agreement(
+        judge=judge.name,
+        battles=len(decided),
+        agreed=agreed,
+        judge_ties=judge_ties,
+        people_ties=len(voted) - len(decided),
+        agreement=share,
+        low=low,
+        high=high,
+    )

@@ -1,5 +1,6 @@
-"""Who meets whom next."""
+"""Who meets whom next, and on which conversation."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,3 +78,27 @@ def _spread_draws(weights: Floats, count: int, rng: np.random.Generator) -> NDAr
     cumulative = np.cumsum(weights)
     spots = (rng.permutation(count) + rng.random(count)) / count
     return np.searchsorted(cumulative / cumulative[-1], spots, side="right")
+
+
+class Schedule:
+    """Which conversation a pair gets next: one that it has had least, and of those one that its models have.
+
+    So it goes through the whole set before any repeats.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._of_pair: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+        self._of_model: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(size, np.int64))
+
+    def note(self, model: str, rival: str, number: int, battles: int = 1) -> None:
+        self._of_pair[model, rival][number] += battles
+        self._of_model[model][number] += battles
+
+    def take(self, one: str, other: str, most_repeats: float) -> int | None:
+        met, uses = self._of_pair[one, other], self._of_model[one] + self._of_model[other]
+        uses[list(met)] += (uses.max() + 1) * np.fromiter(met.values(), np.int64)
+        if met[number := int(uses.argmin())] >= most_repeats:
+            return None
+        self.note(one, other, number)
+        self.note(other, one, number)
+        return number

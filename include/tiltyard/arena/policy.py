@@ -1,6 +1,9 @@
-"""What retirement and pairing are told: the rules' settings, and the live models."""
+"""The rules of ranking and retirement, and the live models as those rules see them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiltyard.arena.ratings import Rating
 
 MIN_VOTERS = 3
 
@@ -29,3 +32,33 @@ class Contender:
     voters: int | None = None  # where people's votes decide
     conversations: int | None = None  # where a judge's do
     weight: float | None = None  # of its battles, once a voter's and a conversation's are capped
+
+
+class Unranked(NamedTuple):
+    rule: str  # as Chaiverse's records put it
+    in_words: str
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    min_battles: int
+    output_tokens: int  # 0 for any
+
+    def may_rank(self, output_tokens: int | None) -> bool:
+        """Once it has had its battles."""
+        return self.output_tokens in (0, output_tokens)
+
+    def why_unranked(self, rating: Rating | None, output_tokens: int | None) -> Unranked | None:
+        battles = rating.num_battles if rating else 0
+        if not self.may_rank(output_tokens):
+            words = (
+                f"only replies of {self.output_tokens} tokens are ranked, and its max_output_tokens is {output_tokens}"
+            )
+            return Unranked(f"max_output_tokens != {self.output_tokens}", words)
+        if rating is None or battles < self.min_battles:
+            return Unranked(
+                f"num_battles < {self.min_battles}", f"ranked after {self.min_battles:,} battles; it has {battles:,}"
+            )
+        if rating.group != 0:
+            return Unranked(*["no battles connect it to the largest group of live models"] * 2)
+        return None

@@ -7,8 +7,7 @@ from rich.console import Group, RenderableType
 from tiltyard.cli.alias_cards import alias_summary
 from tiltyard.cli.output import plain
 from tiltyard.cli.tables import table
-from tiltyard.pipeline.overview.next_sweep import NextSweep
-from tiltyard.pipeline.overview.report import Overview
+from tiltyard.pipeline.overview.report import NextSweep, Overview
 from tiltyard.pipeline.overview.room import DeploymentUse, Pool, in_units
 from tiltyard.pipeline.overview.usage import USAGE_DAYS
 

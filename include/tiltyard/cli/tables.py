@@ -12,7 +12,7 @@ from rich.text import Text
 from tiltyard.cli.output import plain
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import Status
-from tiltyard.submission.votes.ab_test import AbTest
+from tiltyard.submission.votes.study import AbTest
 
 _LONGEST_ID = 40
 _NAME_WIDTH = 24

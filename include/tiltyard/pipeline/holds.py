@@ -13,7 +13,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER, Failure, now
 from tiltyard.submission.status import Status
-from tiltyard.submission.votes.ab_test import AbTest
+from tiltyard.submission.votes.study import AbTest
 
 
 def holds(db: Connection, records: Sequence[Record], moment: datetime) -> dict[str, str]:

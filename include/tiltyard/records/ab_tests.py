@@ -11,8 +11,8 @@ from tiltyard.records import set_aside
 from tiltyard.records.battles import among
 from tiltyard.records.tables import ab_tests, battles
 from tiltyard.submission.runs import now
-from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import VoteKind
+from tiltyard.submission.votes.study import AbTest
 
 
 def find(db: sa.Connection, **equal: Any) -> list[AbTest]:

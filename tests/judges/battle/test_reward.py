@@ -145,7 +145,7 @@ def test_unfit_models_are_refused(tiny_model, tiny_judge):
 
 
 def test_importing_the_judges_loads_no_torch():
-    code = "import sys, tiltyard.arena.agreement; assert not {'torch', 'transformers'} & set(sys.modules)"
+    code = "import sys, tiltyard.arena.judge_standing; assert not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.pipeline.ranking.helpers import OrderedJudge
 from tests.support.scores import score
 from tiltyard.arena.vote_files import read_votes
-from tiltyard.pipeline.ranking import judge, live_fights
+from tiltyard.pipeline.ranking import judge, judged_battles
 from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.submission.chat import ChatAnswer
 
@@ -15,7 +15,7 @@ def field(yard, monkeypatch):
     def chat(platform, name, conversation, limit=None):
         return ChatAnswer(model_input="", model_output=name, reward_input="", model_name=name)
 
-    monkeypatch.setattr(live_fights, "chat", chat)
+    monkeypatch.setattr(judged_battles, "chat", chat)
     monkeypatch.setattr("tiltyard.polling.RETRY_PAUSES_SECONDS", (0, 0))
     yard.configure(keep_top=1, retire_min_battles=20, battle_judge=OrderedJudge.name)
     return [yard.live(model_name=name) for name in ("best", "middle", "worst")]

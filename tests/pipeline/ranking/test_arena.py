@@ -9,7 +9,7 @@ from tests.support.scores import mark_profiled
 from tests.support.stand_in_models import reply_with
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.deployments.chat import open_battle
-from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, live_fights, rating
+from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored
@@ -159,6 +159,6 @@ def test_an_ab_test_ends_at_its_date_and_a_judge_fights_for_it(yard, field, orde
 
 def test_judged_battles_stop_on_the_clock_and_succeed(yard, field, ordered, monkeypatch):
     hours = iter(range(0, 100, 2))
-    monkeypatch.setattr(live_fights, "time", SimpleNamespace(monotonic=lambda: 3600 * next(hours)))
+    monkeypatch.setattr(judged_battles, "time", SimpleNamespace(monotonic=lambda: 3600 * next(hours)))
     fought = judged_battles.fight_rounds(yard.platform, yard.run("nightly_sweep", {}), 20_000)
     assert fought == 2 * yard.platform.settings.battle_round

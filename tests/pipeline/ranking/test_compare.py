@@ -10,7 +10,7 @@ from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
 from tiltyard.errors import InputError, RequestFailed, TransientError, Unavailable
 from tiltyard.pipeline.platform import Endpoint
-from tiltyard.pipeline.ranking import compare, live_fights
+from tiltyard.pipeline.ranking import compare, judged_battles
 from tiltyard.pipeline.scores import like_scores
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.study import CompareConf
@@ -24,7 +24,7 @@ def replying(monkeypatch, reply):
         asked.append((name, number_of(conversation)))
         return answer(reply(*asked[-1]))
 
-    monkeypatch.setattr(live_fights, "chat", chat)
+    monkeypatch.setattr(judged_battles, "chat", chat)
     return asked
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, sweep
 from tests.support.databases import on_sqlite
-from tiltyard.pipeline.overview.next_sweep import next_due, next_sweep
+from tiltyard.pipeline.overview.report import next_due, next_sweep
 from tiltyard.records import overview
 from tiltyard.submission.runs import now
 

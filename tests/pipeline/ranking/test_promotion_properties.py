@@ -10,7 +10,7 @@ from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, score
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.pipeline.ranking import live_fights
+from tiltyard.pipeline.ranking import judged_battles
 from tiltyard.records import aliases
 
 # Each model's owner and strength. One 400 points behind wins a tenth of its battles.
@@ -42,7 +42,7 @@ def test_if_compared_never_promotes_a_model_that_its_evidence_does_not_pass(
         return winner
 
     monkeypatch.setattr(ordered, "prefer", prefer)
-    monkeypatch.setattr(live_fights, "chat", lambda platform, name, *_, **__: answer(names[name]))
+    monkeypatch.setattr(judged_battles, "chat", lambda platform, name, *_, **__: answer(names[name]))
 
     def present():
         with yard.platform.db.read() as db:

@@ -13,12 +13,10 @@ from tiltyard.arena.policy import Contender, Policy
 from tiltyard.arena.ratings import POINTS
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, without_weightiest_voter
-from tiltyard.pipeline.ranking.fit import Fit
+from tiltyard.pipeline.ranking.fit import Fit, Votes
 from tiltyard.pipeline.ranking.sweep_plan import SweepPlan
-from tiltyard.pipeline.ranking.votes import Votes
 from tiltyard.settings import Settings
 from tiltyard.submission.runs import now
-from tiltyard.submission.votes.battle import RATING_KINDS
 
 
 def crowd(rng, points, votes_a_pair, voters):
@@ -32,7 +30,7 @@ def crowd(rng, points, votes_a_pair, voters):
 
 def plan(rows, lengths, policy, own_votes=()):
     """The leaderboard's order, and the models that are removed."""
-    votes = Votes(capped_tally([*rows, *own_votes]), Tally.from_counts([]), None, {kind: {} for kind in RATING_KINDS})
+    votes = Votes(capped_tally([*rows, *own_votes]), Tally.from_counts([]), None, {})
     evidence = Fit.of(votes, replace(votes, people=without_weightiest_voter(capped_tally(rows))), "human", now())
     records = {
         name: SimpleNamespace(max_output_tokens=length, deployment_id=None, submissions=[])

@@ -9,7 +9,7 @@ from tests.support.databases import on_sqlite
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.ranking import trials, tune
+from tiltyard.pipeline.ranking import tune
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.records import submissions
 from tiltyard.submission.chat import ChatAnswer
@@ -36,9 +36,9 @@ def server(yard, monkeypatch):
             model_input="", model_output=reply or str(params["temperature"]), reward_input="", model_name=name
         )
 
-    monkeypatch.setattr(trials, "reply_at", chat)
+    monkeypatch.setattr(tune, "reply_at", chat)
     monkeypatch.setattr(ServerClient, "hardware", lambda client: None)
-    monkeypatch.setattr(trials, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(tune, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
 
 
 def tuning(yard, start, **conf):
@@ -51,7 +51,7 @@ def test_tune_submits_the_best_within_the_limit_and_leaves_no_other_behind(yard,
     space = {"temperature": [2, 0.5, 0.2], "generation_params": {"best_of": [4, 16], "top_k": [40, 13]}}
     job = tuning(yard, field[0], space=space, battles=160, max_latency=10)
     tune.search(job)
-    trials.remove(yard.platform, job.run)
+    tune.remove_variants(yard.platform, job.run)
     assert yard.holdings() == before
     [submission] = tune.winner_to_submit(job)
     assert tune.winner_to_submit(job) == [submission]

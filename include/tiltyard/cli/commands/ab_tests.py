@@ -10,7 +10,7 @@ from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.errors import InputError
 from tiltyard.submission.actions import parse_lifecycle
-from tiltyard.submission.votes.ab_test import AbTest
+from tiltyard.submission.votes.study import AbTest
 from tiltyard.validation import unknown_name
 
 if TYPE_CHECKING:

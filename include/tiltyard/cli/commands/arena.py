@@ -128,8 +128,8 @@ def agreement(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how often the battle judge agrees with people. On the stored votes, that becomes its standing."""
-    from tiltyard.arena.agreement import agreement, read_preferences
-    from tiltyard.arena.judge_standing import speaks_for_people
+    from tiltyard.arena.judge_standing import agreement, speaks_for_people
+    from tiltyard.arena.preference_files import read_preferences
     from tiltyard.pipeline.ranking.judge import load_battle_judge
     from tiltyard.records import battles as stored_battles
     from tiltyard.records import judged

@@ -18,8 +18,8 @@ from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles as stored_battles
 from tiltyard.records import set_aside
 from tiltyard.records.set_aside import SetAside, Whose
-from tiltyard.submission.votes.ab_test import AbTest
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
+from tiltyard.submission.votes.study import AbTest
 from tiltyard.validation import Strict
 
 router = APIRouter(tags=["arena"])

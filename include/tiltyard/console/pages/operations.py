@@ -9,7 +9,7 @@ from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.gateway.port import local_gateway_url
 from tiltyard.pipeline.alias_reports import alias_reports
-from tiltyard.pipeline.overview.next_sweep import next_due, next_sweep, when_in_words
+from tiltyard.pipeline.overview.report import next_due, next_sweep, when_in_words
 from tiltyard.pipeline.overview.room import in_units, room
 from tiltyard.pipeline.overview.usage import USAGE_DAYS, usage
 from tiltyard.records import aliases, overview

@@ -21,7 +21,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.actions import StartTest, StopTest, route
 from tiltyard.submission.runs import SYSTEM_USER, Run, now
 from tiltyard.submission.status import Action, Status
-from tiltyard.submission.votes.ab_test import AbTest, HeadToHead
+from tiltyard.submission.votes.study import AbTest, HeadToHead
 
 _MIXTURE_BATTLES = 20  # the bound for any look is tightest near eight times as many
 

@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from tiltyard.arena.eligibility import Eligibility
-from tiltyard.arena.policy import Contender, Policy
+from tiltyard.arena.policy import Contender, Eligibility, Policy
 from tiltyard.arena.ratings import Ratings
 from tiltyard.pipeline.holds import holds
 from tiltyard.records import submissions

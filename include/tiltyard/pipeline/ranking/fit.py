@@ -1,26 +1,98 @@
-"""The stored fit, as retirement and the promotion gate read it. No one voter or submitter has moved its ratings."""
+"""The votes that count, and their stored fit as retirement and the promotion gate read it."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel, Field
+from sqlalchemy import Connection
 
 from tiltyard.arena.duel import are_too_many
-from tiltyard.arena.judge_standing import unchecked
+from tiltyard.arena.judge_standing import judge_standing, unchecked
 from tiltyard.arena.policy import Contender
-from tiltyard.arena.ratings import Rating, Ratings
-from tiltyard.arena.voters import voters_of
+from tiltyard.arena.ratings import Rating, Ratings, fit, fit_combined
+from tiltyard.arena.tally import Tally
+from tiltyard.arena.voters import capped_tally, voters_of, without_weightiest_voter
 from tiltyard.pipeline.ranking.contenders import eligibility
-from tiltyard.pipeline.ranking.votes import Votes
+from tiltyard.pipeline.ranking.judge import picked_by, pinned_among
+from tiltyard.records import battles, judged, standings, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
+from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import RatingKind
-from tiltyard.submission.votes.standing import JudgeStanding
+from tiltyard.submission.votes.standing import Agreement, JudgeStanding
+
+
+@dataclass(frozen=True)
+class Votes:
+    people: Tally
+    judged: Tally
+    judge: str | None
+    previous: dict[RatingKind, dict[str, float]]
+    live: frozenset[str] = frozenset()
+    picked: frozenset[str] = frozenset()  # the judge picks their replies, so its votes on them are left out
+    check: Agreement | None = None
+    unjudged: Counter[str] = field(default_factory=Counter)  # each model's battles that wait for the judge's vote
+    _rated: dict[RatingKind, Ratings] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def read(cls, db: Connection, setting: str = "") -> Self:
+        """Ratings use one judge. Until the configured one has voted, they use the previous one."""
+        cast = judged.votes_cast(db)
+        judge = pinned_among(cast, setting) or None
+        if cast and not (judge and judge in cast):
+            judge = next(iter(cast))
+        return cls(
+            people=capped_tally(battles.counts_by_voter(db)),
+            judged=judged_by(db, judge, picked := picked_by(db, judge)),
+            judge=judge,
+            previous=standings.scale(db),
+            live=frozenset(submissions.statuses(db, LIVE)),
+            picked=frozenset(picked),
+            check=judged.checks(db).get(judge),
+            unjudged=judged.count_waiting(db)[judge],
+        )
+
+    def ratings(self, kind: RatingKind) -> Ratings:
+        """Group 0, which is the one that is ranked, is that of the most live models."""
+        if kind not in self._rated:
+            previous = self.previous.get(kind)
+            if kind == "combined":
+                found = fit_combined(self.people, self.judged, previous=previous)
+            else:
+                found = fit(self.people if kind == "human" else self.judged, previous=previous)
+            self._rated[kind] = found.led_by(self.live)
+        return self._rated[kind]
+
+    def impartial(self, db: Connection) -> Self:
+        """Without submitters' votes on their own models' battles, or those of the voter who then weighs most."""
+        if self.people.ballots is None:
+            return self
+        owner = submissions.column(db, "developer_uid")
+        rows = (row for row in battles.counts_by_voter(db) if row[0] not in (owner[row[1]], owner[row[2]]))
+        return replace(self, people=without_weightiest_voter(capped_tally(rows)))
+
+    def weights(self, kind: RatingKind) -> dict[str, float]:
+        """Of each model's battles, once a voter's and a conversation's are capped."""
+        found: Counter[str] = Counter()
+        for tally in {"human": [self.people], "judge": [self.judged], "combined": [self.people, self.judged]}[kind]:
+            found.update(dict(zip(tally.names, tally.per_model(tally.battles, tally.battles).round(), strict=True)))
+        return dict(found)
+
+
+def judged_by(
+    db: Connection, judge: str | None, picked: Collection[str], involving: Collection[str] | None = None
+) -> Tally:
+    """A conversation's votes hang together as a voter's do, so they are capped and clustered in the same way."""
+    rows = judged.counts(db, judge, involving)
+    return capped_tally(row for row in rows if row[1] not in picked and row[2] not in picked)
 
 
 class Fit(BaseModel, frozen=True):
+    """No one voter or submitter has moved its impartial ratings."""
+
     fitted_at: datetime  # it counts every vote before then
     kind: RatingKind  # of the votes that decide
     shown: dict[str, Rating]  # the leaderboard's
@@ -47,7 +119,7 @@ class Fit(BaseModel, frozen=True):
             weights=impartial.weights(kind),
             picked=votes.picked,
             often_unjudged={name for name, count in votes.unjudged.items() if are_too_many(count, count + voted[name])},
-            standing=impartial.standing(votes.ratings("judge")),
+            standing=judge_standing(votes.judge, votes.ratings("judge"), impartial.people, votes.check),
             human_ratings=impartial.ratings("human").to_bytes(votes.live),
             deciding_ratings=b"" if kind == "human" else deciding.to_bytes(votes.live),
         )

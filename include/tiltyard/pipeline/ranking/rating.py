@@ -10,9 +10,8 @@ from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility, policy, to_pair
-from tiltyard.pipeline.ranking.fit import Fit
-from tiltyard.pipeline.ranking.votes import Votes, version_of_inputs
-from tiltyard.records import battles, standings, submissions
+from tiltyard.pipeline.ranking.fit import Fit, Votes
+from tiltyard.records import battles, judged, standings, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings
 from tiltyard.submission.names import digest
@@ -106,8 +105,10 @@ def _refit(platform: Platform) -> Fit:
 
 
 def _inputs(db: Connection, settings: Settings) -> str:
+    """Changes whenever `Votes.read` would give something else, or the rules change."""
+    votes = battles.version_of_votes(db), judged.checks(db), dict(judged.count_waiting(db))
     rules = settings.deciding_votes, settings.battle_judge, eligibility(settings)
-    return digest(str([version_of_inputs(db), rules]))
+    return digest(str([votes, list(submissions.statuses(db, LIVE)), rules]))
 
 
 def _has_fought_since(before: KindRating | None, after: KindRating) -> bool:

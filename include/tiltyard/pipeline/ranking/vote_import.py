@@ -11,7 +11,7 @@ from tiltyard.arena.overlap import Overlap, Vote, Votes
 from tiltyard.arena.vote_files import DERIVED_ID, FileVote
 from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import aliases, battles, imported_votes, submissions
+from tiltyard.records import aliases, battles, submissions
 from tiltyard.submission.chat import read_conversation
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
@@ -66,7 +66,7 @@ def _with_submission_ids(db: sa.Connection, votes: Sequence[FileVote]) -> list[F
 
 
 def _not_yet_stored(db: sa.Connection, votes: list[FileVote]) -> list[FileVote]:
-    stored = imported_votes.outcomes(db, [vote.battle_id for vote in votes])
+    stored = battles.outcomes(db, [vote.battle_id for vote in votes])
     for vote in votes:
         if stored.get(vote.battle_id) not in (None, _outcome(vote)) and not _DERIVED.fullmatch(vote.battle_id):
             raise InputError(
@@ -116,7 +116,7 @@ def _refuse_if_unclear(votes: list[FileVote], overlaps: dict[str, Overlap]) -> N
 def _earlier_imports(db: sa.Connection, with_texts: bool) -> dict[str, Votes]:
     """Each file that came without ids, with the rows that were added to it since in their places."""
     files: dict[str, list[Vote]] = defaultdict(list)
-    for row, voter, texts in imported_votes.with_id_prefix(db, DERIVED_ID, with_texts=with_texts):
+    for row, voter, texts in battles.with_id_prefix(db, DERIVED_ID, with_texts=with_texts):
         if derived := _DERIVED.fullmatch(row.battle_id):
             chat = texts.get("conversation") and read_conversation(texts["conversation"])
             vote = _comparable(row, chat, texts.get("left_reply"), texts.get("right_reply"))

@@ -12,7 +12,6 @@ Winner = Literal["left", "right", "tie"]
 VoteKind = Literal["human", "judge"]
 RatingKind = Literal["human", "judge", "combined"]
 VOTE_KINDS: tuple[VoteKind, ...] = get_args(VoteKind)
-RATING_KINDS: tuple[RatingKind, ...] = get_args(RatingKind)
 TEXTS = frozenset({"user", "conversation", "left_reply", "right_reply"})
 MAX_IMPORT_BYTES = 200_000_000  # of a vote file that is sent to the API
 

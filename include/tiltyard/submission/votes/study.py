@@ -1,4 +1,4 @@
-"""What `compare` and `tune` are asked, and what they find."""
+"""What `compare` and `tune` are asked, and what they and A/B tests find."""
 
 import json
 from datetime import datetime
@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from tiltyard.submission.confs import SubmissionName
 from tiltyard.submission.runs import now
+from tiltyard.submission.votes.battle import VoteKind
 from tiltyard.submission.votes.standing import Trust
 from tiltyard.validation import Strict
 
@@ -107,3 +108,41 @@ class TuneResult(BaseModel, frozen=True):
     notes: list[str]
     judge: str | None = None
     timestamp: datetime = Field(default_factory=now)
+
+
+class HeadToHead(BaseModel, frozen=True):
+    first: str
+    second: str
+    first_wins: int
+    second_wins: int
+    ties: int
+    first_share: float | None  # a tie counts as half a win; null without battles
+    low: float | None
+    high: float | None
+
+
+class AbTest(BaseModel, frozen=True):
+    """Its models are held `protected` while they battle each other."""
+
+    name: str
+    members: list[str]
+    started_by: str
+    run_id: str
+    started_at: datetime
+    until: datetime | None
+    battles: int | None
+    votes: VoteKind
+    after_battle: int  # only battles stored later than this one count
+    protected_before: list[str]  # these stay protected when the test ends
+    expires_at: datetime | None = None  # a submitter's test holds its models no longer than a protection would
+    ended_at: datetime | None = None
+    stopped_by: str | None = None  # who ended it before its time
+    results: list[HeadToHead] = []
+
+    @property
+    def deadline(self) -> datetime | None:
+        return min(filter(None, (self.until, self.expires_at)), default=None)
+
+    @property
+    def battles_fought(self) -> int:
+        return sum(pair.first_wins + pair.second_wins + pair.ties for pair in self.results)
