@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
-from tiltyard.cli.alias_cards import alias_summary
 from tiltyard.cli.output import plain
-from tiltyard.cli.tables import table
+from tiltyard.cli.tables import alias_summary, table
 from tiltyard.pipeline.overview.report import NextSweep, Overview
 from tiltyard.pipeline.overview.room import DeploymentUse, Pool, in_units
 from tiltyard.pipeline.overview.usage import USAGE_DAYS

@@ -3,6 +3,7 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -10,12 +11,18 @@ from rich.table import Table
 from rich.text import Text
 
 from tiltyard.cli.output import plain
+from tiltyard.submission.aliases import share_in_words
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import Status
 from tiltyard.submission.votes.study import AbTest
 
+if TYPE_CHECKING:  # they import SQLAlchemy, which would slow every command
+    from tiltyard.gateway.engagement import Engagement
+    from tiltyard.pipeline.alias_reports import AliasReport
+
 _LONGEST_ID = 40
 _NAME_WIDTH = 24
+_MOVES_SHOWN = 10
 _MOST_IDS = 3
 _LONGEST_NOTE = 240
 
@@ -105,6 +112,29 @@ def ab_tests(tests: Sequence[AbTest]) -> RenderableType:
         for pair in test.results
     ]
     return table(["Test", "A\nB", "Won-tied-lost", "A's share (95%)"], rows) if rows else "No A/B tests yet."
+
+
+def alias_summary(alias: "AliasReport") -> str:
+    parts = [f"{alias.alias} is {alias.submission_id}"]
+    if alias.canary:
+        parts.append(f"{share_in_words(alias.canary.share)} of its users get the canary {alias.canary.submission_id}")
+    if alias.previous:
+        parts.append(f"the previous model is {alias.previous}")
+    return "; ".join(parts) + "."
+
+
+def alias_card(alias: "AliasReport") -> RenderableType:
+    moves = (
+        [f"{move.timestamp:%Y-%m-%d %H:%M}", move.actor, move.action, move.submission_id, move.note]
+        for move in alias.history[-_MOVES_SHOWN:]
+    )
+    history = table(["When (UTC)", "Who", "Action", "Submission", "Note"], moves)
+    return Group(plain(alias_summary(alias), "bold"), engagement_table(alias.sides), "", history, "")
+
+
+def engagement_table(sides: dict[str, "Engagement"]) -> Table:
+    columns = [side.in_words() for side in sides.values()]
+    return table(["With 95% intervals", *sides], ([name, *(each[name] for each in columns)] for name in columns[0]))
 
 
 def rating_in_words(record: PublicRecord) -> str | None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Group
 
-from tiltyard.cli import output
+from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
 from tiltyard.cli.platforms import connect
 from tiltyard.submission.actions import parse_lifecycle
@@ -53,20 +53,17 @@ def unalias(
 @app.command()
 def aliases(as_json: JsonFlag = False) -> None:
     """Show each alias, its canary and its history."""
-    from tiltyard.cli.alias_cards import alias_card
-
     found = connect().aliases().values()
-    readable = Group(*map(alias_card, found)) if found else "No aliases yet. Try: tiltyard promote ID"
+    readable = Group(*map(tables.alias_card, found)) if found else "No aliases yet. Try: tiltyard promote ID"
     output.result([each.model_dump(mode="json") for each in found], readable)
 
 
 def _move(action: Action, alias: str, **fields: Any) -> None:
-    from tiltyard.cli.alias_cards import alias_summary
     from tiltyard.cli.follow import await_success
 
     conf = parse_lifecycle({"action": action, "alias": alias} | fields)
     await_success(api := connect(), api.start("lifecycle", conf))
     if moved := api.aliases().get(alias):
-        output.result(moved.model_dump(mode="json"), alias_summary(moved))
+        output.result(moved.model_dump(mode="json"), tables.alias_summary(moved))
     else:
         output.result({"alias": alias, "submission_id": None, "previous": None}, f"The alias {alias} is removed.")

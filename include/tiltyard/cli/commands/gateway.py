@@ -67,10 +67,8 @@ def revoke(name: str, as_json: JsonFlag = False) -> None:
 @app.command()
 def engagement(submission_id: str, as_json: JsonFlag = False) -> None:
     """Show a model's thumbs, retries and conversation length in the app."""
-    from tiltyard.cli.alias_cards import engagement_table
-
     found = connect().engagement(submission_id)
-    output.result(found.model_dump(mode="json"), engagement_table({found.submission_id: found}))
+    output.result(found.model_dump(mode="json"), tables.engagement_table({found.submission_id: found}))
 
 
 @app.command()

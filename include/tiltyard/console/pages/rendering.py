@@ -1,7 +1,6 @@
 """The templates, and how they write values."""
 
 import json
-from datetime import datetime
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -43,20 +42,12 @@ def _why_unmeasured(record: Record, score: str) -> str:
     return record.score_cause(score) or f"its measurement is {status}"
 
 
-def _moment(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
-
-
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours:,} h {minutes} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
-
-
-def _moment_and_age(moment: datetime) -> str:
-    return f"{_moment(moment)}, {_duration(max(0, (now() - moment).total_seconds()))} ago"
 
 
 def _titled(record: Record) -> str:
@@ -74,8 +65,8 @@ _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _TEMPLATES.filters.update(
-    moment=_moment,
-    moment_and_age=_moment_and_age,
+    moment="{:%Y-%m-%d %H:%M} UTC".format,
+    age=lambda moment: _duration(max(0, (now() - moment).total_seconds())),
     duration=_duration,
     titled=_titled,
     json=partial(json.dumps, ensure_ascii=False),  # to be read: `tojson` writes < and é as escapes

@@ -21,10 +21,12 @@ _SAMPLING = GenerationParams.model_json_schema()["properties"]
 @router.get("/submit")
 def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blend: bool = False) -> Response:
     first = ctx.record(source) if source else None
-    given = (
-        _pinned(first) if first else SubmissionRequest.model_construct(submission_type="blend" if blend else "basic")
-    )
-    defaults = first.kept_defaults if first else ctx.platform.settings.request_defaults
+    if first:
+        pins, defaults = _pins(first), first.kept_defaults
+        given = first.asked.model_copy(update={name: getattr(first, name) for name in pins})
+    else:
+        pins, defaults = {}, ctx.platform.settings.request_defaults
+        given = SubmissionRequest.model_construct(submission_type="blend" if blend else "basic")
     unset = {name: default_in_words(name) for name in _SAMPLING}
     return render(
         ctx,
@@ -34,7 +36,7 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
         filled=with_defaults(given.model_copy(update={"model_repo": "any"}), defaults),
         defaults=defaults,
         unset=unset | defaults.get("generation_params", {}),
-        pins=_pins(first) if first else {},
+        pins=pins,
         quantizations=get_args(Quantization),
         sampling=_SAMPLING,
         ranges={name: range_in_words(GenerationParams, name) for name in _SAMPLING},
@@ -42,13 +44,8 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
     )
 
 
-def _pinned(first: Record) -> SubmissionRequest:
-    """A branch or a folder may hold other weights by now."""
-    return first.asked.model_copy(update={name: getattr(first, name) for name in _pins(first)})
-
-
 def _pins(first: Record) -> dict[str, str]:
-    """The revisions that admission found, each with the fields that name its repo."""
+    """The revisions that admission found, as a branch may have moved. Each has the fields that name its repo."""
     if first.internal.plan is None:
         return {}
     base = "base_repo" if first.asked.base_repo else "base_repo model_repo"

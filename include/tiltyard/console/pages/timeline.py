@@ -11,6 +11,8 @@ from tiltyard.submission.status import ScoreStatus, Status
 
 State = Literal["done", "running", "failed"]
 RunKey = tuple[str, str]  # the DAG's id and the run's
+# `failed` is also a score's status.
+_UNFINISHED: dict[str, State] = {Status.PENDING: "running", ScoreStatus.RUNNING: "running", Status.FAILED: "failed"}
 
 
 @dataclass
@@ -45,23 +47,13 @@ def timeline(record: Record, log: list[LogItem]) -> dict[RunKey, dict[str, Stage
         else:
             stage = waits[run] = stages[f"wait {len(stages)}"] = Stage("wait", item, item)
         stage.last, stage.state = item, "failed" if item.level == "ERROR" else "done"
-    for run, state in _unfinished_runs(record):
-        if run in runs:
-            max(runs[run].values(), key=lambda stage: stage.last.timestamp).state = state
+    # A run that is under way or was killed has no line to say so, but the record knows.
+    scores = [(record.scores[kind].run, str(record.scores[kind].status)) for kind in SCORES]
+    for ref, status in [(record.internal.rollout, record.status), *scores]:
+        if ref and status in _UNFINISHED and (found := runs.get((ref.dag_id, ref.run_id))):
+            max(found.values(), key=lambda stage: stage.last.timestamp).state = _UNFINISHED[status]
     # A wait that was cut short ends with the change of status that did it.
     for wait in waits.values():
         changes = (item.timestamp for item in log if not item.stage and item.timestamp >= wait.last.timestamp)
         wait.ended = None if wait.state == "running" else next(changes, None)
     return runs
-
-
-def _unfinished_runs(record: Record) -> list[tuple[RunKey, State]]:
-    """A run that is under way or was killed has no line to say so, but the record knows."""
-    states: dict[str, State] = {
-        Status.PENDING: "running",
-        ScoreStatus.RUNNING: "running",
-        Status.FAILED: "failed",  # also a score's status
-    }
-    scores = [(record.scores[kind].run, str(record.scores[kind].status)) for kind in SCORES]
-    runs = [(record.internal.rollout, record.status), *scores]
-    return [((run.dag_id, run.run_id), states[status]) for run, status in runs if run and status in states]

@@ -106,8 +106,7 @@ async function showPreview() {
 
 function applyPreset(group, target) {
   const presets = group.querySelector("[data-presets]");
-  if (target !== presets) presets.value = "";
-  if (target !== presets) return;
+  if (target !== presets) presets.value = ""; // "custom", which has no fields
   for (const [name, value] of Object.entries(JSON.parse(presets.selectedOptions[0].dataset.fields ?? "{}"))) {
     const field = form.elements[group.dataset.formatter + name];
     if (!field) continue;
