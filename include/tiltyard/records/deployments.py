@@ -31,13 +31,6 @@ def members(db: sa.Connection, deployment_id: str) -> dict[str, Status]:
     return submissions.statuses(db, list(Status), deployment_id=deployment_id)
 
 
-def member_names(db: sa.Connection, deployment_id: str) -> dict[str, str]:
-    """From id to model name, oldest first."""
-    own = tables.submissions.c
-    query = sa.select(own.submission_id, own.model_name).filter_by(deployment_id=deployment_id)
-    return dict(db.execute(query.order_by(own.timestamp)).all())
-
-
 def save(db: sa.Connection, deployment: Deployment) -> None:
     """A change of size begins a new stay for each record on it."""
     before = get(db, deployment.deployment_id)

@@ -9,7 +9,7 @@ from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
-from tiltyard.records import aliases, decisions, deployments, history, standings, traffic
+from tiltyard.records import aliases, decisions, history, standings, submissions, traffic
 from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import Alias
 from tiltyard.submission.record import Record
@@ -35,7 +35,7 @@ def live(ctx: Ctx, submission_id: str) -> Response:
     with ctx.platform.db.read() as db:
         log, points = history.log_of(db, submission_id), standings.points_of(db, submission_id)
         usage, swept = traffic.usage(db, submission_id), decisions.find(db, submission_id=submission_id)
-        members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
+        members = submissions.column(db, "model_name", deployment_id=host) if (host := record.deployment_id) else {}
         roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
     is_scoring = record.is_live and bool(record.unfinished_scores())
     return render(

@@ -14,7 +14,7 @@ from tiltyard.pipeline.rollout.placing import needs_room, place_record
 from tiltyard.pipeline.rollout.registration import add_record
 from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.pipeline.waiting import stand_in_line
-from tiltyard.records import deployments
+from tiltyard.records import submissions
 from tiltyard.submission.kinds import Blend, Checkpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
@@ -82,7 +82,7 @@ def _rehearse(
             record = store_plan(db, job, found)
         record = place_record(db, job, record)
         wait = stand_in_line(db, job, record, "server" if needs_room(record) else "build")
-        members = deployments.member_names(db, record.deployment_id) if record.deployment_id else {}
+        members = submissions.column(db, "model_name", deployment_id=host) if (host := record.deployment_id) else {}
     members.pop(record.submission_id, None)
     return record, str(wait) if wait else None, members
 
