@@ -18,15 +18,15 @@ from tiltyard.settings import Settings
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.record import Record, new_record
-from tiltyard.submission.request import REQUEST_KEYS, SubmissionRequest, parse_request
+from tiltyard.submission.request import FLAT_KEYS, REQUEST_KEYS, SubmissionRequest, parse_request
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Status
-from tiltyard.submission.trigger_form import as_meant
+from tiltyard.submission.typed_text import with_line_breaks
 
 
 def register_run(platform: Platform, run: Run) -> Record:
     """A refused request gets a record too, so that its cause can be found in the console."""
-    conf = as_meant(run.conf)
+    conf = _as_meant(run.conf)
     try:
         return register(platform, run.run_id, parse_request(conf), run.user)
     except InputError as error:
@@ -132,3 +132,13 @@ def _is_valid(conf: Mapping[str, Any]) -> bool:
     with suppress(InputError):
         return bool(parse_request(conf))
     return False
+
+
+def _as_meant(conf: Mapping[str, Any]) -> dict[str, Any]:
+    r"""In a template that was typed into the form, `\n` is a line break. A program's JSON is taken as it is."""
+    # A task is not told which door its run came through, but only the form sends every field, the empty ones as null.
+    is_typed = conf.keys() >= FLAT_KEYS.keys() - {"chat_template_enabled"}
+    return {
+        key: with_line_breaks(value) if is_typed and key.endswith("_template") and isinstance(value, str) else value
+        for key, value in conf.items()
+    }
