@@ -38,7 +38,7 @@ def tiltyard(spec, scratch):
         with httpx.Client(
             base_url=endpoint, timeout=900, trust_env=False, limits=httpx.Limits(max_connections=None)
         ) as client:
-            client.pid = servers._launches("bench")[""].process.pid
+            client.pid = json.loads((scratch / "servers" / "bench" / "launch.json").read_text())["process"]["pid"]
             yield client
     finally:
         servers.remove("bench")

@@ -130,7 +130,7 @@ def floor(facts, config, replies, concurrency):
     products = {"fp32": partial(torch.mm, square, square)}
     if has_bf16():  # elsewhere these two are emulated, and take minutes
         products["bf16"] = partial(torch.mm, *[square.bfloat16()] * 2)
-        products["int8"] = partial(torch._int_mm, *[square.to(torch.int8)] * 2)
+        products["int8"] = partial(torch._int_mm, *[square.to(torch.int8)] * 2)  # noqa: SLF001
     if native.library():
         products["int16"] = partial(native.Fixed16Linear(square, None), square)
     seconds, kind = min((timed(product), kind) for kind, product in products.items() for _ in range(8))

@@ -132,7 +132,7 @@ class InterruptedApi(Api):
     ],
 )
 def test_ctrl_c_says_that_the_work_goes_on_and_how_to_follow_or_cancel_it(status, wait, advice, capsys, monkeypatch):
-    monkeypatch.setattr(output, "_as_json", True)
+    monkeypatch.setattr(output, "wants_json", True)
     with pytest.raises(typer.Exit) as ended:
         wait(InterruptedApi(Status(status)))
     said = capsys.readouterr()

@@ -16,7 +16,6 @@ from schemathesis import GenerationMode
 from tests.support.databases import on_sqlite
 from tests.support.gateways import live_at
 from tests.support.login import StandInAirflow, mounted
-from tiltyard.admission import check
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
 from tiltyard.console.app import create_app
@@ -58,7 +57,8 @@ def known(yard, endpoint, monkeypatch):
     model, _ = (live_at(yard, endpoint) for _ in range(2))
     with yard.platform.db.read() as db:
         run_id = submissions.get(db, model).run_id
-    monkeypatch.setattr(check, "_open_repo", absent)
+    for place in ("check.HubRepo", "check.FolderRepo", "sources.bucket.BucketRepo"):
+        monkeypatch.setattr(f"tiltyard.admission.{place}", absent)
     return {
         "submission_id": model,
         "run_id": run_id,

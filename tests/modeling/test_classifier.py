@@ -5,6 +5,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from tests.support import tiny_models
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.classifier import Classifier
+from tiltyard.modeling.padding import Padder
 
 TEXTS = ["Hello", "The quick brown fox jumps over the lazy dog.", "fine</s>", "a</s>b<pad>", "Hello", ""]
 
@@ -45,14 +46,18 @@ def test_other_models_are_refused(tiny_judge, tiny_model):
         Classifier(tiny_model)
 
 
-def test_no_pass_is_larger_than_the_one_that_was_reserved(tiny_reward):
+def test_no_pass_is_larger_than_the_one_that_was_reserved(tiny_reward, monkeypatch):
     classifier = Classifier(tiny_reward)
     texts = [f"The quick brown fox {number}" for number in range(9)]
     whole = classifier.score(texts)
     passes = []
-    classifier._model.register_forward_pre_hook(
-        lambda _, __, inputs: passes.append(inputs["input_ids"].numel()), with_kwargs=True
-    )
+    pad = Padder.batch
+
+    def noting_its_size(padder, rows):
+        passes.append((batch := pad(padder, rows))["input_ids"].numel())
+        return batch
+
+    monkeypatch.setattr(Padder, "batch", noting_its_size)
     classifier.reserve(texts=2, tokens=16)
     assert classifier.score(texts) == pytest.approx(whole, abs=1e-5)
     assert len(passes) > 2 and max(passes) == passes[0]

@@ -33,6 +33,6 @@ def test_requests_are_counted_by_their_day_in_utc_up_to_the_cap(database, regist
             date(2026, 5, 19): 1,
             date(2026, 5, 20): 2,
         }
-        monkeypatch.setattr(traffic, "_MAX_CHATS_READ", 3)
+        monkeypatch.setattr(traffic, "MAX_CHATS_READ", 3)
         capped = traffic.usage(db, name)
     assert (capped.requests, capped.requests_by_day) == (3, {date(2026, 5, 19): 1, date(2026, 5, 20): 2})

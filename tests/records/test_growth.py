@@ -105,7 +105,7 @@ def test_a_transcript_stays_small_beside_its_chats(database):
 
 
 def test_old_traffic_is_rolled_up_and_every_total_stays(yard, monkeypatch):
-    monkeypatch.setattr(app_users, "_ROWS_A_PART", 2)
+    monkeypatch.setattr(app_users, "ROWS_A_PART", 2)
     name, rival = (yard.live().submission_id for _ in range(2))
     sides = {"left": name, "right": rival, "timestamp": now() - timedelta(days=40)}
     with yard.platform.db.append() as db:

@@ -32,7 +32,7 @@ def test_writers_of_different_processes_lose_no_update(database, database_url, r
 
 
 def test_a_writer_that_cannot_have_the_lock_may_try_again(database, database_url, monkeypatch):
-    monkeypatch.setattr(database_module, "_LOCK_WAIT_SECONDS", 1)
+    monkeypatch.setattr(database_module, "LOCK_WAIT_SECONDS", 1)
     other = Database(database_url)
     for waiter in (database, other):
         with database.write(), pytest.raises(TransientError, match="lock"), waiter.write():

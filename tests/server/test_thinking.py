@@ -122,8 +122,12 @@ def test_every_route_gives_the_answer_and_the_thoughts_apart(thinker):
 
 
 def test_a_reward_model_reads_the_answer_alone(serve_folder, folder, monkeypatch):
-    client, texts = serve_folder(folder, {"best_of": 2}, reward_artifact="reward"), []
-    monkeypatch.setattr(client.app.state.service.ranker, "_score_texts", lambda given: texts.extend(given) or [0, 1])
+    texts = []
+    monkeypatch.setattr(
+        "tiltyard.modeling.classifier.Classifier.score", lambda _, given: texts.extend(given) or [*range(len(given))]
+    )
+    client = serve_folder(folder, {"best_of": 2}, reward_artifact="reward")
+    texts.clear()
     answer = client.post("/chat", json={"messages": HELLO}).json()
     assert texts == [answer["reward_input"] + "One two STOP three"] * 2
 

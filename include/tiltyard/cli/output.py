@@ -18,13 +18,13 @@ stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TABLE_ROWS = 1000
-_as_json = False
+wants_json = False
 
 
 def use_json(wanted: bool) -> bool:
-    global _as_json
-    _as_json = _as_json or wanted
-    return _as_json
+    global wants_json
+    wants_json = wants_json or wanted
+    return wants_json
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.", callback=use_json, is_eager=True)]
@@ -36,7 +36,7 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def result(document: Any, readable: RenderableType) -> None:
-    if _as_json:
+    if wants_json:
         print(json.dumps(document, indent=2))
     elif isinstance(readable, str | Text):
         stdout.print(plain(readable) if isinstance(readable, str) else readable, soft_wrap=True)
@@ -46,7 +46,7 @@ def result(document: Any, readable: RenderableType) -> None:
 
 def long_result(documents: Iterator[str], table: Callable[[list[str], int], RenderableType]) -> None:
     """A list that is never whole in memory. `table` is given some of its JSON items, and how many came before."""
-    if _as_json:
+    if wants_json:
         json_list(documents)
         return
     for before in itertools.count(0, _TABLE_ROWS):
@@ -65,7 +65,7 @@ def json_list(documents: Iterator[str]) -> None:
 
 def json_lines(rows: Iterator[Any]) -> None:
     """With --json, a list in their place."""
-    if _as_json:
+    if wants_json:
         json_list(map(json.dumps, rows))
     else:
         sys.stdout.writelines(f"{json.dumps(row)}\n" for row in rows)
@@ -77,7 +77,7 @@ def note(text: str, style: str = "") -> None:
 
 def failure(message: str) -> None:
     note(f"error: {message}", "red")
-    if _as_json:
+    if wants_json:
         print(json.dumps({"error": message}))
 
 
@@ -88,7 +88,7 @@ def if_interrupted(explain: Callable[[], str]) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         note("\n" * stderr.is_terminal + (message := explain()), "yellow")
-        if _as_json:
+        if wants_json:
             print(json.dumps({"error": message}))
         raise typer.Exit(130) from None
 

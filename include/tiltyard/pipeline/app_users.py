@@ -18,7 +18,7 @@ from tiltyard.validation import Strict
 log = logging.getLogger(__name__)
 
 READERS_WAIT_SECONDS = 60
-_TRANSCRIPTS_A_PART, _ROWS_A_PART = 100, 2_000
+_TRANSCRIPTS_A_PART, ROWS_A_PART = 100, 2_000
 
 
 class AppUser(Strict):
@@ -52,7 +52,7 @@ def expire_texts(platform: Platform) -> None:
 
 
 def roll_up_traffic(platform: Platform) -> None:
-    _in_parts(platform, traffic.roll_up, max(platform.settings.gateway_text_days, traffic.USAGE_DAYS), _ROWS_A_PART)
+    _in_parts(platform, traffic.roll_up, max(platform.settings.gateway_text_days, traffic.USAGE_DAYS), ROWS_A_PART)
 
 
 def _in_parts(platform: Platform, work: Callable[[Connection, datetime, int], int], days: float, size: int) -> None:

@@ -18,7 +18,7 @@ from tiltyard.records.tables import installation
 VERSION_TABLE = "tiltyard_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _WRITER_LOCK = 0x7117_7A2D
-_LOCK_WAIT_SECONDS, _LOCK_POLL_SECONDS = 60, 0.01
+LOCK_WAIT_SECONDS, _LOCK_POLL_SECONDS = 60, 0.01
 _TRUNCATE_WAIT_SECONDS, _TRUNCATE_PAUSE_SECONDS = 0.1, 0.5
 LOCK_SUFFIX = "-lock"  # of the file beside a SQLite database
 
@@ -34,7 +34,7 @@ class Database:
         self.is_sqlite = backend == "sqlite"
         if self.is_sqlite:
             # The driver then begins a transaction at the first statement that writes.
-            options = {"timeout": wait_seconds or _LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
+            options = {"timeout": wait_seconds or LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
         elif backend in ("postgresql", "postgres"):
             self.url, options = self.url.set(drivername="postgresql+psycopg"), {"connect_timeout": wait_seconds or 10}
             if wait_seconds:
@@ -64,7 +64,7 @@ class Database:
 
         Do not log or open another transaction inside one.
         """
-        if not self._writing.acquire(timeout=_LOCK_WAIT_SECONDS):
+        if not self._writing.acquire(timeout=LOCK_WAIT_SECONDS):
             raise TransientError(f"the records' database ({self.url}) failed: it is locked")
         # The locks are let go only after the commit.
         with ExitStack() as locks:
@@ -73,7 +73,7 @@ class Database:
                 if self.is_sqlite:
                     self._lock_file(locks)
                 else:
-                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'")
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
                 yield connection
 
@@ -81,7 +81,7 @@ class Database:
         """A file beside the database, as SQLite's own lock would also shut out those who append."""
         path = f"{self.url.database}{LOCK_SUFFIX}"
         try:
-            held.enter_context(FileLock(path, _LOCK_WAIT_SECONDS, mode=0o600, poll_interval=_LOCK_POLL_SECONDS))
+            held.enter_context(FileLock(path, LOCK_WAIT_SECONDS, mode=0o600, poll_interval=_LOCK_POLL_SECONDS))
         except OSError as error:  # a timeout is one too
             raise TransientError(
                 f"the records' database ({self.url}) failed: {error.strerror or 'it is locked'}"

@@ -19,7 +19,7 @@ from tiltyard.submission.votes.feedback import Feedback, FeedbackTotals
 USAGE_DAYS = 14
 _RATINGS = ("thumbs_up", "appropriate")
 _COUNTS = ("requests", "errors", "prompt_tokens", "completion_tokens")
-_MAX_CHATS_READ = 20_000
+MAX_CHATS_READ = 20_000
 
 
 class Usage(BaseModel, frozen=True):
@@ -58,7 +58,7 @@ def percentiles(values: list[float], *ranks: int) -> list[float | None]:
 
 def usage(db: sa.Connection, submission_id: str) -> Usage:
     since = now() - timedelta(days=USAGE_DAYS)
-    latest = latest_seconds(db, submission_id, since, _MAX_CHATS_READ)
+    latest = latest_seconds(db, submission_id, since, MAX_CHATS_READ)
     p50, p90, p99 = percentiles([seconds for seconds in latest if seconds is not None], 50, 90, 99)
     return Usage(
         requests=len(latest),
@@ -74,7 +74,7 @@ def _requests_by_day(db: sa.Connection, submission_id: str, since: datetime) -> 
     """Counted by the database, as parsing each request's time takes longer than the rest of a page."""
     moment = chats.c.timestamp
     recent = sa.select(moment).filter_by(submission_id=submission_id).where(moment >= since)
-    oldest = db.scalar(recent.order_by(moment.desc()).offset(_MAX_CHATS_READ - 1).limit(1)) or since
+    oldest = db.scalar(recent.order_by(moment.desc()).offset(MAX_CHATS_READ - 1).limit(1)) or since
     counted = sa.select(sa.func.count()).select_from(chats).filter_by(submission_id=submission_id)
     midnights = (datetime.combine(since.date() + timedelta(days), time(), UTC) for days in range(USAGE_DAYS + 2))
     return {

@@ -74,8 +74,8 @@ def test_one_call_computes_what_transformers_layers_do_with_adapters_in_the_batc
     family, config = MODELS[name]
     folder = artifact(tmp_path, family, **config)
     ours, theirs = decoder(folder, tuned=True), decoder(folder, tuned=False)
-    ours._model.base_model.layers[0].forward = None
-    loras = {"odd": random_lora(theirs._model, 21, "_proj"), "partial": random_lora(theirs._model, 3, "1.mlp.up_proj")}
+    ours.model.base_model.layers[0].forward = None
+    loras = {"odd": random_lora(theirs.model, 21, "_proj"), "partial": random_lora(theirs.model, 3, "1.mlp.up_proj")}
     with torch.inference_mode():
         actual, expected = (logits_of_a_mixed_batch(each, loras) for each in (ours, theirs))
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)

@@ -60,7 +60,7 @@ def test_tune_submits_the_best_within_the_limit_and_leaves_no_other_behind(yard,
         *_, winner = submissions.find(db)
     params = winner.generation_params
     assert (params.temperature, params.best_of, params.top_k, winner.developer_uid) == (0.2, 4, 40, "owner")
-    found = tune._result(yard.platform, job.run)
+    found = tune.stored_result(yard.platform, job.run)
     assert (found.winner, found.battles, len(found.variants)) == (winner.submission_id, 160, 13) and found.low > 0
     outcomes = " ".join(each.outcome for each in found.variants)
     assert (outcomes.count("above the limit of 10 s"), outcomes.count("it failed 2 requests")) == (3, 6)
@@ -74,13 +74,13 @@ def test_tune_searches_system_prompts_and_its_winner_keeps_the_starts_defaults(y
     with yard.platform.db.read() as db:
         *_, winner = submissions.find(db)
     assert (winner.system_prompt, winner.generation_params.top_k) == ("0.1", 40)
-    assert len(tune._result(yard.platform, job.run).variants) == 3
+    assert len(tune.stored_result(yard.platform, job.run).variants) == 3
 
 
 @on_sqlite
 def test_without_a_limit_tune_keeps_to_the_latency_that_a_comparison_would_pass(yard, field, ordered, server):
     tune.search(job := tuning(yard, field[0], space={"temperature": [0.2], "best_of": [1, 8]}, battles=80))
-    found = tune._result(yard.platform, job.run)
+    found = tune.stored_result(yard.platform, job.run)
     assert found.settings == {"temperature": 0.2, "best_of": 1} and found.judge == "ordered"
     assert "its median latency is above the limit of 1.5 s" in {each.outcome for each in found.variants}
 
@@ -93,7 +93,7 @@ def test_tunes_final_is_on_conversations_that_the_search_never_saw_and_counts_ea
     asked, prefer = [], ordered.prefer
     monkeypatch.setattr(ordered, "prefer", lambda *case: asked.append(number_of(case[0])) or prefer(*case))
     tune.search(job := tuning(yard, field[0], space={"temperature": 0.2}, battles=160))
-    found = tune._result(yard.platform, job.run)
+    found = tune.stored_result(yard.platform, job.run)
     assert len(set(asked[:-20])) == len(set(asked[-20:])) == 2 and len(set(asked)) == 4
     assert found.low < 0 < found.gain and "on 2 fresh conversations, which do not show" in found.notes[0]
 

@@ -1,5 +1,6 @@
 """The server over real HTTP, with a model that can be held between steps."""
 
+import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +74,12 @@ def test_the_work_stops_when_its_client_leaves(server, stream):
     until(lambda: not server.state.service.queue.present, 60)
     server.release()
     assert server.post("/v1/completions", json=LONG | {"max_tokens": 2}).is_success
-    until(lambda: not server.state.service.engine._batcher._batch, 60)
+
+    def steps_so_far():
+        """Counted on the engine's thread, which takes a step between two counts if it has any work."""
+        return asyncio.run(server.state.service.engine.run(lambda: len(server.steps)))
+
+    until(lambda: steps_so_far() == steps_so_far(), 60)
     assert len(server.steps) < LONG["max_tokens"]
 
 

@@ -139,7 +139,7 @@ def search(job: Job) -> None:
 
 def winner_to_submit(job: Job) -> list[dict[str, Any]]:
     """As arguments of TriggerDagRunOperator. The request is in its record, as Airflow would render a conf as Jinja."""
-    result, start = _result(job.platform, job.run), job.record()
+    result, start = stored_result(job.platform, job.run), job.record()
     if not result.settings:
         return []
     same_weights = {"revision": start.revision, "base_revision": start.base_revision if start.base_repo else None}
@@ -155,14 +155,14 @@ def winner_to_submit(job: Job) -> list[dict[str, Any]]:
 
 
 def report(platform: Platform, run: Run) -> TuneResult:
-    result = _result(platform, run)
+    result = stored_result(platform, run)
     with platform.db.read() as db:
         if not (winner := submissions.get(db, result.winner)).is_live:
             raise TiltyardError(f"the winner, {result.winner}, is {winner.status}: {winner.status_reason}")
     return result
 
 
-def _result(platform: Platform, run: Run) -> TuneResult:
+def stored_result(platform: Platform, run: Run) -> TuneResult:
     with platform.db.read() as db:
         return studies.find(db, TuneResult, run_key=run.key)[run.key]
 

@@ -117,7 +117,7 @@ class Part:
 
 class SharedDecoder:
     def __init__(self, model: PreTrainedModel, prefix_cache_bytes: int, tuned: bool) -> None:
-        self._model, self._device = model, model.device
+        self.model, self._device = model, model.device
         self._is_native = tuned and self._device.type == "cpu" and cpu_kernels.library() is not None
         self._layers = cpu_kernels.NativeLayers(model) if self._is_native and cpu_kernels.fits(model) else None
         self.lora = LoraHooks(model)
@@ -155,9 +155,9 @@ class SharedDecoder:
         with self.lora.applying([(part.cache.adapter, span) for part, span in zip(parts, spans, strict=True)]):
             if self._layers:
                 hidden = self._layers(ids, positions, [part.as_request(self._layers) for part in parts], keep)
-                logits = self._model.lm_head(self._model.base_model.norm(hidden))
+                logits = self.model.lm_head(self.model.base_model.norm(hidden))
             else:
-                logits = self._model(
+                logits = self.model(
                     ids, position_ids=positions, use_cache=False, logits_to_keep=keep, parts=parts
                 ).logits
         for part in parts:
