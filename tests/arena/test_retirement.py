@@ -177,3 +177,18 @@ def test_a_simulated_arena_settles_on_good_models_well_within_chaiverses_battles
 def test_a_senseless_policy_is_refused(setting):
     with pytest.raises(ValidationError, match=next(iter(setting))):
         Settings(**setting)
+
+
+def test_each_decision_names_its_rule():
+    rows = [*LADDER, ("a", "close", 102, 98, 0), ("a", "capped", 505, 495, 0)]
+    field = ["a", "b", "close", "capped", "new", Contender("stale", days_live=9), friendly("rude", 0.1, 100)]
+    made = decisions(rows, field, Policy(keep_top=1, battle_cap=1000, family_friendly_floor=0.9, unrated_days=7))
+    assert {name: each.rule for name, each in made.items()} == {
+        "a": "among_the_best",
+        "b": "outranked",
+        "close": "not_confidently_out",
+        "capped": "behind_at_cap",
+        "new": "too_little_evidence",
+        "stale": "unrated_too_long",
+        "rude": "below_floor",
+    }

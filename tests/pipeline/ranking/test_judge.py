@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, compared, sweep, use_conversations
+from tests.support.databases import on_sqlite
 from tiltyard.arena.judge_standing import speaks_for_people
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking import judge, judged_battles, rating, tune
+from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import judged, standings
 from tiltyard.settings import PRESETS
 from tiltyard.submission.votes.standing import Agreement
@@ -147,3 +149,12 @@ def test_the_live_models_group_is_the_ranked_one(yard, field, vote):
     rating.refresh(yard.platform)
     assert [job.record().why_unranked for job in field] == [None] * 3 and retired[0].record().why_unranked
     assert len(sweep(yard).deactivate()) == 2
+
+
+@on_sqlite
+def test_an_unchecked_judge_keeps_no_artifact_of_a_model_that_has_moved_since(yard, field, vote):
+    yard.configure(deciding_votes="judge", retention_days=0)
+    vote(CLEAR_ORDER.replace("\n", ",judge,ordered\n"), ",kind,voter")
+    assert len(sweep(yard).deactivate()) == 2 and sweep(yard).tear_down() == []
+    going_live.settle(yard.act(field[2], "redeploy"))  # which leaves it inactive again
+    assert actions(sweep(yard).tear_down()) == {field[2].submission_id: "teardown"}
