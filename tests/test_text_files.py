@@ -40,7 +40,13 @@ def test_binary_is_refused(file, content):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("gbk", "通义千问,文心一言"), ("shift_jis", "こんにちは,モデル"), ("utf-32", "alpha,beta")]
+    ("encoding", "name"),
+    [
+        ("gbk", "通义千问,文心一言"),
+        ("shift_jis", "こんにちは,モデル"),
+        ("cp1251", "Привет мир,Первая модель"),
+        ("utf-32", "alpha,beta"),
+    ],
 )
 def test_another_encoding_is_refused_with_the_cure(file, encoding, name):
     with pytest.raises(InputError, match="save it as UTF-8"):
@@ -54,11 +60,18 @@ def test_another_encoding_is_refused_with_the_cure(file, encoding, name):
         '{"text": "<meta charset=gbk>"}',
         '{"memory":"é→"}',
         "a,\x1b[32mb\x1b[0m,left\n",
+        "left,right,winner\na,b,left\n\x1a",
+        "Tell me a story\x08 about cats\n",
         pytest.param("a,b,left\n" * 50_000 + "é,b,left\n", id="a late accent"),
     ],
 )
 def test_valid_utf_8_is_never_taken_for_another_encoding(file, text):
     assert read_text(file(text), 500_000) == text
+
+
+def test_utf_8_with_a_row_in_another_encoding_is_refused(file):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_text(file("Tell me about the café, naïve\n".encode() * 50 + "café\n".encode("cp1252")), 10_000)
 
 
 def test_missing_folder_and_too_large(file, tmp_path):

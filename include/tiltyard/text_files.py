@@ -11,10 +11,12 @@ import rapidjson
 from tiltyard.errors import InputError
 
 LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _REFUSED_ENCODINGS = ["gb18030", "big5", "cp932", "cp949"]  # unless named, they would pass for Windows-1252
-# Colour codes would make a text seem binary, and HTML that it quotes would declare its encoding.
-_MISLEADING = bytes.maketrans(b"\x1b<", b"  ")
+# Colour codes and the like would make a text seem binary, and HTML that it quotes would declare its encoding.
+_MISLEADING = bytes.maketrans(b"\x07\x08\x1a\x1b<", b"     ")
+# What Windows-1252 makes of some rows in UTF-8, or of another alphabet.
+_GIBBERISH = re.compile("Ã[\xa0-\xbf]|â€|[À-ÿ]{4}")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
 _FENCED = re.compile(r"(\s*+)```\w*+(.*\n)```\s*", re.DOTALL)
 _read_json = rapidjson.Decoder(parse_mode=LENIENT)
@@ -40,7 +42,7 @@ def decode_text(data: bytes, path: Path) -> str:
         text = data.decode(encoding) if encoding in _ENCODINGS else None
     except UnicodeDecodeError:
         text = None
-    if text is None or _CONTROL_CHARACTER.search(text):
+    if text is None or _CONTROL_CHARACTER.search(text) or (encoding == "cp1252" and _GIBBERISH.search(text)):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text):  # as copied from a page or a chat. Its lines keep their numbers.

@@ -109,3 +109,8 @@ print(*sys.modules)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert not {"airflow", "numpy", "scipy", "huggingface_hub", "torch"} & set(done.stdout.splitlines()[-1].split())
+
+
+def test_a_check_makes_no_records(tmp_path):
+    assert not Installation(home := tmp_path / "new")("check", tmp_path / "absent", code=2)["ok"]
+    assert not (home / "records.db").exists()

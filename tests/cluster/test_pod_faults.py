@@ -1,6 +1,8 @@
 """Passing faults are ridden out, and a cause that would recur fails at once."""
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 from tests.support import tiny_models
 from tests.support.waiting import until
@@ -57,7 +59,7 @@ def a_live_model_waits_for_a_node(cluster, tiltyard, submission):
 
 
 @pytest.mark.slow
-def test_a_server_that_would_fail_again_fails_at_once_with_its_cause_and_log(cluster, tiltyard, model, tmp_path):
+def test_a_variant_that_would_fail_again_fails_at_once_with_its_cause(cluster, tiltyard, model, tmp_path):
     words = "this template takes no chat, " * 15
     reward = tiny_models.chat_reward(tmp_path / "refusing", f"{{{{ raise_exception('{words}and never will') }}}}")
     arguments = (
@@ -70,10 +72,21 @@ def test_a_server_that_would_fail_again_fails_at_once_with_its_cause_and_log(clu
     )
     record = tiltyard("submit", model, *arguments, code=1)
     cause = f"the chat template of the reward model failed: {words}and never will"
-    assert record["failure_reason"] == f"deploy: the server did not start: {cause}"
+    assert record["failure_reason"] == f"deploy: the server refused it: {cause}"
+    assert pods_started(tiltyard, record["submission_id"], "deploy") == 1
+
+
+def test_a_server_that_would_fail_again_fails_at_once_with_its_cause_and_log(cluster, tiltyard, model, tmp_path):
+    file = tiny_models.classifier(tmp_path / "overflowing") / "model.safetensors"
+    weights = load_file(file)
+    save_file(weights | {"score.weight": torch.full_like(weights["score.weight"], 3e38)}, file, {"format": "pt"})
+    reward = f"reward_repo={cluster.publish(file.parent)}"
+    record = tiltyard("submit", model, "--set", "quantization=none", "--set", reward, code=1)
+    assert record["failure_reason"].startswith("deploy: the server did not start: ")
+    assert record["failure_reason"].endswith("the reward model's scores are not finite")
     logged = entries(tiltyard, record["submission_id"])
     tail = logged[logged.index("The end of the server's log:") :]
-    assert any(f"loading {record['submission_id']}, to serve" in entry for entry in tail)
+    assert any(f"loading {record['submission_id'].replace('_', '-')}-" in entry for entry in tail)
     assert pods_started(tiltyard, record["submission_id"], "deploy") == 1
 
 

@@ -1,6 +1,7 @@
 """Pages read the stored fit. Decisions that act bring it up to date first."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -84,3 +85,9 @@ def test_a_look_at_a_large_arena_has_another_process_rate_it(yard, console, pair
 
     until(is_refitted, 120)
     assert lead(console, pair) != "+"
+
+
+def test_a_small_arenas_forecast_waits_for_no_writer(yard, pair):
+    vote(yard, pair, "left", 100)
+    with ThreadPoolExecutor(1) as pool, yard.platform.db.write():
+        assert leaving(pool.submit(next_sweep, yard.platform, now()).result(50).decisions) == [pair[1]]

@@ -1,10 +1,11 @@
 """This machine's platform. Its console runs in this process, so all but runs works while Airflow is down."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import httpx
 from a2wsgi import ASGIMiddleware
@@ -29,18 +30,24 @@ from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 class LocalApi(Api):
     def __init__(self, settings: Settings, start_platform: StartPlatform) -> None:
         self._platform, self._start_platform = Platform(settings, OwnLogin()), start_platform
-        self._platform.db.migrate()
+        self._migrate = cache(self._platform.db.migrate)
         self._launcher = Launcher(self._platform)
         # httpx's own ASGI transport is asynchronous, and would hold a whole export in memory.
-        console = ASGIMiddleware(InProcessConsole(self._platform, ADMIN))  # type: ignore[arg-type]
-        transport = httpx.WSGITransport(console)  # type: ignore[arg-type]
+        self._console = ASGIMiddleware(InProcessConsole(self._platform, ADMIN))  # type: ignore[arg-type]
+        transport = httpx.WSGITransport(self._answer)
         super().__init__(Session(self._launcher.url(), "no-token-is-needed", transport=transport))
+
+    def _answer(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        if not environ["PATH_INFO"].endswith("/api/check"):  # which needs no records, and so leaves them as they are
+            self._migrate()
+        return self._console(environ, start_response)
 
     def in_airflow(self) -> Session:
         return self._started
 
     @cached_property
     def _started(self) -> Session:
+        self._migrate()
         airflow = self._start_platform(self._platform)
         return Session(airflow.url, str(airflow.token), RESTART)
 

@@ -57,17 +57,18 @@ class Launcher:
         """Start the platform unless it runs, and return a client that is logged in."""
         with self._launch_lock():
             launch = self._launch()
-            if launch and launch.supervisor.is_alive():
-                if launch.release != version("tiltyard"):
+            if launch and launch.release != version("tiltyard"):
+                if launch.supervisor.is_alive():
                     raise InputError(
                         "the platform that is running was started by another release of Tiltyard. Let its runs "
                         "finish, and then run `tiltyard down` and `tiltyard up`"
                     )
-                if (launch.home / self._launch_file.name).exists():
-                    return self._await_ready(launch)
+                self._stop_processes()  # its servers may have outlived it
             # Processes that were started before the home was moved keep writing at its old place.
-            if launch and not (launch.home / self._launch_file.name).exists():
+            elif launch and not (launch.home / self._launch_file.name).exists():
                 self._stop_processes()
+            elif launch and launch.supervisor.is_alive():
+                return self._await_ready(launch)
             return self._start(leftover=launch)
 
     def down(self, *, with_records: bool = True) -> str:

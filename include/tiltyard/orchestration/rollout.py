@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, get_args
 
 from airflow.sdk import BaseOperator, Context, chain, task, task_group
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -187,7 +187,7 @@ class LineTrigger(BaseTrigger):
 _shared_database = cache(Database)
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=len(get_args(Purpose)))
 def _claims_at(database: Database, purpose: Purpose, tick: float) -> object:
     """Read once a tick, for all the runs that wait for the same thing."""
     with database.read() as db:

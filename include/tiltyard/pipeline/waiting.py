@@ -37,6 +37,7 @@ def advance(job: Job, purpose: Purpose) -> bool:
         record = job.require_active(submissions.get(db, job.submission_id))
         if (wait := stand_in_line(db, job, record, purpose)) != record.internal.wait:
             submissions.save(db, record.with_wait(wait))
+            history.forget_failure(db, job.submission_id, job.run)  # of an earlier try
             # Two runs of one submission may wait at once, and take turns at overwriting that field.
             last = history.last_logged(db, job.submission_id, job.run)
             if wait and not (last and last.entry == str(wait)):

@@ -9,6 +9,7 @@ _BOOKKEEPING = frozenset(
     {
         *("model", "user", "safety_identifier", "metadata", "store", "service_tier", "priority"),
         *("id", "request_id", "session_id", "chat_id", "conversation_id", "user_id"),
+        *("trace_id", "thread_id", "message_id", "tags", "usage"),
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_prompt", "cache_salt"),
         *("prediction", "parallel_tool_calls", "include_reasoning", "stream_options", "stream_interval"),
     }

@@ -87,3 +87,10 @@ def test_a_submitters_second_run_is_shown_and_decides_nothing(yard, live):
     for reply in ("one two", "one"):
         scoring.measure(scored(yard, live, "owner"), "brevity", brevity_of(reply))
     assert (live.record().brevity_words, live.record().impartial.brevity_words) == (1, 2)
+
+
+def test_its_end_does_not_fail_a_score_that_another_run_has_taken_over(yard, live):
+    scoring.begin(first := scored(yard, live), "brevity")
+    scoring.begin(scored(yard, live), "family_friendly")
+    scoring.settle(first, "family_friendly")
+    assert (live.record().score_status("brevity"), live.record().family_friendly_status) == ("failed", "running")

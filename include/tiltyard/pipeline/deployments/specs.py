@@ -37,7 +37,6 @@ def server_spec(platform: Platform, deployment: Deployment, only: Variant | None
         store=platform.store.url,
         artifact=deployment.artifact,
         reward_artifact=deployment.reward_artifact,
-        reward_chat_template=True,
         engine=limits.engine or settings.engine,
         vllm_command=settings.vllm_command,
         vllm_arguments=settings.vllm_arguments,

@@ -2,6 +2,7 @@
 
 import threading
 from datetime import datetime
+from importlib.metadata import version
 
 import numpy as np
 from sqlalchemy import Connection
@@ -20,6 +21,7 @@ from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import VOTE_KINDS, RatingKind
 from tiltyard.submission.votes.standing import KindRating, Standing
 
+_RELEASE = version("tiltyard")
 _UPCOMING_PAIRS = 500
 _FEW_VOTES, _FEW_MODELS = 20_000, 300  # up to both, a fit takes under about half a second
 
@@ -28,9 +30,8 @@ _fitting = threading.Lock()  # so that a process never holds two large fits
 
 def refresh(platform: Platform) -> None:
     """Rate each kind of vote and store the fit, unless nothing that it depends on has changed."""
-    with _fitting:
-        if not is_current(platform):
-            _refit(platform)
+    if not is_current(platform):
+        current_fit(platform)
 
 
 def current_fit(platform: Platform) -> Fit:
@@ -43,10 +44,14 @@ def current_fit(platform: Platform) -> Fit:
 
 def fit_for_readers(platform: Platform) -> Fit:
     """For a page or a forecast. A small arena's is current, and a large one's is as it was last stored."""
-    if not is_small(platform):
-        with platform.db.read() as db:
-            if stored := standings.whole_fit(db, kind=platform.settings.deciding_votes):
-                return Fit(**stored)
+    settings, small = platform.settings, is_small(platform)
+    with platform.db.read() as db:
+        wanted = {"inputs": _inputs(db, settings)} if small else {"kind": settings.deciding_votes}
+        if stored := standings.whole_fit(db, **wanted):
+            return Fit(**stored)
+        if small:  # it is not stored, so that a reader waits for no writer
+            votes = Votes.read(db, settings.battle_judge)
+            return Fit.of(votes, votes.impartial(db), settings.deciding_votes, now())
     return current_fit(platform)
 
 
@@ -105,9 +110,9 @@ def _refit(platform: Platform) -> Fit:
 
 
 def _inputs(db: Connection, settings: Settings) -> str:
-    """Changes whenever `Votes.read` would give something else, or the rules change."""
+    """Changes whenever `Votes.read` would give something else, or the rules or the release change."""
     votes = battles.version_of_votes(db), judged.checks(db), dict(judged.count_waiting(db))
-    rules = settings.deciding_votes, settings.battle_judge, eligibility(settings)
+    rules = settings.deciding_votes, settings.battle_judge, eligibility(settings), _RELEASE
     return digest(str([votes, list(submissions.statuses(db, LIVE)), rules]))
 
 

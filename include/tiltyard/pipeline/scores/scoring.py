@@ -77,8 +77,8 @@ def settle(job: Job, kind: str) -> None:
     cause = str(job.failure())
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        if record.is_scored_by(job.run):
-            unfinished = record.unfinished_scores(dag_id(kind))
+        runs = {each: record.scores[each].run for each in record.unfinished_scores()}
+        if unfinished := [each for each, run in runs.items() if run and run.key == job.run.key]:
             if kind in unfinished:
                 record = record.with_wait(None)
                 announce(db, record, f"got no {kind} score: {cause}", is_failure=True)
