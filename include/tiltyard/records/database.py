@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -47,7 +47,7 @@ class Database:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
 
     @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
+    def _transaction(self) -> Iterator[sa.Connection]:
         try:
             with self.engine.begin() as connection:
                 yield connection
@@ -55,8 +55,12 @@ class Database:
             cause = getattr(error, "orig", error)
             raise TransientError(f"the records' database ({self.url}) failed: {cause}") from None
 
-    # For chats, votes, feedback and log lines, on which no status or claim depends. It takes no write lock.
-    append = read
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction()
+
+    def append(self) -> AbstractContextManager[sa.Connection]:
+        """For chats, votes, feedback and log lines, on which no status or claim depends. It takes no write lock."""
+        return self._transaction()
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -69,7 +73,7 @@ class Database:
         # The locks are let go only after the commit.
         with ExitStack() as locks:
             locks.callback(self._writing.release)
-            with self.read() as connection:
+            with self._transaction() as connection:
                 if self.is_sqlite:
                     self._lock_file(locks)
                 else:
