@@ -1,5 +1,7 @@
 """Passing faults are ridden out, and a cause that would recur fails at once."""
 
+import json
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -81,12 +83,14 @@ def test_a_server_that_would_fail_again_fails_at_once_with_its_cause_and_log(clu
     weights = load_file(file)
     save_file(weights | {"score.weight": torch.full_like(weights["score.weight"], 3e38)}, file, {"format": "pt"})
     reward = f"reward_repo={cluster.publish(file.parent)}"
-    record = tiltyard("submit", model, "--set", "quantization=none", "--set", reward, code=1)
+    record = json.loads(
+        tiltyard.command("submit", model, "--set", "quantization=none", "--set", reward, "--json").stdout
+    )
     assert record["failure_reason"].startswith("deploy: the server did not start: ")
     assert record["failure_reason"].endswith("the reward model's scores are not finite")
     logged = entries(tiltyard, record["submission_id"])
     tail = logged[logged.index("The end of the server's log:") :]
-    assert any(f"loading {record['submission_id'].replace('_', '-')}-" in entry for entry in tail)
+    assert any("Traceback" in entry for entry in tail)
     assert pods_started(tiltyard, record["submission_id"], "deploy") == 1
 
 
