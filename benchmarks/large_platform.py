@@ -91,7 +91,7 @@ def line(tiltyard, model):
     tiltyard("submit", model, "--set", "max_output_tokens=4", "--wait", "deployed")  # fills the pool
     idle = cores_used(tiltyard)
     for _ in range(WAITING):
-        tiltyard.trigger("submission", {"model_repo": str(model)})
+        tiltyard.trigger("submission", {"model_repo": str(model), "dedicated": True})  # or it would share
     deferred = "/api/v2/dags/tiltyard_submission/dagRuns/~/taskInstances?state=deferred&limit=1"
     until(lambda: tiltyard.api.get(deferred).json()["total_entries"] == WAITING, 1200, pause=5)
     time.sleep(10)
