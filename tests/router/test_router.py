@@ -6,8 +6,7 @@ import socket
 import pytest
 
 from tests.support.databases import on_sqlite
-from tests.support.gateways import live_at, move_alias
-from tests.support.quick_server import QuickServer
+from tests.support.gateways import move_alias
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable, Unavailable
 from tiltyard.pipeline.deployments.chat import chat, chat_for_user, open_battle, reply_at
 from tiltyard.records import traffic
@@ -17,17 +16,6 @@ from tiltyard.submission.messages import Conversation
 pytestmark = on_sqlite
 
 HELLO = Conversation(memory="Zoë")
-
-
-@pytest.fixture
-def server():
-    with QuickServer().running() as running:
-        yield running
-
-
-@pytest.fixture
-def models(yard, server):
-    return [live_at(yard, f"{server.url}/{name}", model_name=name) for name in "ab"]
 
 
 def usage(yard, models):

@@ -1,0 +1,3 @@
+from tests.gateway.conftest import models, server
+
+__all__ = ["models", "server"]
