@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
+from a2wsgi.asgi import AsyncEvent
 
 from tests.support.installation import Installation
 from tests.support.stand_in_models import last_message, reply_with
@@ -89,6 +91,13 @@ def test_a_fault_halfway_through_a_list_is_raised_as_it_is(api, monkeypatch, fau
         yield {str(number): '{"name": "a\N{LINE SEPARATOR}b"}' for number in range(1000)}
         raise fault
 
+    def wake_and_lag(event, message):
+        """On a busy machine the console may have ended before its caller's thread runs again."""
+        wake(event, message)
+        time.sleep(0.1)
+
+    wake = AsyncEvent.set
+    monkeypatch.setattr(AsyncEvent, "set", wake_and_lag)
     monkeypatch.setattr(listing, "json_batches", batches)
     lines = api.records_json()
     assert json.loads(next(lines)) == {"name": "a\N{LINE SEPARATOR}b"}

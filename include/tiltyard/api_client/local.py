@@ -26,21 +26,34 @@ from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 
+_ERROR = "tiltyard.error"
+
 
 class LocalApi(Api):
     def __init__(self, settings: Settings, start_platform: StartPlatform) -> None:
         self._platform, self._start_platform = Platform(settings, OwnLogin()), start_platform
         self._migrate = cache(self._platform.db.migrate)
         self._launcher = Launcher(self._platform)
+        self._console = InProcessConsole(self._platform, ADMIN)
         # httpx's own ASGI transport is asynchronous, and would hold a whole export in memory.
-        self._console = ASGIMiddleware(InProcessConsole(self._platform, ADMIN))  # type: ignore[arg-type]
+        self._as_wsgi = ASGIMiddleware(self._run_console)
         transport = httpx.WSGITransport(self._answer)
         super().__init__(Session(self._launcher.url(), "no-token-is-needed", transport=transport))
 
     def _answer(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         if not environ["PATH_INFO"].endswith("/api/check"):  # which needs no records, and so leaves them as they are
             self._migrate()
-        return self._console(environ, start_response)
+        yield from self._as_wsgi(environ, start_response)
+        # a2wsgi drops an error that comes before this thread is ready for it, and a list cut short would look whole.
+        if _ERROR in environ:
+            raise environ[_ERROR]
+
+    async def _run_console(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            await self._console(scope, receive, send)
+        except Exception as error:
+            scope["wsgi_environ"][_ERROR] = error
+            raise
 
     def in_airflow(self) -> Session:
         return self._started
