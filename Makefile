@@ -25,7 +25,7 @@ test-end-to-end: install  ## Use one running platform as its users do, on a real
 	$(BIN)/pytest tests/end_to_end
 
 test-faults: install  ## Kill, stop and fill things under a real scheduler
-	$(BIN)/pytest tests/faults -m "slow or not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/faults -m "slow or not slow"
 
 test-install: install  ## Install a wheel and a git URL outside the checkout, and run them
 	$(BIN)/pytest tests/install -m slow
