@@ -28,12 +28,11 @@ class Job:
     @classmethod
     def of(cls, platform: Platform, run: Run, submission_id: str | None = None) -> "Job":
         """Without an id, on the submission that the run made or that its conf names."""
+        if submission_id or run.dag_id != dag_id("submission"):
+            name = submission_id or str(run.conf.get("submission_id") or "").strip()
+            return cls(platform, run, meant_by(platform, run, name))
         with platform.db.read() as db:
-            if submission_id or run.dag_id != dag_id("submission"):
-                record = submissions.named(db, submission_id or str(run.conf.get("submission_id") or "").strip())
-            elif found := submissions.of_run(db, run.run_id):
-                record = found
-            else:
+            if (record := submissions.of_run(db, run.run_id)) is None:
                 raise InputError("this run has no record, because its request was refused")
         return cls(platform, run, record.submission_id)
 
@@ -115,6 +114,18 @@ class Job:
         while not finished.wait(ledger.LEASE.total_seconds() / 6):
             with suppress(TransientError), self.platform.db.write() as db:
                 ledger.renew(db, self.run)
+
+
+def meant_by(platform: Platform, run: Run, name: str) -> str:
+    """The same id for every task of the run, though an alias may move or a namesake go live between them."""
+    with platform.db.read() as db:
+        if earlier := history.resolved_name(db, run, name):
+            return earlier
+        submission_id = submissions.named(db, name).submission_id
+    if submission_id == name:
+        return name
+    with platform.db.append() as db:
+        return history.keep_resolved_name(db, run, name, submission_id)
 
 
 class _SubmissionLog(logging.Handler):

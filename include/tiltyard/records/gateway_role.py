@@ -9,7 +9,7 @@ from tiltyard.records.database import Database
 # What runs, and what was decided about it. The other tables hold traffic, which the gateway writes.
 _ONLY_READ = {
     *(tables.installation, tables.submissions, tables.documents, tables.events, tables.finished_actions),
-    *(tables.scores, tables.projections, tables.failures),
+    *(tables.scores, tables.projections, tables.failures, tables.resolved_names),
     *(tables.deployments, tables.claims, tables.ab_tests, tables.studies, tables.decisions),
     *(tables.standings, tables.fits, tables.rating_points, tables.judge_checks, tables.set_aside),
 }

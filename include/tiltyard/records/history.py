@@ -5,7 +5,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from tiltyard.records.tables import events, failures, finished_actions, insert, log_items, upsert
+from tiltyard.records.tables import events, failures, finished_actions, insert, log_items, resolved_names, upsert
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import Failure, Run, RunRef, now
 from tiltyard.submission.status import Status
@@ -99,3 +99,18 @@ def is_finished(db: sa.Connection, run: Run) -> bool:
 
 def mark_finished(db: sa.Connection, run: Run) -> None:
     db.execute(insert(db, finished_actions).values(run=digest(run.key, str(run.due_at))).on_conflict_do_nothing())
+
+
+def resolved_name(db: sa.Connection, run: Run, name: str) -> str | None:
+    return db.scalar(sa.select(resolved_names.c.submission_id).filter_by(run_and_name=_run_and_name(run, name)))
+
+
+def keep_resolved_name(db: sa.Connection, run: Run, name: str, submission_id: str) -> str:
+    """Returns the id that stands, as another task of the run may have been first."""
+    row = {"run_and_name": _run_and_name(run, name), "submission_id": submission_id}
+    db.execute(insert(db, resolved_names).values(row).on_conflict_do_nothing())
+    return resolved_name(db, run, name) or submission_id
+
+
+def _run_and_name(run: Run, name: str) -> str:
+    return digest(run.key, str(run.due_at), ascii(name), length=24)

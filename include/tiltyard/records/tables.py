@@ -319,6 +319,11 @@ set_aside = sa.Table(
 
 finished_actions = sa.Table("finished_actions", metadata, sa.Column("run", sa.Text, primary_key=True))
 
+# What an alias or a model's name meant when a run first asked.
+resolved_names = sa.Table(
+    "resolved_names", metadata, sa.Column("run_and_name", sa.Text, primary_key=True), _submission_id()
+)
+
 # Comparisons and tunings.
 studies = sa.Table(
     "studies",

@@ -17,6 +17,7 @@ from tiltyard.arena.sequential import Gap, conversations_needed
 from tiltyard.arena.standings import shortfall
 from tiltyard.errors import InputError, TransientError
 from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.pipeline.job import meant_by
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import judge, rating
 from tiltyard.pipeline.ranking.contenders import policy
@@ -59,8 +60,14 @@ def allowed_comparison(db: Connection, settings: Settings, user: str, conf: Comp
 
 
 def sides(platform: Platform, run: Run) -> tuple[Record, Record]:
+    conf = _conf_with_ids(platform, run)
     with platform.db.read() as db:
-        return allowed_comparison(db, platform.settings, run.user, parse(CompareConf, run.conf))
+        return allowed_comparison(db, platform.settings, run.user, conf)
+
+
+def _conf_with_ids(platform: Platform, run: Run) -> CompareConf:
+    conf = parse(CompareConf, run.conf)
+    return conf.model_copy(update={"new": meant_by(platform, run, conf.new), "old": meant_by(platform, run, conf.old)})
 
 
 def too_small_a_set(settings: Settings, conf: CompareConf, new: Record, old: Record) -> str | None:
@@ -111,10 +118,8 @@ def fight(platform: Platform, run: Run) -> None:
 
 
 def report(platform: Platform, run: Run) -> Comparison:
-    conf = parse(CompareConf, run.conf)
-    with platform.db.read() as db:
-        new, old = (submissions.named(db, name).submission_id for name in (conf.new, conf.old))
-    found = verdict(platform, rating.current_fit(platform), new, old, conf.margin)
+    conf = _conf_with_ids(platform, run)
+    found = verdict(platform, rating.current_fit(platform), conf.new, conf.old, conf.margin)
     with platform.db.append() as db:
         studies.save(db, run, found)
     return found
