@@ -30,3 +30,15 @@ def test_the_status_and_the_code_choose_the_exception(status, code, kind):
         Session("http://127.0.0.1", "s3cret", transport=transport).get("me")
     assert type(refusal.value) is kind
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_token_may_end_in_the_newline_of_its_file():
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=request.headers["Authorization"]))
+    assert Session("http://127.0.0.1", "s3cret\r\n", transport=transport).get("me") == "Bearer s3cret"
+
+
+@pytest.mark.parametrize("token", ["s3cret\nmore", "s3cret more", "s3crét", " "])
+def test_what_cannot_be_a_token_is_refused_without_being_quoted(token):
+    with pytest.raises(LoginRefused, match="no token has") as refusal:
+        Session("http://127.0.0.1", token)
+    assert "s3cr" not in str(refusal.value)

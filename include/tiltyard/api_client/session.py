@@ -28,6 +28,8 @@ class Session:
         self, url: str, token: str, remedy: str = _CHECK_THE_ADDRESS, transport: httpx.BaseTransport | None = None
     ) -> None:
         """`remedy` is what to do when the platform does not answer."""
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):  # or the HTTP library would quote it in its error
+            raise LoginRefused("the token is empty, or holds a space or another character that no token has")
         self.url, self.token, self._remedy = url, token, remedy
         self._client = httpx.Client(
             base_url=f"{url}/tiltyard/api/",
@@ -43,8 +45,6 @@ class Session:
         token = settings.token.get_secret_value().strip() if settings.token else ""
         if not token:
             raise LoginRefused(f"TILTYARD_URL needs TILTYARD_TOKEN too; get one from POST {url}/auth/token")
-        if not re.fullmatch(r"[!-~]+", token):
-            raise LoginRefused("TILTYARD_TOKEN holds a space or another character that no token has")
         return cls(url, token)
 
     def get(self, path: str, query: Mapping[str, Any] | None = None, timeout: float = _SECONDS) -> Any:
