@@ -93,6 +93,14 @@ def test_a_file_of_64_variants_counts_once(yard, remote, tmp_path):
     assert "the quota is 1" in remote("developer")("submit", yard.model, "--wait", "none", code=2)["error"]
 
 
+@pytest.mark.parametrize(
+    ("edit", "labels"), [("labels.step=600", {"run": "a", "step": "600"}), ('labels={"step": "600"}', {"step": "600"})]
+)
+def test_a_resubmission_edits_one_label_or_replaces_all(yard, remote, edit, labels):
+    submission = yard.live(labels={"run": "a", "step": "500"}).submission_id
+    assert remote("developer")("resubmit", submission, "--set", edit, "--wait", "none")["labels"] == labels
+
+
 def test_resubmit_check_and_sweep(yard, remote, airflow, tiny_model):
     submission = yard.live(top_k=3).submission_id
     again = remote("developer")("resubmit", submission, "--set", "best_of=2", "--wait", "none")
@@ -112,7 +120,7 @@ def test_refusals_exit_2(yard, remote, airflow):
     submission = yard.live().submission_id
     for token, arguments, message in [
         ("s3cret", ["list"], "refused the token"),
-        ("s3cret\nmore", ["list"], "TILTYARD_TOKEN holds"),
+        ("s3cret\nmore", ["list"], "character that no token has"),
         ("developer", ["teardown", submission], "may not act"),
         ("owner", ["show", f"{submission}/teardown"], "there is no submission"),
         ("owner", ["resubmit", submission, "--set", "temperature=NaN"], "temperature"),

@@ -1,7 +1,7 @@
 """Requests from the command line: a repo, a file and --set pairs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,8 @@ def _layered(*layers: dict[str, Any]) -> SubmissionRequest:
     return request
 
 
-def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
+def read_pairs(pairs: Sequence[str], other_labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """`labels.NAME` adds to the other labels, where `labels` replaces them."""
     values: dict[str, Any] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -80,7 +81,7 @@ def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
     if labels := {key.removeprefix(_LABEL): values.pop(key) for key in list(values) if key.startswith(_LABEL)}:
         if "labels" in values:
             raise InputError(f"--set gives both labels and {_LABEL}NAME; give one")
-        values["labels"] = labels
+        values["labels"] = dict(other_labels or {}, **labels)
     return locate_repos(values)
 
 

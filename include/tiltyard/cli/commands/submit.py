@@ -73,8 +73,8 @@ def submit(
 @app.command(cls=TakesSetKeys)
 def resubmit(submission_id: str, pairs: Pairs = None, wait: WaitFor = Wait.SCORED, as_json: JsonFlag = False) -> None:
     """Submit the same request again, with any edits, as a new submission."""
-    api, edits = connect(), read_pairs(pairs or [])
-    first = api.record(submission_id)
+    first = (api := connect()).record(submission_id)
+    edits = read_pairs(pairs or [], first.labels)
     run = api.resubmit(first.submission_id, edits)
     if wait is Wait.NONE:
         again = api.record(run.submission_id)
