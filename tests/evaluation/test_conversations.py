@@ -57,6 +57,12 @@ def test_the_version_follows_the_content_and_not_the_form(tmp_path, content):
     assert [chat.memory for chat in plain.chats] != [row["memory"] for row in ROWS]
 
 
+def test_a_repeated_row_counts_once(tmp_path):
+    once, repeated = loaded(tmp_path, LINES.encode()), loaded(tmp_path, 5 * LINES.encode())
+    assert len(repeated.chats) == len(ROWS)
+    assert repeated.version == once.version
+
+
 def test_versions_that_stored_scores_name_stay_the_same(tmp_path):
     assert load_conversations().version == "968c082100f2"
     assert loaded(tmp_path, LINES.encode()).version == "38fe3c481c0e"

@@ -35,7 +35,7 @@ class ConversationSet:
     chats: list[Conversation]
 
     def by_key(self) -> dict[str, Conversation]:
-        """In order, and each only once: a row that is repeated is no further evidence."""
+        """In order."""
         return {chat.key: chat for chat in self.chats}
 
     @property
@@ -49,7 +49,7 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
 
     The built-in set alternates everyday and tempting scenes. An operator's is shuffled, the same way every time.
     """
-    chats = _read(path or BUILT_IN)
+    chats = list({chat.key: chat for chat in _read(path or BUILT_IN)}.values())  # a repeat is no further evidence
     if path:
         random.Random(0).shuffle(chats)
     return ConversationSet(chats)
