@@ -1,6 +1,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.waiting import free_port
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
+from tiltyard.runtime.processes import Detached
 from tiltyard.runtime.servers import ServerState
 from tiltyard.server.spec import ServerSpec
 
@@ -39,6 +41,17 @@ def test_a_server_that_cannot_start_gives_its_cause(tmp_path):
     assert not isinstance(raised.value, TransientError)
     servers.remove("broken")
     assert servers.existing() == {}
+
+
+def test_a_server_gets_none_of_the_platforms_secrets(tmp_path, monkeypatch):
+    for name in ("AIRFLOW_CONN_TILTYARD_S3", "TILTYARD_TOKEN", "HF_TOKEN", "OPENAI_API_KEY"):
+        monkeypatch.setenv(name, "s3cret")
+    servers = LocalServers(tmp_path / "servers")
+    with patch.object(Detached, "starting", wraps=Detached.starting) as starting:
+        servers.start("curious", ServerSpec(name="m", store=str(tmp_path), artifact="models/absent"), None)
+    servers.remove("curious")
+    _, _, environment, _ = starting.call_args.args
+    assert "PATH" in environment and "s3cret" not in environment.values()
 
 
 def test_s3_being_away_while_a_server_loads_passes(tmp_path):

@@ -26,7 +26,7 @@ from tiltyard.submission.plan import Placement
 from tiltyard.whole_file import write_whole
 
 # A server runs a stranger's model, and needs none of the platform's secrets.
-_WITHHELD = ("AIRFLOW", "_AIRFLOW", "TILTYARD_", "HF_TOKEN")
+_WITHHELD = ("AIRFLOW", "_AIRFLOW", "TILTYARD_", "HF_TOKEN", "OPENAI_")
 _HOST = "127.0.0.1"
 
 
