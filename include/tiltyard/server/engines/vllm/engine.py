@@ -198,6 +198,7 @@ class VllmEngine:
     def _serve_base_through_zeros(self, adapter: Path) -> None:
         """On a CPU, vLLM gives the adapter in its last slot to the base's requests, and unloading frees no slot."""
         self._zeros = TemporaryDirectory(prefix="tiltyard-zeros-")
+        ending.before_exit(self._zeros.cleanup)
         folder = Path(self._zeros.name)
         shutil.copy(adapter / "adapter_config.json", folder)
         tensors = load_file(adapter / WEIGHTS_FILE)
