@@ -10,7 +10,7 @@ from tests.support.waiting import until
 from tiltyard.pipeline.overview.report import next_sweep
 from tiltyard.pipeline.ranking import compare, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
-from tiltyard.records import battles, standings
+from tiltyard.records import battles, standings, submissions
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
@@ -41,6 +41,19 @@ def test_a_small_arena_shows_a_vote_at_once(yard, console, pair):
     assert lead(console, pair) == "+"
     vote(yard, pair, "right", 2)
     assert lead(console, pair) != "+"
+
+
+def test_two_processes_that_fit_the_same_votes_add_one_point(yard, pair, monkeypatch):
+    vote(yard, pair, "left", 100)
+    with yard.platform.db.read() as db:
+        records_before = submissions.find(db)
+    rating.refresh(yard.platform)
+    # The second had found no fit, and had read the records, before the first stored anything.
+    monkeypatch.setattr(standings, "whole_fit", lambda *_, **__: None)
+    monkeypatch.setattr(submissions, "find", lambda *_: records_before)
+    rating.current_fit(yard.platform)
+    with yard.platform.db.read() as db:
+        assert [point.num_battles for point in standings.points_of(db, pair[0])] == [100]
 
 
 @pytest.mark.parametrize("decision", ["sweep", "compare"])

@@ -103,7 +103,9 @@ def _refit(platform: Platform) -> Fit:
         deciding_ratings=fit.deciding_ratings,
     )
     with platform.db.write() as db:
-        if (standings.last_fit(db).fitted_at or started) <= started:  # or a later fit was quicker
+        last = standings.last_fit(db)
+        # Another process may have stored the same fit meanwhile, or a later one.
+        if last.inputs != inputs and (last.fitted_at or started) <= started:
             standings.replace(db, stored, new)
             standings.add_points(db, points)
     return fit
