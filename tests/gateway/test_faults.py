@@ -52,7 +52,7 @@ def test_a_client_that_leaves_cancels_its_work(server, gateway, models, model, s
 
 @on_sqlite
 def test_an_alias_falls_back_and_says_so(yard, server, start_gateway, models):
-    gateway = start_gateway(request_timeout_seconds=2)
+    gateway = start_gateway(request_timeout_seconds=8)
     for model in models:
         move_alias(yard, "promote", model)
     gateway.catch_up()

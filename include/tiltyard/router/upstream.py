@@ -114,6 +114,8 @@ class Upstream:
                     raise Unavailable("the connection to the server broke before its answer was whole")
         except aiohttp.SocketTimeoutError:
             raise _Silent(f"the server did not answer within {self._timeout_seconds:g} s") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise Unavailable("cannot connect to the server", f"no answer within {_CONNECT_SECONDS} s") from None
         except aiohttp.ClientConnectorError as error:
             raise Unavailable("cannot connect to the server", cause_in_words(error.os_error)) from None
         except (aiohttp.ClientError, OSError):
