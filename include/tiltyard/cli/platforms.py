@@ -7,11 +7,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tiltyard.api_client import find_api
 from tiltyard.cli import output
 from tiltyard.errors import InputError
+from tiltyard.modeling.heap import lasting_objects
 from tiltyard.settings import load_settings
 
 if TYPE_CHECKING:
@@ -26,6 +28,9 @@ _STOPPED_STARTING = (
 
 
 def connect() -> "Api":
+    if not load_settings().url:
+        with lasting_objects():  # FastAPI makes many, and a short command feels each search for garbage
+            import_module("tiltyard.api_client.local")
     return find_api(start_platform)
 
 
