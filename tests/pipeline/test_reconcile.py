@@ -9,6 +9,7 @@ from tiltyard.pipeline.rights import Forbidden
 from tiltyard.pipeline.scores import profiling
 from tiltyard.pipeline.waiting import advance, give_up
 from tiltyard.records.claims import Kind
+from tiltyard.submission.status import ScoreStatus
 
 ORPHAN = f"models/{'a' * 20}-{'b' * 8}/weights"
 
@@ -94,6 +95,18 @@ def test_a_missing_score_is_started_again_three_times(yard):
     assert started == [[f"{job.submission_id}__retry{n}"] for n in (1, 2, 3)] + [[], []]
     record = job.record()
     assert (record.family_friendly_status, record.family_friendly_score) == ("failed", None)
+
+
+def test_a_failed_score_is_started_again_though_its_stopped_task_still_saves_progress(yard):
+    mark_profiled(live := yard.live())
+    job = Job(yard.platform, yard.run("family_friendly", {}), live.submission_id)
+    job.update(lambda record: record.with_score("family_friendly", status=ScoreStatus.FAILED))
+
+    def is_unfinished(run):
+        job.update(lambda record: record.with_score("family_friendly", progress={"sent": 12}))
+        return False
+
+    assert len(Reconciler(yard.platform, is_unfinished).restart_scores()) == 1
 
 
 def test_a_member_that_dies_deactivates_its_blend(yard):

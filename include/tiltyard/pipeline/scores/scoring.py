@@ -89,9 +89,11 @@ def settle(job: Job, kind: str) -> None:
 def retry(db: Connection, seen: Record, kind: str) -> Trigger | None:
     """Start a score again, unless it has moved on since it was `seen` or has had all its tries."""
     record = submissions.get(db, seen.submission_id)
-    if not record.is_live or record.scores[kind] != seen.scores[kind]:
+    score, before = record.scores[kind], seen.scores[kind]
+    # Not by its progress, which a task that was marked failed goes on saving until Airflow stops it.
+    if not record.is_live or (score.status, score.run) != (before.status, before.run):
         return None
-    if (number := record.scores[kind].retries + 1) > MAX_RETRIES:
+    if (number := score.retries + 1) > MAX_RETRIES:
         cause = f"no score arrived, though it was started again {MAX_RETRIES} times"
         unfinished = record.unfinished_scores(dag_id(kind))
         submissions.save(db, record.with_scores(unfinished, status=ScoreStatus.FAILED, cause=cause))
