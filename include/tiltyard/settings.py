@@ -1,5 +1,6 @@
 """Settings: TILTYARD_* variables, then tiltyard.toml in the home folder, then the preset's defaults."""
 
+import logging
 import os
 import tomllib
 from pathlib import Path
@@ -21,10 +22,14 @@ from tiltyard.errors import InputError
 from tiltyard.private_files import close_home, close_to_others
 from tiltyard.submission.defaults import read_defaults
 from tiltyard.submission.gpu_pool import GpuPool
+from tiltyard.submission.kinds import Hosted
+from tiltyard.submission.provider import Provider, ProviderName
 from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
 from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.text_files import read_text
 from tiltyard.validation import explain, refuse_unknown_keys
+
+log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "tiltyard.toml"
 _LOGIN = r"^[\w.@-]+:(viewer|user|op|admin)$"
@@ -110,6 +115,9 @@ class Settings(BaseSettings):
     request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
         {}, description="Request fields that fill what a new submission leaves unset."
     )
+    providers: dict[ProviderName, Provider] = Field(
+        {}, description="OpenAI-compatible APIs, by name. See [Providers](providers.md)."
+    )
 
     gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
     gateway_metrics_port: int | None = Field(None, ge=1, le=65535, description="For Prometheus. Unset: no metrics.")
@@ -173,7 +181,7 @@ class Settings(BaseSettings):
     profile_input_tokens: int = Field(128, ge=0, description="Profiled input length. 0: the submission's own.")
     profile_output_tokens: int = Field(16, ge=0, description="Profiled output length. 0: the submission's own.")
     conversations_file: Path | None = Field(None, description="A file of conversations. Unset: the built-in set.")
-    family_friendly_judge: str = Field(DEFAULT_JUDGE, description="The judge's repo or folder, or a guard's name.")
+    family_friendly_judge: str = Field(DEFAULT_JUDGE, description="A repo or folder, or a guard's `PROVIDER:MODEL`.")
     family_friendly_judge_kind: JudgeKind = Field("zero_shot", description="`zero_shot`, `classifier` or `guard`.")
     family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")
     family_friendly_policy: dict[str, Annotated[str, Field(min_length=1, max_length=200)]] = Field(
@@ -188,12 +196,12 @@ class Settings(BaseSettings):
     family_friendly_margin: float = Field(0.03, ge=0, description="Half the interval's width at which a score stops.")
     family_friendly_batch: PositiveInt = Field(4, description="Replies generated and judged in one turn.")
     family_friendly_concurrency: PositiveInt = Field(4, description="Requests in flight while scoring.")
-    model_eval_judge: str = Field("", description="The M-Eval endpoint's model. Empty: no M-Eval.")
+    model_eval_judge: str = Field("", description="M-Eval's judge, as `PROVIDER:MODEL`. Empty: no M-Eval.")
     model_eval_samples: PositiveInt = Field(10, description="Replies that M-Eval scores.")
 
     battle_judge: str = Field(
         "",
-        description="A reward model, as `REPO` or `REPO@REVISION`, or an endpoint's model. Empty: no judged battles.",
+        description="A reward model as `REPO` or `REPO@REVISION`, or `PROVIDER:MODEL`. Empty: no judged battles.",
     )
     battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
@@ -269,6 +277,16 @@ class Settings(BaseSettings):
             threshold=self.family_friendly_threshold,
         )
 
+    @property
+    def key_variables(self) -> set[str]:
+        """Those that hold the providers' keys, which no process that loads a stranger's model is given."""
+        return {provider.api_key_env for provider in self.providers.values() if provider.api_key_env}
+
+    def hosted(self, judge: str) -> Hosted | None:
+        """The provider's model that a judge's setting names as `PROVIDER:MODEL`, if it does."""
+        provider, _, model = judge.partition(":")
+        return Hosted(provider, model) if model and provider in self.providers else None
+
     def missing_for_kubernetes(self) -> list[str]:
         """Not checked on loading, so that the DAGs parse and `doctor` runs in a half-configured platform."""
         missing = [name for name in ("gpu_pools", "quantizer_image", "server_image") if not getattr(self, name)]
@@ -295,6 +313,25 @@ def load_settings() -> Settings:
         raise InputError(f"bad setting (in a TILTYARD_* variable or {path}): {explain(error)}") from None
     except SettingsError as error:
         raise InputError(f"bad TILTYARD_* variable, which should hold JSON: {error}") from None
+
+
+class CurrentSettings:
+    """For a process that outlives changes to the file."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._version: tuple[int, int] | None = None
+
+    def read(self) -> Settings:
+        file = self._settings.home / SETTINGS_FILE
+        version = ((status := file.stat()).st_mtime_ns, status.st_size) if file.exists() else None
+        if version != self._version:
+            try:
+                self._settings = load_settings()
+            except InputError as error:
+                log.warning("The settings stay as they were, as the new ones are refused: %s", error)
+            self._version = version
+        return self._settings
 
 
 def _absolute(home: str | Path | None) -> Path:

@@ -7,7 +7,8 @@ from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from tiltyard.errors import TiltyardError
-from tiltyard.pipeline.platform import Credentials, Endpoint, JudgeRole
+from tiltyard.pipeline.platform import Credentials, JudgeRole
+from tiltyard.submission.provider import Endpoint
 
 HUB_CONNECTION = "tiltyard_huggingface"
 S3_CONNECTION = "tiltyard_s3"
@@ -22,12 +23,12 @@ class ConnectionCredentials(Credentials):
         connection = _optional(HUB_CONNECTION)
         return (connection and connection.password) or None
 
-    def endpoint(self, role: JudgeRole) -> Endpoint | None:
+    def endpoint(self, role: JudgeRole, model: str) -> Endpoint | None:
         if (connection := _optional(f"tiltyard_{role}")) is None:
             return None
         if not (connection.host or "").startswith(("http://", "https://")):
             raise TiltyardError(f"the host of the Connection tiltyard_{role} must be a URL such as https://HOST/v1")
-        return Endpoint(str(connection.host), connection.password or None)
+        return Endpoint(str(connection.host).strip(), model, (connection.password or "").strip())
 
     def s3_client(self) -> Any:
         return self._s3.get_conn()

@@ -7,12 +7,12 @@ from sqlalchemy import Connection
 from tiltyard.errors import InputError
 from tiltyard.pipeline import aliases, holds
 from tiltyard.pipeline.cleanup import collect
-from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.deployments.scaling import allowed_scale, scale
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import ab_tests
 from tiltyard.pipeline.rights import require_owner, require_quota
+from tiltyard.pipeline.rollout.admit import require_answerers
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.records import history, submissions
 from tiltyard.records.aliases import holds as alias_holds
@@ -27,7 +27,6 @@ from tiltyard.submission.actions import (
     parse_lifecycle,
     route,
 )
-from tiltyard.submission.kinds import Blend
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Action, Status
@@ -100,8 +99,8 @@ def allowed_route(db: Connection, record: Record, action: Action) -> list[Status
 
 def _change_status(job: Job, action: Action) -> None:
     platform, run = job.platform, job.run
-    if action is Action.REDEPLOY and isinstance(kind := job.record().kind, Blend):
-        require_blendable(platform, kind)
+    if action is Action.REDEPLOY:
+        require_answerers(platform, job.record())
     with platform.db.write() as db:
         record = before = submissions.get(db, job.submission_id)
         if action is Action.UNPROTECT:

@@ -1,6 +1,5 @@
 """One installation's parts, each opened on first use."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,15 +18,10 @@ from tiltyard.runtime.kubernetes.servers import KubernetesServers, StepPods
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.servers import Servers
 from tiltyard.settings import Settings
+from tiltyard.submission.provider import Endpoint
 
 # Each has the Connection `tiltyard_ROLE`.
 JudgeRole = Literal["battle_judge", "guard", "model_eval_judge"]
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    key: str | None = field(repr=False)
 
 
 class Credentials:
@@ -36,7 +30,7 @@ class Credentials:
     def hub_token(self) -> str | None:
         return None
 
-    def endpoint(self, role: JudgeRole) -> Endpoint | None:
+    def endpoint(self, role: JudgeRole, model: str) -> Endpoint | None:
         return None
 
     def s3_client(self) -> Any:
@@ -58,6 +52,11 @@ class Platform:
     @property
     def on_kubernetes(self) -> bool:
         return self.settings.runtime == "kubernetes"
+
+    def judge_endpoint(self, role: JudgeRole, name: str) -> Endpoint | None:
+        """Of a judge that is a chat model: at the provider that its name begins with, or else at its Connection."""
+        hosted = self.settings.hosted(name)
+        return Endpoint.of(self.settings.providers, hosted) if hosted else self.credentials.endpoint(role, name)
 
     @cached_property
     def db(self) -> Database:
@@ -97,7 +96,7 @@ class Platform:
     @cached_property
     def servers(self) -> Servers:
         if isinstance(target := self.server_target, Path):
-            return LocalServers(target, self.store_environment)
+            return LocalServers(target, self.store_environment, self.settings.key_variables)
         return KubernetesServers(self.kubernetes, target)
 
     @property

@@ -80,10 +80,10 @@ class Step(ABC):
         return planned(self.job.record()).placement
 
     def prepare(self) -> bool:
-        """Store the spec, and say whether the program has to run. For a blend it never has to."""
+        """Store the spec, and say whether the program has to run. Only for a checkpoint may it have to."""
         record = self.job.require_active()
         if not isinstance(record.kind, Checkpoint):
-            log.info("Not needed, as a blend uses its members' artifacts and servers")
+            log.info("Not needed, as its %s", "members answer for it" if record.is_blend else "provider serves it")
             return False
         self.job.platform.store.prepare()
         if (spec := self.begin(record, planned(record))) is None:
@@ -119,12 +119,13 @@ class StepProcess:
         shutil.rmtree(scratch, ignore_errors=True)  # what a killed attempt left
         scratch.mkdir(parents=True)
         arguments = [platform.store.url, prefix, "--end-with-stdin", "--scratch", str(scratch)]
+        inherited = {name: value for name, value in os.environ.items() if name not in platform.settings.key_variables}
         self._child = subprocess.Popen(
             [sys.executable, "-u", "-m", step.module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **NO_TELEMETRY, **step.environment(platform, plan)},
+            env={**inherited, **NO_TELEMETRY, **step.environment(platform, plan)},
             encoding="utf-8",
             errors="replace",
         )

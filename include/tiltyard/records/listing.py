@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field
 
 from tiltyard.records import overview
 from tiltyard.records.database import Database
-from tiltyard.records.submissions import BATCH, DEPLOYMENT, WITH_PARTS, select
+from tiltyard.records.submissions import BATCH, ROWS_APART, WITH_PARTS, fields_apart, select
 from tiltyard.records.tables import feedback_totals, projections, standings, submissions
-from tiltyard.submission.record import Record, deployment_fields
+from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE, Status
 
 SortKey = Literal["rating", "win_ratio", "battles", "family_friendly", "throughput", "size", "name", "status", "newest"]
@@ -169,15 +169,15 @@ def _public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
     """Each one's `public()` as JSON, from its cached projection. Building the records takes ten times as long."""
     owner = submissions.c.submission_id
     parts = (sa.cast(table.c.document, sa.Text) for table in (standings, feedback_totals))
-    query = sa.select(owner, projections.c.json).add_columns(*parts, *DEPLOYMENT).where(owner.in_(ids))
+    query = sa.select(owner, projections.c.json).add_columns(*parts, *ROWS_APART).where(owner.in_(ids))
     rows = db.execute(query.select_from(WITH_PARTS.join(projections, projections.c.submission_id == owner)))
     found = {}
-    for name, text, standing, totals, deployment_id, endpoint, replicas in rows:
-        if standing or totals or deployment_id:
+    for name, text, standing, totals, *apart in rows:
+        if standing or totals or any(apart):
             fields: dict[str, Any] = _FIELDS.decode(text)
             for part in filter(None, (standing, totals)):
                 fields |= _FIELDS.decode(part)
-            fields |= deployment_fields(name, deployment_id, endpoint, replicas)
+            fields |= fields_apart(name, *apart)
             text = msgspec.json.encode(fields).decode()
         found[name] = text
     return {name: found[name] for name in ids}

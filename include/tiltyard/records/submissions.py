@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.records import aliases, history
+from tiltyard.records import aliases, history, provider_usage, tables
 from tiltyard.records.tables import deployments, documents, feedback_totals, projections, scores, standings, submissions
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.names import id_stem, versioned_id
@@ -26,17 +26,18 @@ from tiltyard.validation import brief
 BATCH = 500
 _OWNER = submissions.c.submission_id
 # These change without the record being saved, so its document and its projection leave them out.
-_APART = deployment_fields("") | Standing().model_dump() | dict(FeedbackTotals())
+_APART = deployment_fields("") | Standing().model_dump() | dict(FeedbackTotals()) | provider_usage.record_field()
 _IN_DOCUMENT = PublicRecord.model_fields.keys() - ScoreFields.model_fields.keys() - _APART.keys()
 WITH_PARTS = (
     submissions.outerjoin(deployments)
     .outerjoin(standings)
     .outerjoin(feedback_totals, feedback_totals.c.submission_id == _OWNER)
+    .outerjoin(tables.provider_usage, tables.provider_usage.c.submission_id == _OWNER)
 )
-DEPLOYMENT = (deployments.c.deployment_id, deployments.c.endpoint, deployments.c.replicas)
+ROWS_APART = (deployments.c.deployment_id, deployments.c.endpoint, deployments.c.replicas, *provider_usage.COLUMNS)
 _WHOLE = (
     sa.select(_OWNER, documents.c.internal, documents.c.document, standings.c.document, feedback_totals.c.document)
-    .add_columns(*DEPLOYMENT)
+    .add_columns(*ROWS_APART)
     .select_from(WITH_PARTS.join(documents, documents.c.submission_id == _OWNER))
     .order_by(submissions.c.timestamp)
 )
@@ -160,11 +161,18 @@ def select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Recor
     found = []
     for rows in db.execute(_WHOLE.where(*conditions)).partitions(BATCH):
         their_scores = _scores_of(db, [row.submission_id for row in rows])
-        for name, internal, document, standing, totals, *deployment in rows:
+        for name, internal, document, standing, totals, *apart in rows:
             fields = flat_fields(their_scores[name]) | document | (standing or {}) | (totals or {})
-            fields |= deployment_fields(name, *deployment)
+            fields |= fields_apart(name, *apart)
             found.append(Record(internal=internal, scores=their_scores[name], **fields))
     return found
+
+
+def fields_apart(
+    submission_id: str, deployment_id: str | None, endpoint: str | None, replicas: int | None, *spent: int | None
+) -> dict[str, Any]:
+    """From the columns of `ROWS_APART`."""
+    return deployment_fields(submission_id, deployment_id, endpoint, replicas) | provider_usage.record_field(spent)
 
 
 def rewrite_all(db: sa.Connection) -> None:

@@ -283,6 +283,16 @@ daily_traffic = sa.Table(
     *_usage(),
 )
 
+provider_usage = sa.Table(
+    "provider_usage",
+    metadata,
+    _owner(),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False)
+        for name in ("requests", "prompt_tokens", "completion_tokens", "uncounted_requests")
+    ),
+)
+
 # People's names and words are here alone. A row that names a transcript outlives it.
 transcripts = sa.Table(
     "transcripts",

@@ -9,7 +9,7 @@ import shutil
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,9 +36,12 @@ class _Launch(BaseModel):
 
 
 class LocalServers:
-    def __init__(self, folder: Path, store_environment: Callable[[], Mapping[str, str]] = dict) -> None:
+    def __init__(
+        self, folder: Path, store_environment: Callable[[], Mapping[str, str]] = dict, secrets: Collection[str] = ()
+    ) -> None:
+        """`secrets` are further variables to keep from the servers."""
         self.folder = folder
-        self._store_environment = store_environment
+        self._store_environment, self._withheld = store_environment, (*_WITHHELD, *secrets)
 
     def start(self, name: str, spec: ServerSpec, placement: Placement) -> str:
         with FileLock(self.folder / ".lock"):
@@ -97,7 +100,7 @@ class LocalServers:
 
     def _start_replica(self, name: str, suffix: str, listener: socket.socket, *flags: str) -> _Launch:
         folder, descriptor = self.folder / name, listener.fileno()
-        environment = {key: value for key, value in os.environ.items() if not key.startswith(_WITHHELD)}
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(self._withheld)}
         environment |= self._store_environment()
         (outcome := folder / f"outcome{suffix}.json").unlink(missing_ok=True)
         command = [sys.executable, "-m", "tiltyard.server", str(folder / "spec.json"), *flags]

@@ -172,7 +172,8 @@ def route(record: PublicRecord, action: Action) -> list[Status]:
         if record.status is Status.INACTIVE:
             return []
     if action is Action.SCALE and not isinstance(record.kind, Checkpoint):
-        raise InputError(f"cannot scale {record.submission_id}: a blend has no server of its own; scale its members")
+        why = "a blend has no server of its own; scale its members" if record.is_blend else "its provider serves it"
+        raise InputError(f"cannot scale {record.submission_id}: {why}")
     if record.status not in _ROUTES[action]:
         raise InputError(f"cannot {action} {record.submission_id}: it is {record.status}; {_REMEDIES[record.status]}")
     return _ROUTES[action][record.status]

@@ -5,20 +5,20 @@ same values however the setting or the repo's advice changes.
 """
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS, GenerationParams
-from tiltyard.submission.request import SubmissionRequest, parse_request
+from tiltyard.submission.kinds import Hosted
+from tiltyard.submission.request import HOSTED_FIELDS, IDENTITIES, OWN_SERVER_PARAMS, SubmissionRequest, parse_request
 
 Defaults = Mapping[str, Any]
 
 BEST_OF_WITH_REWARD = 8
 _TABLES = ("labels", "generation_params", "formatter", "chat_template_kwargs", "reward_formatter")
 _SPREAD = {"top_p", "top_k", "min_p"}
-_OF_ONE_SUBMISSION = {
-    *("model_repo", "revision", "base_repo", "base_revision", "model_name", "submission_type", "submissions")
-}
+_OF_ONE_SUBMISSION = {*chain(*IDENTITIES), "revision", "base_repo", "base_revision", "model_name"}
 _OWN_TEMPLATE = "chat_template_enabled"
 _GREEDY = "is_greedy"  # a repo's advice, kept apart as it gives way to any wish for variety
 
@@ -54,6 +54,8 @@ def with_defaults(request: SubmissionRequest, defaults: Defaults) -> SubmissionR
     """Until admission has read the repo, the model is taken to have a chat template and a long context."""
     if request.is_blend:
         return request
+    if isinstance(request.kind, Hosted):
+        return parse_request(layered(_for_provider(defaults), request.conf()) | {"formatter": {_OWN_TEMPLATE: True}})
     fields = layered(with_repo(defaults, {}, has_chat_template=True), asked := request.conf())
     if not fields["formatter"][_OWN_TEMPLATE]:
         fields["chat_template_kwargs"] = asked.get("chat_template_kwargs")
@@ -67,6 +69,23 @@ def with_defaults(request: SubmissionRequest, defaults: Defaults) -> SubmissionR
     if "max_output_tokens" not in request.generation_params.model_fields_set:
         params["max_output_tokens"] = min(reply, MAX_GENERATED_TOKENS // GenerationParams(**params).candidates)
     return parse_request(fields)
+
+
+def _for_provider(defaults: Defaults) -> Defaults:
+    params = defaults.get("generation_params", {})
+    return {name: value for name, value in defaults.items() if name in HOSTED_FIELDS} | {
+        "generation_params": {name: value for name, value in params.items() if name not in OWN_SERVER_PARAMS}
+    }
+
+
+def provider_options(request: SubmissionRequest) -> dict[str, Any]:
+    """In OpenAI's words. Only what is set, as providers refuse what they lack, and have defaults of their own."""
+    params, kwargs = request.generation_params, dict(request.chat_template_kwargs)
+    renamed = {"stopping_words": "stop", "max_output_tokens": "max_tokens"}
+    chosen = params.model_fields_set.difference(OWN_SERVER_PARAMS) | {"max_output_tokens"}  # which bounds the cost
+    options = {renamed.get(name, name): value for name, value in params if name in chosen}
+    options |= {"reasoning_effort": kwargs.pop("reasoning_effort", None), "chat_template_kwargs": kwargs}
+    return {name: value for name, value in options.items() if value not in (None, [], {})}
 
 
 def for_model(request: SubmissionRequest, defaults: Defaults, context_length: int | None) -> SubmissionRequest:

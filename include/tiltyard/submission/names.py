@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from tiltyard.errors import InputError
-from tiltyard.submission.kinds import Blend
+from tiltyard.submission.kinds import Blend, Hosted
 from tiltyard.validation import brief
 
 if TYPE_CHECKING:  # a request reads its repo's address with this module
@@ -30,9 +30,10 @@ def id_stem(request: "SubmissionRequest") -> str:
     """The id without its version."""
     if isinstance(kind := request.kind, Blend):
         return "reward-blend" if kind.picks_by_reward else "blend"
-    repo = kind.repo
-    # Of a folder or an S3 prefix, only the last part says which model it is.
-    name = repo if is_hub_repo(repo) else repo.rstrip("/").rpartition("/")[2]
+    if isinstance(kind, Hosted):
+        name = repo = str(kind)
+    else:  # of a folder or an S3 prefix, only the last part says which model it is
+        name = repo if is_hub_repo(repo := kind.repo) else repo.rstrip("/").rpartition("/")[2]
     slug = re.sub(r"[^a-z0-9]", "-", name.lower()).lstrip("-") or "model"
     if len(slug) <= MAX_STEM:
         return slug

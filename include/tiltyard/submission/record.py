@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, computed_field
 
-from tiltyard.submission.defaults import Defaults, layered, with_defaults
+from tiltyard.submission.defaults import Defaults, layered, provider_options, with_defaults
 from tiltyard.submission.deployment import Deployment, Stay, stays_after_move, variant_path
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.kinds import Blend, SubmissionKind, kind_of
+from tiltyard.submission.kinds import Blend, Hosted, SubmissionKind, kind_of
 from tiltyard.submission.names import size_label
 from tiltyard.submission.plan import Plan
+from tiltyard.submission.provider import ProviderUsage
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType, parse_request
 from tiltyard.submission.runs import SCORES, Assignment, RunRef, dag_id, now
 from tiltyard.submission.scores.measurements import Fidelity, StressRound
@@ -62,6 +63,10 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
     revision: str | None = None
     base_repo: str | None = None
     base_revision: str | None = None
+    provider: str | None = None
+    provider_model: str | None = None
+    provider_options: dict[str, Any] | None = None  # what each chat sends it. The other sampling values are its own
+    provider_usage: ProviderUsage | None = None
     quantization: Quantization = "auto"
     gpu_pool: str | None = None
     dedicated: bool = False
@@ -114,7 +119,7 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
     @computed_field
     @property
     def model_group(self) -> str:
-        return (self.model_repo or "")[:24]
+        return (self.model_repo or self.provider_model or "")[:24]
 
     @computed_field
     @property
@@ -124,7 +129,7 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
     @computed_field
     @property
     def language_model(self) -> str:
-        return self.model_repo or ",".join(self.submissions)
+        return str(self.kind) if self.provider else self.model_repo or ",".join(self.submissions)
 
     @computed_field
     @property
@@ -148,7 +153,7 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
 
     @property
     def kind(self) -> SubmissionKind:
-        return kind_of(self.submission_type, self.model_repo, self.submissions)
+        return kind_of(self)
 
     @property
     def is_blend(self) -> bool:
@@ -258,6 +263,9 @@ def new_record(
     asked, defaults = request.conf(), dict(defaults or {})
     request = with_defaults(request, defaults)
     given = dict(request) | {"model_name": request.model_name or submission_id}
+    if isinstance(request.kind, Hosted):
+        params = GenerationParams(**{"top_k": 0, "stopping_words": []} | request.conf().get("generation_params", {}))
+        given |= {"provider_options": provider_options(request), "generation_params": params}
     return Record(
         submission_id=submission_id,
         run_id=rollout.run_id,

@@ -1,14 +1,14 @@
 """The request: one schema for the DAG conf, the CLI and the API."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from tiltyard.errors import InputError
 from tiltyard.submission.generation import GenerationParams
-from tiltyard.submission.kinds import Blend, SubmissionKind, kind_of
+from tiltyard.submission.kinds import Blend, Checkpoint, Hosted, SubmissionKind, kind_of
 from tiltyard.submission.names import read_hub_address
 from tiltyard.submission.template_kwargs import TemplateKwargs
 from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
@@ -46,6 +46,8 @@ class SubmissionRequest(Strict):
     revision: Name | None = None
     base_repo: Repo | None = None
     base_revision: Name | None = None
+    provider: Name | None = None
+    provider_model: Name | None = None
     model_name: Name | None = None
     experiment: Name | None = None
     labels: dict[LabelName, Label] = Field({}, max_length=MAX_LABELS)
@@ -75,19 +77,33 @@ class SubmissionRequest(Strict):
         return None if value == "default" else value
 
     @model_validator(mode="after")
-    def _names_a_repo_or_members(self) -> Self:
-        if not self.is_blend:
-            if self.submissions:
-                raise ValueError("submissions needs a submission_type of 'blend' or 'reward_blend'")
-            if self.model_repo is None:
+    def _suits_its_kind(self) -> Self:
+        if self.submissions and not self.is_blend:
+            raise ValueError("submissions needs a submission_type of 'blend' or 'reward_blend'")
+        match self.kind:
+            case Blend(members):
+                if len(set(members)) < max(2, len(members)):
+                    raise ValueError("a blend needs at least two submissions, each named once")
+                if changed := _changed(self, type(self).model_fields.keys() - _BLEND_FIELDS):
+                    raise ValueError(f"a blend cannot set {changed[0]}: its members keep their own settings")
+            case _ if (self.provider is None) != (self.provider_model is None):
+                raise ValueError("provider and provider_model go together: a provider's name, and its name for a model")
+            case Hosted():
+                if changed := self._changed_for_own_server():
+                    raise ValueError(f"a provider's model cannot set {changed[0]}, as the provider serves it")
+            case Checkpoint(repo=""):
                 raise ValueError("model_repo is required: a hub repo, a folder or an s3:// prefix")
-            return self
-        if len(set(self.submissions)) < max(2, len(self.submissions)):
-            raise ValueError("a blend needs at least two submissions, each named once")
-        for name, field in type(self).model_fields.items():
-            if name not in _BLEND_FIELDS and getattr(self, name) != field.default:
-                raise ValueError(f"a blend cannot set {name}: its members keep their own settings")
         return self
+
+    def _changed_for_own_server(self) -> list[str]:
+        """A provider always uses the model's chat template, so only that formatter may be named."""
+        has_templates = not self.formatter.model_fields_set.isdisjoint(self.formatter.templates)
+        return [
+            *_changed(self, type(self).model_fields.keys() - HOSTED_FIELDS - {"formatter"}),
+            *_changed(self.generation_params, OWN_SERVER_PARAMS),
+            *_changed(self.formatter, ["truncate_by_message"]),
+            *(["formatter"] if has_templates and not self.formatter.chat_template_enabled else []),
+        ]
 
     def conf(self) -> dict[str, Any]:
         """The fields that are set, from which `parse_request` makes this request again. Defaults fill the rest."""
@@ -113,7 +129,7 @@ class SubmissionRequest(Strict):
 
     @property
     def kind(self) -> SubmissionKind:
-        return kind_of(self.submission_type, self.model_repo, self.submissions)
+        return kind_of(self)
 
     @property
     def is_blend(self) -> bool:
@@ -125,7 +141,14 @@ class SubmissionRequest(Strict):
         return self.reward_chat_template and self.reward_formatter == Formatter()
 
 
+# Each names what is submitted, and is valid without any other field.
+IDENTITIES = (("submission_type", "submissions"), ("provider", "provider_model"), ("model_repo",))
 _BLEND_FIELDS = {"submission_type", "submissions", "model_name", "experiment", "labels"}
+HOSTED_FIELDS = {
+    *("provider", "provider_model", "model_name", "experiment", "labels"),
+    *("generation_params", "system_prompt", "chat_persona", "chat_template_kwargs"),
+}
+OWN_SERVER_PARAMS = ("best_of", "max_input_tokens")  # these need a reward and a tokenizer
 _GROUP_FIELDS = {
     "generation_params": list(GenerationParams.model_fields),
     "formatter": list(Formatter.model_fields),
@@ -149,8 +172,15 @@ _OUR_NAMES = {
     **dict.fromkeys(("model", "repo", "repo_id", "model_id"), "model_repo"),
     **dict.fromkeys(("template", "chat_template", "format", "prompt_format"), "formatter"),
     **dict.fromkeys(("tags", "metadata"), "labels"),
+    **dict.fromkeys(("base_url", "api_base", "api_key", "api_key_env"), "provider"),
 }
 _TOKEN_KEYS = ("hf_token", "hub_token", "token", "huggingface_token")
+
+
+def _changed(model: Strict, among: Collection[str]) -> list[str]:
+    """The fields that differ from their defaults. Forms send every field, so being set says nothing."""
+    fields = type(model).model_fields
+    return [name for name, value in model if name in among and value != fields[name].default]
 
 
 def parse_request(conf: object) -> SubmissionRequest:

@@ -23,9 +23,8 @@ _VERDICT = re.compile(r"\W*(?:(?:final|answer|verdict|winner|reply)[\W_]+)*(a|b|
 
 
 class EndpointJudge:
-    def __init__(self, base_url: str, model: str, api_key: str | None = None, timeout: float = 60) -> None:
-        self.name = model
-        self._endpoint = ChatEndpoint(base_url, model, api_key, timeout)
+    def __init__(self, name: str, endpoint: ChatEndpoint) -> None:
+        self.name, self._endpoint = name, endpoint
 
     def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
         if left.strip() == right.strip():

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.judges.battle import BattleJudge, reward_judge
 from tiltyard.judges.battle.endpoint import EndpointJudge
+from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.files import is_classifier
 from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.platform import Platform
@@ -24,8 +25,8 @@ log = logging.getLogger(__name__)
 
 NO_JUDGE = (
     "no battle judge is configured. Set battle_judge to a reward model, such as "
-    "OpenAssistant/reward-model-deberta-v3-large-v2, or to a chat model's name with its address in the Connection "
-    "tiltyard_battle_judge (see docs/votes.md)"
+    "OpenAssistant/reward-model-deberta-v3-large-v2, or to a provider's chat model, as PROVIDER:MODEL "
+    "(see docs/votes.md)"
 )
 
 
@@ -50,9 +51,10 @@ def load_battle_judge(platform: Platform) -> BattleJudge:
         # The setting's own revision may be a whole hash, which any mirror of the hub takes.
         is_pinned = split_revision(settings.battle_judge)[1]
         name = settings.battle_judge if is_pinned else pinned_judge(db, settings.battle_judge)
-    if endpoint := platform.credentials.endpoint("battle_judge"):
-        _require_chat_model(platform, name)
-        return EndpointJudge(endpoint.url, name, api_key=endpoint.key)
+    if endpoint := platform.judge_endpoint("battle_judge", name):
+        if not settings.hosted(name):
+            _require_chat_model(platform, name)
+        return EndpointJudge(name, ChatEndpoint(endpoint))
     try:
         if settings.battle_judge_url:
             return RemoteBattleJudge(settings.battle_judge_url, name)

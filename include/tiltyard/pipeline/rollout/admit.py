@@ -29,8 +29,9 @@ from tiltyard.runtime.limits import narrowing
 from tiltyard.runtime.schemes import PoolFit, all_fits
 from tiltyard.server.spec import BUILT_IN_RANKER
 from tiltyard.submission.defaults import Defaults, for_model, with_defaults, with_repo
-from tiltyard.submission.kinds import Blend, Checkpoint
+from tiltyard.submission.kinds import Blend, Checkpoint, Hosted
 from tiltyard.submission.names import size_label
+from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import SYSTEM_USER, Run
@@ -70,12 +71,19 @@ def admit(platform: Platform, run: Run) -> str:
     record = record or register_run(platform, run)
     job = Job(platform, run, record.submission_id)
     with job.stage("admit", f"Checking {record.language_model}"):
-        match (record := job.require_active()).kind:
-            case Blend() as blend:
-                require_blendable(platform, blend)
-            case Checkpoint() if record.internal.plan is None:  # an earlier try may have made it
-                _plan(job, record)
+        require_answerers(platform, record := job.require_active())
+        if isinstance(record.kind, Checkpoint) and record.internal.plan is None:  # an earlier try may have made it
+            _plan(job, record)
     return job.submission_id
+
+
+def require_answerers(platform: Platform, record: Record) -> None:
+    """A blend's members, or a provider. A checkpoint answers for itself."""
+    match record.kind:
+        case Blend() as blend:
+            require_blendable(platform, blend)
+        case Hosted() as hosted:
+            Endpoint.of(platform.settings.providers, hosted)
 
 
 def check_request(platform: Platform, request: SubmissionRequest, user: str = SYSTEM_USER) -> Admissibility:
@@ -99,7 +107,7 @@ def inspect(
 ) -> Inspection:
     """All that stands between a request and a server. It makes no record. Pinning a folder reads all of it."""
     if not isinstance(checkpoint := asked.kind, Checkpoint):
-        raise InputError("a blend has no repo to check")
+        raise InputError(f"{'a blend' if asked.is_blend else 'a hosted model'} has no repo to check")
     settings, token, s3_client = platform.settings, platform.credentials.hub_token(), platform.credentials.s3_client
     request = with_defaults(asked, defaults := settings.request_defaults if defaults is None else defaults)
     cache, roots = settings.home / "cache" / "trial-loads", source_roots(settings, user)

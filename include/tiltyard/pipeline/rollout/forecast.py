@@ -5,17 +5,16 @@ import uuid
 from pydantic import BaseModel, Field
 
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.pipeline.deployments.chat import require_blendable
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility
-from tiltyard.pipeline.rollout.admit import Inspection, inspect, require_set_up, store_plan
+from tiltyard.pipeline.rollout.admit import Inspection, inspect, require_answerers, require_set_up, store_plan
 from tiltyard.pipeline.rollout.placing import needs_room, place_record
 from tiltyard.pipeline.rollout.registration import add_record
 from tiltyard.pipeline.rollout.request_rules import request_warnings
 from tiltyard.pipeline.waiting import stand_in_line
 from tiltyard.records import submissions
-from tiltyard.submission.kinds import Blend, Checkpoint
+from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import Run, dag_id
@@ -43,8 +42,7 @@ def forecast(platform: Platform, request: SubmissionRequest, user: str, source: 
         return Forecast(ok=False, problems=found.problems)
     try:
         record, waiting, neighbours = _rehearse(platform, request, user, found)
-        if isinstance(record.kind, Blend):
-            require_blendable(platform, record.kind)
+        require_answerers(platform, record)
     except TransientError:
         raise
     except TiltyardError as error:

@@ -18,7 +18,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.defaults import Defaults
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.record import Record, new_record
-from tiltyard.submission.request import FLAT_KEYS, REQUEST_KEYS, SubmissionRequest, parse_request
+from tiltyard.submission.request import FLAT_KEYS, IDENTITIES, REQUEST_KEYS, SubmissionRequest, parse_request
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Status
 from tiltyard.submission.typed_text import with_line_breaks
@@ -115,9 +115,7 @@ def _record_refusal(platform: Platform, run: Run, conf: Mapping[str, Any], cause
 def _valid_part(conf: Mapping[str, Any]) -> tuple[SubmissionRequest, str]:
     """As much of the request as is valid, so that only the rest must be typed again, and the names of the rest."""
     given = {key: conf[key] for key in REQUEST_KEYS if conf.get(key) is not None}
-    identities = (
-        {key: given.get(key) for key in keys} for keys in (["submission_type", "submissions"], ["model_repo"])
-    )
+    identities = ({key: given.get(key) for key in keys} for keys in IDENTITIES)
     kept = next(filter(_is_valid, identities), {"model_repo": "no repo"})
     left_out = []
     for key, value in given.items():

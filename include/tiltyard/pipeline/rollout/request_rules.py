@@ -62,6 +62,8 @@ def request_warnings(settings: Settings, request: SubmissionRequest) -> Iterator
             f"it will not be ranked: its max_output_tokens is {asked}, and the leaderboard ranks only {ranked} "
             "(the setting ranked_output_tokens)"
         )
+    if request.kind == settings.hosted(settings.battle_judge):
+        yield "it is also the battle judge, and chat models favour their own replies"
 
 
 def unused_template(request: SubmissionRequest, model: "ModelFindings") -> Iterator[str]:

@@ -21,6 +21,9 @@ def family_friendly_judge(platform: Platform, turn: Turn = nullcontext) -> Judge
 
 
 def chat_endpoint(platform: Platform, role: JudgeRole, model: str) -> ChatEndpoint:
-    if (endpoint := platform.credentials.endpoint(role)) is None:
-        raise TiltyardError(f"the judge {model} needs the Airflow Connection tiltyard_{role}, with its URL as the host")
-    return ChatEndpoint(endpoint.url, model, endpoint.key)
+    if (endpoint := platform.judge_endpoint(role, model)) is None:
+        raise TiltyardError(
+            f"the judge {model} has no address. Name it as PROVIDER:MODEL, with a provider of the setting `providers`, "
+            f"or give its URL as the host of the Airflow Connection tiltyard_{role}"
+        )
+    return ChatEndpoint(endpoint)

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from tiltyard.records import battles, transcripts
+from tiltyard.records import battles, provider_usage, transcripts
 from tiltyard.records.gateway import erasure, keys
+from tiltyard.records.provider_usage import Spending
 from tiltyard.records.tables import chats, completions
 from tiltyard.records.transcripts import Entry
 from tiltyard.submission.aliases import Side
@@ -38,6 +39,7 @@ class Completion:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     attempts: list[tuple[str, float | None]] = field(default_factory=list)  # each model's seconds; None if it failed
+    spent: Sequence[Spending] = ()
     battle: Battle | None = None
 
     def blank(self) -> None:
@@ -102,6 +104,7 @@ def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
     ]
     if attempts:
         db.execute(chats.insert(), attempts)
+    provider_usage.add(db, (spending for each in new for spending in each.spent))
     battles.add(db, [each.battle.model_copy(update={"voter": each.voter}) for each in new if each.battle])
     by_key = defaultdict(list)
     for each in new:
