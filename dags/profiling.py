@@ -4,6 +4,8 @@ A second server, the profiler, takes the load, so that users' chats neither dist
 Without a list of batch sizes, the sweep searches for the one at which mean latency reaches the target.
 The record gets `latencies`, `throughput_3p7s` with its interval, the hardware, and `profile_regression` if the model
 has become slower since its last profile. The profiler is removed whatever happens.
+
+A provider's model is measured where it is, and only in a run that someone triggers, as that costs money.
 """
 
 from datetime import timedelta

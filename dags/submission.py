@@ -1,8 +1,10 @@
 """# Take a model from its repo to a live server
 
-Give `model_repo`; everything else has a default. The run checks the repo, waits for room, places the model on a
-deployment, quantizes it, deploys it, stress-checks it and starts its scores and battles. A variant or a LoRA adapter of
-a checkpoint that is live already joins that server.
+Give `model_repo`, or `provider` and `provider_model`; everything else has a default.
+
+The run checks the repo, waits for room, places the model on a deployment, quantizes it, deploys it, stress-checks it
+and starts its scores and battles. A variant or a LoRA adapter of a checkpoint that is live already joins that server.
+A provider's model needs no room, and goes straight to its stress check.
 
 `admit` returns the submission id. If a stage fails, `settle` marks the record `failed` with the stage and the cause,
 and removes the server and any partial artifact.

@@ -14,6 +14,7 @@ for name in [name for name in os.environ if name.startswith(("TILTYARD_", "AIRFL
     del os.environ[name]
 os.environ.pop("KUBECONFIG", None)
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+os.environ.update(LANGSMITH_TRACING_V2="false")
 # As the platform sets it. With OpenMP's default, torch is many times slower beside other busy processes.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
@@ -109,6 +110,15 @@ def database(database_url):
     opened.migrate()
     yield opened
     opened.engine.dispose()
+
+
+@pytest.fixture
+def provider(yard, monkeypatch):
+    from tests.support.provider import StandInProvider
+
+    with StandInProvider().running() as running:
+        running.add_to(yard, monkeypatch)
+        yield running
 
 
 @pytest.fixture

@@ -35,9 +35,9 @@ class Client:
             raise InputError("give both url and token, or neither")
         self._api = Api(Session(airflow_url(url), str(token))) if url else find_api(_start_platform)
 
-    def submit(self, model_repo: str | PathLike[str], **fields: Any) -> PublicRecord:
+    def submit(self, model_repo: str | PathLike[str] | None = None, **fields: Any) -> PublicRecord:
         """Returns at once, with the pending record. The fields are a request's, nested or flat."""
-        request = parse_request(locate_repos({"model_repo": str(model_repo)} | fields))
+        request = parse_request(locate_repos({"model_repo": model_repo and str(model_repo)} | fields))
         return self.record(self._api.submit(request).submission_id)
 
     def record(self, submission: str | PublicRecord) -> PublicRecord:

@@ -38,8 +38,9 @@ class TransientError(TiltyardError):
 class RequestFailed(TransientError):
     """A model server gave no usable answer. The `summary` names no address and no model; the `detail` may."""
 
-    def __init__(self, summary: str, detail: str = "") -> None:
-        self.summary, self.detail = summary, " ".join(detail.split())[:_MAX_DETAIL]
+    def __init__(self, summary: str, detail: str = "", retry_after: float | None = None) -> None:
+        """`retry_after` is how many seconds a provider asks to be left alone."""
+        self.summary, self.detail, self.retry_after = summary, " ".join(detail.split())[:_MAX_DETAIL], retry_after
         super().__init__(f"{summary}: {self.detail}" if self.detail else summary)
 
     @staticmethod
@@ -64,7 +65,7 @@ class Overloaded(Unavailable):
 
 
 class Unanswerable(RequestFailed):
-    """The model server refused the request itself. If that was too long, `context_length` is the room that it has."""
+    """The server refused the request itself. If that was too long, `context_length` is its room, or 0 if unknown."""
 
     def __init__(self, summary: str, detail: str = "", context_length: int | None = None) -> None:
         super().__init__(summary, detail)

@@ -96,7 +96,7 @@ def test_an_id_wins_over_an_alias_and_an_alias_over_a_name(yard, three):
         ]
         with pytest.raises(InputError, match="several submissions are named 'third'"):
             submissions.named(db, "third")
-        assert "second" not in RoutingTable.load(db), "the gateway takes no name"
+        assert "second" not in RoutingTable.load(db, {}), "the gateway takes no name"
 
 
 def test_a_user_stays_with_a_canary_as_its_share_grows(yard, three):
@@ -105,7 +105,7 @@ def test_a_user_stays_with_a_canary_as_its_share_grows(yard, three):
     for share in (0.1, 0.1, 0.5):
         move_alias(yard, "promote", "second", share=share)
         with yard.platform.db.read() as db:
-            table = RoutingTable.load(db)
+            table = RoutingTable.load(db, {})
         on_canary.append({user for user in range(5000) if table.choices("production", str(user))[0].side == "canary"})
     assert on_canary[0] == on_canary[1] < on_canary[2]
     assert [len(users) for users in on_canary[1:]] == [pytest.approx(500, abs=80), pytest.approx(2500, abs=130)]

@@ -14,7 +14,7 @@ def test_the_arena_leaves_out_the_unscored_and_those_clearly_below_production_or
 
     def admitted(field):
         with yard.platform.db.read() as db:
-            routes = field.within(db, RoutingTable.load(db)).routes
+            routes = field.within(db, RoutingTable.load(db, {})).routes
         return {name for name, job in jobs.items() if job.submission_id in routes}
 
     assert admitted(field := ArenaField(floor=None)) == {"kind", "blunt", "rude"}

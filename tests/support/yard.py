@@ -74,7 +74,7 @@ class Yard:
         return Run(dag_id=dag_id(dag), run_id=f"run-{next(self._numbers)}", user=user, conf=conf)
 
     def admitted(self, user="owner", **conf):
-        repo = {} if "submissions" in conf else {"model_repo": str(self.model)}
+        repo = {} if conf.keys() & {"submissions", "provider"} else {"model_repo": str(self.model)}
         run = self.run("submission", repo | conf, user)
         return Job(self.platform, run, admit(self.platform, run))
 
@@ -101,7 +101,7 @@ class Yard:
     def deployed(self, user="owner", **conf):
         job = self.admitted(user, **conf)
         assert self.place(job)
-        if not job.record().is_blend:
+        if job.record().model_repo:
             self.quantize(job)
             self.deploy(job)
         return job

@@ -23,6 +23,8 @@ from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State
 from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
 from tiltyard.settings import SETTINGS_FILE, Settings
+from tiltyard.submission.kinds import Hosted
+from tiltyard.submission.provider import Endpoint
 from tiltyard.text_files import read_text
 
 _NEEDED_RIGHTS = {
@@ -62,6 +64,8 @@ def probes_for(platform: Platform, read_executor: Callable[[], str] | None = Non
         probes["conversations"] = _conversations
     if platform.settings.gateway_database_role:
         probes["gateway role"] = _gateway_role
+    if platform.settings.providers:
+        probes["providers"] = _providers
     if platform.settings.notifier:
         probes["notifier"] = _notifier
     if platform.on_kubernetes:
@@ -91,12 +95,12 @@ def _versions(platform: Platform) -> str:
 
 
 def _has_reward_judge(platform: Platform) -> bool:
-    return bool(platform.settings.battle_judge) and not platform.credentials.endpoint("battle_judge")
+    return bool(name := platform.settings.battle_judge) and not platform.judge_endpoint("battle_judge", name)
 
 
 def _battle_judge(platform: Platform) -> str:
     if not _has_reward_judge(platform):
-        return f"{load_battle_judge(platform).name} is asked through the Connection tiltyard_battle_judge"
+        return f"{load_battle_judge(platform).name} is a chat model, which is asked through its API"
     settings = platform.settings
     try:
         return f"its service has {RemoteBattleJudge(settings.battle_judge_url, settings.battle_judge).name}"
@@ -104,6 +108,13 @@ def _battle_judge(platform: Platform) -> str:
         if not find_spec("torch"):
             raise
         return f"each task will load it, and judge slowly, as {error}"
+
+
+def _providers(platform: Platform) -> str:
+    """Without a request, which would cost money."""
+    for name in (providers := platform.settings.providers):
+        Endpoint.of(providers, Hosted(name, name))
+    return f"this process has the keys that {', '.join(providers)} need"
 
 
 def _executor(settings: Settings, executor: str) -> str:

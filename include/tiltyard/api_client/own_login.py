@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from tiltyard.errors import InputError
-from tiltyard.pipeline.platform import Credentials, Endpoint, JudgeRole
+from tiltyard.pipeline.platform import Credentials, JudgeRole
+from tiltyard.submission.provider import Endpoint
 
 
 class OwnLogin(Credentials):
@@ -15,9 +16,9 @@ class OwnLogin(Credentials):
 
         return get_token()
 
-    def endpoint(self, role: JudgeRole) -> Endpoint | None:
+    def endpoint(self, role: JudgeRole, model: str) -> Endpoint | None:
         if url := os.environ.get("OPENAI_BASE_URL"):
-            return Endpoint(url, os.environ.get("OPENAI_API_KEY"))
+            return Endpoint(url.strip(), model, os.environ.get("OPENAI_API_KEY", "").strip())
         if role == "battle_judge":  # which is then a reward model
             return None
         raise InputError("outside Airflow, a judge behind an endpoint needs OPENAI_BASE_URL, and OPENAI_API_KEY if any")

@@ -56,11 +56,12 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         if record.adapter_rank
         else asked_base,
         "Architecture": record.model_architecture and f"{record.model_architecture}, {record.model_size} parameters",
-        "Quantization": not record.is_blend and f"{record.quantization_scheme or record.quantization}{stored}",
+        "Quantization": record.model_repo and f"{record.quantization_scheme or record.quantization}{stored}",
         "Fidelity": record.fidelity and str(record.fidelity),
         "Deployment": record.deployment_id and f"{record.deployment_id}, replicas: {record.replicas}",
         **_settings(record),
         "Best of": record.generation_params.candidates > 1 and f"{record.best_of}, chosen by {reward}",
+        "Spent": record.provider_usage,
         "Rating": rating and f"{rating} from {record.num_battles} {record.rated_by} votes",
         "Not ranked": record.deployed_at and record.ineligible_reason and record.why_unranked,
         "Stress check": _stress(record),
@@ -119,7 +120,7 @@ def _profile(record: PublicRecord) -> str:
         return score_progress(record, "profiling")
     return (
         f"{workload.input_tokens} tokens in, {workload.best_of} x {workload.output_tokens} out, {workload.load}\n"
-        f"{hardware.engine} on {hardware}, alone on a server"
+        f"{hardware.engine} on {hardware}{'' if record.provider else ', alone on a server'}"
         + (f"\nmeasured on {record.profile_reused_from}" if record.profile_reused_from else "")
     )
 
@@ -147,6 +148,9 @@ def _throughput(record: PublicRecord) -> str | None:
 def _settings(record: PublicRecord) -> dict[str, object]:
     if record.is_blend:
         return {"Type": f"{record.submission_type}; its members keep their own settings"}
+    if record.provider_options is not None:
+        sent = " ".join(_pair(name, value) for name, value in record.provider_options.items())
+        return {"Sampling": f"{sent}; the rest is the provider's", "System prompt": record.system_prompt}
     has_reward_format = record.reward_formatter != Formatter()
     return {
         "Sampling": " ".join(_pair(name, value) for name, value in record.generation_params),

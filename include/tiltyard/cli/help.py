@@ -27,6 +27,7 @@ EXAMPLES = (
     "tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct",
     "tiltyard chat ID --message 'Hello'",
     "tiltyard resubmit ID --set temperature=0.7 --set stopping_words=You:",
+    "tiltyard submit --set provider=openai --set provider_model=gpt-4.1-mini",
     "tiltyard submit --set submission_type=blend --set submissions=ID,OTHER",
     "tiltyard compare NEW OLD && tiltyard promote NEW",
 )
@@ -64,6 +65,7 @@ def set_keys() -> dict[str, str]:
     return {
         "model_repo, revision": "the model, and its branch, tag or commit",
         "base_repo, base_revision": "an adapter's base, if not the one it names",
+        "provider, provider_model": "in place of a repo: a hosted model",
         "chat_persona": "what `tiltyard chat` sends without --memory",
         "adapter_chat_template": "false serves an adapter with its base's template",
         "model_name, experiment, labels.NAME": "texts to find it by",

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import yaml
 
 from tiltyard.api_client.folders import REPO_KEYS, locate_repos
 from tiltyard.errors import InputError
-from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request, parse_request
+from tiltyard.submission.request import FLAT_KEYS, IDENTITIES, SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.typed_text import read_list, read_stop_words, with_line_breaks
 from tiltyard.text_files import LENIENT, read_text
 from tiltyard.validation import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, brief, require_storable
@@ -19,9 +20,17 @@ MAX_FILE_BYTES = 1_000_000
 MAX_VARIANTS = 64
 _MAX_NUMBER_LENGTH = 100
 _DOTTED_KEYS = {f"{group}.{field}": key for key, (group, field) in FLAT_KEYS.items()}
-_TEXT_KEYS = {*REPO_KEYS, "revision", "base_revision", "model_name", "experiment", "gpu_pool"}
+_TEXT_KEYS = {
+    *REPO_KEYS,
+    "revision",
+    "base_revision",
+    "model_name",
+    "experiment",
+    "gpu_pool",
+    "provider",
+    "provider_model",
+}
 _LABEL = "labels."
-_IDENTITY_KEYS = ("model_repo", "submission_type", "submissions")
 
 
 def read_request(repo: str | None, pairs: Sequence[str]) -> SubmissionRequest:
@@ -57,7 +66,7 @@ def _command_line(repo: str | None, pairs: Sequence[str]) -> dict[str, Any]:
 
 def _layered(*layers: dict[str, Any]) -> SubmissionRequest:
     """Each layer edits the one before. No request is valid without its identity, so every layer gets the final one."""
-    identity = {key: layer[key] for layer in layers for key in _IDENTITY_KEYS if layer.get(key) is not None}
+    identity = {key: layer[key] for layer in layers for key in chain(*IDENTITIES) if layer.get(key) is not None}
     request = parse_request(layers[0] | identity)
     for edits in layers[1:]:
         labels = {"labels": request.labels | edits["labels"]} if isinstance(edits.get("labels"), dict) else {}

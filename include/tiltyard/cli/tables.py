@@ -51,7 +51,7 @@ def listing(records: Sequence[PublicRecord]) -> RenderableType:
         [
             _named(record),
             record.status,
-            "blend" if record.is_blend else record.model_size,
+            "blend" if record.is_blend else "hosted" if record.provider else record.model_size,
             _rate(record),
             _share(record),
         ]

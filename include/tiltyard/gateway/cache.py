@@ -16,6 +16,7 @@ from tiltyard.records.database import Database
 from tiltyard.records.gateway import keys
 from tiltyard.records.gateway.keys import Key
 from tiltyard.router.table import Pairing, RoutingTable
+from tiltyard.settings import CurrentSettings, Settings
 from tiltyard.submission.aliases import DEFAULT_ALIAS
 from tiltyard.submission.status import LIVE
 
@@ -66,10 +67,11 @@ class ArenaField:
 
 
 class Cache:
-    def __init__(self, database: Database, family_friendly_floor: float | None) -> None:
+    def __init__(self, database: Database, settings: Settings) -> None:
         self.snapshot: Snapshot | None = None
         self.read_at = time.monotonic()
-        self._database, self._arena, self._is_failing = database, ArenaField(family_friendly_floor), False
+        self._database, self._arena, self._is_failing = database, ArenaField(settings.family_friendly_floor), False
+        self._settings = CurrentSettings(settings)  # a provider that tasks know must not be new to the gateway
         self._missed, self._next_read = asyncio.Event(), asyncio.Event()
 
     async def current(self, is_enough: Callable[[Snapshot], bool]) -> Snapshot:
@@ -105,6 +107,6 @@ class Cache:
     def _read(self) -> Snapshot:
         installation = self.snapshot.installation if self.snapshot else self._database.installation_id()
         with self._database.read() as db:
-            table = RoutingTable.load(db)
+            table = RoutingTable.load(db, self._settings.read().providers)
             pairing = Pairing.load(db, self._arena.within(db, table))
             return Snapshot(installation, table, pairing, keys.valid_by_hash(db))

@@ -20,7 +20,7 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.metrics = settings, Metrics()
         self.database = Database(settings.records_url, DATABASE_SECONDS)
-        self.cache = Cache(self.database, settings.family_friendly_floor)
+        self.cache = Cache(self.database, settings)
         self.writer = Writer(self.database, self.metrics)
         self.upstream = Upstream(settings.request_timeout_seconds)
         self.feedback_threads = ThreadPoolExecutor(4, "feedback")

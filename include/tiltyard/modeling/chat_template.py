@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.worker import Document, Worker
 
-TemplateMessage = dict[str, str]
+TemplateMessage = dict[str, Any]
 Ask = Callable[[Document], Document | None]
 
 _ROLES = {"s": "system", "u": "user", "a": "assistant", "t": "tool", "d": "developer"}

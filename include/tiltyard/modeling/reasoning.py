@@ -60,7 +60,7 @@ class Reasoning:
 
     thoughts: tuple[Span, ...] = ()
     wrappers: tuple[Span, ...] = ()
-    is_declared: bool = False  # the model's own files show that it can think
+    declared: Span | None = None  # by the model's own files, which shows that it can think
     opened: Span | None = None  # by the prompt, so that the reply begins inside it
 
     @classmethod
@@ -69,9 +69,9 @@ class Reasoning:
         own = "\n".join(texts)
         found = [*_described(response_template), *_tags(_THOUGHT_TAG, own)]
         found += [span for spans in _IN_PROSE if spans[0].opening in own for span in spans]
-        is_declared = bool(found) or any(span.opening in own for span in _THOUGHTS)
-        wrappers = (*_WRAPPERS, *_tags(_WRAPPER_TAG, own if is_declared else ""))
-        return cls(tuple(dict.fromkeys((*found, *_THOUGHTS))), wrappers, is_declared)
+        declared = next(iter(found or [span for span in _THOUGHTS if span.opening in own]), None)
+        wrappers = (*_WRAPPERS, *_tags(_WRAPPER_TAG, own if declared else ""))
+        return cls(tuple(dict.fromkeys((*found, *_THOUGHTS))), wrappers, declared)
 
     @property
     def plain_marks(self) -> set[str]:

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from tiltyard.errors import InputError
 from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage
 from tiltyard.modeling.prompt import Prompt, overflow, setting_tokens
+from tiltyard.modeling.tool_prompt import TemplateTools
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Encoded, Vocabulary
 from tiltyard.submission.generation import MAX_STOP_LENGTH
 from tiltyard.submission.markers import Markers, markers_in
@@ -44,6 +46,10 @@ class TemplatePrompt:
             role for role in ("user", "assistant") if self._takes_repeats and template.writes_name_of(role)
         ]
 
+    @cached_property
+    def tools(self) -> TemplateTools | None:
+        return TemplateTools.of(self._template)
+
     def build(
         self,
         chat: Conversation,
@@ -51,11 +57,20 @@ class TemplatePrompt:
         system_prompt: str = "",
         variables: Mapping[str, Any] | None = None,
         keep_whole: bool = False,
+        tools: TemplateTools | None = None,
     ) -> Prompt:
-        """The oldest turns go first. Unless `keep_whole`, the system turn and the newest may lose a part too."""
+        """The oldest turns go first. Unless `keep_whole`, the system turn and the newest may lose a part too.
+
+        With `tools`, calls and results are written as the template expects them.
+        """
         own, memory, scene = map(self._defuse, (system_prompt, chat.memory, chat.prompt))
         whole_system, characters = paragraphs(own, memory, scene), window * _MOST_CHARACTERS_PER_TOKEN
-        turns, variables = self._newest_turns(chat, characters), self._defused(variables or {})
+        turns, variables = self._newest_turns(chat, characters, tools), self._defused(variables or {})
+        # A result must not lose its call, nor a call the question that it serves.
+        firsts = [at for at, turn in enumerate(turns) if not tools or turn["role"] == "user"]
+        firsts = [0, *filter(None, firsts)] if len(turns) == len(chat.messages) else firsts
+        if not firsts:
+            raise overflow(window)
 
         def encode(system: str, kept: list[TemplateMessage]) -> Encoded:
             opening = [{"role": "system", "content": system}] if system else []
@@ -66,8 +81,8 @@ class TemplatePrompt:
             """The first amount after which it fits, or else one more than the last."""
             return amounts.start + bisect_left(amounts, True, key=lambda amount: len(cut(amount).ids) <= window)
 
-        system, first, start = whole_system, 0, 0
-        if len((found := encode(system, turns)).ids) > window:
+        system, first, start = whole_system, firsts[0], 0
+        if len((found := encode(system, turns[first:])).ids) > window:
             if not keep_whole:
                 system = self._vocabulary.head(system, setting_tokens(self._vocabulary, own, window)).text
             if system != whole_system and len(encode(system, turns).ids) <= window:
@@ -75,7 +90,7 @@ class TemplatePrompt:
                 cut = least_cut(range(most - len(system)), lambda cut: encode(whole_system[: most - cut], turns))
                 system = whole_system[: max(most - cut, len(system))]
             else:
-                first = least_cut(range(len(turns) - 1), lambda first: encode(system, turns[first:]))
+                first = firsts[least_cut(range(len(firsts) - 1), lambda at: encode(system, turns[firsts[at] :]))]
             found = encode(system, turns[first:])
         if len(found.ids) > window and keep_whole:
             raise overflow(window)
@@ -94,10 +109,10 @@ class TemplatePrompt:
             last_message=start > 0,
         )
 
-    def _newest_turns(self, chat: Conversation, characters: int) -> list[TemplateMessage]:
+    def _newest_turns(self, chat: Conversation, characters: int, tools: TemplateTools | None) -> list[TemplateMessage]:
         turns: list[TemplateMessage] = []
         for turn in reversed(chat.messages):
-            turns.append(self._message(turn))
+            turns.append(self._defused(tools and tools.message(turn)) or self._message(turn))
             if (characters := characters - len(turn.text) - 1) <= 0:
                 break
         return turns[::-1]
@@ -126,7 +141,8 @@ class TemplatePrompt:
                 role = "user"
             if role == "assistant" and not self._takes_greeting and all(each["role"] == "system" for each in result):
                 result.append({"role": "user", "content": ""})
-            if result and result[-1]["role"] == role and (is_folded or was_folded or not self._takes_repeats):
+            is_repeat = result and result[-1]["role"] == role != "tool" and "tool_calls" not in result[-1]
+            if is_repeat and (is_folded or was_folded or not self._takes_repeats):
                 result[-1] |= message | {"role": role, "content": f"{result[-1]['content']}\n\n{message['content']}"}
             else:
                 result.append(message | {"role": role})

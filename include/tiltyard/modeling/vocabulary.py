@@ -37,6 +37,7 @@ class Vocabulary:
         self._backend.no_truncation()
         self._backend.no_padding()
         self.end_id: int | None = tokenizer.eos_token_id
+        self.size: int = self._backend.get_vocab_size()
         probe = self._backend.encode("a")
         self._start_id: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
         byte_ids = [self._backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
@@ -119,6 +120,15 @@ class Vocabulary:
                 yield from (self._byte_ids[byte] for byte in text.encode())
             else:
                 yield from run
+
+    def as_json(self) -> str:
+        return self._backend.to_str()
+
+    def split_at_markers(self, text: str) -> list[str | int]:
+        """Its plain parts, and the ids of the marker tokens between them."""
+        ids = {token: token_id for token_id, token in self._added.items() if _is_marker(token) and token in text}
+        pattern = "|".join(map(re.escape, sorted(ids, key=len, reverse=True))) or "(?!)"
+        return [ids.get(part, str(part)) for part in re.split(f"({pattern})", text) if part]
 
     def save(self, folder: Path) -> None:
         """In a form that any version of transformers loads as it is here."""

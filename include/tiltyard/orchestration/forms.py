@@ -48,6 +48,8 @@ def submission_form() -> Form:
         "revision": _optional("Revision", "A branch, tag or commit. Default: the main branch."),
         "base_repo": _optional("Base repo", "Default: the one that the adapter names.", section="LoRA adapter"),
         "base_revision": _optional("Base revision", "A branch, tag or commit.", section="LoRA adapter"),
+        "provider": _optional("Provider", "In place of a repo: a name in the setting `providers`.", section="Provider"),
+        "provider_model": _optional("Provider's model", "The provider's own name for it.", section="Provider"),
         "model_name": _optional("Name", "Shown on the leaderboard. Default: the submission id."),
         "experiment": _optional("Experiment", "A label to group submissions by."),
         "labels": _optional("Labels", 'A JSON object of texts, such as {"run": "4f2a"}.', "string", "object"),

@@ -103,7 +103,8 @@ class Reconciler:
     def _never_arrived(self, record: Record, kind: str) -> bool:
         status, run = record.scores[kind].status, record.scores[kind].run
         has_room_now = kind == "profiling" and status is ScoreStatus.SKIPPED and not why_not_now(self.platform, record)
-        is_missing = has_room_now or status is ScoreStatus.FAILED or bool(record.unfinished_scores(dag_id(kind)))
+        has_failed = status is ScoreStatus.FAILED and not (kind == "profiling" and record.provider)  # that costs money
+        is_missing = has_room_now or has_failed or bool(record.unfinished_scores(dag_id(kind)))
         return is_missing and (run is None or self._is_lost(run, run.since))
 
     def _stored_folders(self, store: Store) -> dict[str, datetime]:

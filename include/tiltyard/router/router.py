@@ -1,6 +1,7 @@
 """Gets a reply: from an alias's models in turn, from a blend's members, or from both sides of a blind battle."""
 
 import math
+import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,10 @@ from functools import partial
 
 from tiltyard.concurrency import gather
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable
+from tiltyard.records.provider_usage import Spending
+from tiltyard.router.answer import Answer, Document
 from tiltyard.router.table import Pairing, RoutingTable
-from tiltyard.router.upstream import Answer, Document, Upstream
+from tiltyard.router.upstream import Route, Upstream
 from tiltyard.submission.aliases import Side
 
 _PAIRS_TRIED = 4
@@ -40,6 +43,7 @@ class Router:
     def __init__(self, table: RoutingTable, upstream: Upstream) -> None:
         self._table, self._upstream = table, upstream
         self.attempts: list[Attempt] = []  # in the order they began, for the caller to count
+        self.spent: list[Spending] = []  # on providers' models, for the caller to store
 
     async def chat(
         self,
@@ -85,11 +89,12 @@ class Router:
         self.attempts.append(attempt)
         started = time.perf_counter()
         try:
-            if len(servers := self._table.servers(attempt.submission_id)) == 1:
-                await self._upstream.ask(servers[0], body, attempt.answer)
+            # A text completion has no reward to pick by.
+            if len(servers := self._table.servers(attempt.submission_id)) == 1 or "messages" not in body:
+                await self._ask_one(random.choice(servers), body, attempt.answer)
             else:
                 answers = [Answer() for _ in servers]
-                await gather(*(self._upstream.ask(at, body, each) for at, each in zip(servers, answers, strict=True)))
+                await gather(*(self._ask_one(at, body, each) for at, each in zip(servers, answers, strict=True)))
                 await attempt.answer.add(_best_of(answers, body.get("n", 1)))
         except RequestFailed as error:
             attempt.error = error
@@ -98,6 +103,13 @@ class Router:
             attempt.seconds = time.perf_counter() - started
         attempt.is_whole = True
         return attempt.answer
+
+    async def _ask_one(self, route: Route, body: Document, answer: Answer) -> None:
+        try:
+            await self._upstream.ask(route, body, answer)
+        finally:
+            if route.hosted and answer.fields:
+                self.spent.append((route.submission_id, answer.fields.get("usage")))
 
 
 def _best_of(answers: list[Answer], count: int) -> Document:
@@ -110,8 +122,10 @@ def _best_of(answers: list[Answer], count: int) -> Document:
 def joined(chosen: Sequence[tuple[Answer, Document]], asked: Sequence[Answer]) -> Document:
     """One completion, of choices from several answers. Its usage is that of all that were asked."""
     kinds = ("prompt_tokens", "completion_tokens", "total_tokens")
+    counted = [answer.fields["usage"] for answer in asked if "usage" in answer.fields]
     return chosen[0][0].fields | {
         "choices": [choice | {"index": index} for index, (_, choice) in enumerate(chosen)],
-        "usage": {kind: sum(answer.fields["usage"][kind] for answer in asked) for kind in kinds},
+        "usage": {kind: sum(usage[kind] for usage in counted) for kind in kinds},
         "dropped_turns": max(answer.fields.get("dropped_turns", 0) for answer, _ in chosen),
+        "dropped_options": sorted({name for answer, _ in chosen for name in answer.fields.get("dropped_options", ())}),
     }

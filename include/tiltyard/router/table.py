@@ -1,34 +1,39 @@
 """Who answers a chat, and who meets in a blind battle."""
 
 import random
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError, Unavailable
 from tiltyard.records import ab_tests, aliases, standings, submissions, tables
+from tiltyard.router.provider import HostedModel
+from tiltyard.router.upstream import Route
 from tiltyard.submission.aliases import Alias, Side
 from tiltyard.submission.deployment import variant_path
-from tiltyard.submission.kinds import Blend
+from tiltyard.submission.kinds import Blend, Hosted
 from tiltyard.submission.names import digest
+from tiltyard.submission.provider import Endpoint, Provider
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE
 
 
-@dataclass(frozen=True)
-class Route:
-    submission_id: str
-    created: datetime
-    endpoint: str | None
-    replicas: int = 1
-    blend: Blend | None = None
-
-    @classmethod
-    def of(cls, record: Record) -> Self:
-        blend = record.kind if isinstance(record.kind, Blend) else None
-        return cls(record.submission_id, record.timestamp, record.endpoint, record.replicas or 1, blend)
+def route_of(record: Record, providers: Mapping[str, Provider]) -> Route:
+    route = Route(record.submission_id, record.timestamp, record.endpoint, record.replicas or 1)
+    match record.kind:
+        case Blend() as blend:
+            return replace(route, blend=blend)
+        case Hosted() as hosted:
+            try:
+                endpoint = Endpoint.of(providers, hosted)
+            except InputError as error:
+                return replace(route, why_away=str(error))
+            return replace(
+                route, hosted=HostedModel(endpoint, record.system_prompt or "", record.provider_options or {})
+            )
+    return route
 
 
 class Choice(NamedTuple):
@@ -42,7 +47,7 @@ class RoutingTable:
     aliases: dict[str, Alias]
 
     @classmethod
-    def load(cls, db: sa.Connection) -> Self:
+    def load(cls, db: sa.Connection, providers: Mapping[str, Provider]) -> Self:
         own, served = tables.submissions.c, tables.deployments.c
         live = own.status.in_(LIVE)
         query = sa.select(own.submission_id, own.timestamp, served.endpoint, served.replicas)
@@ -51,9 +56,8 @@ class RoutingTable:
             name: Route(name, created, endpoint and endpoint + variant_path(name), replicas or 1)
             for name, created, endpoint, replicas in rows
         }
-        routes |= {
-            each.submission_id: Route.of(each) for each in submissions.select(db, live, own.model_repo.is_(None))
-        }
+        for record in submissions.select(db, live, own.model_repo.is_(None)):
+            routes[record.submission_id] = route_of(record, providers)
         return cls(routes, aliases.find(db))
 
     def __contains__(self, model: str) -> bool:
@@ -73,8 +77,8 @@ class RoutingTable:
         if (route := self.routes.get(submission_id)) is None:
             raise Unavailable("it is not live")
         if route.blend is None:
-            if route.endpoint is None:
-                raise Unavailable("its server is not running")
+            if not (route.endpoint or route.hosted):
+                raise Unavailable(route.why_away)
             return [route]
         if not (live := [name for name in route.blend.members if name in self.routes]):
             raise Unavailable("none of its members is live")

@@ -1,63 +1,84 @@
-"""Requests to a model server's `/v1/chat/completions`, over pooled connections."""
+"""Requests to a model server or a provider, over pooled connections."""
 
+import asyncio
+import logging
 import random
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import aiohttp
 from pydantic_core import from_json, to_json
 
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable, cause_in_words
-from tiltyard.router.table import Route
+from tiltyard.router.answer import Answer, Document
+from tiltyard.router.provider import HostedModel, ProviderRequest
+from tiltyard.router.provider_wire import Misconfigured
 from tiltyard.server_events import DONE, read_events
+from tiltyard.submission.kinds import Blend
 
-Document = dict[str, Any]
+log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 3
 _TRIES_FOR_A_REPLICA = 3
 _MOST_TRIES = 6
+_MOST_WAITS, _LONGEST_WAIT_SECONDS = 4, 300
 # A pooled connection stays with its replica. Closing some lets a new replica get its share.
 _CLOSED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Route:
+    submission_id: str
+    created: datetime
+    endpoint: str | None = None
+    replicas: int = 1
+    blend: Blend | None = None
+    hosted: HostedModel | None = None
+    why_away: str = "its server is not running"  # if it has none of the above
 
 
 class _Silent(RequestFailed):
     """It timed out, so another try would double the wait."""
 
 
-@dataclass
-class Answer:
-    """A chat completion. With a listener it is asked for as a stream, and grows by each chunk that is heard."""
+class _ServerRequest:
+    """One of our own servers takes the body as it is."""
 
-    listener: Callable[[Document], Awaitable[None]] | None = None
-    fields: Document = field(default_factory=dict)  # such as `usage` and `dropped_turns`
-    choices: dict[int, Document] = field(default_factory=dict)  # by index, each with its `message` so far
+    who, is_finished = "server", False
 
-    @property
-    def completion(self) -> Document:
-        return self.fields | {"choices": [self.choices[index] for index in sorted(self.choices)]}
+    def __init__(self, route: Route, body: Document) -> None:
+        self._url = f"{route.endpoint}/v1/{'chat/' if 'messages' in body else ''}completions"
+        self._data, self._has_replicas = to_json(body), route.replicas > 1
 
-    def text(self, index: int = 0) -> str:
-        return self.choices[index]["message"]["content"]
+    def post_arguments(self) -> Document:
+        headers = {"Connection": "close"} if self._has_replicas and random.random() < _CLOSED_SHARE else None
+        return {"url": self._url, "data": self._data, "headers": headers}
 
-    async def add(self, event: Document) -> None:
-        """A chunk, or a whole completion."""
-        self.fields |= event
-        for choice in event["choices"]:
-            message = choice.get("message") or self.choices.get(choice["index"], {}).get("message", {"content": ""})
-            for part in ("content", "reasoning_content"):
-                if new := choice.get("delta", {}).get(part):
-                    message[part] = message.get(part, "") + new
-            self.choices[choice["index"]] = choice | {"message": message}
-        if self.listener:
-            await self.listener(event)
+    def refusal(self, status: int, headers: Any, body: bytes) -> RequestFailed:
+        return RequestFailed.of(status, body)
+
+    def read(self, data: bytes) -> Document:
+        try:
+            event = from_json(data)
+        except ValueError:
+            event = None
+        match event:
+            case {"choices": list()}:
+                return event
+            case {"error": {"message": str(cause)}}:
+                raise RequestFailed("the server failed", cause)
+        raise RequestFailed("the server's answer is malformed")
 
 
 class Upstream:
     """It belongs to the event loop that makes it."""
 
-    def __init__(self, timeout_seconds: float) -> None:
+    def __init__(self, timeout_seconds: float, *, is_patient: bool = False) -> None:
+        """A patient one waits out a provider's rate limit, as a task can and a person would rather not."""
+
         def session(**pooling: Any) -> aiohttp.ClientSession:
             return aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, **pooling),
@@ -66,7 +87,7 @@ class Upstream:
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
 
-        self._timeout_seconds = timeout_seconds
+        self._timeout_seconds, self._most_waits = timeout_seconds, _MOST_WAITS if is_patient else 0
         self._pooled, self._fresh = session(keepalive_timeout=30), session(force_close=True)
 
     async def aclose(self) -> None:
@@ -74,62 +95,68 @@ class Upstream:
         await self._fresh.close()
 
     async def ask(self, route: Route, body: Document, answer: Answer) -> None:
+        """For a chat completion, or for a text completion if the body has no `messages`."""
+        body = body | {"stream": answer.listener is not None, "stream_options": {"include_usage": True}}
+        if route.hosted is None:
+            return await self._try(_ServerRequest(route, body), route.replicas, answer)
+        request, waits = ProviderRequest(route.submission_id, route.hosted, body), 0
+        while True:
+            try:
+                await self._try(request, 1, answer)
+                return request.note_success()
+            except RequestFailed as error:
+                if request.adapt(error):
+                    continue
+                seconds = 2**waits if error.retry_after is None and isinstance(error, Overloaded) else error.retry_after
+                if seconds is None or seconds > _LONGEST_WAIT_SECONDS or (waits := waits + 1) > self._most_waits:
+                    raise
+                log.info("Waiting %.0f s, as %s", seconds, error.summary)
+            await asyncio.sleep(seconds)
+
+    async def _try(self, request: _ServerRequest | ProviderRequest, replicas: int, answer: Answer) -> None:
         """Replicas share an address, so another try is a new connection, which may or may not reach another one."""
-        streams = answer.listener is not None
-        data = to_json(body | {"stream": streams, "stream_options": {"include_usage": True}})
-        tries = min(_TRIES_FOR_A_REPLICA * route.replicas, _MOST_TRIES) if route.replicas > 1 else 2
+        tries = min(_TRIES_FOR_A_REPLICA * replicas, _MOST_TRIES) if replicas > 1 else 2
         for number in range(1, tries + 1):
             session = self._pooled if number == 1 else self._fresh
             try:
-                async with aclosing(self._events(session, route, data, streams)) as events:
-                    async for event in events:
-                        await answer.add(event)
+                async with aclosing(self._events(session, request, answer.listener is not None)) as events:
+                    async for data in events:
+                        if event := request.read(data):
+                            await answer.add(event)
                 if not answer.choices:
-                    raise RequestFailed("the server sent no text")
+                    raise RequestFailed(f"the {request.who} sent no text")
                 return
             except RequestFailed as error:
-                is_full = isinstance(error, Overloaded) and route.replicas == 1
-                if answer.choices or number == tries or is_full or isinstance(error, _Silent | Unanswerable):
+                must_wait = error.retry_after is not None or (isinstance(error, Overloaded) and replicas == 1)
+                is_final = isinstance(error, _Silent | Unanswerable | Misconfigured)
+                if answer.choices or number == tries or must_wait or is_final:
                     raise
 
     async def _events(
-        self, session: aiohttp.ClientSession, route: Route, data: bytes, streams: bool
-    ) -> AsyncGenerator[Document, None]:
+        self, session: aiohttp.ClientSession, request: _ServerRequest | ProviderRequest, streams: bool
+    ) -> AsyncGenerator[bytes, None]:
         """Leaving early closes the connection, and the server drops its work."""
-        url = f"{route.endpoint}/v1/chat/completions"
-        headers = {"Connection": "close"} if route.replicas > 1 and random.random() < _CLOSED_SHARE else None
+        who = request.who
         try:
-            async with session.post(url, data=data, headers=headers, allow_redirects=False) as response:
+            # A redirect would take the key and the chat to an address that no operator chose.
+            async with session.post(**request.post_arguments(), allow_redirects=False) as response:
                 if response.status != 200:
-                    raise RequestFailed.of(response.status, await response.read())
-                if not streams:
-                    yield _read(await response.read())
+                    raise request.refusal(response.status, response.headers, await response.read())
+                if not streams or response.content_type == "application/json":
+                    yield await response.read()
                     return
                 event = None
                 # To the end of the body, as only a connection that was read so far is pooled.
                 async for event in read_events(response.content.iter_any()):
                     if event != DONE:
-                        yield _read(event)
-                if event != DONE:
-                    raise Unavailable("the connection to the server broke before its answer was whole")
+                        yield event
+                if event != DONE and not request.is_finished:
+                    raise Unavailable(f"the connection to the {who} broke before its answer was whole")
         except aiohttp.SocketTimeoutError:
-            raise _Silent(f"the server did not answer within {self._timeout_seconds:g} s") from None
+            raise _Silent(f"the {who} did not answer within {self._timeout_seconds:g} s") from None
         except aiohttp.ConnectionTimeoutError:
-            raise Unavailable("cannot connect to the server", f"no answer within {_CONNECT_SECONDS} s") from None
+            raise Unavailable(f"cannot connect to the {who}", f"no answer within {_CONNECT_SECONDS} s") from None
         except aiohttp.ClientConnectorError as error:
-            raise Unavailable("cannot connect to the server", cause_in_words(error.os_error)) from None
+            raise Unavailable(f"cannot connect to the {who}", cause_in_words(error.os_error)) from None
         except (aiohttp.ClientError, OSError):
-            raise Unavailable("the connection to the server broke") from None
-
-
-def _read(data: bytes) -> Document:
-    try:
-        event = from_json(data)
-    except ValueError:
-        event = None
-    match event:
-        case {"choices": list()}:
-            return event
-        case {"error": {"message": str(cause)}}:
-            raise RequestFailed("the server failed", cause)
-    raise RequestFailed("the server's answer is malformed")
+            raise Unavailable(f"the connection to the {who} broke") from None

@@ -3,11 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from tiltyard.modeling.reasoning import Reasoning
+from tiltyard.modeling.tool_calls import CallReader
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.scores.measurements import Hardware
+from tiltyard.submission.structure import ToolCall
+
+if TYPE_CHECKING:  # the gateway reads this module, and has no llguidance
+    from tiltyard.modeling.grammar import Grammar
 
 FinishReason = Literal["stop", "length"]
 ResultT = TypeVar("ResultT")
@@ -34,9 +39,11 @@ class Sampling:
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
     seed: int | None = None
-    # These two are not vLLM's. Stop words and `answer_tokens` apply to what follows a reply's thoughts.
+    # The rest are not vLLM's. They and the stop words apply to what follows a reply's thoughts.
     reasoning: Reasoning = field(default_factory=Reasoning)
     answer_tokens: int | None = None
+    grammar: "Grammar | None" = None
+    call_reader: CallReader | None = None
 
     @classmethod
     def of_submission(cls, params: GenerationParams) -> "Sampling":
@@ -61,6 +68,13 @@ class Candidate:
     mean_logprob: float  # of the answer's tokens, under the model itself, before temperature and penalties
     finish_reason: FinishReason
     reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()  # they follow the text
+
+    @property
+    def text_and_calls(self) -> str:
+        return "\n".join(
+            filter(None, [self.text, *(f"{call.name}({call.arguments_text})" for call in self.tool_calls)])
+        )
 
 
 class InferenceEngine(Protocol):

@@ -2,18 +2,31 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from tiltyard.errors import InputError
+from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
 from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.template_prompt import TemplatePrompt
+from tiltyard.modeling.tool_calls import TAGGED, CallFormat
+from tiltyard.modeling.tool_prompt import TemplateTools, with_plain_tools, with_schema, without_marks
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.messages import Conversation
+from tiltyard.submission.structure import Structure, calls_in
 from tiltyard.submission.template_kwargs import THINKING_VARIABLES, template_variables, wants_thinking
 
 _READS_A_SWITCH = re.compile(rf"\b({'|'.join(THINKING_VARIABLES)})\b")
+
+
+class ModelInput(NamedTuple):
+    """A prompt, and how the reply to it will be written."""
+
+    prompt: Prompt
+    reasoning: Reasoning
+    call_format: CallFormat = TAGGED
 
 
 class Prompter:
@@ -28,22 +41,65 @@ class Prompter:
         """A `template` takes the formatter's place. `end_words` are an adapter's own end tokens."""
         self._spec, self._vocabulary, self._reasoning, self._template = spec, vocabulary, reasoning, template
         self.end_words = tuple(filter(None, [template.end_of_turn if template else "", *end_words]))
-        self._can_think = reasoning.is_declared or bool(template and _READS_A_SWITCH.search(template.source))
+        self._can_think = bool(reasoning.declared or (template and _READS_A_SWITCH.search(template.source)))
 
     def build(
-        self, chat: Conversation, window: int, keep_whole: bool, template_kwargs: dict[str, Any]
-    ) -> tuple[Prompt, Reasoning]:
-        """The input, and how to read the reply to it."""
-        spec = self._spec
+        self, chat: Conversation, window: int, keep_whole: bool, template_kwargs: dict[str, Any], structure: Structure
+    ) -> ModelInput:
+        self._require_supported(template_kwargs)
+        variables = template_variables(self._spec.chat_template_kwargs, template_kwargs)
+        built = None
+        if structure.schema is not None and not structure.must_call:
+            with suppress(ContextExceeded):  # it is enforced all the same
+                built = self._with_tools(with_schema(chat, structure), window, keep_whole, variables, structure)
+        built = built or self._with_tools(chat, window, keep_whole, variables, structure)
+        is_constrained = structure.must_call or structure.schema is not None
+        return self._opening_thoughts(built) if is_constrained and wants_thinking(variables) else built
+
+    def _require_supported(self, template_kwargs: dict[str, Any]) -> None:
         if template_kwargs.get("reasoning_effort", "none") != "none" and not self._can_think:
             raise InputError("not supported: reasoning_effort, as this model does not think")
-        if self._template:
-            variables = template_variables(spec.chat_template_kwargs, template_kwargs)
-            prompt = self._template.build(chat, window, spec.system_prompt, variables, keep_whole)
-            return prompt, self._reasoning.after(prompt.text)
-        if template_kwargs.keys() - set(THINKING_VARIABLES) or (
-            wants_thinking(template_kwargs) and not self._can_think
+        if not self._template and (
+            template_kwargs.keys() - set(THINKING_VARIABLES)
+            or (wants_thinking(template_kwargs) and not self._can_think)
         ):
             raise InputError("not supported: chat_template_kwargs, as this submission uses no chat template")
+
+    def _with_tools(
+        self, chat: Conversation, window: int, keep_whole: bool, variables: dict[str, Any], structure: Structure
+    ) -> ModelInput:
+        if not (structure.tools or any(map(calls_in, chat.messages))):
+            return self._format(chat, window, keep_whole, variables)
+        chat = without_marks(chat)
+        if self._template and (tools := self._template.tools):
+            try:
+                return self._format(chat, window, keep_whole, variables | {"tools": structure.tools or None}, tools)
+            except InputError:
+                raise
+            except TiltyardError:  # Llama's template, for one, refuses a turn with several calls
+                pass
+        return self._format(with_plain_tools(chat, structure.tools), window, keep_whole, variables)
+
+    def _format(
+        self,
+        chat: Conversation,
+        window: int,
+        keep_whole: bool,
+        variables: dict[str, Any],
+        tools: TemplateTools | None = None,
+    ) -> ModelInput:
+        spec = self._spec
+        if self._template:
+            prompt = self._template.build(chat, window, spec.system_prompt, variables, keep_whole, tools)
+            return ModelInput(prompt, self._reasoning.after(prompt.text), tools.call_format if tools else TAGGED)
         prompt = PromptBuilder(spec.formatter, self._vocabulary, window, spec.system_prompt).build(chat, keep_whole)
-        return prompt, self._reasoning.after(spec.formatter.response_template)
+        return ModelInput(prompt, self._reasoning.after(spec.formatter.response_template))
+
+    def _opening_thoughts(self, built: ModelInput) -> ModelInput:
+        """A grammar would not let the model open them itself."""
+        prompt, reasoning, _ = built
+        if reasoning.opened or not (span := reasoning.declared):
+            return built
+        ids = prompt.ids + self._vocabulary.encode_as_written(span.opening).ids
+        opened = replace(prompt, text=prompt.text + span.opening, ids=ids)
+        return built._replace(prompt=opened, reasoning=replace(reasoning, opened=span))

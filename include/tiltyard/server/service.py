@@ -11,7 +11,9 @@ from functools import partial
 from typing import Any
 
 from tiltyard.errors import ContextExceeded, InputError, TiltyardError
+from tiltyard.modeling.grammar import Grammar, Grammars
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
+from tiltyard.modeling.tool_calls import TAGGED, CallFormat, CallReader
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
 from tiltyard.server.fair_queue import FairQueue
@@ -21,10 +23,12 @@ from tiltyard.server.rankers import ChatRewardRanker, Ranker
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
 from tiltyard.submission.messages import Conversation
+from tiltyard.submission.structure import Structure
 
 log = logging.getLogger(__name__)
 
 GREETING = Conversation.asking("Hello!")
+PLAIN_TEXT = Structure()
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class PreparedChat:
     model_input: Prompt
     reward_input: str
     sampling: Sampling
+    structure: Structure = PLAIN_TEXT
+    call_format: CallFormat = TAGGED
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class ModelService:
         metrics: Metrics,
         prompter: Prompter,
         queue: FairQueue,
+        grammars: Grammars,
     ) -> None:
         """The variants of a server have one queue."""
         self.spec = spec
@@ -64,7 +71,7 @@ class ModelService:
         self.has_failed = False  # in its latest completion
         self.failed_at = -math.inf
         self._has_answered = False
-        self._vocabulary, self._prompter = vocabulary, prompter
+        self._vocabulary, self._prompter, self._grammars = vocabulary, prompter, grammars
         metrics.in_flight.set_function(lambda: queue.present[spec.name])
 
     async def prove(self) -> None:
@@ -90,9 +97,15 @@ class ModelService:
         # The slot lasts through the reward, which would otherwise queue again.
         async with self._slot(ids, sampling):
             candidates = await self._generate(ids, sampling, listener if sampling.n == 1 else None)
-            scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, candidates))
-        # A reward may like an empty text, but thoughts that came to no answer never win.
-        is_unanswered = [bool(each.reasoning and not each.text) for each in candidates]
+            if any(each.strict for each in prepared.structure.callable):
+                candidates = [await self._with_strict_calls(prepared, each) for each in candidates]
+            read = [replace(each, text=each.text_and_calls) for each in candidates]
+            scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, read))
+        # A reward may like an empty text, but thoughts that came to no answer never win. Nor does unfinished JSON.
+        is_unanswered = [
+            bool((each.reasoning and not each.text) or (sampling.grammar and each.finish_reason == "length"))
+            for each in read
+        ]
         order = sorted(range(len(candidates)), key=lambda number: (is_unanswered[number], -scores[number]))
         return Ranking(len(ids), [candidates[i] for i in order], [scores[i] for i in order])
 
@@ -129,6 +142,7 @@ class ModelService:
         template_kwargs: dict[str, Any],
         keep_whole: bool,
         choices: int = 1,
+        structure: Structure = PLAIN_TEXT,
     ) -> PreparedChat:
         """Blocks. With `keep_whole`, only old turns may be cut. `choices` is the fewest candidates that will do.
 
@@ -140,7 +154,10 @@ class ModelService:
             raise ContextExceeded(
                 f"a reply of {sampling.max_tokens} tokens leaves no room in the model's context of {context}", context
             )
-        model_input, reasoning = self._prompter.build(chat, window, keep_whole, template_kwargs)
+        model_input, reasoning, call_format = self._prompter.build(chat, window, keep_whole, template_kwargs, structure)
+        grammar = self._grammars.of(structure, call_format, self._prompter.end_words)
+        if grammar and sampling.ignore_eos:
+            raise InputError("ignore_eos cannot go with a schema, which says where the reply ends")
         max_tokens = min(sampling.max_tokens, context - len(model_input.ids))
         sampling = replace(
             sampling,
@@ -148,8 +165,31 @@ class ModelService:
             max_tokens=max_tokens,
             stop=(*sampling.stop, *(() if sampling.ignore_eos else self._prompter.end_words)),
             reasoning=reasoning,
+            grammar=grammar,
+            call_reader=CallReader(structure.tools, structure.parallel) if structure.tools else None,
         )
-        return PreparedChat(chat, model_input, self._reward_input(chat, model_input, window), sampling)
+        reward_input = self._reward_input(chat, model_input, window)
+        return PreparedChat(chat, model_input, reward_input, sampling, structure, call_format)
+
+    async def _with_strict_calls(self, prepared: PreparedChat, candidate: Candidate) -> Candidate:
+        """A model that may also answer in text writes calls freely. If one breaks a strict schema, it tries again."""
+        functions = {function.name: function for function in prepared.structure.callable}
+
+        def second_grammar() -> Grammar | None:
+            calls = [(functions[call.name], call) for call in candidate.tool_calls]
+            if prepared.sampling.grammar or all(
+                not each.strict or self._grammars.fits(each, call) for each, call in calls
+            ):
+                return None
+            called = tuple({each.name: each for each, _ in calls}.values())
+            forced = replace(prepared.structure, callable=called, must_call=True)
+            return self._grammars.of(forced, prepared.call_format, self._prompter.end_words)
+
+        if not (grammar := await asyncio.to_thread(second_grammar)):
+            return candidate
+        [again] = await self._generate(prepared.model_input.ids, replace(prepared.sampling, n=1, grammar=grammar), None)
+        token_ids = candidate.token_ids + again.token_ids
+        return replace(candidate, tool_calls=again.tool_calls, finish_reason=again.finish_reason, token_ids=token_ids)
 
     def _reward_input(self, chat: Conversation, model_input: Prompt, window: int) -> str:
         spec = self.spec
@@ -175,6 +215,8 @@ class ModelService:
             self.metrics.traffic.queue_seconds.observe(time.perf_counter() - arrived)
             try:
                 yield
+            except InputError:
+                raise
             except Exception as error:
                 self.has_failed, self.failed_at = True, time.monotonic()
                 log.exception("generation failed for %s", self.spec.name)

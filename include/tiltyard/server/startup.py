@@ -9,6 +9,7 @@ from tiltyard.artifacts.checkpoint import fetch
 from tiltyard.artifacts.location import open_store
 from tiltyard.errors import InputError
 from tiltyard.modeling.chat_template import Ask, ChatTemplate, template_arguments, template_process
+from tiltyard.modeling.grammar import Grammars
 from tiltyard.modeling.heap import lasting_objects
 from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.reward_chat import RewardChat
@@ -51,11 +52,13 @@ class LoadedModel:
         self.vocabulary = Vocabulary(self._tokenizer)
         self._templates: dict[str, TemplatePrompt] = {}  # by their arguments, as each takes many renderings to try
         self.engine = _load_engine(spec, folder, self.vocabulary)
+        self._grammars = Grammars(self.vocabulary, self.engine.vocabulary_size)
 
     def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue) -> ModelService:
         _require_temperature(spec)
         ranker = self._reward.ranker(spec.reward_chat_template) if self._reward else LogProbabilityRanker()
-        return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, self._prompter(spec), queue)
+        prompter = self._prompter(spec)
+        return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, prompter, queue, self._grammars)
 
     def _prompter(self, spec: ServerSpec) -> Prompter:
         """An adapter's own template and end tokens come before its base's."""

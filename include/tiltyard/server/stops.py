@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
-from tiltyard.modeling.reasoning import Parts
+from tiltyard.modeling.grammar import Grammar
+from tiltyard.modeling.tool_calls import OPENINGS
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, FinishReason, Sampling
 
@@ -22,18 +23,22 @@ class Stops:
 
     def __init__(self, sampling: Sampling, vocabulary: Vocabulary, end_ids: set[int]) -> None:
         self.sampling, self.vocabulary = sampling, vocabulary
-        self.words = (*sampling.stop, *sampling.reasoning.answer_ends)
-        self.token_ids = vocabulary.special_ids(self.words) | (set() if sampling.ignore_eos else end_ids)
+        words = (*sampling.stop, *sampling.reasoning.answer_ends)
+        self.words = () if sampling.grammar else words  # one inside a string would leave the JSON open
+        self.token_ids = vocabulary.special_ids(words) | (set() if sampling.ignore_eos else end_ids)
+
+    def first_in(self, text: str) -> int | None:
+        return min((text.index(word) for word in self.words if word in text), default=None)
 
     def settled(self, text: str) -> str:
-        """Without an end that could still become a stop word, a special token or a mark of thoughts."""
+        """Without an end that could still become a stop word, a special token, or a mark of thoughts or of a call."""
         starts = range(max(0, len(text) - self._longest), len(text))
         return text[: next((at for at in starts if text[at:] in self._beginnings), len(text))]
 
     @cached_property
     def _beginnings(self) -> set[str]:
         marks = (mark for span in self.sampling.reasoning.thoughts for mark in (span.opening, *span.closings))
-        words = (*self.words, *marks, *self.vocabulary.special_tokens)
+        words = (*self.words, *marks, *self.vocabulary.special_tokens, *(OPENINGS if self.sampling.call_reader else ()))
         return {word[:length] for word in words for length in range(1, len(word))}
 
     @cached_property
@@ -52,20 +57,31 @@ class Reply:
         self._text, self._decoded = "", 0  # of so many tokens; no later one can change it
         self._parts = self._sampling.reasoning.split("")
         self._thoughts_end, self._answer_start = 0, 0  # in characters, and in tokens
+        self._constrained_from = 0  # in characters
+        self._calls_start: int | None = None  # in the answer
 
     def extend(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
+        is_constrained, split = self.grammar is not None, self._sampling.reasoning.split
         self.ids += ids
         self._logprobs += logprobs
         has_stopped = self.ids[-1] in self._stops.token_ids
-        parts = self._read(len(self.ids) - has_stopped)
+        parts = split(text := self._read(len(self.ids) - has_stopped))
         # gpt-oss ends its thoughts with the token that ends its turns.
         if has_stopped and any(self._vocabulary.decode(self.ids[-1:]) in closing for closing in parts.awaited):
-            has_stopped, parts = False, self._read(len(self.ids))
+            has_stopped, parts = False, split(text := self._read(len(self.ids)))
         if parts.thoughts_end > self._thoughts_end:
             self._thoughts_end, self._answer_start = parts.thoughts_end, self._tokens_up_to(parts.thoughts_end)
-        words = () if parts.is_unsure and parts.answer.strip() else self._stops.words
-        if found := [parts.answer.index(word) for word in words if word in parts.answer]:
-            has_stopped, parts = True, replace(parts, answer=parts.answer[: min(found)])
+        if is_constrained:
+            parts = replace(parts, answer=text[self._constrained_from :].lstrip(), is_unsure=False)
+        else:  # the token that ends the thoughts may hold more, which no grammar has seen
+            self._constrained_from = len(text)
+        reader = self._sampling.call_reader
+        start = self._calls_start = reader.start(parts.answer) if reader else None
+        is_in_a_mark = parts.is_unsure and parts.answer.strip()
+        if not is_in_a_mark and (stop := self._stops.first_in(parts.answer[:start])) is not None:
+            has_stopped, parts, self._calls_start = True, replace(parts, answer=parts.answer[:stop]), None
+        elif reader and start is not None and not is_constrained:
+            has_stopped |= reader.is_over(parts.answer[start:])
         self._parts = parts
         self.finish_reason = "stop" if has_stopped else "length" if self.room <= 0 else None
 
@@ -76,32 +92,52 @@ class Reply:
         return room if most is None or self._parts.awaited else min(room, self._answer_start + most - len(self.ids))
 
     @property
+    def grammar(self) -> Grammar | None:
+        """Which its next token must follow. Its thoughts are free."""
+        return None if self._parts.awaited else self._sampling.grammar
+
+    @property
     def next_stops(self) -> tuple[str, ...]:
         """The words after which it may be over, or have other stops."""
         return self._parts.awaited or self._stops.words
 
     @property
     def is_all_answer(self) -> bool:
-        return not (self._parts.is_marked or (self._parts.is_unsure and self._parts.answer.strip()))
+        """So that any stop word in it has ended it."""
+        parts = self._parts
+        return not (parts.is_marked or (parts.is_unsure and parts.answer.strip()) or self._calls_start is not None)
 
     def settled(self) -> tuple[str, str]:
         """The starts of its answer and its thoughts that no later token can take back, which may be streamed."""
-        parts, shown = self._parts, self._vocabulary.without_special_tokens
+        parts = self._parts
         thoughts = self._stops.settled(parts.thoughts).rstrip() if parts.awaited else parts.thoughts
-        return "" if parts.is_unsure else shown(self._stops.settled(parts.answer)), shown(thoughts)
+        answer = "" if parts.is_unsure else self._shown(self._stops.settled(parts.answer[: self._calls_start]))
+        # The space before a call is no part of the text.
+        return answer.rstrip() if self._sampling.call_reader else answer, self._vocabulary.without_special_tokens(
+            thoughts
+        )
 
     def candidate(self) -> Candidate:
-        parts, shown = self._parts, self._vocabulary.without_special_tokens
-        is_cut_in_a_mark = parts.is_marked and parts.is_unsure and self.finish_reason == "length"
+        parts, reader, start = self._parts, self._sampling.call_reader, self._calls_start
+        was_cut = self.finish_reason == "length"
+        calls = reader.calls(parts.answer[start:], was_cut) if reader and start is not None else []
+        answer = parts.answer
+        if start is not None:  # what only looked like a call is text, and ends at a stop word
+            answer = answer[:start].rstrip() if calls else answer[: self._stops.first_in(answer)]
         return Candidate(
-            text="" if is_cut_in_a_mark else shown(parts.answer),
+            text="" if was_cut and parts.is_marked and parts.is_unsure else self._shown(answer),
             token_ids=self.ids,
             mean_logprob=fmean(self._logprobs[self._answer_start :] or self._logprobs),
             finish_reason=self.finish_reason or "stop",
-            reasoning=shown(parts.thoughts),
+            reasoning=self._vocabulary.without_special_tokens(parts.thoughts),
+            tool_calls=tuple(calls),
         )
 
-    def _read(self, count: int) -> Parts:
+    def _shown(self, answer: str) -> str:
+        """Under a grammar, what looks like a special token is a string's own text."""
+        return answer if self._sampling.grammar else self._vocabulary.without_special_tokens(answer)
+
+    def _read(self, count: int) -> str:
         text = self._text
         if new := self.ids[self._decoded : count]:
             text += (added := self._vocabulary.decode_continuation(new))
@@ -109,7 +145,7 @@ class Reply:
                 self._text, self._decoded = text, count
             elif text.endswith("\ufffd") and self._vocabulary.ends_inside_character(new):
                 text = text[:-1]
-        return self._sampling.reasoning.split(text)
+        return text
 
     def _tokens_up_to(self, characters: int) -> int:
         decode = self._vocabulary.decode_continuation

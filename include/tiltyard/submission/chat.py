@@ -168,10 +168,11 @@ class ChatAnswer(Cuts):
     model_name: str
     reward: float | None = Field(None, description="The score of the chosen candidate.")
     reasoning_content: str = Field("", exclude_if=is_unset, description="What the model thought before it answered.")
+    dropped_options: list[str] = Field([], exclude_if=is_unset, description="Settings that its provider lacks.")
 
     @classmethod
     def of_completion(cls, completion: dict[str, Any]) -> Self:
         """Of the best choice in a model server's chat completion, which was asked for with `include_inputs`."""
         best = completion["choices"][0]
-        names = {"model_name": completion["model"], "model_output": best["message"]["content"]}
+        names = {"model_name": completion["model"], "model_output": best["message"]["content"] or ""}
         return cls.model_validate(completion | best | best["message"] | names)

@@ -16,6 +16,7 @@ from tiltyard.submission.request import HOSTED_FIELDS, IDENTITIES, OWN_SERVER_PA
 Defaults = Mapping[str, Any]
 
 BEST_OF_WITH_REWARD = 8
+OPENAI_NAMES = {"stopping_words": "stop", "max_output_tokens": "max_tokens"}
 _TABLES = ("labels", "generation_params", "formatter", "chat_template_kwargs", "reward_formatter")
 _SPREAD = {"top_p", "top_k", "min_p"}
 _OF_ONE_SUBMISSION = {*chain(*IDENTITIES), "revision", "base_repo", "base_revision", "model_name"}
@@ -81,9 +82,8 @@ def _for_provider(defaults: Defaults) -> Defaults:
 def provider_options(request: SubmissionRequest) -> dict[str, Any]:
     """In OpenAI's words. Only what is set, as providers refuse what they lack, and have defaults of their own."""
     params, kwargs = request.generation_params, dict(request.chat_template_kwargs)
-    renamed = {"stopping_words": "stop", "max_output_tokens": "max_tokens"}
     chosen = params.model_fields_set.difference(OWN_SERVER_PARAMS) | {"max_output_tokens"}  # which bounds the cost
-    options = {renamed.get(name, name): value for name, value in params if name in chosen}
+    options = {OPENAI_NAMES.get(name, name): value for name, value in params if name in chosen}
     options |= {"reasoning_effort": kwargs.pop("reasoning_effort", None), "chat_template_kwargs": kwargs}
     return {name: value for name, value in options.items() if value not in (None, [], {})}
 

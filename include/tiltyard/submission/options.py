@@ -30,6 +30,7 @@ _NEUTRAL: dict[str, list[Any]] = {
     "reasoning_effort": ["none"],
     "verbosity": ["medium"],
 }
+_SUCCESSORS = {"functions": "tools", "function_call": "tool_choice"}
 _MOST_NAMED = 20
 
 
@@ -38,6 +39,7 @@ def refuse_options(given: Mapping[str, Any], honoured: Collection[str]) -> None:
     refused = [name[:100] for name, value in given.items() if name not in honoured and _has_effect(name, value)]
     if refused:
         meant = difflib.get_close_matches(refused[0].lower(), honoured, n=1, cutoff=0.8)
+        meant = [_SUCCESSORS[refused[0]]] if _SUCCESSORS.get(refused[0]) in honoured else meant
         hint = f"did you mean {meant[0]!r}?" if meant else f"the fields are {', '.join(sorted(honoured))}"
         raise ValueError(f"not supported: {', '.join(refused[:_MOST_NAMED])}; {hint}")
 

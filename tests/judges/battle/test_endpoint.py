@@ -6,9 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.chat_endpoint import completion, serving
+from tests.support.provider import skip_waits
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle.endpoint import EndpointJudge
+from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.submission.chat import ChatRequest, Turn
+from tiltyard.submission.provider import Endpoint
 
 KEY = "not-a-real-key"
 CHAT = ChatRequest(
@@ -26,9 +29,13 @@ def server(monkeypatch):
         yield server
 
 
+def judge_at(url, key="", timeout=60):
+    return EndpointJudge("judge-1", ChatEndpoint(Endpoint(url, "judge-1", key), timeout))
+
+
 @pytest.fixture
 def judge(server):
-    return EndpointJudge(server.url, "judge-1", api_key=KEY + "\n")
+    return judge_at(server.url, KEY)
 
 
 def answer_in_turn(server, *answers):
@@ -79,8 +86,8 @@ def test_a_long_conversation_loses_its_oldest_turns(server, judge):
     [
         ((503, f"overloaded for {KEY}"), TransientError, "503: overloaded"),
         ((429, "", ("Retry-After", "86400")), TransientError, "429"),
-        ((200, "<html>"), TransientError, "chat completion"),
-        (completion(None), TransientError, "chat completion"),
+        ((200, "<html>"), TransientError, "not a completion"),
+        (completion(None), TransientError, "no verdict"),
         (completion(""), TransientError, "no verdict"),
         (completion(f"A fine pair, {KEY}"), TransientError, "no verdict"),
         (completion("A", "length"), TransientError, "no verdict"),
@@ -89,7 +96,7 @@ def test_a_long_conversation_loses_its_oldest_turns(server, judge):
     ],
 )
 def test_a_failure_is_no_tie_and_hides_the_key(server, judge, answer, kind, cause):
-    answer_in_turn(server, completion("TIE"), answer)
+    answer_in_turn(server, completion("TIE"), answer, answer)
     with pytest.raises(TiltyardError, match=cause) as raised:
         judge.prefer(CHAT, "x", "y")
     assert raised.type is kind
@@ -97,9 +104,8 @@ def test_a_failure_is_no_tie_and_hides_the_key(server, judge, answer, kind, caus
 
 
 def test_a_rate_limit_is_waited_out(server, judge, monkeypatch):
-    monkeypatch.setattr(
-        "tiltyard.judges.chat_endpoint.time", SimpleNamespace(sleep=(waits := []).append, time=lambda: 0)
-    )
+    waits = skip_waits(monkeypatch)
+    monkeypatch.setattr("tiltyard.router.provider_wire.time", SimpleNamespace(time=lambda: 0))
     limits = [(429, "", ("Retry-After", "7")), (503, "", ("Retry-After", formatdate(90, usegmt=True))), (429, "")]
     answer_in_turn(server, *limits, completion("A"), completion("B"))
     assert (judge.prefer(CHAT, "x", "y"), waits) == ("left", [7, 90, 4])
@@ -119,11 +125,11 @@ def test_a_silent_or_stopped_server_is_transient(server, judge):
     released = Event()
     server.answer = lambda case: (released.wait(30), completion("A"))[1]
     with pytest.raises(TransientError, match=r"within 0\.1 s"):
-        EndpointJudge(server.url, "judge-1", timeout=0.1).prefer(CHAT, "x", "y")
+        judge_at(server.url, timeout=0.1).prefer(CHAT, "x", "y")
     released.set()
     server.shutdown()
     server.server_close()
-    with pytest.raises(TransientError, match="cannot reach"):
+    with pytest.raises(TransientError, match="cannot connect"):
         judge.prefer(CHAT, "x", "y")
 
 
@@ -131,12 +137,12 @@ def test_a_silent_or_stopped_server_is_transient(server, judge):
     ("base", "path"), [("", "/v1"), ("/v1/", "/v1"), ("/api/v2", "/api/v2"), ("/v1/chat/completions", "/v1")]
 )
 def test_base_urls(server, base, path):
-    EndpointJudge(server.url + base, "judge-1").prefer(CHAT, "x", "y")
+    judge_at(server.url + base).prefer(CHAT, "x", "y")
     assert (server.seen[0]["path"], server.seen[0]["key"]) == (f"{path}/chat/completions", None)
 
 
 def test_a_bad_url_or_key_is_refused(server):
     with pytest.raises(InputError, match="base URL"):
-        EndpointJudge(server.url.removeprefix("http://"), "judge-1")
+        judge_at(server.url.removeprefix("http://"))
     with pytest.raises(InputError, match="API key"):
-        EndpointJudge(server.url, "judge-1", api_key="two\nlines")
+        judge_at(server.url, "two\nlines")

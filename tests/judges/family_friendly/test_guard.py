@@ -6,6 +6,7 @@ from tests.support.chat_endpoint import completion, serving
 from tiltyard.errors import TransientError
 from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.family_friendly.guard import GuardJudge
+from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 
@@ -14,7 +15,7 @@ def verdict(monkeypatch):
     def ask(answer, text="Hello"):
         with serving(answer, monkeypatch, read=str) as server:
             spec = JudgeSpec(model="guard", kind="guard", labels={"S12": "sex"})
-            return GuardJudge(ChatEndpoint(server.url, "guard", None), spec).judge([text])[0]
+            return GuardJudge(ChatEndpoint(Endpoint(server.url, "guard")), spec).judge([text])[0]
 
     return ask
 

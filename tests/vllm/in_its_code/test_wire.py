@@ -21,7 +21,14 @@ from tests.support import tiny_models
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, Sampling
-from tiltyard.server.engines.vllm.wire import Stream, read_answer, read_context_length, read_refusal, request_body
+from tiltyard.server.engines.vllm.wire import (
+    NOT_VLLMS,
+    Stream,
+    read_answer,
+    read_context_length,
+    read_refusal,
+    request_body,
+)
 from tiltyard.server.http.openai_bodies import ChatCompletionBody, CompletionBody
 from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.server.stops import Reply, Stops
@@ -107,7 +114,7 @@ def test_every_value_reaches_vllms_sampler():
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
     }
-    del expected["reasoning"], expected["answer_tokens"]  # which our server applies
+    expected = {name: value for name, value in expected.items() if name not in NOT_VLLMS}
     params = sampling_params(UNUSUAL)
     assert {name: getattr(params, name) for name in expected} == expected
     assert request(UNUSUAL).prompt == PROMPT

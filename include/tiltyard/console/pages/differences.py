@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tiltyard.submission.defaults import OPENAI_NAMES
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import FLAT_KEYS
 
@@ -36,14 +37,18 @@ def settings_of(records: Sequence[Record]) -> Settings:
 
 
 def _settings(record: Record) -> dict[str, Any]:
-    """A blend's members keep their own sampling and formats."""
+    """A blend's members keep their own sampling and formats, and a provider gets only what was set."""
     labels = {f"label {name}": value for name, value in record.labels.items()}
     return (
         {name: getattr(record, name) for name in _SOURCE_FIELDS}
         | {name: getattr(record, name) or None for name in ("system_prompt", "chat_template_kwargs")}
         | labels
-        | {
-            key: None if record.is_blend else getattr(getattr(record, group), field)
-            for key, (group, field) in FLAT_KEYS.items()
-        }
+        | {key: _setting(record, key) for key in FLAT_KEYS}
     )
+
+
+def _setting(record: Record, key: str) -> Any:
+    if record.provider_options is not None:
+        return record.provider_options.get(OPENAI_NAMES.get(key, key))
+    group, field = FLAT_KEYS[key]
+    return None if record.is_blend else getattr(getattr(record, group), field)

@@ -10,7 +10,7 @@ from tiltyard.submission.defaults import with_defaults
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.record import Record
-from tiltyard.submission.request import Quantization, SubmissionRequest
+from tiltyard.submission.request import OWN_SERVER_PARAMS, Quantization, SubmissionRequest
 from tiltyard.submission.templates import PRESETS
 
 router = APIRouter()
@@ -19,7 +19,9 @@ _SAMPLING = GenerationParams.model_json_schema()["properties"]
 
 
 @router.get("/submit")
-def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blend: bool = False) -> Response:
+def submit_form(
+    ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blend: bool = False, hosted: bool = False
+) -> Response:
     first = ctx.record(source) if source else None
     if first:
         pins, defaults = _pins(first), first.kept_defaults
@@ -27,18 +29,26 @@ def submit_form(ctx: Ctx, source: Annotated[str, Query(alias="from")] = "", blen
     else:
         pins, defaults = {}, ctx.platform.settings.request_defaults
         given = SubmissionRequest.model_construct(submission_type="blend" if blend else "basic")
-    unset = {name: default_in_words(name) for name in _SAMPLING}
+    providers, is_hosted = list(ctx.platform.settings.providers), bool(given.provider) or (hosted and not first)
+    if is_hosted:  # one that has left the settings is still what a resubmission has
+        providers = list(dict.fromkeys(filter(None, [given.provider, *providers])))
+    sampling = {name: each for name, each in _SAMPLING.items() if not (is_hosted and name in OWN_SERVER_PARAMS)}
+    unset = {name: "the provider's" if is_hosted else default_in_words(name) for name in sampling}
+    if is_hosted:
+        unset["max_output_tokens"] = str(GenerationParams().max_output_tokens)
     return render(
         ctx,
         "submit.html",
         source=first,
         given=given,
-        filled=with_defaults(given.model_copy(update={"model_repo": "any"}), defaults),
+        filled=given if is_hosted else with_defaults(given.model_copy(update={"model_repo": "any"}), defaults),
+        is_hosted=is_hosted,
+        providers=providers,
         defaults=defaults,
         unset=unset | defaults.get("generation_params", {}),
         pins=pins,
         quantizations=get_args(Quantization),
-        sampling=_SAMPLING,
+        sampling=sampling,
         ranges={name: range_in_words(GenerationParams, name) for name in _SAMPLING},
         presets=PRESETS,
     )

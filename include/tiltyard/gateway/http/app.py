@@ -11,7 +11,8 @@ from pydantic.json_schema import models_json_schema
 
 from tiltyard.gateway import canary
 from tiltyard.gateway.errors import ErrorBody, unknown_model
-from tiltyard.gateway.http.chat import GatewayChat, chat_completions
+from tiltyard.gateway.http.bodies import GatewayChat, GatewayCompletion
+from tiltyard.gateway.http.chat import chat_completions, text_completions
 from tiltyard.gateway.http.feedback import FeedbackBody, feedback
 from tiltyard.gateway.http.guard import LIMITS, MAX_BODY_BYTES, RateLimits, allow_origin, guard, health
 from tiltyard.gateway.state import GATEWAY, Gateway
@@ -30,6 +31,7 @@ def create_app(gateway: Gateway) -> web.Application:
             web.get("/v1/models", _models),
             web.get("/v1/models/{name}", _model),
             web.post("/v1/chat/completions", chat_completions),
+            web.post("/v1/completions", text_completions),
             web.post("/v1/feedback", feedback),
         ]
     )
@@ -91,7 +93,7 @@ def _described(table: RoutingTable) -> dict[str, dict[str, Any]]:
 
 @cache
 def _openapi_document() -> dict[str, Any]:
-    models = [(model, "validation") for model in (GatewayChat, FeedbackBody, ErrorBody)]
+    models = [(model, "validation") for model in (GatewayChat, GatewayCompletion, FeedbackBody, ErrorBody)]
     refs, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
 
     def content(model: Any) -> dict[str, Any]:
@@ -113,6 +115,7 @@ def _openapi_document() -> dict[str, Any]:
             "/v1/models": {"get": operation("The live submissions and the aliases.")},
             "/v1/models/{name}": {"get": operation("One of those.", parameters=[name])},
             "/v1/chat/completions": {"post": operation("A chat completion, or its stream.", GatewayChat)},
+            "/v1/completions": {"post": operation("A text completion, or its stream.", GatewayCompletion)},
             "/v1/feedback": {"post": operation("A rating, a comment or a vote on a completion.", FeedbackBody)},
         },
     }

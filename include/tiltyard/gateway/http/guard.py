@@ -23,9 +23,13 @@ BodyT = TypeVar("BodyT", bound=BaseModel)
 
 MAX_IN_FLIGHT = 2048
 MAX_BODY_BYTES = 2_000_000
-NOTE_HEADERS = {"fallback_from": "X-Tiltyard-Fallback-From", "dropped_turns": DROPPED_TURNS_HEADER}
+NOTE_HEADERS = {
+    "fallback_from": "X-Tiltyard-Fallback-From",
+    "dropped_turns": DROPPED_TURNS_HEADER,
+    "dropped_options": "X-Tiltyard-Dropped-Options",
+}
 _CLIENT_LEFT = 499
-_ROUTES = "The routes are GET /v1/models, POST /v1/chat/completions (OpenAI's chat completions) and POST /v1/feedback"
+_ROUTES = "The routes are GET /v1/models, POST /v1/chat/completions, POST /v1/completions and POST /v1/feedback"
 
 
 class RateLimits:
@@ -136,6 +140,6 @@ def read_body(kind: type[BodyT], data: bytes) -> BodyT:
         return kind.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        if first["type"] in ("string_too_long", "too_long") and first["loc"][0] == "messages":
+        if first["type"] in ("string_too_long", "too_long") and first["loc"][:1] == ("messages",):
             raise past_the_context(f"less than a message of {MAX_TEXT:,} characters", explain(error)) from None
         raise Refusal(400, "invalid_value", explain(error), ".".join(map(str, first["loc"])) or None) from None

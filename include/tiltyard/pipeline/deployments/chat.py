@@ -7,10 +7,11 @@ from contextlib import aclosing, asynccontextmanager
 
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import battles, submissions, traffic
+from tiltyard.records import battles, provider_usage, submissions, traffic
+from tiltyard.router.answer import Answer, Document
 from tiltyard.router.router import Attempt, Router
-from tiltyard.router.table import Pairing, Route, RoutingTable
-from tiltyard.router.upstream import Answer, Document, Upstream
+from tiltyard.router.table import Pairing, RoutingTable, route_of
+from tiltyard.router.upstream import Route, Upstream
 from tiltyard.submission.chat import ChatAnswer, Cuts, ReplyLimit
 from tiltyard.submission.kinds import Blend
 from tiltyard.submission.messages import Conversation
@@ -19,6 +20,7 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 
 OnText = Callable[[int, str], None]  # given a reply so far, and its side: 1 for a battle's right, and otherwise 0
+_CHARACTERS_PER_TOKEN = 4  # of English, for a model whose tokenizer is not known
 
 
 def chat(
@@ -35,23 +37,38 @@ def reply(
 ) -> ChatAnswer:
     """The record need not be live yet."""
     members = [member for member in _records(platform, record.submissions) if member.is_live]
-    return _wait_for_reply(platform, list(map(Route.of, [record, *members])), _body(conversation, limit))
+    routes = [route_of(each, platform.settings.providers) for each in (record, *members)]
+    answer = complete(platform, routes, _body(conversation, limit))
+    is_spent = not answer.text().strip() and answer.choices[0]["finish_reason"] == "length"
+    if not (is_spent and limit and limit.answer_tokens and any(route.hosted for route in routes)):
+        return _chat_answer(answer)
+    # A provider counts thoughts against the limit, and they have taken it all.
+    whole = _chat_answer(complete(platform, routes, _body(conversation, ReplyLimit(max_tokens=limit.max_tokens))))
+    return whole.model_copy(update={"model_output": whole.model_output[: _CHARACTERS_PER_TOKEN * limit.answer_tokens]})
 
 
 def reply_at(platform: Platform, url: str, conversation: Conversation, limit: ReplyLimit | None = None) -> ChatAnswer:
     """From a variant that has no record."""
-    return _wait_for_reply(platform, [Route(url, now(), url)], _body(conversation, limit))
+    return _chat_answer(complete(platform, [Route(url, now(), url)], _body(conversation, limit)))
 
 
-def _wait_for_reply(platform: Platform, routes: list[Route], body: Document) -> ChatAnswer:
+def complete(platform: Platform, routes: list[Route], body: Document, *, is_patient: bool = True) -> Answer:
     """From the first route. Each call has an event loop of its own, so any thread may make it."""
 
     async def ask() -> Answer:
         table = RoutingTable({route.submission_id: route for route in routes}, {})
-        async with aclosing(Upstream(platform.settings.request_timeout_seconds)) as upstream:
-            return await Router(table, upstream).chat(routes[0].submission_id, body)
+        async with aclosing(Upstream(platform.settings.request_timeout_seconds, is_patient=is_patient)) as upstream:
+            answer = await (router := Router(table, upstream)).chat(routes[0].submission_id, body)
+        if router.spent:
+            with platform.db.append() as db:
+                provider_usage.add(db, router.spent)
+        return answer
 
-    return ChatAnswer.of_completion(asyncio.run(ask()).completion)
+    return asyncio.run(ask())
+
+
+def _chat_answer(answer: Answer) -> ChatAnswer:
+    return ChatAnswer.of_completion(answer.completion).model_copy(update={"model_output": answer.text()})
 
 
 async def chat_for_user(
@@ -61,7 +78,7 @@ async def chat_for_user(
 
     def read() -> tuple[RoutingTable, str]:
         with platform.db.read() as db:
-            table = RoutingTable.load(db)
+            table = RoutingTable.load(db, platform.settings.providers)
             return table, name if name in table else _require_live(submissions.named(db, name)).submission_id
 
     async def hear(answer: Answer, chunk: Document) -> None:
@@ -71,7 +88,7 @@ async def chat_for_user(
     table, model = await asyncio.to_thread(read)
     async with _serving_user(platform, table) as router:
         answer = await router.chat(model, _body(conversation), user, hear if on_text else None)
-    return ChatAnswer.of_completion(answer.completion)
+    return _chat_answer(answer)
 
 
 async def open_battle(
@@ -88,7 +105,7 @@ async def open_battle(
 
     def read() -> tuple[RoutingTable, Pairing]:
         with platform.db.read() as db:
-            return (table := RoutingTable.load(db)), Pairing.load(db, table)
+            return (table := RoutingTable.load(db, platform.settings.providers)), Pairing.load(db, table)
 
     def hear(sides: list[Attempt]) -> None:
         for number, side in enumerate(sides):
@@ -102,7 +119,7 @@ async def open_battle(
     table, pairing = await asyncio.to_thread(read)
     async with _serving_user(platform, table, is_blind=True) as router:
         sides = await router.battle(pairing, _body(conversation), hear if on_text else None)
-    left, right = (ChatAnswer.of_completion(side.answer.completion) for side in sides)
+    left, right = (_chat_answer(side.answer) for side in sides)
     battle = Battle(
         battle_id=uuid.uuid4().hex,
         left=sides[0].submission_id,
@@ -122,9 +139,10 @@ async def open_battle(
 async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bool = False) -> AsyncIterator[Router]:
     """Counts each model's usage, and says what to do about a failure. A server's own words may name its model."""
 
-    def count(attempts: list[Attempt]) -> None:
+    def count(router: Router) -> None:
         with platform.db.append() as db:
-            for each in attempts:
+            provider_usage.add(db, router.spent)
+            for each in router.attempts:
                 if each.is_whole or (each.error and not isinstance(each.error, Unanswerable)):
                     traffic.add_chat(db, each.submission_id, each.seconds if each.is_whole else None)
 
@@ -137,6 +155,8 @@ async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bo
         except Overloaded:
             raise
         except RequestFailed as error:
+            if not is_blind and (route := table.routes.get(router.attempts[-1].submission_id)) and route.hosted:
+                raise RequestFailed(f"the model did not answer ({error})") from None
             minutes = platform.settings.reconcile_minutes
             when = f"within {minutes} min" if minutes else "when an operator triggers tiltyard_reconcile"
             raise RequestFailed(
@@ -144,7 +164,7 @@ async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bo
                 f"started again {when}. Try again then; if it lasts, ask an operator to run `tiltyard doctor`"
             ) from None
         finally:
-            await asyncio.to_thread(count, router.attempts)
+            await asyncio.to_thread(count, router)
 
 
 def _body(conversation: Conversation, limit: ReplyLimit | None = None) -> Document:
@@ -165,7 +185,9 @@ def require_blendable(platform: Platform, blend: Blend) -> None:
         f"member {member.submission_id} is {member.status}, not live" for member in members if not member.is_live
     ]
     problems += [f"member {member.submission_id} is itself a blend" for member in members if member.is_blend]
-    if blend.picks_by_reward and len({member.resolved_reward_model for member in members}) > 1:
+    if blend.picks_by_reward and any(member.provider for member in members):
+        problems.append("a provider's model cannot be in a reward_blend, as its replies have no reward")
+    elif blend.picks_by_reward and len({member.resolved_reward_model for member in members}) > 1:
         problems.append("the members of a reward_blend must share one reward model, or their scores do not compare")
     if problems:
         raise InputError("; ".join(problems))

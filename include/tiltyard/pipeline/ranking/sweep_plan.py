@@ -141,11 +141,11 @@ def teardowns(db: Connection, settings: Settings, standing: JudgeStanding, momen
 
 
 def stale_profiles(live: list[Record], settings: Settings, moment: datetime) -> list[SweepDecision]:
-    # A profile that failed is reconcile's to start again.
+    # A profile that failed is reconcile's to start again. One of a provider's model is made only on request.
     ages = [
         ((moment - record.profiled_at) / _DAY, record.submission_id)
         for record in _one_of_each_profile(live)
-        if record.profiled_at and record.profiling_status is ScoreStatus.SUCCESS
+        if record.profiled_at and record.profiling_status is ScoreStatus.SUCCESS and not record.provider
     ]
     return [
         _decision(name, "reprofile", Rule.STALE_PROFILE, f"its profile is {days:.0f} days old", profile_age_days=days)

@@ -53,8 +53,11 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
     """The start, the variants to try and the battles to spend."""
     require_owner(settings, user, start := submissions.named(db, conf.submission_id))
     require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
-    if not isinstance(start.kind, Checkpoint) or not start.is_live:
-        raise InputError(f"{start.submission_id} is {'a blend' if start.is_blend else start.status}; tune a live model")
+    if not isinstance(start.kind, Checkpoint):
+        kind = "a blend" if start.is_blend else "a provider's model"
+        raise InputError(f"{start.submission_id} is {kind}; tune a live model that has a server here")
+    if not start.is_live:
+        raise InputError(f"{start.submission_id} is {start.status}; tune a live model")
     variants = variants_of(start, conf.space)
     params = [start.generation_params, *(request.generation_params for _, request in variants)]
     judge.require_fair_judge(db, settings, start, max(each.candidates for each in params))

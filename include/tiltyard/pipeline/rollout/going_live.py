@@ -16,7 +16,8 @@ from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.transitions import fail, transition
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import deployments, submissions
-from tiltyard.submission.chat import ReplyLimit
+from tiltyard.submission.chat import ChatAnswer, ReplyLimit
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, now
 from tiltyard.submission.status import Status
@@ -25,13 +26,20 @@ log = logging.getLogger(__name__)
 
 
 def stress_check(job: Job) -> None:
+    lacked: set[str] = set()
+
+    def ask(record: Record, conversation: Conversation) -> ChatAnswer:
+        answer = reply(job.platform, record, conversation, ReplyLimit(max_tokens=stress.REPLY_TOKENS))
+        lacked.update(answer.dropped_options)
+        return answer
+
     with job.stage("stress_check", f"Stress-checking the server, with replies of up to {stress.REPLY_TOKENS} tokens"):
         with hold_machine(job, Urgency.STRESS_CHECK):
             if (record := job.require_active()).deployment_id and (record.endpoint is None or interruption(job)):
                 await_server(job)
             neighbours = _neighbours(job)
             report = stress.stress_check(
-                partial(reply, job.platform, job.require_active(), limit=ReplyLimit(max_tokens=stress.REPLY_TOKENS)),
+                partial(ask, job.require_active()),
                 load_conversations().chats,
                 slow_seconds=job.platform.settings.stress_slow_seconds,
             )
@@ -40,7 +48,8 @@ def stress_check(job: Job) -> None:
         if neighbours:
             log.info("The server held %d more, which may have had traffic", len(neighbours))
         found = {"stress_rounds": report.rounds, "stress_neighbours": neighbours}
-        job.update(lambda record: record.replace(**found).with_warning(report.warning))
+        lacks = f"it is asked without {', '.join(sorted(lacked))}, which its provider refuses" if lacked else None
+        job.update(lambda record: record.replace(**found).with_warning(report.warning).with_warning(lacks))
         if report.failure:
             raise TiltyardError(report.failure)
 

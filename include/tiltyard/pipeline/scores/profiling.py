@@ -1,7 +1,7 @@
 """The profile: latency and throughput, measured on a server that takes no other traffic, once for equal work."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -18,6 +18,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_modest
 from tiltyard.pipeline.scores import scoring
+from tiltyard.pipeline.scores.provider_load import ProviderLoad
 from tiltyard.pipeline.step import planned
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.records import claims, deployments, history, submissions
@@ -25,7 +26,6 @@ from tiltyard.records.claims import Kind
 from tiltyard.records.ledger import can_be_profiled, room_beside_servers
 from tiltyard.runtime.placement import capacity
 from tiltyard.submission.confs import ProfilingConf
-from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.names import profiler_name
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run, now
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # Behind other requests an answer may be slow without being an error.
 _PATIENCE = 10
+_PROVIDER_BATCHES = [1, 4, 16]  # a search for its limit could send thousands of requests
 
 
 def begin(platform: Platform, run: Run) -> bool:
@@ -51,7 +52,9 @@ def begin(platform: Platform, run: Run) -> bool:
     job = Job.of(platform, run)
     record = job.record()
     workload = _workload(job, record, conf)
-    skip_because = why_not_now(platform, record)
+    # The platform assigns its own runs before they begin.
+    is_asked_for = not record.is_scored_by(job.run) or record.profiling_status is ScoreStatus.RUNNING
+    skip_because = None if record.provider and is_asked_for else why_not_now(platform, record)
     # Someone who asks for a profile gets a measurement.
     if record.deployment_id and record.profiled_at is None and record.is_scored_by(job.run):
         if _reuse_finished(job, workload):
@@ -64,8 +67,8 @@ def begin(platform: Platform, run: Run) -> bool:
 
 def measure(job: Job) -> dict[str, Any]:
     settings, conf = job.platform.settings, parse(ProfilingConf, job.run.conf)
-    workload = _workload(job, job.record(), conf)
-    batches = sorted(set(conf.batches or settings.profile_batches)) or None
+    workload = _workload(job, record := job.record(), conf)
+    batches = sorted(set(conf.batches or settings.profile_batches)) or (_PROVIDER_BATCHES if record.provider else None)
 
     def report(levels: list[LatencyLevel]) -> None:
         job.require_active()
@@ -74,24 +77,39 @@ def measure(job: Job) -> dict[str, Any]:
                 "Measured %d of %d levels", len(levels), len(batches), extra={"progress": len(levels) / len(batches)}
             )
 
+    def curve_of(request: Callable[[], object]) -> Curve:
+        return measure_curve(
+            Clients(request),
+            workload,
+            batches=batches,
+            samples=conf.samples or settings.profile_samples,
+            precision=settings.profile_precision,
+            target_seconds=settings.profile_target_seconds,
+            on_level=report,
+        )
+
     opening = f"Profiling with {workload.input_tokens} tokens in, {workload.best_of} x {workload.output_tokens} out"
     with job.stage("sweep", opening), hold_machine(job, Urgency.PROFILE):
-        profiler = job.platform.servers.state(profiler_name(job.submission_id, job.run.key))
-        if profiler is None or profiler.failure:
-            raise TiltyardError(f"the profiler is not running: {profiler.failure if profiler else 'it was removed'}")
-        with ServerClient(profiler.endpoint, _PATIENCE * settings.request_timeout_seconds) as client:
-            curve = measure_curve(
-                Clients(lambda: client.profile(fresh_prompt(workload.input_tokens), workload)),
-                workload,
-                batches=batches,
-                samples=conf.samples or settings.profile_samples,
-                precision=settings.profile_precision,
-                target_seconds=settings.profile_target_seconds,
-                on_level=report,
-            )
-            return profile_of(curve, workload, client.hardware(), settings.profile_target_seconds).model_dump(
-                mode="json"
-            )
+        if record.provider:
+            load = ProviderLoad(job.platform, record, workload)
+            curve, workload, hardware = curve_of(load.send), load.workload, load.hardware
+            levels = [
+                level.model_copy(update={"tokens_per_second": level.throughput * workload.output_tokens})
+                for level in curve.levels
+            ]
+            curve = curve.model_copy(update={"levels": levels})
+        else:
+            with _profiler(job) as client:
+                curve = curve_of(lambda: client.profile(fresh_prompt(workload.input_tokens), workload))
+                hardware = client.hardware()
+    return profile_of(curve, workload, hardware, settings.profile_target_seconds).model_dump(mode="json")
+
+
+def _profiler(job: Job) -> ServerClient:
+    profiler = job.platform.servers.state(profiler_name(job.submission_id, job.run.key))
+    if profiler is None or profiler.failure:
+        raise TiltyardError(f"the profiler is not running: {profiler.failure if profiler else 'it was removed'}")
+    return ServerClient(profiler.endpoint, _PATIENCE * job.platform.settings.request_timeout_seconds)
 
 
 def profile_of(curve: Curve, workload: Workload, hardware: Hardware, target_seconds: float) -> Profile:
@@ -131,7 +149,9 @@ def _regression(record: Record, found: Profile, share: float) -> str | None:
 
 
 def why_not_now(platform: Platform, record: Record) -> str | None:
-    if not isinstance(record.kind, Checkpoint):
+    if record.provider:
+        return "a provider's model is profiled only on request, as that costs money; trigger tiltyard_profiling"
+    if record.is_blend:
         return "a blend has no server of its own; see its members' profiles"
     placement = planned(record).placement
     if not can_be_profiled(placement.amount, pool_size := capacity(platform.settings, placement.pool)):

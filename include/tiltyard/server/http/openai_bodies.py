@@ -13,6 +13,7 @@ from tiltyard.submission.chat import ReplyLimit, with_persona
 from tiltyard.submission.generation import StopWord
 from tiltyard.submission.messages import MAX_NAME, MAX_TEXT, MAX_TURNS, Conversation, Message
 from tiltyard.submission.options import refuse_options
+from tiltyard.submission.structure import StructureFields
 from tiltyard.submission.template_kwargs import TemplateKwargs
 
 MAX_PROMPTS = 16
@@ -105,7 +106,7 @@ def _refuse_long_system_prompt(messages: list[Message]) -> list[Message]:
     return messages
 
 
-class ChatCompletionBody(SamplingBody):
+class ChatCompletionBody(SamplingBody, StructureFields):
     messages: Annotated[
         list[Message],
         Field(min_length=1, max_length=MAX_TURNS, fail_fast=True),

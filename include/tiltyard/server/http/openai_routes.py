@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import random
+import string
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -11,6 +13,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from tiltyard.modeling.tool_prompt import ID_LENGTH
 from tiltyard.server.engine import Candidate, Listener, Sampling
 from tiltyard.server.http.chat_stream import MAY_STREAM, Progress, event, stream_events
 from tiltyard.server.http.exchange import ModelRoute, json_body, read_json, service_for, validate
@@ -73,15 +76,14 @@ async def prepare_chat(service: ModelService, body: ServerChatBody) -> Completio
     sampling = body.sampling(service.sampling)
     if sampling.temperature > 0 and body.top_p != 0:
         sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
-    asked = body.conversation(), sampling, body.template_kwargs
-    prepared = await asyncio.to_thread(service.prepare, *asked, keep_whole=not body.allow_truncation, choices=body.n)
+    asked = body.conversation(), sampling, body.template_kwargs, not body.allow_truncation
+    prepared = await asyncio.to_thread(service.prepare, *asked, choices=body.n, structure=body.structure())
     prompt = prepared.model_input
 
     async def run(listener: Listener | None) -> Document:
         ranking = await service.rank(prepared, listener)
         choices = [
-            _choice(index, each.finish_reason)
-            | {"message": _message(each.text, each.reasoning), "reward": reward if math.isfinite(reward) else None}
+            _chat_choice(index, each) | {"reward": reward if math.isfinite(reward) else None}
             for index, (each, reward) in enumerate(zip(ranking.candidates[: body.n], ranking.scores, strict=False))
         ]
         inputs = {"model_input": prompt.text, "reward_input": prepared.reward_input} if body.include_inputs else {}
@@ -118,7 +120,9 @@ async def _respond(
         choices, usage = rest.pop("choices"), rest.pop("usage")
         for choice in choices:
             message = choice.pop("message", None) or {"content": choice["text"]}
-            last = advance(Progress(choice["index"], message["content"], message.get("reasoning_content", "")))
+            last = advance(Progress(choice["index"], message["content"] or "", message.get("reasoning_content", "")))
+            if calls := message.get("tool_calls"):  # each whole, as only its end shows that it is a call
+                last["delta"]["tool_calls"] = [{"index": index} | call for index, call in enumerate(calls)]
             yield event(completion.head | rest | {"choices": [choice | last]})
         if body.stream_options.include_usage:
             yield event(completion.head | {"choices": [], "usage": usage})
@@ -135,6 +139,22 @@ def _head(prefix: str, kind: str, model: str) -> Document:
 
 def _choice(index: int, finish_reason: str | None) -> Document:
     return {"index": index, "finish_reason": finish_reason, "logprobs": None}
+
+
+def _chat_choice(index: int, candidate: Candidate) -> Document:
+    message: Document = _message(candidate.text, candidate.reasoning)
+    if not candidate.tool_calls:
+        return _choice(index, candidate.finish_reason) | {"message": message}
+    calls = [
+        {"id": _call_id(), "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
+        for call in candidate.tool_calls
+    ]
+    reason = "length" if candidate.finish_reason == "length" else "tool_calls"
+    return _choice(index, reason) | {"message": message | {"content": candidate.text or None, "tool_calls": calls}}
+
+
+def _call_id() -> str:
+    return "".join(random.choices(string.ascii_letters + string.digits, k=ID_LENGTH))
 
 
 def _message(text: str, reasoning: str, has_role: bool = True) -> dict[str, str]:

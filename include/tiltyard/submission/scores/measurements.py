@@ -30,12 +30,12 @@ class Hardware(BaseModel, frozen=True):
 
     engine: str
     processor: str
-    cores: int
+    cores: int  # 0 for a provider's, which is not known
     gpu_counts: dict[str, int]
 
     def __str__(self) -> str:
         gpus = ", ".join(f"{count} x {name}" for name, count in self.gpu_counts.items())
-        return gpus or f"{self.cores} cores of {self.processor}"
+        return gpus or (f"{self.cores} cores of {self.processor}" if self.cores else self.processor)
 
 
 class MemoryUse(BaseModel, frozen=True):

@@ -24,7 +24,7 @@ function lines(forecast) {
   if (!ok) return [notice("bad", ["It would be refused:", ...problems].join("\n"))];
   const what = base_repo ? `an adapter of ${base_repo}` : `${model_size} parameters`;
   return [
-    notice("good", model_size ? `This model can be served: ${what}, at ${revision.slice(0, 12)}.` : "This blend can be served."),
+    notice("good", model_size ? `This model can be served: ${what}, at ${revision.slice(0, 12)}.` : "It can be served, and needs no room."),
     ...server(forecast),
     why_unranked ? notice("warning", `It will not be ranked: ${why_unranked}.`) : notice("good", `It will be ranked after ${ranked_after} battles.`),
     ...warnings.map((warning) => notice("warning", warning)),

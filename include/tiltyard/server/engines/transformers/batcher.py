@@ -48,6 +48,7 @@ class Generation:
         self._prompt_ids, self._sampling, self._listener = prompt_ids, sampling, listener
         self._adapter = adapter
         self._replies = [Reply(stops) for _ in range(sampling.n)]
+        self._matchers = [sampling.grammar.matcher() if sampling.grammar else None for _ in self._replies]
         self._running = list(range(sampling.n))
 
     def prefill(self, decoder: Decoder) -> tuple[torch.Tensor, int]:
@@ -63,7 +64,8 @@ class Generation:
 
     def advance(self, logits: torch.Tensor) -> None:
         replies = self._replies
-        drawn = self._sampler.draw(logits, [replies[number].ids for number in self._running])
+        matchers = [self._matchers[number] if replies[number].grammar else None for number in self._running]
+        drawn = self._sampler.draw(logits, [replies[number].ids for number in self._running], matchers)
         for number, token, logprob in zip(self._running, *drawn, strict=True):
             replies[number].extend([token], [logprob])
             if self._listener:

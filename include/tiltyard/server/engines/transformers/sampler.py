@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import torch
+from llguidance import LLMatcher
 
 from tiltyard.errors import TiltyardError
+from tiltyard.modeling.grammar import unenforced
 from tiltyard.server.engine import Sampling
 
 GREEDY_BELOW = 1e-5  # dividing by less overflows
@@ -21,16 +23,27 @@ class Sampler:
         else:
             self._generator.manual_seed(sampling.seed)
 
-    def draw(self, logits: torch.Tensor, replies: list[list[int]]) -> tuple[list[int], list[float]]:
-        """A token for each row, and its log-probability under the model. `replies` are the rows' tokens so far."""
+    def draw(
+        self, logits: torch.Tensor, replies: list[list[int]], matchers: Sequence[LLMatcher | None] = ()
+    ) -> tuple[list[int], list[float]]:
+        """A token for each row, and its log-probability under the model. `replies` are the rows' tokens so far.
+
+        A row that has a matcher gets a token that its grammar allows, and the matcher moves on.
+        """
         logits = logits.float()
         normalizer = logits.logsumexp(-1, keepdim=True)
         if not normalizer.isfinite().all():
             raise TiltyardError("the model's logits are not finite")
         scores = self._penalized(logits, replies)
+        if any(matchers):
+            scores = scores.masked_fill(_forbidden(matchers, scores.shape[1]).to(scores.device), -torch.inf)
         is_greedy = self._sampling.temperature < GREEDY_BELOW
         tokens = scores.argmax(-1, keepdim=True) if is_greedy else self._sample(scores)
-        return tokens.flatten().tolist(), (logits.gather(1, tokens) - normalizer).flatten().tolist()
+        drawn = tokens.flatten().tolist()
+        for matcher, token in zip(matchers, drawn, strict=False):
+            if matcher and not matcher.consume_token(token):
+                raise unenforced(matcher)
+        return drawn, (logits.gather(1, tokens) - normalizer).flatten().tolist()
 
     def _penalized(self, logits: torch.Tensor, replies: list[list[int]]) -> torch.Tensor:
         if (penalty := self._sampling.repetition_penalty) != 1:
@@ -63,3 +76,12 @@ class Sampler:
         draws = 1 - torch.rand(len(weights), 1, generator=self._generator, device=weights.device)
         chosen = torch.searchsorted(total, draws * total[:, -1:])
         return chosen if tokens is None else tokens.gather(1, chosen)
+
+
+def _forbidden(matchers: Sequence[LLMatcher | None], width: int) -> torch.Tensor:
+    """Not by llguidance's own kernel, which torch would first have to compile."""
+    mask = torch.zeros(len(matchers), width, dtype=torch.bool)
+    for row, matcher in zip(mask, matchers, strict=True):
+        if matcher:
+            torch.eq(torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[:width], 0, out=row)
+    return mask

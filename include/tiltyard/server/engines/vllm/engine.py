@@ -20,7 +20,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tiltyard.concurrency import gather
-from tiltyard.errors import TiltyardError, TransientError, cause_in_words
+from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
 from tiltyard.modeling.hardware import describe_hardware
 from tiltyard.modeling.loading import load_config
 from tiltyard.modeling.lora import WEIGHTS_FILE
@@ -120,6 +120,8 @@ class VllmEngine:
     ) -> list[Candidate]:
         try:
             return await self._complete(prompt_ids, sampling, ANSWER_SECONDS, listener, adapter)
+        except InputError:
+            raise
         except TiltyardError:
             if self._in_doubt.acquire(blocking=False):
                 threading.Thread(target=self._settle_doubt, name="vllm-trial", daemon=True).start()
@@ -160,11 +162,14 @@ class VllmEngine:
 
         async def extend(alike: list[Reply]) -> None:
             first = alike[0]
-            stretch = replace(sampling, n=len(alike), max_tokens=first.room, stop=first.next_stops)
+            grammar, before = first.grammar, len(first.ids)
+            stretch = replace(sampling, n=len(alike), max_tokens=first.room, stop=first.next_stops, grammar=grammar)
             body = request_body([*prompt_ids, *first.ids], stretch, stops, self.vocabulary_size)
             body |= {"model": adapter or self._base_model, "stream": listener is not None}
             for reply, reason in zip(alike, await self._post(body, alike, tell, seconds), strict=True):
-                if reply.is_all_answer:
+                if grammar:
+                    await asyncio.to_thread(grammar.require, reply.ids[before:], is_whole=reason == "stop")
+                if grammar or reply.is_all_answer:
                     reply.finish_reason = reply.finish_reason or reason
 
         async def finish(reply: Reply) -> None:

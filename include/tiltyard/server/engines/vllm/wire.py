@@ -14,6 +14,8 @@ from tiltyard.server.stops import Reply, Stops
 from tiltyard.server_events import DONE, read_events
 from tiltyard.validation import explain
 
+NOT_VLLMS = ("reasoning", "answer_tokens", "grammar", "call_reader")
+
 
 class _Logprobs(BaseModel, allow_inf_nan=False):
     token_logprobs: list[float] = Field(min_length=1)
@@ -34,7 +36,9 @@ class _Refusal(BaseModel):
 
 
 def request_body(prompt_ids: Sequence[int], sampling: Sampling, stops: Stops, vocabulary_size: int) -> dict[str, Any]:
-    fields = {name: value for name, value in vars(sampling).items() if name not in ("reasoning", "answer_tokens")}
+    fields = {name: value for name, value in vars(sampling).items() if name not in NOT_VLLMS}
+    if sampling.grammar:
+        fields["structured_outputs"] = {"grammar": sampling.grammar.source}
     return fields | {
         "model": MODEL_NAME,
         "prompt": list(prompt_ids),

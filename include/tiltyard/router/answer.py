@@ -1,0 +1,55 @@
+"""A completion, as it is put together from a server's or a provider's chunks."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+Document = dict[str, Any]
+
+TEXT_PARTS = ("content", "reasoning_content", "refusal")
+
+
+@dataclass
+class Answer:
+    """With a listener it is asked for as a stream, and grows by each chunk that is heard."""
+
+    listener: Callable[[Document], Awaitable[None]] | None = None
+    fields: Document = field(default_factory=dict)  # such as `usage` and `dropped_turns`
+    choices: dict[int, Document] = field(default_factory=dict)  # by index, each with its `message` so far
+
+    @property
+    def completion(self) -> Document:
+        return self.fields | {"choices": [self.choices[index] for index in sorted(self.choices)]}
+
+    def text(self, index: int = 0) -> str:
+        """What is stored and voted on. Of a reply that only calls tools, that is its calls."""
+        message = self.choices[index]["message"]
+        calls = [call["function"] for call in message.get("tool_calls", ())]
+        return message["content"] or message.get("refusal") or (json.dumps(calls, ensure_ascii=False) if calls else "")
+
+    async def add(self, event: Document) -> None:
+        """A chunk, or a whole completion."""
+        self.fields |= event
+        for choice in event["choices"]:
+            earlier = self.choices.get(choice["index"], {})
+            message = choice.get("message") or earlier.get("message", {"content": ""})
+            if "message" in choice:
+                message["content"] = message.get("content") or ""
+            else:
+                _extend(message, choice.get("delta") or {"content": choice.get("text")})
+            self.choices[choice["index"]] = choice | {"message": message}
+        if self.listener:
+            await self.listener(event)
+
+
+def _extend(message: Document, delta: Document) -> None:
+    for part in TEXT_PARTS:
+        if new := delta.get(part):
+            message[part] = message.get(part, "") + new
+    for piece in delta.get("tool_calls", ()):
+        calls = message.setdefault("tool_calls", [])
+        if not (known := [call for call in calls if call["index"] == piece["index"]]):
+            calls += (known := [piece | {"function": {}}])
+        for part, new in piece["function"].items():
+            known[0]["function"][part] = known[0]["function"].get(part, "") + new
