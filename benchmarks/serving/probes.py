@@ -141,7 +141,7 @@ def floor(facts, config, replies, concurrency):
     attention = 4 * facts.num_layers * facts.attention_heads * facts.head_size * INPUT_TOKENS
     prefill = INPUT_TOKENS * (2 * blocks + attention / 2) / flops
     arithmetic = replies.candidates * (2 * facts.num_parameters + attention) / flops
-    traffic = ((blocks + 2 * head) / concurrency + 4 * facts.kv_values_per_token * INPUT_TOKENS) / bandwidth
+    traffic = ((blocks + 2 * head) / concurrency + 4 * facts.cache.values_per_token * INPUT_TOKENS) / bandwidth
     return prefill + replies.tokens * max(
         arithmetic, traffic
     ), f"{flops / 1e9:.0f} {kind} GOP/s, {bandwidth / 1e9:.0f} GB/s"

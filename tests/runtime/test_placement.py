@@ -1,7 +1,9 @@
 import pytest
 import torch
+from transformers import AutoConfig
 
 from tests.support.shapes import SHAPES
+from tiltyard.admission.hybrids import hybrid_cache
 from tiltyard.admission.projections import quantized_projections
 from tiltyard.errors import InputError
 from tiltyard.runtime.placement import Demand, place
@@ -110,6 +112,14 @@ def on_pool(model, pool, **request):
     return all_fits(
         Settings(preset="cluster", gpu_pools=pools), parse_request({"model_repo": "o/m"} | request), model, None
     )[0]
+
+
+def test_a_hybrids_recurrent_state_is_in_the_sum_for_each_candidate():
+    cache = hybrid_cache(AutoConfig.for_model("qwen3_5_text").to_dict(), 32, 2 * 4 * 256)  # the defaults are the 9B's
+    assert (cache.values_per_token, cache.bytes_per_sequence) == (8 * 2048, 32 * 33 * 2**16)
+    model, settings = facts(9, hybrid_cache=cache), Settings(preset="cluster", gpu_pools=POOLS)
+    windows = (GenerationParams(max_input_tokens=1024, max_output_tokens=8, best_of=n) for n in (8, 32))
+    assert [place(settings, Demand(model, "fp8", each), None).pool for each in windows] == ["small", "large"]
 
 
 @pytest.mark.parametrize("gib", [n / 4 for n in range(80, 100)])

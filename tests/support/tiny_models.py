@@ -35,6 +35,13 @@ def causal(folder, family="llama", seed=0, max_shard_size="1GB", **config):
     return _save(AutoModelForCausalLM, folder, family, seed, tokenizer(), config, max_shard_size)
 
 
+def hybrid(folder, **config):
+    """A Qwen3.5, whose first layer is recurrent."""
+    sizes = {f"linear_{side}_head_dim": 16 for side in ("key", "value")} | {"linear_num_key_heads": 2}
+    layers = {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 4}
+    return causal(folder, "qwen3_5_text", **sizes | layers | config)
+
+
 def scripted(folder, words, special=(), template=None, **config):
     """Whatever it is asked, it writes these words and ends. Each is one token, whose embedding picks the next."""
     import torch

@@ -14,6 +14,7 @@ from tiltyard.admission import quantized, rules
 from tiltyard.admission.adapters import check as adapters
 from tiltyard.admission.adapters.config import CONFIG_FILE, AdapterConfig
 from tiltyard.admission.adapters.layers import values_per_rank
+from tiltyard.admission.hybrids import hybrid_cache
 from tiltyard.admission.inspection import Inspected, SizedModel, inspect_repo, noting
 from tiltyard.admission.projections import find_projections, quantized_projections
 from tiltyard.admission.quantized import Engine
@@ -181,6 +182,7 @@ def _facts(found: SizedModel | None, engine: Engine) -> ModelFacts | None:
         return None
     quantization = config.quantization_config
     passes_through = quantization and not any(quantized.engine_problems(quantization, engine))
+    head_size = config.head_dim or config.hidden_size // config.num_attention_heads
     return ModelFacts(
         source=found.source,
         architecture=config.architecture or config.model_type,
@@ -189,7 +191,7 @@ def _facts(found: SizedModel | None, engine: Engine) -> ModelFacts | None:
         num_layers=config.num_hidden_layers,
         attention_heads=config.num_attention_heads,
         kv_heads=config.kv_heads,
-        head_size=config.head_dim or config.hidden_size // config.num_attention_heads,
+        head_size=head_size,
         quantized_with=quantization.method if quantization and passes_through else None,
         projections=(
             quantized_projections(found.stored) if quantization else find_projections(config.model_type, found.stored)
@@ -197,6 +199,7 @@ def _facts(found: SizedModel | None, engine: Engine) -> ModelFacts | None:
         vocabulary_size=config.vocab_size,
         largest_tensor=max(map(math.prod, found.stored.values())),
         adapter_values_per_rank=values_per_rank(found.logical),
+        hybrid_cache=hybrid_cache(found.document, config.num_hidden_layers, 2 * config.kv_heads * head_size),
     )
 
 

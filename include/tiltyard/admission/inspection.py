@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tiltyard.admission import quantized, rules
 from tiltyard.admission.completeness import absence, completeness_problems
@@ -23,6 +24,7 @@ RoleProblems = Callable[[ModelConfig], Iterable[str]]
 class SizedModel:
     source: Source
     config: ModelConfig
+    document: dict[str, Any]  # the whole config, as it is served
     num_parameters: int
     stored: Shapes
     logical: Shapes  # as they were before any quantization
@@ -80,7 +82,8 @@ def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cac
         weight_bytes=weights.size,
     )
     kept = {name: shape for name, shape in logical.items() if name not in trial.spare_tensors}
-    model = SizedModel(source, config, count_parameters(kept, tied_head=config.tie_word_embeddings), stored, logical)
+    parameters = count_parameters(kept, tied_head=config.tie_word_embeddings)
+    model = SizedModel(source, config, layout.config, parameters, stored, logical)
     parts = {name.removeprefix("model.").partition(".")[0] for name in layout.left_out}
     warnings = [f"only its text model is served, without {name_some(parts)}"] if parts else []
     return Inspected(

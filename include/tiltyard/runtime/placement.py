@@ -47,8 +47,9 @@ class Demand:
 
     @property
     def cached_values(self) -> int:
-        """For one request."""
-        return self.params.cached_tokens * self.model.kv_values_per_token
+        """For one request. A recurrent state is counted in values of 32 bits."""
+        cache, params = self.model.cache, self.params
+        return params.cached_tokens * cache.values_per_token + params.candidates * cache.bytes_per_sequence // 4
 
     @property
     def artifact_bytes(self) -> float:
@@ -107,7 +108,7 @@ def fits(settings: Settings, demand: Demand, room: Placement) -> bool:
 
 def _in_memory(settings: Settings, demand: Demand) -> Placement:
     if settings.engine == "vllm":
-        cache = budget.cache_bytes(demand.model.kv_values_per_token, demand.params)
+        cache = budget.cache_bytes(demand.model.cache, demand.params)
         engine_mb = _VLLM_PROCESSES_MB + (demand.artifact_bytes + cache) / _MB
     else:
         # On a CPU, transformers computes in 32-bit floats whatever the artifact holds.
@@ -134,7 +135,7 @@ def _on_gpus(settings: Settings, demand: Demand, named_pool: str | None) -> list
     def need(gpus: int) -> float:
         # transformers expands the weights to 16 bits; vLLM keeps them as they are stored.
         weights = demand.artifact_bytes if settings.engine == "vllm" else 2 * demand.model.num_parameters
-        cache = budget.cache_bytes(demand.model.kv_values_per_token, demand.params)
+        cache = budget.cache_bytes(demand.model.cache, demand.params)
         # Past one key head for each GPU, the cache is copied and not divided.
         return budget.engine_need(weights / gpus + 2 * demand.adapter_values, cache / min(gpus, demand.model.kv_heads))
 

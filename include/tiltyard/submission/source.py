@@ -31,6 +31,13 @@ class Projections(BaseModel, frozen=True):
     experts: Literal["none", "separate", "stacked"] = "none"
 
 
+class CacheShape(BaseModel, frozen=True):
+    """What an engine keeps of a request while it runs."""
+
+    values_per_token: int  # keys and values
+    bytes_per_sequence: int = 0  # a hybrid's recurrent state, which each candidate has
+
+
 class ModelFacts(BaseModel, frozen=True):
     source: Source
     architecture: str
@@ -45,10 +52,11 @@ class ModelFacts(BaseModel, frozen=True):
     vocabulary_size: int | None = None
     largest_tensor: int  # in values
     adapter_values_per_rank: int  # of an adapter on every linear layer
+    hybrid_cache: CacheShape | None = None
 
     @property
-    def kv_values_per_token(self) -> int:
-        return 2 * self.num_layers * self.kv_heads * self.head_size
+    def cache(self) -> CacheShape:
+        return self.hybrid_cache or CacheShape(values_per_token=2 * self.num_layers * self.kv_heads * self.head_size)
 
 
 class RewardFacts(BaseModel, frozen=True):

@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import sys
@@ -5,16 +6,18 @@ from importlib import import_module
 from importlib.metadata import requires, version
 from pathlib import Path
 from queue import Queue
+from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
+from transformers import AutoConfig
 from vllm import envs
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models import ModelRegistry, supports_lora
 
 from tests.support import tiny_models
 from tiltyard.runtime.vllm_kernels import LORA_ARCHITECTURES, LORA_RANKS
-from tiltyard.server.engines.vllm.launch import MODEL_NAME, SETTINGS
+from tiltyard.server.engines.vllm.launch import MODEL_NAME, SETTINGS, cache_shape
 from tiltyard.server.engines.vllm.process import VllmProcess
 
 IMAGE_REQUIREMENTS = Path(__file__).parents[3] / "images" / "server" / "requirements.txt"
@@ -49,6 +52,7 @@ def test_our_flags_mean_what_we_intend(make_launch, parse, tiny_model):
     }
     arguments = parse(make_launch(gpus=2))
     assert {name: getattr(arguments, name) for name in expected} == expected
+    assert arguments.structured_outputs_config.backend == "guidance"
 
 
 @pytest.mark.parametrize("program", ["judges.family_friendly.service", "judges.battle.service", "runtime.deploy"])
@@ -100,6 +104,29 @@ def test_a_server_with_adapter_slots_starts_ready_for_them(make_launch, parse, m
         assert (arguments.enable_lora, arguments.max_loras, arguments.max_lora_rank) == (True, 32, rank)
     monkeypatch.setattr(os, "environ", launch.environment({}))
     assert envs.VLLM_ALLOW_RUNTIME_LORA_UPDATING and not parse(make_launch()).enable_lora
+
+
+@pytest.mark.parametrize(
+    ("family", "architecture", "options", "layers"),
+    [
+        ("qwen3_next", "Qwen3NextForCausalLM", {}, 48),  # as Qwen3.5, whose module needs torchvision
+        ("falcon_h1", "FalconH1ForCausalLM", {}, 64),
+        ("jamba", "JambaForCausalLM", {}, 32),
+        ("nemotron_h", "NemotronHForCausalLM", {"hybrid_override_pattern": "M-M*"}, 3),
+    ],
+)
+def test_a_hybrids_state_is_what_vllm_keeps_in_each_layer(family, architecture, options, layers):
+    config = AutoConfig.for_model(family, **options)
+    settings = SimpleNamespace(
+        model_config=SimpleNamespace(hf_config=config, hf_text_config=config),
+        parallel_config=SimpleNamespace(tensor_parallel_size=1),
+        cache_config=SimpleNamespace(use_replayssm=False),
+        speculative_config=None,
+        num_speculative_tokens=0,
+    )
+    model = ModelRegistry.models[architecture].load_model_cls()
+    inputs, state = map(math.prod, model.get_mamba_state_shape_from_config(settings))
+    assert 1 <= cache_shape(config).bytes_per_sequence / (layers * (2 * inputs + 4 * state)) < 1.1
 
 
 @pytest.mark.parametrize("architecture", sorted(LORA_ARCHITECTURES))

@@ -6,7 +6,9 @@ from queue import Queue
 import pytest
 import torch
 
+from tests.support import tiny_models
 from tests.support.waiting import until
+from tiltyard.admission.check import check_model
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling.classifier import Classifier
 from tiltyard.server import ending
@@ -128,6 +130,16 @@ def test_an_unreserved_gpu_is_left_mostly_free_by_a_small_model(start, stand_in,
     gpus(79, 79)
     assert start().hardware.gpu_counts == {"A100": 1}
     assert "--gpu-memory-utilization=0.037" in stand_in.read("launch")["arguments"]
+
+
+def test_a_hybrid_runs_as_many_sequences_as_its_cache_has_states_for(start, stand_in, gpus, tmp_path):
+    folder = tiny_models.hybrid(tmp_path / "hybrid", linear_key_head_dim=512, linear_value_head_dim=512)
+    planned = check_model(str(folder), None, context_tokens=64).facts.cache.bytes_per_sequence
+    assert planned == pytest.approx(2 * 4 * 4 * 512 * 512, rel=0.01)  # layers, bytes, heads and a state's sides
+    gpus(6)  # less 2 of headroom and 3 of working memory
+    vllm = start(folder, gpus=1, generation_params={"best_of": 8})
+    sequences = (GIB - (folder / "model.safetensors").stat().st_size) // planned
+    assert f"--max-num-seqs={sequences}" in stand_in.read("launch")["arguments"] and vllm.concurrency == 15
 
 
 def test_missing_or_full_gpus_are_named(start, gpus):

@@ -1,6 +1,7 @@
 """The one sum of a server's memory. Placement predicts with it, and the server sizes vLLM with it."""
 
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.source import CacheShape
 
 GIB = 2**30
 # vLLM compares its share with what is free after it has made its CUDA context and NCCL's buffers.
@@ -13,9 +14,9 @@ _CUDA_CONTEXT = GIB // 2
 _BYTES_PER_REWARD_WEIGHT = 2.5  # 16 bits, and the activations of one batch
 
 
-def cache_bytes(values_per_token: int, params: GenerationParams, requests: int = CACHED_REQUESTS) -> int:
-    """Keys and values, in 16 bits."""
-    return 2 * values_per_token * requests * params.cached_tokens
+def cache_bytes(shape: CacheShape, params: GenerationParams, requests: int = CACHED_REQUESTS) -> int:
+    """Keys and values, in 16 bits, and recurrent states."""
+    return requests * (2 * shape.values_per_token * params.cached_tokens + shape.bytes_per_sequence * params.candidates)
 
 
 def engine_need(weight_bytes: float, cache: float) -> float:

@@ -32,10 +32,12 @@ from tiltyard.server.engines.vllm.launch import (
     HOST,
     MODEL_NAME,
     Launch,
+    cache_of_share,
+    cache_shape,
     choose_gpus,
-    kv_values_per_token,
     memory_share,
     modest_bytes,
+    most_sequences,
 )
 from tiltyard.server.engines.vllm.process import VllmProcess
 from tiltyard.server.engines.vllm.wire import (
@@ -72,14 +74,18 @@ class VllmEngine:
         config = load_config(folder).get_text_config()
         params = spec.generation_params
         gpus = choose_gpus(spec.gpus)
-        self._token_bytes = 2 * (token_values := kv_values_per_token(config))
-        self._planned_cache = budget.cache_bytes(token_values, params)
+        shape, adapter_values = cache_shape(config), spec.adapter_slots.values
+        weight_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        self._token_bytes, self._planned_cache = 2 * shape.values_per_token, budget.cache_bytes(shape, params)
+        self._cache_shares = min(max(1, spec.gpus), getattr(config, "num_key_value_heads", None) or spec.gpus or 1)
         if not gpus:
             log.warning("CUDA shows no GPU: vLLM chooses its own device, and no GPU is reported")
-            share = None
+            share, sequences = None, most_sequences(shape, self._planned_cache)
         else:
-            modest = modest_bytes(folder, config, params) + 2 * spec.adapter_slots.values
+            modest = modest_bytes(weight_bytes, shape, params) + 2 * adapter_values
             share = memory_share(gpus) if spec.gpus else memory_share(gpus, modest)
+            on_each = cache_of_share(gpus, share, weight_bytes, adapter_values)
+            sequences = most_sequences(shape, self._cache_shares * on_each)
         longest = getattr(config, "max_position_embeddings", None) or spec.context_tokens
         # On a CPU, vLLM would otherwise fill the machine's memory with its cache.
         cache = None if gpus else self._planned_cache
@@ -87,7 +93,9 @@ class VllmEngine:
         ending.before_exit(self._tokenizer_folder.cleanup)
         vocabulary.save(tokenizer := Path(self._tokenizer_folder.name))
         context = min(spec.context_tokens, longest)
-        launch = Launch(spec, folder, _free_port(), context, share, cache_bytes=cache, tokenizer=tokenizer)
+        launch = Launch(
+            spec, folder, _free_port(), context, share, cache_bytes=cache, tokenizer=tokenizer, sequences=sequences
+        )
 
         self.vocabulary_size: int = config.vocab_size
         self.concurrency = launch.requests_in_flight
@@ -95,7 +103,6 @@ class VllmEngine:
         self._vocabulary = vocabulary
         self._end_ids = end_ids(vocabulary, getattr(config, "eos_token_id", None), _generation_end_ids(folder))
         self._process = process
-        self._cache_shares = min(max(1, spec.gpus), getattr(config, "num_key_value_heads", None) or spec.gpus or 1)
         self._in_doubt = threading.Lock()
         self._connection: dict[str, Any] = {
             "base_url": f"http://{HOST}:{launch.port}",
@@ -106,7 +113,6 @@ class VllmEngine:
         self._on_cpu = not gpus
         self._base_model = MODEL_NAME  # what a request without an adapter asks for
         process.start(launch.command(), launch.environment(os.environ))
-        weight_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         models = self._await_models(START_SECONDS + weight_bytes // _SLOWEST_BYTES_A_SECOND)
         self.context_length = read_context_length(models)  # an operator's flag may have changed it
         self._require_completion()

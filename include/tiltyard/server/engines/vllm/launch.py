@@ -11,12 +11,14 @@ from pathlib import Path
 import torch
 from transformers import PretrainedConfig
 
+from tiltyard.admission.hybrids import hybrid_cache
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.hardware import require_gpus
 from tiltyard.server.engines.vllm import budget
 from tiltyard.server.engines.vllm.budget import GIB
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.generation import GenerationParams
+from tiltyard.submission.source import CacheShape
 
 HOST = "127.0.0.1"
 MODEL_NAME = "artifact"
@@ -52,10 +54,11 @@ class Launch:
     api_key: str = field(default_factory=secrets.token_hex, repr=False)
     cache_bytes: int | None = None  # in place of a share
     tokenizer: Path | None = None  # ours, as vLLM finds stop words in text that it decodes itself
+    sequences: int = MAX_SEQUENCES
 
     @property
     def requests_in_flight(self) -> int:
-        return min(MAX_REQUESTS, MAX_SEQUENCES // self.spec.generation_params.candidates)
+        return max(1, min(MAX_REQUESTS, self.sequences // self.spec.generation_params.candidates))
 
     def command(self) -> list[str]:
         flags = [
@@ -69,8 +72,9 @@ class Launch:
             "--generation-config=vllm",  # vLLM's neutral defaults, not the repo's
             "--logprobs-mode=raw_logprobs",
             "--enable-prefix-caching",  # lets a request's candidates share one prefill
+            "--structured-outputs-config.backend=guidance",  # so that both engines read one grammar
             f"--max-model-len={self.context_length}",
-            f"--max-num-seqs={MAX_SEQUENCES}",  # a variant may have more candidates than the server is sized for
+            f"--max-num-seqs={self.sequences}",  # a variant may have more candidates than the server is sized for
             f"--tensor-parallel-size={max(1, self.spec.gpus)}",
             "--disable-uvicorn-access-log",
         ]
@@ -117,14 +121,26 @@ def memory_share(gpus: Sequence[torch.device], wanted_bytes: float = math.inf) -
     return math.floor(min(shares) * 1000) / 1000
 
 
-def modest_bytes(folder: Path, config: PretrainedConfig, params: GenerationParams) -> int:
+def modest_bytes(weight_bytes: int, shape: CacheShape, params: GenerationParams) -> int:
     """What to take of a GPU that is not reserved, where other servers and the quantizer need room too."""
-    weight_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
-    cache = budget.cache_bytes(kv_values_per_token(config), params, SHARED_GPU_REQUESTS)
-    return math.ceil(budget.engine_need(weight_bytes, cache))
+    return math.ceil(budget.engine_need(weight_bytes, budget.cache_bytes(shape, params, SHARED_GPU_REQUESTS)))
 
 
-def kv_values_per_token(config: PretrainedConfig) -> int:
-    heads = config.num_attention_heads
+def cache_shape(config: PretrainedConfig) -> CacheShape:
+    heads, layers = config.num_attention_heads, config.num_hidden_layers
     head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size
+    values = 2 * (getattr(config, "num_key_value_heads", None) or heads) * head_size
+    return hybrid_cache(config.to_dict(), layers, values) or CacheShape(values_per_token=layers * values)
+
+
+def cache_of_share(gpus: Sequence[torch.device], share: float, weight_bytes: int, adapter_values: int) -> float:
+    """What is left for the cache on the smallest GPU."""
+    total = min(torch.cuda.mem_get_info(gpu)[1] for gpu in gpus)
+    return share * total - budget.engine_need(weight_bytes / len(gpus) + 2 * adapter_values, cache=0)
+
+
+def most_sequences(shape: CacheShape, cache_bytes: float) -> int:
+    """--max-num-seqs. vLLM does not start a hybrid unless its cache holds the recurrent state of so many."""
+    if not shape.bytes_per_sequence:
+        return MAX_SEQUENCES
+    return max(1, min(MAX_SEQUENCES, int(cache_bytes // shape.bytes_per_sequence)))
