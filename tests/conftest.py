@@ -46,6 +46,11 @@ def tiny_adapter(tmp_path_factory, tiny_model):
 
 
 @pytest.fixture(scope="session")
+def tiny_dora(tmp_path_factory, tiny_model):
+    return tiny_models.adapter(tmp_path_factory.mktemp("models") / "tiny-dora", tiny_model, use_dora=True)
+
+
+@pytest.fixture(scope="session")
 def tiny_reward(tmp_path_factory):
     return tiny_models.classifier(tmp_path_factory.mktemp("models") / "tiny-reward")
 

@@ -162,6 +162,15 @@ def test_a_shared_deployment_comes_back_with_its_variants_adapter_and_replicas(y
 
 
 @on_sqlite
+def test_a_merged_adapter_comes_back_from_its_own_artifact(yard, empty, tmp_path, tiny_dora):
+    record = yard.live(model_repo=str(tiny_dora)).record()
+    assert back_up(yard.platform, tmp_path / "saved").artifacts == [record.artifact]
+    restore(empty, tmp_path / "saved")
+    Reconciler(empty, lambda run: False).repair()
+    assert empty.servers.specs[record.deployment_id].artifact == record.artifact
+
+
+@on_sqlite
 def test_a_failed_backup_leaves_nothing_and_the_records_can_be_saved_alone(yard, tmp_path):
     artifact = live(yard).record().artifact
     yard.platform.store.write(f"{artifact}/model.safetensors", b"rot")

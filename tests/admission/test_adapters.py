@@ -47,13 +47,10 @@ def test_an_adapter_is_pinned_with_its_base(adapter, tiny_model):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"use_dora": True}, "DoRA"),
-        ({"modules_to_save": ["lm_head"]}, "`modules_to_save`"),
-        ({"trainable_token_indices": [3]}, "`trainable_token_indices`"),
-        ({"bias": "all"}, "`bias`"),
         ({"init_lora_weights": "olora"}, "'olora'"),
         ({"layer_replication": [[0, 2], [1, 2]]}, "`layer_replication`"),
-        ({"target_modules": ["embed_tokens", "q_proj"]}, "lora_embedding_A"),
+        ({"alora_invocation_tokens": [3]}, "only after certain tokens"),
+        ({"lora_bias": True}, "no place for one"),
         ({"task_type": "FEATURE_EXTRACTION"}, "`task_type`"),
     ],
 )
@@ -66,6 +63,9 @@ def test_what_peft_saves_and_the_engines_cannot_serve_is_named(tiny_model, tmp_p
     [
         ({"peft_type": "IA3"}, "only LORA"),
         ({"use_next_years_trick": True}, "'use_next_years_trick', which would not be honoured"),
+        ({"use_dora": True}, "disagree with `use_dora`"),
+        ({"modules_to_save": ["lm_head"]}, "targets 'lm_head.weight', for which the adapter has no tensors"),
+        ({"trainable_token_indices": [3]}, "for which the adapter has no tensors"),
         ({"r": 8}, "The rank of"),
         ({"r": "many"}, "is not PEFT's"),
         ({"rank_pattern": {"q_proj": 2}}, "The rank of"),
@@ -99,13 +99,14 @@ def test_a_key_that_is_off_or_only_for_training_is_no_problem(adapter):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda t: {n.replace("layers", "tower.layers"): v for n, v in t.items()}, "no such linear layers"),
+        (lambda t: {n.replace("layers", "tower.layers"): v for n, v in t.items()}, "no such layers"),
         (lambda t: {n: v for n, v in t.items() if n != f"{QUERY}.lora_B.weight"}, "one lora_A and one lora_B"),
         (lambda t: {n: v for n, v in t.items() if QUERY not in n}, "for which the adapter has no tensors"),
         (lambda t: t | {f"{QUERY}.lora_A.weight": torch.ones(4, 32)}, "shape of its base's"),
         (lambda t: t | {f"{QUERY}.lora_A.weight": torch.ones(())}, "shape of its base's"),
-        (lambda t: t | {"base_model.model.model.norm.weight": torch.ones(64)}, "'model.norm.weight'"),
-        (lambda t: t | {"base_model.model.lm_head.weight": torch.ones(999, 64)}, "another vocabulary"),
+        (lambda t: t | {"base_model.model.model.norm.weight": torch.ones(65)}, "'model.norm.weight' does not have"),
+        (lambda t: t | {"base_model.model.v_head.weight": torch.ones(64)}, "nor its base's: 'v_head.weight'"),
+        (lambda t: t | {"base_model.model.lm_head.weight": torch.ones(999, 64)}, "does not hold all of"),
     ],
 )
 def test_no_tensor_is_passed_over(adapter, change, cause):
@@ -140,7 +141,36 @@ def test_an_adapters_tokenizer_is_compared_with_its_bases(adapter):
     assert check(adapter, adapter_chat_template=False).adapter.source.other_files == ["adapter_config.json"]
     tokenizer.add_tokens(["<tool>"])
     tokenizer.save_pretrained(adapter)
-    assert "adds or moves '<tool>'" in problem(adapter)
+    assert "The tokenizer has '<tool>', past the embedding's 320 rows" in problem(adapter)
+    (adapter / "tokenizer.json").rename(adapter / "kept")
+    (adapter / "added_tokens.json").write_text('{"<tool>": 320}')
+    assert "and no tokenizer" in problem(adapter)
+    (adapter / "kept").rename(adapter / "tokenizer.json")
+    configure(adapter, "tokenizer.json", model={"vocab": {"a": 0}})
+    assert "another tokenizer than its base's" in problem(adapter)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "reason"),
+    [
+        ("llama", {"target_modules": ["lm_head"]}, None),
+        ("qwen2", {}, None),
+        ("qwen2", {"target_modules": ["lm_head"]}, "vLLM does not adapt the head of a Qwen2ForCausalLM"),
+        ("gpt2", {}, "vLLM is not given adapters for a GPT2LMHeadModel"),
+    ],
+)
+def test_what_vllm_cannot_adapt_is_merged_for_it_alone(tmp_path, family, options, reason):
+    adapter = tiny_models.adapter(tmp_path / "adapter", tiny_models.causal(tmp_path / "base", family), **options)
+    found = check(adapter, engine="vllm")
+    assert check(adapter).adapter and found.ok
+    assert (found.adapter is None, found.facts.merged is not None) == (reason is not None,) * 2
+    assert [warning.partition(": ")[2] for warning in found.warnings] == ([reason] if reason else [])
+
+
+def test_a_head_that_vllm_cannot_part_from_its_embedding_is_refused(tmp_path):
+    base = tiny_models.causal(tmp_path / "base", "lfm2")
+    adapter = tiny_models.adapter(tmp_path / "adapter", base, modules_to_save=["lm_head"])
+    assert check(adapter).ok and "ensure_weight_tying" in problem(adapter, engine="vllm")
 
 
 def test_an_adapter_beside_whole_weights_is_warned_of(adapter, tiny_model):

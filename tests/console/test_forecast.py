@@ -36,6 +36,13 @@ def test_a_variant_or_an_adapter_shares_and_a_dedicated_model_does_not(forecast,
     assert yard.live(top_k=5).record().deployment_id == first.deployment_id
 
 
+def test_a_merged_adapter_is_told_that_it_takes_a_server_and_why(forecast, yard, tiny_dora):
+    yard.live()
+    told = forecast(model_repo=str(tiny_dora))
+    assert (told["ok"], told["shares_with"], told["base_repo"]) == (True, {}, str(yard.model))
+    assert told["warnings"][0].endswith("takes a server apart from its base's: it is a DoRA adapter")
+
+
 @on_sqlite
 def test_it_gives_the_reason_that_the_record_then_waits_with(forecast, yard):
     starting = yard.admitted()

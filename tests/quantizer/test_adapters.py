@@ -49,10 +49,15 @@ def expected(base, adapter, ids=PROMPT):
         ("gpt2", {"target_modules": ["c_attn", "c_fc", "lm_head"]}),
         ("gemma2", {"target_modules": r".*\.[qv]_proj"}),
         ("phi3", {}),
+        ("llama", {"init_lora_weights": "mica"}),
+        ("llama", {"init_lora_weights": "nora", "bias": "all"}),
+        ("hybrid", {}),
     ],
 )
 def test_our_engine_computes_what_peft_does(store, tmp_path, vocabulary, family, options):
-    base = tiny_models.causal(tmp_path / "base", family)
+    base = (
+        tiny_models.hybrid(tmp_path / "base") if family == "hybrid" else tiny_models.causal(tmp_path / "base", family)
+    )
     adapter = tiny_models.adapter(tmp_path / "adapter", base, **options)
     assert build(store, adapter) < 1e-6
     decoder, [loaded] = decoder_with(store, vocabulary, "adapter")

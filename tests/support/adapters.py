@@ -1,6 +1,7 @@
 """Adapters beside PEFT, and one that is really trained."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import fmean
 
 import httpx
@@ -33,6 +34,9 @@ UNSEEN = ["What is the capital of Japan?", "Why is the sea salty?", "Recommend a
 
 def peft_model(base, adapter):
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    if adapter and (Path(adapter) / "tokenizer.json").exists():
+        tokens = len(AutoTokenizer.from_pretrained(adapter))
+        model.resize_token_embeddings(max(tokens, model.config.vocab_size), mean_resizing=False)
     return (peft.PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
 
 

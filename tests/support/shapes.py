@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tiltyard.admission.adapters.layers import values_per_rank
+from tiltyard.admission.adapters.base import Base
+from tiltyard.admission.config import ModelConfig
 from tiltyard.admission.projections import find_projections
 from tiltyard.submission.source import ModelFacts, Source
 
@@ -47,7 +48,7 @@ class Shape:
             head_size=self.head_size,
             projections=find_projections("llama", tensors),
             largest_tensor=max(sizes),
-            adapter_values_per_rank=values_per_rank(tensors),
+            adapter_values_per_rank=Base(ModelConfig(model_type="llama"), tensors).values_per_rank,
         )
 
 

@@ -80,18 +80,23 @@ def chat_reward(folder, template=QWEN3_TEMPLATE):
     return folder
 
 
-def adapter(folder, base, seed=0, strength=0.1, **config):
-    """Saved by PEFT, with random matrices."""
+def adapter(folder, base, seed=0, strength=0.1, added_tokens=(), **config):
+    """Saved by PEFT, with random changes to all that it would train. With `added_tokens`, it has its tokenizer."""
     import peft
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     torch.manual_seed(seed)
     config = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | config
-    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), peft.LoraConfig(**config))
+    model = AutoModelForCausalLM.from_pretrained(base)
+    if added_tokens:
+        (tokens := AutoTokenizer.from_pretrained(base)).add_tokens(list(added_tokens), special_tokens=True)
+        tokens.save_pretrained(folder)
+        model.resize_token_embeddings(len(tokens), mean_resizing=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(**config))
     for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            parameter.data.normal_(std=strength)
+        if parameter.requires_grad and not ("lora_A" in name and parameter.any()):
+            parameter.data += torch.empty_like(parameter).normal_(std=strength)
     model.save_pretrained(folder)
     return folder
 

@@ -161,7 +161,14 @@ class _PoolCheck:
     def _quantize(self, plan: Plan) -> Manifest:
         gpus = plan.placement.gpus
         builds = [
-            Build(source=plan.model.source, scheme=plan.scheme, artifact=plan.artifact, gpus=gpus or 1, probes=_PROBES),
+            Build(
+                source=plan.model.source,
+                merged=plan.model.merged,
+                scheme=plan.scheme,
+                artifact=plan.artifact,
+                gpus=gpus or 1,
+                probes=_PROBES,
+            ),
             *reward_builds(plan),
         ]
         needs_cuda = real_gpus(self.platform.settings, plan.placement) > 0

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from tiltyard.admission import quantized, rules
 from tiltyard.admission.adapters import check as adapters
-from tiltyard.admission.adapters.config import CONFIG_FILE, AdapterConfig
-from tiltyard.admission.adapters.layers import values_per_rank
+from tiltyard.admission.adapters.base import Base
+from tiltyard.admission.adapters.config import CONFIG_FILE
 from tiltyard.admission.hybrids import hybrid_cache
 from tiltyard.admission.inspection import Inspected, SizedModel, inspect_repo, noting
 from tiltyard.admission.projections import find_projections, quantized_projections
@@ -25,7 +25,7 @@ from tiltyard.admission.sources.roots import Roots, require_allowed
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.names import is_hub_repo, read_hub_address
-from tiltyard.submission.source import CONV1D_FAMILIES, AdapterFacts, ModelFacts, RewardFacts
+from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
 from tiltyard.validation import explain
 
 _ADAPTER_BESIDE_WEIGHTS = (
@@ -48,7 +48,7 @@ class _Findings(BaseModel, frozen=True):
 
 class ModelFindings(_Findings, frozen=True):
     facts: ModelFacts | None = None  # given whenever the model could be sized, so only `ok` says that it passed
-    adapter: AdapterFacts | None = None  # `facts` are then those of its base
+    adapter: AdapterFacts | None = None  # one that can share its base's server. `facts` are then the base's
     has_chat_template: bool = False
     template_problem: str | None = None  # why `formatter: chat_template` would fail
     sampling: dict[str, Any] = {}  # what its generation config recommends
@@ -85,9 +85,17 @@ def check_model(
         submitted = open_repo(repo, revision)
         if adapters.is_adapter(submitted):
             config = adapters.read_adapter_config(submitted)
-            base = adapters.locate_base(config, base_repo, base_revision)
-            open_base = cache(partial(open_repo, *base))
-            return _adapter_findings(submitted, config, base[0], open_base, inspect, engine, adapter_chat_template)
+            location, base_revision = adapters.locate_base(config, base_repo, base_revision)
+            base = inspect(open_base := cache(partial(open_repo, location, base_revision)))
+            problems = [*config.problems(), *(f"Its base, {location}: {problem}" for problem in base.problems)]
+            base, adapter = replace(base, warnings=[f"its base: {warning}" for warning in base.warnings]), None
+            if problems or not base.model:
+                return _findings(base, engine, [], problems, base.warnings)
+            with noting(problems):
+                base, adapter = adapters.Adaptation(
+                    submitted, config, open_base(), base.model, engine, adapter_chat_template, cache_folder
+                ).check(base)
+            return _findings(base, engine, [open_base(), submitted], problems, base.warnings, adapter)
     except InputError as error:
         return ModelFindings(problems=[str(error)])
     found = inspect(lambda: submitted)
@@ -97,32 +105,6 @@ def check_model(
     if CONFIG_FILE in submitted.files:
         warnings.append(_ADAPTER_BESIDE_WEIGHTS)
     return _findings(found, engine, [submitted], problems, warnings)
-
-
-def _adapter_findings(
-    repo: Repo,
-    config: AdapterConfig,
-    base_location: str,
-    open_base: Callable[[], Repo],
-    inspect: Callable[[Callable[[], Repo]], Inspected],
-    engine: Engine,
-    uses_own_format: bool,
-) -> ModelFindings:
-    base = inspect(open_base)
-    problems = [*config.problems(), *(f"Its base, {base_location}: {problem}" for problem in base.problems)]
-    adapter, warnings = None, [f"its base: {warning}" for warning in base.warnings]
-    if problems or not (model := base.model):
-        return _findings(base, engine, [], problems, warnings)
-    transposed, with_format = model.config.model_type in CONV1D_FAMILIES, False
-    with noting(problems):
-        adapters.require_same_vocabulary(repo, open_base())
-        if uses_own_format:
-            own, of_base = adapters.saved_format(repo), adapters.saved_format(open_base())
-            if (with_format := own.differs_from(of_base)) and own.chat_template:
-                base = replace(base, has_chat_template=True, template_problem=adapters.template_problem(own, of_base))
-    with noting(problems):
-        adapter = adapters.check_adapter(repo, config, model.logical, transposed=transposed, with_format=with_format)
-    return _findings(base, engine, [open_base(), repo], problems, warnings, adapter)
 
 
 def _findings(
@@ -198,7 +180,8 @@ def _facts(found: SizedModel | None, engine: Engine) -> ModelFacts | None:
         ),
         vocabulary_size=config.vocab_size,
         largest_tensor=max(map(math.prod, found.stored.values())),
-        adapter_values_per_rank=values_per_rank(found.logical),
+        adapter_values_per_rank=Base(config, found.logical).values_per_rank,
+        merged=found.merged,
         hybrid_cache=hybrid_cache(found.document, config.num_hidden_layers, 2 * config.kv_heads * head_size),
     )
 

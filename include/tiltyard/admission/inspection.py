@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from tiltyard.admission.config import ModelConfig, parse_config, read_config_fil
 from tiltyard.admission.layout import served_layout
 from tiltyard.admission.sources.repo import Repo
 from tiltyard.admission.tensors import Shapes, count_parameters
-from tiltyard.admission.trial.runner import TrialResult, run_trial
+from tiltyard.admission.trial.runner import TrialResult, files_to_try, run_trial
 from tiltyard.admission.weights import name_some, read_weights, refuse_other_formats
 from tiltyard.errors import InputError
-from tiltyard.submission.source import Source
+from tiltyard.submission.source import MergedAdapter, Source
 
 RoleProblems = Callable[[ModelConfig], Iterable[str]]
 
@@ -28,6 +29,8 @@ class SizedModel:
     num_parameters: int
     stored: Shapes
     logical: Shapes  # as they were before any quantization
+    left_out: set[str]
+    merged: MergedAdapter | None = None
 
 
 @dataclass(frozen=True)
@@ -67,25 +70,23 @@ def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cac
     quantization = config.quantization_config
     logical = quantized.logical_shapes(stored, quantization) if quantization else stored
     problems += _tensor_problems(config, stored, logical)
-    other_files = sorted(rules.ENGINE_FILES & repo.files)
-    pinned, trial = "", TrialResult()
-    if not problems:  # hashing a folder reads all of it
-        with noting(problems):
-            pinned = repo.pin(weights.files + other_files)
-            trial = run_trial(repo, pinned, layout.config, stored, cache)
     source = Source(
         kind=repo.kind,
         location=repo.location,
-        revision=pinned,
+        revision="",
         weight_files=weights.files,
-        other_files=other_files,
+        other_files=sorted(rules.ENGINE_FILES & repo.files),
         weight_bytes=weights.size,
     )
+    trial = TrialResult()
+    if not problems:  # hashing a folder reads all of it
+        with noting(problems):
+            source = source.model_copy(update={"revision": repo.pin(source.weight_files + source.other_files)})
+            trial = run_trial(source, partial(files_to_try, repo), layout.config, stored, cache)
     kept = {name: shape for name, shape in logical.items() if name not in trial.spare_tensors}
     parameters = count_parameters(kept, tied_head=config.tie_word_embeddings)
-    model = SizedModel(source, config, layout.config, parameters, stored, logical)
-    parts = {name.removeprefix("model.").partition(".")[0] for name in layout.left_out}
-    warnings = [f"only its text model is served, without {name_some(parts)}"] if parts else []
+    model = SizedModel(source, config, layout.config, parameters, stored, logical, layout.left_out)
+    warnings = [f"only its text model is served, without {name_some(layout.left_out)}"] if layout.left_out else []
     return Inspected(
         problems + trial.problems, model, warnings + trial.warnings, has_chat_template, trial.template_problem
     )

@@ -27,7 +27,7 @@ _STATED_OUTSIDE = ("dtype", "torch_dtype", "bos_token_id", "eos_token_id", "pad_
 class Layout:
     config: dict[str, Any]
     stored_as: dict[str, str]  # from a tensor's name as it is served
-    left_out: list[str]
+    left_out: set[str]  # whole parts, such as a vision tower
 
 
 def served_layout(config: dict[str, Any], tensors: Collection[str]) -> Layout:
@@ -42,7 +42,11 @@ def served_layout(config: dict[str, Any], tensors: Collection[str]) -> Layout:
                 f"The weights hold both {stored_as[name][:120]!r} and {stored[:120]!r}, which name one tensor. "
                 "Save the model again with save_pretrained."
             )
-    return Layout(trusted(config), stored_as, [stored for stored, name in names.items() if not name])
+    return Layout(trusted(config), stored_as, {part_of(stored) for stored, name in names.items() if not name})
+
+
+def part_of(tensor: str) -> str:
+    return tensor.removeprefix("model.").partition(".")[0]
 
 
 def trusted(config: dict[str, Any]) -> dict[str, Any]:

@@ -36,8 +36,12 @@ ENGINE_FILES = frozenset(
 _NO_ARCHITECTURE = "config.json names no architecture. Set `architectures`, or save the model with save_pretrained."
 
 
+def has_tokenizer(files: Collection[str]) -> bool:
+    return any(vocabulary.issubset(files) for vocabulary in VOCABULARIES)
+
+
 def tokenizer_problems(repo: Repo) -> Iterator[str]:
-    if not any(vocabulary <= repo.files for vocabulary in VOCABULARIES):
+    if not has_tokenizer(repo.files):
         yield f"{repo.location} has no tokenizer. Save it beside the weights with tokenizer.save_pretrained."
     if "tokenizer_config.json" in repo.files:
         settings = read_json(repo, "tokenizer_config.json")

@@ -18,7 +18,7 @@ Shapes = dict[str, Shape]
 
 # Older checkpoints saved these beside the parameters.
 _BUFFER = re.compile(r"\.((attn|attention)\.bias|masked_bias|causal_mask|inv_freq|position_ids|token_type_ids)$")
-_OUTPUT_HEADS = ("lm_head.weight", "embed_out.weight")
+OUTPUT_HEADS = ("lm_head.weight", "embed_out.weight")
 _TOKEN_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "embed_in.weight")
 
 
@@ -53,7 +53,7 @@ def token_embedding(shapes: Shapes) -> str | None:
 
 
 def count_parameters(shapes: Shapes, *, tied_head: bool) -> int:
-    repeated = _OUTPUT_HEADS if tied_head and token_embedding(shapes) else ()
+    repeated = OUTPUT_HEADS if tied_head and token_embedding(shapes) else ()
     return sum(math.prod(shape) for name, shape in shapes.items() if not is_buffer(name) and name not in repeated)
 
 

@@ -10,6 +10,8 @@ from safetensors import safe_open
 
 from tiltyard.submission.source import CONV1D_FAMILIES
 
+Edit = Callable[[str, torch.Tensor], torch.Tensor]
+
 _PACKED_PARTS = ("weight_packed", "weight_scale", "weight_zero_point", "weight_shape", "weight_g_idx")
 
 
@@ -25,12 +27,13 @@ class Weights:
         files: Mapping[str, str],
         locate: Callable[[str], Path],
         stored_as: Mapping[str, str] | None = None,
+        edit: Edit | None = None,
     ) -> None:
         """`files` says which safetensors file holds each tensor, and `stored_as` under what name, if another.
 
-        `locate` may wait for that file to arrive.
+        `locate` may wait for that file to arrive. `edit` changes each tensor as it is read.
         """
-        self._files, self._locate, self._stored_as = files, locate, stored_as or {}
+        self._files, self._locate, self._stored_as, self._edit = files, locate, stored_as or {}, edit
         self._open = lru_cache(maxsize=2)(open_shard)  # parsing a header takes longer than reading a small tensor
         self._is_conv1d = config["model_type"] in CONV1D_FAMILIES
         quantization = config.get("quantization_config")
@@ -65,7 +68,8 @@ class Weights:
         return self._stored(f"{layer}.weight_scale").float().flatten() if scheme and _is_int8_by_row(scheme) else None
 
     def _stored(self, name: str) -> torch.Tensor:
-        return self._open(self._locate(self._files[name])).get_tensor(self._stored_as.get(name, name))
+        tensor = self._open(self._locate(self._files[name])).get_tensor(self._stored_as.get(name, name))
+        return self._edit(name, tensor) if self._edit else tensor
 
     def _expanded(self, layer: str) -> torch.Tensor:
         from compressed_tensors.compressors import BaseCompressor

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -85,23 +86,29 @@ def _require_within(settings: Settings, user: str, before: int, after: int) -> N
 
 def quota_used(db: Connection, records: Sequence[Record]) -> int:
     """One that has no deployment yet is counted with those that it looks set to share one with."""
+    merged = {each.model_repo for each in records if each.internal.plan and each.internal.plan.model.merged}
+    checkpoint = partial(_checkpoint, merged=merged)
     placed = {
-        _checkpoint(record, pinned=pinned): record.deployment_id
+        checkpoint(record, pinned=pinned): record.deployment_id
         for record in records
         for pinned in (True, False)
         if record.deployment_id
     }
-    groups = Counter(each.deployment_id or placed.get(_checkpoint(each), _checkpoint(each)) for each in records)
+    groups = Counter(each.deployment_id or placed.get(checkpoint(each), checkpoint(each)) for each in records)
     scaled = {each.deployment_id: each.replicas - 1 for each in records if each.deployment_id and each.replicas}
     # Only an operator can scale a deployment that others share, so those replicas are nobody's.
     extra = sum(more for name, more in scaled.items() if more and len(deployments.members(db, name)) <= groups[name])
     return extra + sum(math.ceil(count / VARIANTS_COUNTED_ONCE) for count in groups.values())
 
 
-def _checkpoint(record: Record, *, pinned: bool = False) -> Hashable:
-    """With the revision that it asked for, or with the one that admission found, which a resubmission may ask for."""
+def _checkpoint(record: Record, merged: Collection[str | None], *, pinned: bool = False) -> Hashable:
+    """With the revision that it asked for, or with the one that admission found, which a resubmission may ask for.
+
+    An adapter counts with its base, unless its repo is among those known to be `merged`.
+    """
     if record.dedicated or not isinstance(record.kind, Checkpoint):
         return record.submission_id
     named = record if pinned else record.internal.request
-    revision = named.base_revision if record.base_repo else named.revision
-    return record.base_repo or record.model_repo, revision, record.quantization, record.reward_repo, record.gpu_pool
+    is_on_base = record.base_repo and record.model_repo not in merged
+    origin = (record.base_repo, named.base_revision) if is_on_base else (record.model_repo, named.revision)
+    return origin, record.quantization, record.reward_repo, record.gpu_pool

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from safetensors.torch import load_file
 
+from tiltyard.admission.adapters.base import Base
 from tiltyard.admission.adapters.config import CONFIG_FILE, MERGE, AdapterConfig
 from tiltyard.admission.adapters.layers import Match, match_layers
-from tiltyard.admission.quantized import Quantization, logical_shapes
+from tiltyard.admission.tensors import is_buffer
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import TiltyardError
@@ -26,7 +26,6 @@ from tiltyard.quantizer.shards import Tensors, require_finite, save_shard
 from tiltyard.quantizer.source_files import SourceFiles, source_files
 from tiltyard.quantizer.spec import QUANTIZER_VERSION, AdapterBuild
 from tiltyard.quantizer.streamed_model import DEVICE
-from tiltyard.submission.source import CONV1D_FAMILIES
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +38,19 @@ def build_adapter(build: AdapterBuild, store: Store) -> None:
     base_artifact = choose(store, build.base).build.artifact
     with TemporaryDirectory(prefix="tiltyard-adapter-") as name:
         scratch = Path(name)
-        with source_files(build.source, scratch, CONFIG_FILE) as files:
-            config = AdapterConfig.read(files.config)
-            stored = load_file(files.path(build.source.weight_files[0]), backend="pread")
-            for file in build.source.other_files:
-                (scratch / file).write_bytes(files.path(file).read_bytes())
-        require_finite(stored)
-        with source_files(build.base.source, scratch) as base_files:
-            base = base_files.text_model()
-            match = _match(config, stored, base)
+        (scratch / "adapter").mkdir()
+        with (
+            source_files(build.source, scratch / "adapter", CONFIG_FILE) as files,
+            source_files(build.base.source, scratch) as base_files,
+        ):
+            config, base = AdapterConfig.read(files.config), base_files.text_model()
+            match = checked_match(files, base.as_base())
+            _require_untrained_copies(files, match, base)
+            stored = {
+                name: files.read(name) for each in match.layers.values() for name in (each.tensor_a, each.tensor_b)
+            }
+            for file, content in files.settings().items():
+                (scratch / file).write_bytes(content)
             served, fidelity = _uniform(stored, match), None
             if make_plan("none", base.config, base.shapes).is_checkable:
                 folder = checkpoint.fetch(store, base_artifact, scratch)
@@ -62,34 +65,38 @@ def build_adapter(build: AdapterBuild, store: Store) -> None:
     store.write(build.fidelity_key(base_artifact), json.dumps(fidelity and fidelity.model_dump()).encode())
 
 
-def _match(config: AdapterConfig, stored: Tensors, base: SourceFiles) -> Match:
-    quantization = base.config.get("quantization_config")
-    shapes = logical_shapes(base.shapes, Quantization.model_validate(quantization)) if quantization else base.shapes
-    own_shapes = {name: tuple(tensor.shape) for name, tensor in stored.items()}
-    match = match_layers(config, own_shapes, shapes, transposed=base.config["model_type"] in CONV1D_FAMILIES)
-    if match.problems:
-        raise TiltyardError(" ".join(match.problems))
-    if whole := next((name for name, tensor in stored.items() if not tensor.is_floating_point()), None):
-        raise TiltyardError(f"The adapter's {whole[:200]!r} does not hold floats. Save the adapter again.")
-    for name, original in match.copies.items():
-        copy = stored[name]
-        if not torch.equal(copy, base.read(original).to(copy.dtype)):
+def checked_match(adapter: SourceFiles, base: Base) -> Match:
+    """With the checks that admission cannot make, as they need the tensors' values."""
+    match = match_layers(AdapterConfig.read(adapter.config), adapter.shapes, base)
+    zeros = set()
+    for name in adapter.shapes:
+        require_finite({name: (tensor := adapter.read(name))})
+        if not (tensor.is_floating_point() or is_buffer(name)):
+            raise TiltyardError(f"The adapter's {name[:200]!r} does not hold floats. Save the adapter again.")
+        if not tensor.any():
+            zeros.add(name)
+    is_trained = any(each.scale and zeros.isdisjoint((each.tensor_a, each.tensor_b)) for each in match.layers.values())
+    if not (is_trained or match.trained or match.rows):
+        raise TiltyardError("The adapter is all zeros, so it would answer as its base does. Submit a trained one.")
+    return match
+
+
+def _require_untrained_copies(adapter: SourceFiles, match: Match, base: SourceFiles) -> None:
+    for original, name in match.copies.items():
+        copy = adapter.read(name)
+        if not torch.equal(copy, base.read(base.as_base().stored_name(original)).to(copy.dtype)):
             raise TiltyardError(f"The adapter's {name[:200]!r} is not its base's, and cannot be served. {MERGE}")
         log.info("Dropping %s, which equals the base's", name)
-    return match
 
 
 def _uniform(stored: Tensors, match: Match) -> Tensors:
     """With one rank and a scale of 1. vLLM ignores `rank_pattern` and `alpha_pattern`, and this way need not."""
-    tensors, changes_something = {}, False
-    for path, layer in match.layers.items():
+    tensors = {}
+    for layer in match.layers.values():
         down, up, padding = stored[layer.tensor_a].float(), stored[layer.tensor_b].float(), match.rank - layer.rank
-        changes_something |= bool(layer.scale and down.any() and up.any())
-        name_a, name_b = lora.tensor_names(path)
+        name_a, name_b = lora.tensor_names(layer.path)
         tensors[name_a] = torch.nn.functional.pad(down, (0, 0, 0, padding))
         tensors[name_b] = torch.nn.functional.pad(up * layer.scale, (0, padding))
-    if not changes_something:
-        raise TiltyardError("The adapter is all zeros, so it would answer as its base does. Submit a trained one.")
     return tensors
 
 
@@ -101,7 +108,7 @@ def _as_served(tensors: Tensors, model: torch.nn.Module) -> Iterator[None]:
 
 
 def _store(build: AdapterBuild, store: Store, match: Match, tensors: Tensors, scratch: Path) -> None:
-    modules = sorted({path.rpartition(".")[2] for path in match.layers})
+    modules = sorted({layer.path.rpartition(".")[2] for layer in match.layers.values()})
     config = {"peft_type": "LORA", "r": match.rank, "lora_alpha": match.rank, "target_modules": modules}
     (scratch / CONFIG_FILE).write_text(json.dumps(config, indent=2))
     save_shard(tensors, scratch / lora.WEIGHTS_FILE)
@@ -121,7 +128,8 @@ def _as_peft_would(config: AdapterConfig, match: Match, stored: Tensors, model: 
     """A streamed model finds its weights by their names, so PEFT's layers run beside the model's, not around them."""
     import peft  # late, as only an adapter needs it
 
-    layers = {path: lora.find_layer(model, path) for path in match.layers}
+    by_path = {layer.path: layer for layer in match.layers.values()}
+    layers = {path: lora.find_layer(model, path) for path in by_path}
     settings = peft.LoraConfig(target_modules=list(layers), **config.model_dump(include=_SCALING_KEYS))
     peft.inject_adapter_in_model(settings, model, low_cpu_mem_usage=True)
     unused = set(layers)
@@ -133,7 +141,7 @@ def _as_peft_would(config: AdapterConfig, match: Match, stored: Tensors, model: 
         return output + update(*inputs)
 
     for path, layer in layers.items():
-        update, names = model.get_submodule(path), match.layers[path]
+        update, names = model.get_submodule(path), by_path[path]
         model.set_submodule(path, layer)
         update.base_layer = _Zero()
         for matrix, name in ((update.lora_A.default, names.tensor_a), (update.lora_B.default, names.tensor_b)):

@@ -24,6 +24,7 @@ from tiltyard.quantizer.choice import choose, reject
 from tiltyard.quantizer.draft import Draft, drafting, write_settings
 from tiltyard.quantizer.fidelity import Reference
 from tiltyard.quantizer.layer_plan import LayerPlan, make_plan
+from tiltyard.quantizer.merge import merging
 from tiltyard.quantizer.shards import Tensors
 from tiltyard.quantizer.source_files import SourceFiles, source_files
 from tiltyard.quantizer.spec import QUANTIZER_VERSION, Build, Probe, QuantizeSpec
@@ -59,9 +60,10 @@ def _make(build: Build, store: Store) -> None:
         with (
             TemporaryDirectory(prefix="tiltyard-quantize-") as scratch,
             source_files(source, Path(scratch)) as stored,
+            merging(stored.text_model(), build.merged, Path(scratch, "adapter")) as model,
             drafting(store, build.artifact, Path(scratch, "artifact")) as draft,
         ):
-            files, warnings = _vet(stored.text_model(), Path(scratch, "trial"))
+            files, warnings = _vet(model, Path(scratch, "trial"))
             plan = make_plan(build.scheme, files.config, files.shapes, build.gpus)
             if plan.note:
                 log.info("Using %s: %s", plan.scheme, plan.note)
@@ -91,10 +93,6 @@ class _Conversion:
     draft: Draft
     scratch: Path
 
-    @property
-    def source(self) -> Weights:
-        return self.files.weights()
-
     def write(self) -> dict[str, Any]:
         """Returns the artifact's config."""
         from tiltyard.quantizer.rounding import Rounder
@@ -107,7 +105,7 @@ class _Conversion:
 
     def check(self, config: dict[str, Any], probes: int) -> tuple[Fidelity, list[Probe]]:
         folder = self.draft.folder
-        reference = Reference(folder, self.source, self.scratch)
+        reference = Reference(folder, self.files.weights(exact=True), self.scratch)
         fidelity = reference.compare(folder, Weights.in_folder(config, folder))
         log.info("Fidelity: %s", fidelity)
         return fidelity, reference.probes(folder, probes) if probes else []
@@ -115,7 +113,7 @@ class _Conversion:
     def _converter(self, rounder: "Rounder") -> Callable[[Tensors], None]:
         from tiltyard.quantizer.rounding import Calibration
 
-        calibration = Calibration(rounder, self.source, self.scratch)
+        calibration = Calibration(rounder, self.files.weights(), self.scratch)
         if self.plan.scheme == "w4a16_gptq":
             calibration.run(self.draft.folder, self.plan.tensors)
         return partial(self._quantize, rounder, calibration)
@@ -131,6 +129,7 @@ def _details(build: Build, plan: LayerPlan, fidelity: Fidelity | None) -> dict[s
     return {
         "source": build.source.location,
         "revision": build.source.revision,
+        "adapter": build.merged and f"{build.merged.source.location}@{build.merged.source.revision}",
         "requested_scheme": build.scheme,
         "scheme": plan.scheme,
         "group_size": plan.group_size,

@@ -1,6 +1,5 @@
 """An artifact in the making: written to a folder shard by shard, and uploaded while the next shard is quantized."""
 
-import codecs
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -71,9 +70,8 @@ class Draft:
 
 def write_settings(files: SourceFiles, config: dict[str, Any], folder: Path) -> None:
     """All but the weights."""
-    for name in files.source.other_files:
-        # transformers cannot read a text file that an editor gave a byte order mark.
-        (folder / name).write_bytes(files.path(name).read_bytes().removeprefix(codecs.BOM_UTF8))
+    for name, content in files.settings().items():
+        (folder / name).write_bytes(content)
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True))
 
 

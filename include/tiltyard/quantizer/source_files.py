@@ -1,12 +1,13 @@
 """The files of a source, at the revision that admission pinned. They download in the background, in order."""
 
+import codecs
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,14 +16,17 @@ import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
+from tiltyard.admission.adapters.base import Base
+from tiltyard.admission.config import parse_config
 from tiltyard.admission.layout import served_layout, trusted
+from tiltyard.admission.quantized import logical_shapes
 from tiltyard.admission.sources.folder import content_hash
 from tiltyard.admission.sources.hub import HubCommit, plain_hub_errors, raise_if_rate_limited, waiting_out_rate_limits
 from tiltyard.admission.sources.repo import open_remote
 from tiltyard.admission.tensors import Shapes, read_shapes
 from tiltyard.admission.weights import PARALLEL_HEADERS
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.modeling.weights import Weights, open_shard
+from tiltyard.modeling.weights import Edit, Weights, open_shard
 from tiltyard.quantizer.shards import as_safetensors
 from tiltyard.submission.source import Source
 
@@ -36,21 +40,32 @@ class SourceFiles:
     shapes: Shapes
     file_of: dict[str, str]  # by tensor
     path: Callable[[str], Path]  # waits for the file. Weights come as safetensors, whatever they were.
+    settings: Callable[[], dict[str, bytes]]  # the other files
     stored_as: dict[str, str] = field(default_factory=dict)  # by tensor, where its file has another name for it
+    left_out: Collection[str] = ()
+    edit: Edit | None = None  # may give more bits than the tensor is stored in
 
     def read(self, tensor: str) -> torch.Tensor:
         with open_shard(self.path(self.file_of[tensor])) as shard:
-            return shard.get_tensor(self.stored_as.get(tensor, tensor))
+            return self._rounded(tensor, shard.get_tensor(self.stored_as.get(tensor, tensor)))
 
-    def weights(self) -> Weights:
-        return Weights(self.config, self.file_of, self.path, self.stored_as)
+    def weights(self, *, exact: bool = False) -> Weights:
+        return Weights(self.config, self.file_of, self.path, self.stored_as, self.edit if exact else self._rounded)
 
     def text_model(self) -> "SourceFiles":
         """As admission saw it."""
         layout = served_layout(self.config, self.shapes)
         shapes = {name: self.shapes[stored] for name, stored in layout.stored_as.items()}
         file_of = {name: self.file_of[stored] for name, stored in layout.stored_as.items()}
-        return SourceFiles(self.source, layout.config, shapes, file_of, self.path, layout.stored_as)
+        return replace(self, shapes=shapes, file_of=file_of, **vars(layout))
+
+    def as_base(self) -> Base:
+        config = parse_config(self.config)
+        quantization = config.quantization_config
+        return Base(config, logical_shapes(self.shapes, quantization) if quantization else self.shapes, self.left_out)
+
+    def _rounded(self, name: str, stored: torch.Tensor) -> torch.Tensor:
+        return self.edit(name, stored).to(stored.dtype) if self.edit else stored
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,11 @@ def source_files(source: Source, scratch: Path, config_file: str = "config.json"
             with origin.open(name) as stream:
                 return read_shapes(stream, name)
 
+        def settings() -> dict[str, bytes]:
+            # transformers cannot read a text file that an editor gave a byte order mark.
+            paths = {name: arrivals[name].result() for name in source.other_files}
+            return {name: path.read_bytes().removeprefix(codecs.BOM_UTF8) for name, path in paths.items()}
+
         downloads = ThreadPoolExecutor(1, "download")
         try:
             arrivals = {name: downloads.submit(fetch, name) for name in source.other_files + source.weight_files}
@@ -87,6 +107,7 @@ def source_files(source: Source, scratch: Path, config_file: str = "config.json"
                 shapes={tensor: shape for shapes in headers.values() for tensor, shape in shapes.items()},
                 file_of={tensor: name for name, shapes in headers.items() for tensor in shapes},
                 path=lambda name: arrivals[name].result(),
+                settings=settings,
             )
         finally:
             downloads.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ from tiltyard.quantizer.chat_text import CALIBRATION
 from tiltyard.submission.names import digest
 from tiltyard.submission.plan import Scheme
 from tiltyard.submission.scores.measurements import Fidelity
-from tiltyard.submission.source import Source
+from tiltyard.submission.source import MergedAdapter, Source
 
 # Part of every artifact's key. Change it when the same source and scheme would give other tensors or figures.
 QUANTIZER_VERSION = "2+llmcompressor-0.15"
@@ -14,6 +14,7 @@ QUANTIZER_VERSION = "2+llmcompressor-0.15"
 
 class Build(BaseModel, frozen=True):
     source: Source
+    merged: MergedAdapter | None = None
     scheme: Scheme
     artifact: str
     is_causal: bool = True  # a reward model has no next token, and so no fidelity check
@@ -49,12 +50,15 @@ class QuantizeSpec(BaseModel, frozen=True):
     needs_cuda: bool = False  # a GPU is reserved for the step, so the CPU would be a silent and slow mistake
 
 
-def artifact_key(source: Source, scheme: Scheme, group_size: int | None = None) -> str:
+def artifact_key(
+    source: Source, scheme: Scheme, group_size: int | None = None, merged: MergedAdapter | None = None
+) -> str:
     # A content hash names the weights wherever they lie. A commit is trusted only within its own repo.
     origin = source.location if source.kind == "hub" else ""
     calibration = CALIBRATION.version if scheme == "w4a16_gptq" else ""
     format_name = f"{scheme}/{group_size}" if group_size else scheme
-    return digest(origin, source.revision, format_name, calibration, QUANTIZER_VERSION, length=20)
+    adapter = [artifact_key(merged.source, "none"), str(merged.with_format)] if merged else []
+    return digest(origin, source.revision, format_name, calibration, QUANTIZER_VERSION, *adapter, length=20)
 
 
 def adapter_key(adapter: Source, base: Source) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import psutil
 
+from tiltyard.admission.adapters.merging import LORA_RANKS
 from tiltyard.admission.projections import applied_scheme
 from tiltyard.errors import InputError
-from tiltyard.runtime.vllm_kernels import LORA_RANKS
 from tiltyard.server.engines.vllm import budget
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import AdapterSlots
@@ -173,7 +173,11 @@ def _splits(model: ModelFacts, pool: GpuPool) -> list[int]:
 
 def _sized(demand: Demand, pool: str, gpus: int, gpu_bytes: float) -> Placement:
     source = demand.model.source
-    source_mb = (source.weight_bytes + (demand.reward.source.weight_bytes if demand.reward else 0)) / _MB
+    source_mb = (
+        sum(each.source.weight_bytes for each in (demand.model, demand.model.merged, demand.reward) if each) / _MB
+    )
+    if demand.model.merged:  # it may give a tied model a head of its own
+        source_mb += 2 * demand.model.largest_tensor / _MB
     # The most that is in memory at once, in 32 bits. The size of the source's files has no part in it.
     shard_mb = 4 * max(SHARD_VALUES, demand.model.largest_tensor) / _MB
     # The source, its copy if it is a pickle, and the artifact, which the fidelity check reads back.

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-from tiltyard.admission.adapters.config import MERGE
 from tiltyard.errors import InputError
 from tiltyard.runtime.limits import Windows, device_of, floors, narrowing, widest
 from tiltyard.runtime.placement import Demand, adapter_slots, capacity, cost, place, placements
@@ -61,7 +60,7 @@ def all_fits(
                     continue
                 device = device_of(settings, room) if settings.engine == "vllm" else None
                 if device and adapter and (missing := missing_lora(scheme, model, device)):
-                    refusals.append(f"{missing}. {MERGE}")
+                    refusals.append(f"{missing}; choose another quantization, or leave it out")
                 elif device and (missing := missing_kernel(scheme, model, device, room.gpus)):
                     refusals += [] if wanted == "auto" else [f"{missing}; choose another quantization, or leave it out"]
                 elif room.amount <= found.setdefault(room.pool, PoolFit(room, [])).placement.amount:

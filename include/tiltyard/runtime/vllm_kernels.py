@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tiltyard.admission.adapters.merging import LORA_ARCHITECTURES
 from tiltyard.admission.projections import applied_scheme, group_size
 from tiltyard.submission.plan import Scheme
 from tiltyard.submission.source import ModelFacts, Projections
@@ -14,15 +15,6 @@ from tiltyard.submission.source import ModelFacts, Projections
 _TURING, _BLACKWELL = 7.5, 10.0
 _CPU_TILE = 32
 _MARLIN_EXPERT_TILE = 128
-LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # those that vLLM takes, from the one that every server is ready for
-# Dense models only: with experts, turning LoRA on changes the kernels of every request.
-LORA_ARCHITECTURES = frozenset(
-    f"{family}ForCausalLM"
-    for family in (
-        *("Llama", "Mistral", "Qwen2", "Qwen3", "Gemma", "Gemma2", "Gemma3", "Phi", "Phi3"),
-        *("Granite", "Cohere", "Cohere2", "Glm4", "Exaone4", "Nemotron"),
-    )
-)
 
 
 @dataclass(frozen=True)

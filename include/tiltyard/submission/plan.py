@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
+from tiltyard.submission.source import AdapterFacts, MergedAdapter, ModelFacts, RewardFacts
 
 Scheme = Literal["none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
 # The most in one of an artifact's files, unless one tensor has more. The quantizer holds one file in memory.
@@ -37,9 +37,13 @@ class Plan(BaseModel, frozen=True):
     fallbacks: list[Option] = []  # ever safer, for `auto`. Empty once the artifact is made.
     reward: RewardFacts | None = None
     reward_artifact: str | None = None
-    adapter: AdapterFacts | None = None
+    adapter: AdapterFacts | None = None  # one that the server adds as it runs
     adapter_artifact: str | None = None
     placement: Placement  # of a server for this submission alone
+
+    @property
+    def any_adapter(self) -> AdapterFacts | MergedAdapter | None:
+        return self.adapter or self.model.merged
 
     @property
     def options(self) -> list[Option]:

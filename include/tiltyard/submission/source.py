@@ -38,8 +38,17 @@ class CacheShape(BaseModel, frozen=True):
     bytes_per_sequence: int = 0  # a hybrid's recurrent state, which each candidate has
 
 
+class MergedAdapter(BaseModel, frozen=True):
+    """One that no engine can add to its base as it runs. After the quantize step it is a model like any other."""
+
+    source: Source
+    rank: int
+    with_format: bool  # its own chat template and end tokens are used
+
+
 class ModelFacts(BaseModel, frozen=True):
     source: Source
+    merged: MergedAdapter | None = None  # `source` is then its base, and the rest is of the two together
     architecture: str
     num_parameters: int
     context_length: int | None

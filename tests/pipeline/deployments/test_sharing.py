@@ -90,8 +90,28 @@ def test_an_engine_with_fixed_slots_takes_no_more_adapters_and_no_higher_rank(ya
     specs = [yard.platform.servers.specs[deployment(job)] for job in jobs]
     assert [spec.adapter_slots.rank for spec in specs[:5]] == [16, 16, 32, 16, 32]
     assert len(yard.platform.servers.existing()) == 2
-    with pytest.raises(InputError, match=r"no adapters for w8a8 on a CPU|not given adapters"):
-        yard.admitted(model_repo=str(tiny_models.adapter(tmp_path / "g", tiny_models.causal(tmp_path / "b", "gpt2"))))
+    with pytest.raises(InputError, match="no adapters for w8a8 on a CPU; choose another"):
+        yard.admitted(model_repo=str(folders[0]), quantization="w8a8")
+
+
+def test_a_merged_adapter_has_a_server_of_its_own_which_its_variants_share(yard, tiny_dora, tiny_model):
+    yard.configure(live_quota=2)
+    base, merged = yard.live(), yard.live(model_repo=str(tiny_dora))
+    record = merged.record()
+    assert (record.base_repo, record.base_revision, record.adapter_rank) == (str(tiny_model), base.record().revision, 4)
+    assert record.artifact != base.record().artifact and "takes a server apart from its base's" in record.warnings[0]
+    pinned = {"revision": record.revision, "base_revision": record.base_revision}
+    variants = [yard.live(model_repo=str(tiny_dora), **each) for each in ({"top_k": 5}, pinned)]
+    assert {deployment(job) for job in variants} == {deployment(merged)} != {deployment(base)}
+    yard.act(base, "teardown")
+    yard.live(model_repo=str(tiny_dora), quantization="none")
+    with pytest.raises(Forbidden, match="the quota is 2"):
+        yard.admitted()
+    yard.act(merged, "deactivate")
+    again = yard.act(merged, "redeploy")
+    assert yard.place(again)
+    yard.deploy(again)
+    assert (again.record().artifact, deployment(again)) == (record.artifact, record.deployment_id)
 
 
 def test_a_refused_variant_is_evicted_alone_and_a_protected_one_says_why_it_waits(yard):

@@ -72,6 +72,15 @@ def test_auto_shares_no_artifact_that_it_would_not_choose(yard):
     assert job.record().deployment_id.startswith("tiny-llama-v3")
 
 
+def test_an_adapter_is_merged_once_and_steps_up_as_any_model_does(yard, tiny_dora):
+    yard.configure(auto_kl_limit=1e-9)
+    base, *jobs = yard.admitted(), *(yard.admitted(model_repo=str(tiny_dora), dedicated=True) for _ in range(2))
+    assert [quantize(yard, job) for job in (base, *jobs)] == [True, True, False]
+    record = jobs[1].record()
+    assert record.quantization_scheme == "none" and "w8a16 is past the KL limit" in record.quantization_notes[0]
+    assert record.fidelity.source_perplexity != base.record().fidelity.source_perplexity
+
+
 def test_an_adapter_is_checked_once_on_each_artifact_of_its_base(yard, tiny_adapter):
     adapter = {"model_repo": str(tiny_adapter), "dedicated": True}
     jobs = [yard.admitted(**adapter), yard.admitted(**adapter), yard.admitted(**adapter, quantization="none")]

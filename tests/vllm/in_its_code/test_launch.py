@@ -16,7 +16,7 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models import ModelRegistry, supports_lora
 
 from tests.support import tiny_models
-from tiltyard.runtime.vllm_kernels import LORA_ARCHITECTURES, LORA_RANKS
+from tiltyard.admission.adapters.merging import LORA_ARCHITECTURES, LORA_HEAD_ARCHITECTURES, LORA_RANKS
 from tiltyard.server.engines.vllm.launch import MODEL_NAME, SETTINGS, cache_shape
 from tiltyard.server.engines.vllm.process import VllmProcess
 
@@ -58,6 +58,12 @@ def test_our_flags_mean_what_we_intend(make_launch, parse, tiny_model):
 @pytest.mark.parametrize("program", ["judges.family_friendly.service", "judges.battle.service", "runtime.deploy"])
 def test_the_images_other_programs_import_on_these_versions(program):
     assert import_module(f"tiltyard.{program}").__doc__
+
+
+@pytest.mark.parametrize(("is_tied", "implementation"), [(True, "auto"), (False, "transformers")])
+def test_a_head_that_vllms_class_lacks_is_run_by_transformers(make_launch, parse, tmp_path, is_tied, implementation):
+    folder = tiny_models.causal(tmp_path / "model", "gemma2", tie_word_embeddings=is_tied)
+    assert parse(make_launch(folder)).model_impl == implementation
 
 
 def test_an_operators_flags_win(make_launch, parse):
@@ -131,4 +137,5 @@ def test_a_hybrids_state_is_what_vllm_keeps_in_each_layer(family, architecture, 
 
 @pytest.mark.parametrize("architecture", sorted(LORA_ARCHITECTURES))
 def test_vllm_has_lora_for_each_architecture_that_we_start_it_for(architecture):
-    assert supports_lora(ModelRegistry.models[architecture].load_model_cls())
+    assert supports_lora(model := ModelRegistry.models[architecture].load_model_cls())
+    assert ("lm_head" in model.embedding_modules) == (architecture in LORA_HEAD_ARCHITECTURES)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import regex
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from tiltyard.errors import InputError
 from tiltyard.validation import brief, explain
@@ -19,19 +19,14 @@ _MATCH_SECONDS = 3  # for all of one config's regular expressions
 _WITHOUT_EFFECT = {
     *("auto_mapping", "inference_mode", "peft_version", "runtime_config", "lora_dropout", "eva_config"),
     # PEFT itself corrects the first from the layer's type. The others belong to features that have their own key.
-    *("fan_in_fan_out", "megatron_core", "qalora_group_size", "ensure_weight_tying"),
+    *("fan_in_fan_out", "megatron_core", "qalora_group_size"),
 }
 _FEATURES = {
-    "use_dora": "is a DoRA adapter",
-    "modules_to_save": "replaces whole modules of its base",
-    "trainable_token_indices": "trains rows of the embedding",
-    "lora_bias": "has biases",
     "layer_replication": "repeats layers of its base",
     "target_parameters": "adapts stacked experts",
-    "alora_invocation_tokens": "is active only after certain tokens",
 }
 # The other ways to initialise change the base's weights too, and the adapter is then wrong on the published base.
-_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
+_KEEP_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
 
 Alpha = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -52,7 +47,12 @@ class AdapterConfig(BaseModel, frozen=True, extra="allow"):
     exclude_modules: list[str] | str = []
     layers_to_transform: list[int] | int = []
     layers_pattern: list[str] | str = []
-    bias: str = "none"
+    bias: str = "none"  # the biases that it names are saved whole, and are found among the tensors
+    use_dora: bool = False
+    lora_bias: bool = False
+    modules_to_save: list[str] = []
+    trainable_token_indices: list[NonNegativeInt] | dict[str, list[NonNegativeInt]] = []
+    ensure_weight_tying: bool = False
     init_lora_weights: bool | str = True
 
     @classmethod
@@ -68,16 +68,16 @@ class AdapterConfig(BaseModel, frozen=True, extra="allow"):
             return
         if self.task_type not in (None, "CAUSAL_LM"):
             yield f"The adapter's `task_type` is {brief(self.task_type)}. Submit one that was trained as CAUSAL_LM."
-        if self.bias != "none":
-            yield f"The adapter trains its base's biases (`bias`), which the engines cannot serve. {MERGE}"
-        if self.init_lora_weights not in _KEEP_THE_BASE:
+        if str(self.init_lora_weights).lower() not in _KEEP_THE_BASE:
             yield (
                 f"The adapter was trained on a base that {brief(self.init_lora_weights)} (`init_lora_weights`) had "
                 f"changed. Convert it with PEFT's path_initial_model_for_weight_conversion, or: {MERGE}"
             )
         for key, value in (self.model_extra or {}).items():
             if value and key in _FEATURES:
-                yield f"The adapter {_FEATURES[key]} (`{key}`), which the engines cannot serve. {MERGE}"
+                yield f"The adapter {_FEATURES[key]} (`{key}`), which the platform cannot merge. {MERGE}"
+            elif value and key == "alora_invocation_tokens":
+                yield f"The adapter is active only after certain tokens (`{key}`). Train it as plain LoRA."
             elif value and key not in _WITHOUT_EFFECT:
                 yield f"The adapter sets {brief(key)}, which would not be honoured. {MERGE}"
 
@@ -99,6 +99,15 @@ class AdapterConfig(BaseModel, frozen=True, extra="allow"):
             return True
         blocks = [self.layers_to_transform] if isinstance(self.layers_to_transform, int) else self.layers_to_transform
         return not blocks or next((int(part) for part in module.split(".") if part.isdecimal()), None) in blocks
+
+    def saves(self, tensor: str) -> bool:
+        """Whether it lies in one of `modules_to_save`."""
+        return any(f".{name}." in f".{tensor}" for name in self.modules_to_save)
+
+    def trained_tokens(self, module: str) -> list[int]:
+        if isinstance(tokens := self.trainable_token_indices, list):
+            return tokens
+        return next((tokens[name] for name in tokens if module.endswith(name)), [])
 
     def _names(self, modules: list[str] | str, module: str) -> bool:
         if isinstance(modules, str):

@@ -47,7 +47,10 @@ def read_bytes(repo: Repo, name: str, limit: int) -> bytes:
 
 
 def read_json(repo: Repo, name: str) -> dict[str, Any]:
-    content = read_bytes(repo, name, MAX_JSON_BYTES)
+    return parse_json(name, read_bytes(repo, name, MAX_JSON_BYTES))
+
+
+def parse_json(name: str, content: bytes) -> dict[str, Any]:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -17,9 +18,12 @@ from tiltyard.admission.tensors import Shapes
 from tiltyard.errors import TransientError
 from tiltyard.modeling.worker import Worker
 from tiltyard.submission.names import digest
+from tiltyard.submission.source import MergedAdapter, Source
 from tiltyard.whole_file import write_whole
 
 MAX_FILE_BYTES = 128 * 2**20
+
+Files = dict[str, bytes]  # all but the weights and the config
 
 # Its imports take seconds, so it stays for the reward model and the next repo. It then gives its memory back.
 _WORKER = Worker("tiltyard.admission.trial", idle_seconds=120)
@@ -32,18 +36,26 @@ class TrialResult(BaseModel, frozen=True):
     template_problem: str | None = None  # matters only to a submission that uses the chat template
 
 
-def run_trial(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes, cache: Path | None) -> TrialResult:
+def run_trial(
+    source: Source,
+    files: Callable[[], Files],
+    config: dict[str, Any],
+    shapes: Shapes,
+    cache: Path | None,
+    merged: MergedAdapter | None = None,
+) -> TrialResult:
     """Without torch it finds nothing, and the quantize step's own trial decides."""
     if not (find_spec("torch") and find_spec("transformers")):
         return TrialResult()
     # A content hash names the files wherever they lie. A commit is trusted only within its own repo.
-    origin = repo.location if repo.kind == "hub" else ""
-    key = digest(origin, revision, version("tiltyard"), version("transformers"), length=32)
-    entry = cache / f"{key}.json" if cache and revision else None
+    origin, adapter = source.location if source.kind == "hub" else "", merged.model_dump_json() if merged else ""
+    key = digest(origin, source.revision, adapter, version("tiltyard"), version("transformers"), length=32)
+    is_pinned = source.revision and (merged is None or merged.source.revision)
+    entry = cache / f"{key}.json" if cache and is_pinned else None
     if entry:
         with suppress(OSError, ValidationError):
             return TrialResult.model_validate_json(entry.read_bytes())
-    if (trial := _run(repo, config, shapes)) is None:
+    if (trial := _run(source.location, files, config, shapes)) is None:
         return TrialResult()
     if entry:
         with suppress(OSError):  # a home may be read-only
@@ -52,15 +64,20 @@ def run_trial(repo: Repo, revision: str, config: dict[str, Any], shapes: Shapes,
     return trial
 
 
-def _run(repo: Repo, config: dict[str, Any], shapes: Shapes) -> TrialResult | None:
+def files_to_try(repo: Repo) -> Files:
+    names = files_to_load(repo.files) - {"config.json"}
+    return {name: read_bytes(repo, name, MAX_FILE_BYTES).removeprefix(codecs.BOM_UTF8) for name in names}
+
+
+def _run(location: str, files: Callable[[], Files], config: dict[str, Any], shapes: Shapes) -> TrialResult | None:
     _WORKER.start()
     with TemporaryDirectory(prefix="tiltyard-trial-") as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
-        for name in files_to_load(repo.files) - {"config.json"}:
-            Path(folder, name).write_bytes(read_bytes(repo, name, MAX_FILE_BYTES).removeprefix(codecs.BOM_UTF8))
+        for name, content in files().items():
+            Path(folder, name).write_bytes(content)
         answer = _WORKER.ask({"folder": folder, "shapes": shapes})
     if answer is None:
-        raise TransientError(f"The trial load of {repo.location} was killed, perhaps for lack of memory. Try again.")
+        raise TransientError(f"The trial load of {location} was killed, perhaps for lack of memory. Try again.")
     if "error" in answer:
         return TrialResult(problems=[f"transformers cannot load the model: {answer['error']}. Save it again."])
     return TrialResult.model_validate(answer["result"]) if answer["result"] else None

@@ -35,7 +35,7 @@ from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.runs import SYSTEM_USER, Run
-from tiltyard.submission.source import AdapterFacts, ModelFacts, RewardFacts
+from tiltyard.submission.source import AdapterFacts, MergedAdapter, ModelFacts, RewardFacts
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,10 @@ class Inspection:
     defaults: Defaults  # the repo's among them
     adapter: AdapterFacts | None = None
     warnings: Sequence[str] = ()
+
+    @property
+    def any_adapter(self) -> AdapterFacts | MergedAdapter | None:
+        return self.adapter or (self.model.merged if self.model else None)
 
 
 class Admissibility(BaseModel, frozen=True):
@@ -93,7 +97,7 @@ def check_request(platform: Platform, request: SubmissionRequest, user: str = SY
     return Admissibility(
         ok=not found.problems,
         problems=found.problems,
-        **_origins(model, found.adapter),
+        **_origins(model, found.any_adapter),
         warnings=list(found.warnings),
         quantization_scheme=found.fit.schemes[0] if found.fit else None,
         model_architecture=model.architecture,
@@ -140,7 +144,7 @@ def inspect(
         if reward and not is_operator(settings, user):
             problems += escapes_the_judge(settings, request, reward.source)
     if platform.on_kubernetes:
-        parts = model.facts, model.adapter, reward if asked.reward_repo else None
+        parts = model.facts, model.adapter, model.facts and model.facts.merged, reward if asked.reward_repo else None
         problems += unmounted_folders(settings, [part.source for part in parts if part])
     if model.facts:
         try:
@@ -151,7 +155,7 @@ def inspect(
     return Inspection(problems, model.facts, reward, fitted, request, defaults, model.adapter, warnings)
 
 
-def _origins(model: ModelFacts, adapter: AdapterFacts | None) -> dict[str, Any]:
+def _origins(model: ModelFacts, adapter: AdapterFacts | MergedAdapter | None) -> dict[str, Any]:
     """A revision is empty in a check that did not pin."""
     base = {"base_repo": model.source.location, "base_revision": model.source.revision or None} if adapter else {}
     return base | {"revision": (adapter or model).source.revision or None}
@@ -183,8 +187,8 @@ def store_plan(db: Connection, job: Job, found: Inspection) -> Record:
         record.with_request(found.request)
         .with_internal(plan=plan, defaults=dict(found.defaults))
         .replace(
-            **_origins(model, found.adapter),
-            adapter_rank=found.adapter and found.adapter.rank,
+            **_origins(model, plan.any_adapter),
+            adapter_rank=plan.any_adapter and plan.any_adapter.rank,
             warnings=list(dict.fromkeys(found.warnings)),
             model_architecture=model.architecture,
             model_num_parameters=model.num_parameters,

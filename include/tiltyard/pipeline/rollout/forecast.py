@@ -69,7 +69,7 @@ def _rehearse(
 ) -> tuple[Record, str | None, dict[str, str]]:
     """Returns the record as it would be, what it would wait for, and who else is on its deployment."""
     run = Run(dag_id=dag_id("submission"), run_id=f"forecast__{uuid.uuid4().hex}", user=user)
-    base_repo = found.model.source.location if found and found.model and found.adapter else None
+    base_repo = found.model.source.location if found and found.model and found.any_adapter else None
     with platform.db.rehearse() as db:
         record = add_record(
             db, platform.settings, run.run_id, request, user, base_repo, found.defaults if found else None
@@ -88,7 +88,7 @@ def _rehearse(
 def _changes(record: Record, source: Record | None) -> list[str]:
     if not (source and (before := source.internal.plan) and (after := record.internal.plan)):
         return []
-    pairs = ((before.adapter, after.adapter), (before.model, after.model), (before.reward, after.reward))
+    pairs = ((before.any_adapter, after.any_adapter), (before.model, after.model), (before.reward, after.reward))
     return [
         f"{new.source.location} is now at {new.source.revision:.12}, and {source.submission_id} used "
         f"{old.source.revision:.12}: the two will not have the same weights"

@@ -56,7 +56,7 @@ def claim_plan(
 def model_keys(model: ModelFacts, fit: PoolFit) -> list[str]:
     """Of the artifact in each of the fit's schemes."""
     groups = {scheme: group_size(scheme, model.projections, fit.placement.gpus) for scheme in fit.schemes}
-    return [f"models/{artifact_key(model.source, scheme, group)}" for scheme, group in groups.items()]
+    return [f"models/{artifact_key(model.source, scheme, group, model.merged)}" for scheme, group in groups.items()]
 
 
 def open_fits(settings: Settings, record: Record) -> list[PoolFit]:

@@ -37,7 +37,7 @@ class Quantize(Step):
 
     @staticmethod
     def environment(platform: Platform, plan: Plan) -> dict[str, str]:
-        reads_s3 = any(facts and facts.source.kind == "s3" for facts in (plan.model, plan.reward, plan.adapter))
+        reads_s3 = any(facts and facts.source.kind == "s3" for facts in (plan.model, plan.reward, plan.any_adapter))
         s3 = platform.credentials.s3_environment() if reads_s3 else platform.store_environment()
         return s3 | {"HF_TOKEN": platform.credentials.hub_token() or ""}
 
@@ -81,7 +81,11 @@ class Quantize(Step):
 
     def _model_build(self, plan: Plan) -> Build:
         settings, (*earlier, last) = self.job.platform.settings, plan.options
-        common: dict[str, Any] = {"source": plan.model.source, "gpus": max(1, plan.placement.gpus)}
+        common: dict[str, Any] = {
+            "source": plan.model.source,
+            "merged": plan.model.merged,
+            "gpus": max(1, plan.placement.gpus),
+        }
         build = Build(max_kl=settings.fidelity_kl_limit, **common, **dict(last))
         limit = min(settings.auto_kl_limit, settings.fidelity_kl_limit)
         for option in reversed(earlier):
@@ -100,7 +104,10 @@ class Quantize(Step):
             record = job.require_active(submissions.get(db, job.submission_id))
             if adapter and job.platform.settings.engine == "vllm" and choice.build.scheme.startswith("w4"):
                 record = record.with_warning(_ADAPTER_ON_4_BITS)
-            for warning in [*([] if adapter else manifest.details.get("warnings", [])), _gibberish(plan, fidelity)]:
+            for warning in [
+                *([] if plan.any_adapter else manifest.details.get("warnings", [])),
+                _gibberish(plan, fidelity),
+            ]:
                 record = record.with_warning(warning)
             notes = [*record.quantization_notes, *choice.passed_over, manifest.details.get("note")]
             deployment = deployments.get(db, record.deployment_id)

@@ -11,9 +11,11 @@ from pathlib import Path
 import torch
 from transformers import PretrainedConfig
 
+from tiltyard.admission.adapters.merging import ALWAYS_TIED
 from tiltyard.admission.hybrids import hybrid_cache
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.hardware import require_gpus
+from tiltyard.modeling.loading import load_config
 from tiltyard.server.engines.vllm import budget
 from tiltyard.server.engines.vllm.budget import GIB
 from tiltyard.server.spec import ServerSpec
@@ -78,6 +80,8 @@ class Launch:
             f"--tensor-parallel-size={max(1, self.spec.gpus)}",
             "--disable-uvicorn-access-log",
         ]
+        if _needs_transformers_class(load_config(self.folder)):
+            flags.append("--model-impl=transformers")
         if self.tokenizer:
             flags.append(f"--tokenizer={self.tokenizer.absolute()}")
         if self.memory_share is not None:
@@ -100,6 +104,11 @@ class Launch:
         if self.spec.adapter_slots.count:
             environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
         return environment | SETTINGS | platform_settings | {"VLLM_API_KEY": self.api_key}
+
+
+def _needs_transformers_class(config: PretrainedConfig) -> bool:
+    """vLLM's own would ignore this model's head."""
+    return config.model_type in ALWAYS_TIED and not config.tie_word_embeddings
 
 
 def choose_gpus(reserved: int) -> list[torch.device]:
