@@ -1,0 +1,92 @@
+import json
+
+import jsonschema
+import pytest
+
+from tests.support import tiny_models
+from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
+from tests.support.structured_chats import SCHEMAS, asking_for
+from tests.support.tool_templates import TOOLS
+
+MOODS = {"enum": ["happy", "sad"]}
+
+
+def post(client, body, **fields):
+    return client.post("/v1/chat/completions", json=body | {"seed": 1, "max_tokens": 150} | fields)
+
+
+def choices(client, body, **fields):
+    return post(client, body, **fields).raise_for_status().json()["choices"]
+
+
+@pytest.mark.parametrize("question", SCHEMAS)
+def test_a_random_models_finished_replies_fit(client, question):
+    """Its format ends a reply at a line break, and the client's stop word is in every JSON."""
+    found = choices(client, asking_for(SCHEMAS[question], question), n=8, stop=['"', "["], max_tokens=400)
+    finished = [json.loads(each["message"]["content"]) for each in found if each["finish_reason"] == "stop"]
+    assert finished
+    for each in finished:
+        jsonschema.validate(each, SCHEMAS[question], format_checker=jsonschema.FormatChecker())
+
+
+def test_json_object_is_an_object_and_a_stream_is_the_same(client):
+    body = asking_for(None) | {"response_format": {"type": "json_object"}}
+    assert all(each["message"]["content"].startswith("{") for each in choices(client, body, n=4))
+    body = asking_for(next(iter(SCHEMAS.values()))) | {"temperature": 0}
+    events = [json.loads(line[6:]) for line in post(client, body, stream=True).iter_lines() if line[6:7] == "{"]
+    pieces = [event["choices"][0]["delta"]["content"] for event in events]
+    assert len(pieces) > 5 and "".join(pieces) == choices(client, body)[0]["message"]["content"]
+
+
+def test_best_of_n_prefers_a_finished_reply(client):
+    body = asking_for({"enum": [1, "a reply that is too long to finish"]})
+    reasons = [each["finish_reason"] for each in choices(client, body, n=8, max_tokens=4)]
+    assert reasons == sorted(reasons, reverse=True) and len(set(reasons)) == 2
+
+
+def test_the_model_reads_the_schema_if_it_fits(client):
+    inputs = [
+        post(client, asking_for(MOODS | {"description": text}), include_inputs=True).json()["model_input"]
+        for text in ("How it feels", "x" * 5000)
+    ]
+    assert ["happy" in text for text in inputs] == [True, False]
+
+
+def test_beside_tools_a_reply_is_a_call_or_fits(client):
+    found = choices(client, asking_for(MOODS), tools=TOOLS[1:], parallel_tool_calls=False, n=12)
+    assert {(each["message"]["content"], each["finish_reason"]) for each in found} == {
+        *((None, "tool_calls"), ('"happy"', "stop"), ('"sad"', "stop"))
+    }
+
+
+def test_thoughts_are_free_and_come_only_when_asked_for(serve_folder, tmp_path):
+    client = serve_folder(tiny_models.scripted(tmp_path, THINKING_SCRIPT, template=THINKING_TEMPLATE))
+    for thinks in (True, False):
+        [choice] = choices(client, asking_for(MOODS), enable_thinking=thinks)
+        assert json.loads(choice["message"]["content"]) in MOODS["enum"]
+        assert choice["message"].get("reasoning_content") == ("Hmm, STOP so." if thinks else None)
+
+
+_CHAIN = {f"a{number}": {"$ref": f"#/$defs/a{number + 1}"} for number in range(2500)} | {"a2500": {"type": "null"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"description": "x" * 100_000}, "longer than 100,000 characters"),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}, "uniqueItems"),
+        ({"type": "integer", "minimum": 5, "maximum": 1}, "Unsatisfiable"),
+        ({"$ref": "#"}, "nothing fits it"),
+        ({"$ref": "http://127.0.0.1:9/schema"}, "not present"),
+        # In the server's own process, these would take all its memory, stall it and overflow its stack.
+        ({"type": "array", "minItems": 10**9}, "too complex"),
+        ({"type": "integer", "multipleOf": 100_000_007}, "too complex"),
+        ({"$defs": _CHAIN, "$ref": "#/$defs/a0"}, "too complex"),
+        ("a text", "valid dictionary"),
+    ],
+)
+def test_a_schema_that_cannot_be_enforced_is_refused(client, schema, cause):
+    refused = post(client, asking_for(schema))
+    assert (refused.status_code, cause in refused.json()["detail"]) == (422, True), refused.text
+    assert choices(client, asking_for(MOODS))
