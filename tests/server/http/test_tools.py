@@ -59,7 +59,10 @@ def family(request, reciting):
 
 def test_the_prompt_is_that_of_apply_chat_template(family):
     _, folder, client = family
-    tokenizer, again = AutoTokenizer.from_pretrained(folder), [{"role": "assistant", "content": "Yes."}, dict(QUESTION[1])]
+    tokenizer, again = (
+        AutoTokenizer.from_pretrained(folder),
+        [{"role": "assistant", "content": "Yes."}, dict(QUESTION[1])],
+    )
     for turns in (lambda write: [], step, lambda write: [*step(write=write), *step(write=write), *again]):
         ours, theirs = (QUESTION + turns(write=write) for write in (json.dumps, dict))
         for tools in (TOOLS, None):

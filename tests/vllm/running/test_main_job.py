@@ -4,11 +4,15 @@ import http.client
 import json
 
 import httpx
+import jsonschema
 import pytest
 
 from tests.support import tiny_models
 from tests.support.adapters import agreement_with_peft
+from tests.support.gateways import HELLO
 from tests.support.installation import Installation
+from tests.support.structured_chats import SCHEMAS, asking_for
+from tests.support.tool_templates import TOOLS
 from tests.support.waiting import until
 from tests.vllm.running.agreement import compare_choices
 from tiltyard.records import claims
@@ -127,6 +131,21 @@ def test_an_end_token_ends_a_reply(client):
     assert {"stop", "length"} == set(reasons)
 
 
+def test_vllm_holds_replies_to_a_schema_and_to_a_required_call(client):
+    def messages(body):
+        choices = client.post("/v1/chat/completions", json=body | {"n": 3, "seed": 1, "max_tokens": 120}).json()[
+            "choices"
+        ]
+        assert (finished := [each["message"] for each in choices if each["finish_reason"] != "length"])
+        return finished
+
+    for schema in list(SCHEMAS.values())[:3]:
+        for message in messages(asking_for(schema)):
+            jsonschema.validate(json.loads(message["content"]), schema)
+    for message in messages({"messages": HELLO, "tools": TOOLS[1:], "tool_choice": TOOLS[1]}):
+        assert [call["function"] for call in message["tool_calls"]] == [{"name": "get_time", "arguments": "{}"}]
+
+
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_leaves_stops_vllms_work(tiltyard, record, stream):
     body = {"prompt": PROMPT, "n": 16, "max_tokens": 1000, "ignore_eos": True, "stream": stream}
@@ -149,6 +168,9 @@ def test_an_adapter_joins_the_running_vllm_and_answers_as_peft_does_beside_its_b
         assert (joined["deployment_id"], vllm_processes(tiltyard)) == (record["deployment_id"], process)
         shares = agreement_with_peft(model, {joined["endpoint"]: adapter, record["endpoint"]: None})
         assert shares[0][0] > 0.8 > 0.3 > shares[0][1] and shares[1][1] > 0.8
+        with httpx.Client(base_url=joined["endpoint"], timeout=300, trust_env=False) as adapted:
+            [choice] = adapted.post("/v1/chat/completions", json=asking_for({"const": [1]})).json()["choices"]
+        assert choice["message"]["content"] == "[1]"
         tiltyard("teardown", joined["submission_id"])
     tiltyard.await_idle()
 
