@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tiltyard.modeling.tool_prompt import PLAIN_TOOLS
+
 ROOT = Path(__file__).parents[1]
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [*DOCS, *(ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md"))]
@@ -53,3 +55,7 @@ def test_the_version_is_the_same_everywhere():
     stated = re.findall(r'(?:Tag: "?|tiltyard-(?:[\w$]+:)?)(\d+\.\d+\.\d+)', "\n".join(texts))
     assert set(stated) == {version}
     assert f"## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
+def test_the_plain_prompt_for_tools_is_shown_as_it_is():
+    assert PLAIN_TOOLS.format(tools="{tools}") in (ROOT / "docs" / "tools.md").read_text()

@@ -116,7 +116,7 @@ class Settings(BaseSettings):
         {}, description="Request fields that fill what a new submission leaves unset."
     )
     providers: dict[ProviderName, Provider] = Field(
-        {}, description="OpenAI-compatible APIs, by name. See [Providers](providers.md)."
+        {}, description="OpenAI-compatible APIs, by name. See [Hosted models](providers.md)."
     )
 
     gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
