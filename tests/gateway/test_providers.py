@@ -8,6 +8,7 @@ import pytest
 from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, all_rows, move_alias
 from tests.support.provider import HOSTED, KEY, chunk, refusal, stream, whole
+from tests.support.quick_server import USAGE
 from tests.support.scores import score
 from tests.support.waiting import until
 from tiltyard.records.gateway import completions
@@ -95,7 +96,7 @@ def test_it_is_a_fallback_and_falls_back_until_its_first_word(yard, job, server,
     del server.lasting_faults["a"]
     move_alias(yard, "promote", job.submission_id)
     gateway.catch_up()
-    provider.rule = lambda body: stream(chunk(role="assistant", content=""), done=False)
+    provider.rule = lambda body: stream(chunk(role="assistant", content="") | {"usage": USAGE}, done=False)
     assert gateway.chat("production", stream=True).headers["X-Tiltyard-Fallback-From"] == job.submission_id
     for ending in ([], [{"error": {"message": f"it broke for {KEY}"}}]):
         provider.rule = lambda body, ending=ending: stream(chunk(content="I am"), *ending, done=bool(ending))

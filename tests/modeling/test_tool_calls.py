@@ -28,7 +28,8 @@ def reply(vocabulary, text, parallel=True, **sampling):
         (CITY.replace('"a"', '"</tool_call>"'), "", [("get_weather", {"city": "</tool_call>"})]),
         (f"{TIME}\nIt is noon. <tool_call>{CITY}", "", BOTH[:1]),
         (
-            "<tool_call><function=get_weather><parameter=city>\n 12\n\n</parameter><parameter=days>3</parameter></function>",
+            "<tool_call><function=get_weather><parameter=city>\n 12\n\n</parameter>"
+            "<parameter=days>3</parameter></function>",
             "",
             [("get_weather", {"city": " 12\n", "days": 3})],
         ),

@@ -1,16 +1,18 @@
 """A provider's model, as tasks ask it. tests/gateway has it as apps do."""
 
+import asyncio
 import traceback
 
 import pytest
 from aiohttp import web
 
 from tests.support.databases import on_sqlite
-from tests.support.provider import HOSTED, KEY, KEY_VARIABLE, StandInProvider, refusal, skip_waits, whole
+from tests.support.provider import HOSTED, KEY, KEY_VARIABLE, StandInProvider, chunk, refusal, skip_waits, stream, whole
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable
-from tiltyard.pipeline.deployments.chat import chat
+from tiltyard.pipeline.deployments.chat import chat, chat_for_user
 from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.pipeline.scores.judges import chat_endpoint, family_friendly_judge
+from tiltyard.records import submissions
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.messages import Conversation, Message
 
@@ -94,6 +96,48 @@ def test_a_short_context_shortens_the_reply_and_then_drops_old_turns(hosted, pro
     assert raised.value.context_length == 0
 
 
+def test_a_template_that_needs_alternating_roles_gets_them(hosted, provider):
+    def as_gemma(body):
+        roles = [each["role"] for each in body["messages"]]
+        is_taken = roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+        return None if is_taken else refusal(400, "Conversation roles must alternate user/assistant")
+
+    provider.rule, ask = as_gemma, hosted()
+    turns = [Message(role=role, content=text) for role, text in (("assistant", "Hi"), ("user", "A"), ("user", "B"))]
+    for _ in range(2):
+        assert ask(Conversation(memory="A knight.", messages=turns)).dropped_options == []
+    assert [each["content"] for each in provider.seen[-1]["messages"]] == ["A knight.", "Hi", "A\n\nB"]
+    assert len(provider.seen) == 2 + 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<think>\nLet me think about this for a while.\n</think>\n\nHello",
+        [
+            {"type": "thinking", "thinking": [{"type": "text", "text": "Let me think about this for a while."}]},
+            {"type": "text", "text": "Hello"},
+        ],
+    ],
+)
+def test_thoughts_are_no_part_of_the_reply_whole_or_streamed(yard, hosted, provider, content):
+    usage = {"prompt_tokens": 7, "completion_tokens": 1, "total_tokens": 20}
+    pieces = [chunk(content=each if isinstance(each, str) else [each]) for each in content]
+    provider.next_answers = [
+        whole(content=content, usage=usage),
+        stream(chunk(role="assistant") | {"usage": usage}, {"type": "ping"}, *pieces, chunk("stop")),
+    ]
+    heard, answers = [], [hosted()()]
+    name = answers[0].model_name
+    answers.append(asyncio.run(chat_for_user(yard.platform, name, HELLO, on_text=lambda _, text: heard.append(text))))
+    assert {(each.model_output, each.reasoning_content) for each in answers} == {
+        ("Hello", "Let me think about this for a while.")
+    }
+    assert all("Hello".startswith(text) for text in heard)
+    with yard.platform.db.read() as db:
+        assert submissions.get(db, name).provider_usage.completion_tokens == 2 * 13
+
+
 def test_a_task_waits_as_long_as_it_is_told_to(hosted, provider, monkeypatch):
     waits, ask = skip_waits(monkeypatch), hosted()
     provider.next_answers = [refusal(429, "slow down", {"Retry-After": "7"}), refusal(429, "slow down")]
@@ -104,6 +148,9 @@ def test_a_task_waits_as_long_as_it_is_told_to(hosted, provider, monkeypatch):
     ("answer", "kind", "cause", "tries"),
     [
         (lambda: refusal(401, f"Incorrect key {KEY[:9]}***"), Unavailable, "401; check its API key$", 1),
+        (lambda: refusal(400, f"Incorrect API key provided: {KEY[:9]}***"), Unavailable, "400; check its API key$", 1),
+        (lambda: refusal(400, "Your credit balance is too low"), Unavailable, "400: Your credit", 1),
+        (lambda: web.json_response({"choices": []}), Unavailable, "sent no text", 2),
         (lambda: refusal(404, "no such model"), Unavailable, "404: no such model", 1),
         (lambda: refusal(429, "pay up", code="insufficient_quota"), Unavailable, "429: pay up", 1),
         (lambda: refusal(429, "later", {"Retry-After": "86400"}), Overloaded, "429: later", 1),

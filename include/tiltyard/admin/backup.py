@@ -139,6 +139,8 @@ def _copy_settings(source: Path, target: Path) -> list[str]:
 
 
 def _may_be_secret(name: str, value: Any) -> bool:
+    if name == "providers":  # one without its address would not load
+        return any(_may_be_secret("base_url", each.get("base_url")) for each in value.values())
     is_url = isinstance(value, str) and "://" in value
     return name in _SECRET_SETTINGS or (is_url and ("@" in value or "?" in value))
 

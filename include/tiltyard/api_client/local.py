@@ -90,6 +90,9 @@ class LocalApi(Api):
         return super().import_votes(file, file.stat().st_size if file.is_file() else limit_bytes)
 
     def chat(self, submission_id: str, request: ChatRequest) -> ChatAnswer:
+        # A provider's key is in the running platform's environment, and need not be in this shell's.
+        if self._platform.settings.providers and self._launcher.is_running():
+            return Api(self._started).chat(submission_id, request)
         try:
             return super().chat(submission_id, request)
         except TransientError:

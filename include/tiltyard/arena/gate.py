@@ -78,6 +78,8 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
     finding = f"{claim}: by {source.in_words}, {size}."
 
     checks = [*_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
+    if source.standing and source.standing.judge in (new.language_model, old.language_model):
+        checks.append("The judge is one of the two models, and chat models favour their own replies.")
     blocks = [
         block._replace(cause=f"{new.submission_id} does not pass, as {block.cause}.")
         for block in (source.flaw, *checks)

@@ -39,7 +39,7 @@ class Answer:
             else:
                 _extend(message, choice.get("delta") or {"content": choice.get("text")})
             self.choices[choice["index"]] = choice | {"message": message}
-        if self.listener:
+        if self.listener and event["choices"]:
             await self.listener(event)
 
 

@@ -2,16 +2,27 @@
 
 import json
 import re
+import secrets
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable
+from tiltyard.modeling.reasoning import Reasoning
+from tiltyard.router.answer import Document
+from tiltyard.submission.provider import Endpoint
 
-_TOO_LONG = re.compile(r"context[ _](length|window|size)|max_model_len|prompt is too long", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|max_model_len|prompt is too long|input token count", re.IGNORECASE
+)
+# Some providers answer these with 400, as if the chat were to blame.
+_BAD_KEY = re.compile(r"(incorrect|invalid) api.key|api.key (is )?(not valid|invalid|expired)", re.IGNORECASE)
+_BAD_ACCOUNT = re.compile(r"insufficient_quota|credit balance|invalid.model|not a valid model|model_not_found", re.I)
+_THOUGHTS = Reasoning(Reasoning.of_model([]).thoughts)
+_LONGEST_MARK = max(len(closing) for span in _THOUGHTS.thoughts for closing in span.closings)
 _CONTEXT = re.compile(r"(?:context length is (?:only )?|max_model_len=(?:max_total_tokens=)?)(\d+)")
 
 
@@ -35,6 +46,19 @@ class _Said(BaseModel):
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _join_parts(cls, given: Any) -> Any:
+        """Mistral's models that think give a list of parts."""
+        if not (isinstance(given, dict) and isinstance(parts := given.get("content"), list)):
+            return given
+        thoughts = [each for part in parts if isinstance(part, dict) for each in part.get("thinking") or ()]
+        return given | {"content": _text_of(parts), "reasoning_content": _text_of(thoughts)}
+
+
+def _text_of(parts: list[Any]) -> str:
+    return "".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
+
 
 class _Choice(BaseModel):
     index: int = 0
@@ -48,14 +72,70 @@ class _Choice(BaseModel):
 class _Usage(BaseModel):
     prompt_tokens: int = Field(ge=0, lt=2**31)
     completion_tokens: int = Field(0, ge=0, lt=2**31)
-    total_tokens: int | None = None
+    total_tokens: int = Field(0, lt=2**31)
 
 
-class ProviderEvent(BaseModel):
+class _Event(BaseModel):
     """A completion or a chunk, without what would tell its provider in a blind battle."""
 
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
+    type: str | None = Field(None, exclude=True)
+    error: Any = Field(None, exclude=True)
+
+    @property
+    def has_failed(self) -> bool:
+        is_empty = self.choices is None and not self.usage and self.type != "ping"
+        return is_empty or bool(self.error) or any(each.finish_reason == "error" for each in self.choices or ())
+
+
+class AnswerReader:
+    """Gives one answer's events the shape that our own servers give them."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.finished: set[int] = set()
+        self._endpoint, self._calls = endpoint, 0
+        self._texts: dict[int, tuple[str, str, str]] = {}  # by choice: all its text, and what was passed on of it
+
+    def read(self, data: bytes) -> Document | None:
+        """Empty choices are left out. Until one says something, the reply can still come from another model."""
+        try:
+            event = _Event.model_validate_json(data)
+        except ValidationError:
+            raise Unavailable("the provider's answer is not a completion") from None
+        if event.has_failed:
+            raise Unavailable("the provider failed", self._endpoint.without_key(Complaint.of(data).message))
+        found = event.model_dump(exclude_none=True)
+        found["choices"] = list(filter(None, map(self._choice, found.get("choices", ()))))
+        if usage := found.get("usage"):  # Gemini counts thoughts only in the total
+            usage["total_tokens"] = max(usage["total_tokens"], usage["prompt_tokens"] + usage["completion_tokens"])
+            usage["completion_tokens"] = usage["total_tokens"] - usage["prompt_tokens"]
+        return found if found["choices"] or usage else None
+
+    def _choice(self, choice: Document) -> Document | None:
+        if is_last := bool(choice.setdefault("finish_reason", None) or "message" in choice):
+            self.finished.add(choice["index"])
+        if "text" in choice and choice.keys().isdisjoint({"message", "delta"}):
+            return choice if is_last or choice["text"] else None
+        said = choice["message"] if "message" in choice else choice.setdefault("delta", {})
+        self._set_thoughts_apart(choice["index"], said, is_last)
+        for call in said.get("tool_calls", ()):
+            if call["function"].get("name"):  # which a call's first piece has
+                call["id"], self._calls = call.get("id") or f"call_{secrets.token_hex(8)}", self._calls + 1
+            if "message" not in choice:
+                call.setdefault("index", max(0, self._calls - 1))
+        return choice if is_last or any(said.values()) else None
+
+    def _set_thoughts_apart(self, index: int, said: Document, is_last: bool) -> None:
+        """A vLLM without a reasoning parser leaves them in the text, where a judge would take them for the reply."""
+        text, thoughts_sent, answer_sent = self._texts.get(index, ("", "", ""))
+        parts = _THOUGHTS.split(text := text + said.get("content", ""))
+        thoughts = parts.thoughts if is_last or not parts.awaited else parts.thoughts[:-_LONGEST_MARK].rstrip()
+        answer = "" if parts.is_unsure and not is_last else parts.answer
+        said["content"] = answer[len(answer_sent) :]
+        if new := thoughts[len(thoughts_sent) :]:
+            said["reasoning_content"] = said.get("reasoning_content", "") + new
+        self._texts[index] = text, max(thoughts, thoughts_sent, key=len), answer
 
 
 class Complaint(NamedTuple):
@@ -78,18 +158,18 @@ class Complaint(NamedTuple):
 
     def failure(self, status: int, retry_after: str = "") -> RequestFailed:
         """A provider's own fault says nothing of its model, so it loses no battle."""
-        summary = f"the provider answered {status}"
-        if status in (401, 403):  # without the message, in which some repeat a part of the key
+        summary, said = f"the provider answered {status}", f"{self.code} {self.message}"
+        if status == 401 or _BAD_KEY.search(said):  # without the message, in which some repeat a part of the key
             return Misconfigured(f"{summary}; check its API key")
         if 300 <= status < 400:
             return Misconfigured(f"{summary}, a redirect, which is not followed; set base_url to the final address")
-        if status in (402, 404, 405) or self.code == "insufficient_quota":
+        if status in (402, 403, 404, 405) or _BAD_ACCOUNT.search(said):
             return Misconfigured(summary, self.message)
         if status == 429:
             return Overloaded(summary, self.message, _seconds(retry_after))
         if status not in (400, 413, 422):
             return Unavailable(summary, self.message, _seconds(retry_after))
-        if not _TOO_LONG.search(f"{self.code} {self.message}"):
+        if not _TOO_LONG.search(said):
             return Unanswerable(summary, self.message)
         return Unanswerable(summary, self.message, int(found[1]) if (found := _CONTEXT.search(self.message)) else 0)
 

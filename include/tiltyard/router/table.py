@@ -78,7 +78,7 @@ class RoutingTable:
             raise Unavailable("it is not live")
         if route.blend is None:
             if not (route.endpoint or route.hosted):
-                raise Unavailable(route.why_away)
+                raise Unavailable(route.why_away or "its server is not running")
             return [route]
         if not (live := [name for name in route.blend.members if name in self.routes]):
             raise Unavailable("none of its members is live")

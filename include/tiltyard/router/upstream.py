@@ -37,11 +37,15 @@ class Route:
     replicas: int = 1
     blend: Blend | None = None
     hosted: HostedModel | None = None
-    why_away: str = "its server is not running"  # if it has none of the above
+    why_away: str | None = None  # if its provider is missing from the settings, or has no key
 
 
 class _Silent(RequestFailed):
     """It timed out, so another try would double the wait."""
+
+
+class _SilentProvider(_Silent, Unavailable):
+    """Its load is other people's too, so this loses no battle."""
 
 
 class _ServerRequest:
@@ -124,7 +128,8 @@ class Upstream:
                         if event := request.read(data):
                             await answer.add(event)
                 if not answer.choices:
-                    raise RequestFailed(f"the {request.who} sent no text")
+                    kind = Unavailable if isinstance(request, ProviderRequest) else RequestFailed
+                    raise kind(f"the {request.who} sent no text")
                 return
             except RequestFailed as error:
                 must_wait = error.retry_after is not None or (isinstance(error, Overloaded) and replicas == 1)
@@ -153,7 +158,8 @@ class Upstream:
                 if event != DONE and not request.is_finished:
                     raise Unavailable(f"the connection to the {who} broke before its answer was whole")
         except aiohttp.SocketTimeoutError:
-            raise _Silent(f"the {who} did not answer within {self._timeout_seconds:g} s") from None
+            kind = _SilentProvider if isinstance(request, ProviderRequest) else _Silent
+            raise kind(f"the {who} did not answer within {self._timeout_seconds:g} s") from None
         except aiohttp.ConnectionTimeoutError:
             raise Unavailable(f"cannot connect to the {who}", f"no answer within {_CONNECT_SECONDS} s") from None
         except aiohttp.ClientConnectorError as error:

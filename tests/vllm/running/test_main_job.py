@@ -133,10 +133,9 @@ def test_an_end_token_ends_a_reply(client):
 
 def test_vllm_holds_replies_to_a_schema_and_to_a_required_call(client):
     def messages(body):
-        choices = client.post("/v1/chat/completions", json=body | {"n": 3, "seed": 1, "max_tokens": 120}).json()[
-            "choices"
-        ]
-        assert (finished := [each["message"] for each in choices if each["finish_reason"] != "length"])
+        answer = client.post("/v1/chat/completions", json=body | {"n": 3, "seed": 1, "max_tokens": 120})
+        finished = [each["message"] for each in answer.json()["choices"] if each["finish_reason"] != "length"]
+        assert finished
         return finished
 
     for schema in list(SCHEMAS.values())[:3]:

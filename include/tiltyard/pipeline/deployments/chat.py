@@ -155,7 +155,8 @@ async def _serving_user(platform: Platform, table: RoutingTable, *, is_blind: bo
         except Overloaded:
             raise
         except RequestFailed as error:
-            if not is_blind and (route := table.routes.get(router.attempts[-1].submission_id)) and route.hosted:
+            route = table.routes.get(router.attempts[-1].submission_id)
+            if not is_blind and route and (route.hosted or route.why_away):  # no server of ours is to blame
                 raise RequestFailed(f"the model did not answer ({error})") from None
             minutes = platform.settings.reconcile_minutes
             when = f"within {minutes} min" if minutes else "when an operator triggers tiltyard_reconcile"

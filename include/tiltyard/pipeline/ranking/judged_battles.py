@@ -211,8 +211,8 @@ class LiveFights(Fights):
         return fought
 
     def _why_away(self, name: str) -> str | None:
-        try:
-            with_retries(lambda: chat(self.platform, name, _GREETING, limit=ReplyLimit(max_tokens=1)))
+        try:  # OpenAI's reasoning models refuse a limit of one token
+            with_retries(lambda: chat(self.platform, name, _GREETING, limit=ReplyLimit(max_tokens=16)))
         except TiltyardError as error:
             return f"{name} does not answer at all: {error}"
         return None
