@@ -49,6 +49,28 @@ def test_calls_are_read_and_the_rest_stays_text(vocabulary, written, text, calls
     assert all(text.startswith(sent) for sent, _ in streamed)
 
 
+@pytest.mark.parametrize(
+    ("written", "text", "calls"),
+    [
+        (f"Let me look.\n<tool_call>\n{TIME}\n</tool_call>\n<tool_response>noon", "Let me look.", BOTH[:1]),
+        ("Let me look.\nUser: no", "Let me look.", []),
+        ('{"a": 1}\nUser: no', '{"a": 1}', []),
+        ("Use <tool_call> tags.\nUser: no", "Use <tool_call> tags.", []),
+    ],
+)
+def test_a_line_break_ends_a_reply_soon_unless_it_leads_to_a_call(vocabulary, written, text, calls):
+    found, _ = reply(vocabulary, written + " and on" * 20, stop=("\n",))
+    assert (found.text, [call[:2] for call in found.tool_calls]) == (text, calls)
+    assert len(vocabulary.decode(found.token_ids)) < len(written)
+
+
+def test_a_nested_model_in_xml_is_an_object():
+    parameters = {"properties": {"to": {"anyOf": [{"$ref": "#/$defs/Place"}, {"type": "null"}]}}}
+    reader = CallReader([{"function": {"name": "go", "parameters": parameters}}])
+    [call] = reader.calls('<tool_call><function=go><parameter=to>{"x": 1}</parameter></function>', was_cut=False)
+    assert call.arguments == {"to": {"x": 1}}
+
+
 def test_a_reply_may_be_held_to_one_call_and_keeps_the_whole_calls_when_it_is_cut(vocabulary):
     written = f"<tool_call>{TIME}</tool_call><tool_call>{CITY}</tool_call>"
     one, _ = reply(vocabulary, written, parallel=False)
@@ -59,7 +81,7 @@ def test_a_reply_may_be_held_to_one_call_and_keeps_the_whole_calls_when_it_is_cu
 PIECES = ["<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<tool", TIME, "{", "[", "]", " ", "\n", "é", "END", "<pad>"]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=600, deadline=None)
 @given(st.lists(st.sampled_from([*PIECES, "<think>", "</think>"]), max_size=8))
 def test_what_was_streamed_is_never_taken_back(vocabulary, pieces):
     found, streamed = reply(vocabulary, "".join(pieces), stop=("END",))

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from tiltyard.errors import InputError
+from tiltyard.modeling.schemas import arguments_of, enforceable
 from tiltyard.modeling.tool_calls import CallFormat
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.modeling.worker import Worker
@@ -16,7 +17,6 @@ from tiltyard.validation import one_line
 
 # With a free choice of whitespace, a weak model can write nothing else until its tokens run out.
 _ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
-_COMBINING = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
 _trials = Worker("tiltyard.modeling.grammar_worker", idle_seconds=300)
 
 
@@ -49,13 +49,13 @@ class Grammars:
 
     def of(self, structure: Structure, call_format: CallFormat, end_words: Collection[str]) -> Grammar | None:
         """None if the reply is free. A schema that it may have to meet later is refused now."""
-        is_free = not structure.must_call and structure.schema is None
+        is_free = not structure.is_constrained
         enforced = [function for function in structure.callable if function.strict or not is_free]
-        rules = {f"the parameters of {each.name}": _json_rule(_parameters(each)) for each in enforced}
+        rules = {f"the parameters of {each.name}": _arguments_rule(each) for each in enforced}
         if structure.schema is not None and not structure.must_call:
             rules["response_format"] = _json_rule(structure.schema)
-        if rules:
-            _require_enforceable(tuple(rules.items()))
+        if rules and (fault := _fault(tuple(rules.items()))):
+            raise InputError(fault)
         if is_free:
             return None
         choices = [self._calls(structure, call_format)] if structure.callable else []
@@ -68,7 +68,7 @@ class Grammars:
         return Grammar(source := "\n".join(lines), self._matcher(source))
 
     def fits(self, function: Function, call: ToolCall) -> bool:
-        matcher = self._matcher(f"start: {_json_rule(_parameters(function))}")
+        matcher = self._matcher(f"start: {_arguments_rule(function)}")
         return matcher.consume_tokens(self._tokenizer.greedy_tokenize(call.arguments_text)) and matcher.is_accepting()
 
     def _calls(self, structure: Structure, written: CallFormat) -> str:
@@ -103,26 +103,19 @@ class Grammars:
             raise InputError(f"no schema can be enforced with this model's tokenizer: {one_line(error)}") from None
 
 
-def _parameters(function: Function) -> Schema:
-    """A function takes only the arguments that it names, which JSON Schema would not assume."""
-    schema: Schema = {"type": "object"} | (function.parameters or {"properties": {}})
-    if schema["type"] != "object":
+def _arguments_rule(function: Function) -> str:
+    if (schema := arguments_of(function))["type"] != "object":
         raise InputError(f"the parameters of {function.name} must have the type object")
-    match {"required": []} | schema:
-        case {"properties": dict(named), "required": list(required)} if _COMBINING.isdisjoint(schema):
-            return {"additionalProperties": not named.keys() >= set(map(str, required))} | schema
-    return schema
+    return _json_rule(schema)
 
 
 def _json_rule(schema: Schema) -> str:
-    return f"%json {json.dumps(schema | _ONE_LINE)}"
+    return f"%json {json.dumps(enforceable(schema | _ONE_LINE))}"
 
 
 @lru_cache(maxsize=64)
-def _require_enforceable(rules: tuple[tuple[str, str], ...]) -> None:
+def _fault(rules: tuple[tuple[str, str], ...]) -> str | None:
     tried = _trials.ask({name: f"start: {rule}" for name, rule in rules}) or {}
     if "faults" not in tried:
-        raise InputError("the schema is too complex to enforce; look for a huge bound or a long chain of $ref")
-    for name, fault in tried["faults"].items():
-        if fault:
-            raise InputError(f"{name} cannot be enforced: {fault}")
+        return "the schema is too complex to enforce; look for a huge bound or a long chain of $ref"
+    return next((f"{name} cannot be enforced: {fault}" for name, fault in tried["faults"].items() if fault), None)

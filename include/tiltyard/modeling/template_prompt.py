@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from tiltyard.errors import InputError
 from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage
 from tiltyard.modeling.prompt import Prompt, overflow, setting_tokens
-from tiltyard.modeling.tool_prompt import TemplateTools
+from tiltyard.modeling.tool_prompt import PLAIN_MARKS, TemplateTools
 from tiltyard.modeling.vocabulary import CHARACTERS_PER_TOKEN, Encoded, Vocabulary
 from tiltyard.submission.generation import MAX_STOP_LENGTH
 from tiltyard.submission.markers import Markers, markers_in
@@ -26,13 +27,18 @@ def defuser(template: ChatTemplate, vocabulary: Vocabulary, spared: Collection[s
     return lambda text: vocabulary.defuse(markers.defuse(text))
 
 
+def _in_last_question(text: str, turns: list[TemplateMessage]) -> list[TemplateMessage]:
+    last = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    return [*turns[:last], turns[last] | {"content": paragraphs(text, turns[last]["content"])}, *turns[last + 1 :]]
+
+
 class TemplatePrompt:
     """Templates raise on some orders of roles, or leave turns out in silence. Each order is tried once, up front."""
 
     def __init__(self, template: ChatTemplate, vocabulary: Vocabulary, thought_marks: Collection[str] = ()) -> None:
         """The marks of thoughts stay in a message, as a template finds an earlier reply's thoughts by them."""
         self.source = template.source
-        self._template, self._vocabulary = template, vocabulary
+        self._template, self._vocabulary, self._thought_marks = template, vocabulary, thought_marks
         self.end_of_turn = self._end_of_turn(template.probe("uau")[2])
         self._defuse = defuser(template, vocabulary, thought_marks)
         self._takes_system = template.takes("su", "suau")
@@ -49,6 +55,13 @@ class TemplatePrompt:
     @cached_property
     def tools(self) -> TemplateTools | None:
         return TemplateTools.of(self._template)
+
+    @cached_property
+    def sparing_tool_marks(self) -> Self:
+        """For a chat whose calls and results are plain text, and whose users' marks are defused already."""
+        sparing = copy(self)
+        sparing._defuse = defuser(self._template, self._vocabulary, {*self._thought_marks, *PLAIN_MARKS})
+        return sparing
 
     def build(
         self,
@@ -73,8 +86,10 @@ class TemplatePrompt:
             raise overflow(window)
 
         def encode(system: str, kept: list[TemplateMessage]) -> Encoded:
-            opening = [{"role": "system", "content": system}] if system else []
-            text = self._template.render(self._acceptable(opening + kept), True, **variables)
+            messages = [{"role": "system", "content": system}, *kept] if system else kept
+            if own and tools and not tools.keeps_system and kept and kept[-1]["role"] == "tool":
+                messages = _in_last_question(system, kept)  # a submission's system prompt is never lost
+            text = self._template.render(self._acceptable(messages), True, **variables)
             return self._vocabulary.encode_as_written(text)
 
         def least_cut(amounts: range, cut: Callable[[int], Encoded]) -> int:

@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tiltyard.submission.structure import Schema, ToolCall
@@ -35,6 +36,9 @@ _OPENING = "|".join(map(re.escape, OPENINGS))
 _START = re.compile(rf"\A\s*\[?\{{|{_OPENING}")  # Llama writes no mark
 _BETWEEN = re.compile(rf"(?:{_OPENING}|</tool_call>|[\s,;\[\]])*")
 _CLOSED = re.compile(r"(?:</tool_call>|[\s,;\]])*")
+_PREFIXES = {mark[:length] for mark in (*OPENINGS, "</tool_call>") for length in range(1, len(mark))}
+_PARTIAL_MARK = re.compile(rf"(?:{'|'.join(map(re.escape, _PREFIXES))})\Z")
+_UNREADABLE = ValueError, TypeError, RecursionError
 _MISTRAL_NAME = re.compile(r"([\w.-]+)\s*(?:\[CALL_ID\]\s*\w*\s*)?(?:\[ARGS\]\s*)?(?=\{)")
 _XML = re.compile(r"<function=.*?</function>", re.DOTALL)
 _XML_TEMPLATE = {
@@ -67,23 +71,44 @@ class CallReader:
     parallel: bool = True
 
     def start(self, answer: str) -> int | None:
-        """Where calls may begin."""
-        return found.start() if (found := _START.search(answer)) else None
+        """Where calls begin, or still may."""
+        at = 0
+        while found := _START.search(answer, at):
+            at = _end_of(_BETWEEN, answer, found.start())
+            if self._may_be_a_call(answer[found.start() :]):
+                try:
+                    value, at = self._next(answer, at)
+                except _UNREADABLE:  # not yet
+                    return found.start()
+                with suppress(*_UNREADABLE):
+                    self._call(value)
+                    return found.start()
+        return None
+
+    def prose(self, answer: str) -> str:
+        """Without an end that may turn out to be the way into a call."""
+        return _PARTIAL_MARK.sub("", answer).rstrip()
 
     def is_over(self, written: str) -> bool:
-        """Whether the model has gone on from its calls to prose, which would make up their results."""
+        """Whether the model has gone on from its calls to something else, which would make up their results."""
         calls, rest = self._read(written)
-        return bool(calls) and (not self.parallel or (bool(rest) and not rest.startswith(("{", "[", "<"))))
+        return bool(calls) and not (self.parallel and self._may_be_a_call(rest))
 
     def calls(self, written: str, was_cut: bool) -> list[ToolCall]:
         """If one cannot be read, none is, so that the app sees all that was written."""
         calls, rest = self._read(written)
         return calls if was_cut or not (self.parallel and _START.match(rest)) else []
 
+    def _may_be_a_call(self, text: str) -> bool:
+        text = _PARTIAL_MARK.sub("", text)
+        rest = text[_end_of(_BETWEEN, text, 0) :]
+        names = [tool["function"]["name"] for tool in self.tools] if "[TOOL_CALLS]" in text else []
+        return any(rest.startswith(each) or each.startswith(rest) for each in ("{", "<function=", *names))
+
     def _read(self, text: str) -> tuple[list[ToolCall], str]:
         calls: list[ToolCall] = []
         end = 0
-        with suppress(ValueError, RecursionError):
+        with suppress(*_UNREADABLE):
             while self.parallel or not calls:
                 found, after = self._next(text, _end_of(_BETWEEN, text, end))
                 calls.append(self._call(found))
@@ -94,11 +119,16 @@ class CallReader:
         if xml := _XML.match(text, at):
             from transformers.utils.chat_parsing import parse_response  # slow to import
 
-            return parse_response(xml[0], _XML_TEMPLATE, prefix="", tools=self.tools).get("call"), xml.end()
+            return parse_response(xml[0], _XML_TEMPLATE, prefix="", tools=self._typed_tools).get("call"), xml.end()
         # Not by transformers' parser, which would end a call at a closing tag inside one of its strings.
         name = _MISTRAL_NAME.match(text, at)
         found, end = _JSON.raw_decode(text, name.end() if name else at)
         return {"name": name[1], "arguments": found} if name else found, end
+
+    @cached_property
+    def _typed_tools(self) -> list[Schema]:
+        """XML has only text, which that parser converts by each property's type. It does not follow a `$ref`."""
+        return json.loads(json.dumps(self.tools), object_hook=_with_type_of_ref)
 
     def _call(self, found: Any) -> ToolCall:
         match found:
@@ -109,6 +139,10 @@ class CallReader:
                 if isinstance(arguments := _JSON.decode(arguments) if isinstance(arguments, str) else arguments, dict):
                     return ToolCall(name, arguments)
         raise ValueError("not a call of one of the tools")
+
+
+def _with_type_of_ref(schema: Schema) -> Schema:
+    return {"type": ["object", "array"]} | schema if "$ref" in schema else schema
 
 
 def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:

@@ -25,7 +25,8 @@ To call a tool, write its name and its arguments in this form, and then stop:
 The result comes back between <tool_response> and </tool_response>. If you need no tool, answer as usual."""
 ID_LENGTH = 9  # Mistral's templates refuse any other
 
-_MARKS = Markers(tokens=("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"))
+PLAIN_MARKS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
+_MARKS = Markers(tokens=PLAIN_MARKS)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class TemplateTools:
 
     call_format: CallFormat
     takes_any_id: bool
+    keeps_system: bool  # Mistral's older ones write it only when the user speaks last
 
     @classmethod
     def of(cls, template: ChatTemplate) -> Self | None:
@@ -43,7 +45,8 @@ class TemplateTools:
         if not all(part in written for part in ("Purpose0", "Result0")) or "Value0" not in call:
             return None
         call_format = next((each for each in CALL_FORMATS if re.search(each.sign, call)), None)
-        return call_format and cls(call_format, takes_any_id=bool(_probe(template, "call_of_another_length")))
+        keeps_system = "Rule0" in _probe(template, "a" * ID_LENGTH, {"role": "system", "content": "Rule0"})
+        return call_format and cls(call_format, bool(_probe(template, "call_of_another_length")), keeps_system)
 
     def message(self, turn: Message) -> TemplateMessage | None:
         """In transformers' convention, where arguments are an object. None for a turn that has no part in a call."""
@@ -60,10 +63,11 @@ class TemplateTools:
         return text if self.takes_any_id or len(text) == ID_LENGTH else digest(text, length=ID_LENGTH)
 
 
-def _probe(template: ChatTemplate, call_id: str) -> str:
+def _probe(template: ChatTemplate, call_id: str, *opening: TemplateMessage) -> str:
     parameters = {"type": "object", "properties": {"key": {"type": "string", "description": ""}}, "required": ["key"]}
     tool = {"type": "function", "function": {"name": "probe", "description": "Purpose0", "parameters": parameters}}
     messages = [
+        *opening,
         {"role": "user", "content": "Question0"},
         _calling("", [ToolCall("probe", {"key": "Value0"}, call_id)]),
         {"role": "tool", "content": "Result0", "tool_call_id": call_id, "name": "probe"},
@@ -83,10 +87,11 @@ def _calling(content: str, calls: list[ToolCall]) -> TemplateMessage:
 
 def without_marks(chat: Conversation) -> Conversation:
     """So that neither a user nor a page that a tool has fetched can write a call or a result."""
-    messages = [
-        turn.model_copy(update={"content": _MARKS.defuse(turn.content)}) if turn.role in ("user", "tool") else turn
-        for turn in chat.messages
-    ]
+
+    def defused(turn: Message) -> Message:
+        return turn.model_copy(update={"content": _MARKS.defuse(turn.content), "name": _MARKS.defuse(turn.name or "")})
+
+    messages = [defused(turn) if turn.role in ("user", "tool") else turn for turn in chat.messages]
     return chat.model_copy(update={"messages": messages})
 
 

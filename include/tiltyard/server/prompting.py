@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tiltyard.errors import ContextExceeded, InputError, TiltyardError
-from tiltyard.modeling.prompt import Prompt, PromptBuilder
+from tiltyard.modeling.prompt import Prompt, PromptBuilder, overflow
 from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.tool_calls import TAGGED, CallFormat
@@ -53,8 +53,7 @@ class Prompter:
             with suppress(ContextExceeded):  # it is enforced all the same
                 built = self._with_tools(with_schema(chat, structure), window, keep_whole, variables, structure)
         built = built or self._with_tools(chat, window, keep_whole, variables, structure)
-        is_constrained = structure.must_call or structure.schema is not None
-        return self._opening_thoughts(built) if is_constrained and wants_thinking(variables) else built
+        return self._opening_thoughts(built) if structure.is_constrained and wants_thinking(variables) else built
 
     def _require_supported(self, template_kwargs: dict[str, Any]) -> None:
         if template_kwargs.get("reasoning_effort", "none") != "none" and not self._can_think:
@@ -68,32 +67,32 @@ class Prompter:
     def _with_tools(
         self, chat: Conversation, window: int, keep_whole: bool, variables: dict[str, Any], structure: Structure
     ) -> ModelInput:
+        spec, template = self._spec, self._template
+
+        def format_with(template: TemplatePrompt | None, chat: Conversation, tools: TemplateTools | None) -> ModelInput:
+            if template is None:
+                builder = PromptBuilder(spec.formatter, self._vocabulary, window, spec.system_prompt)
+                reasoning = self._reasoning.after(spec.formatter.response_template)
+                return ModelInput(builder.build(chat, keep_whole), reasoning)
+            given = variables | {"tools": structure.tools or None} if tools else variables
+            prompt = template.build(chat, window, spec.system_prompt, given, keep_whole, tools)
+            return ModelInput(prompt, self._reasoning.after(prompt.text), tools.call_format if tools else TAGGED)
+
         if not (structure.tools or any(map(calls_in, chat.messages))):
-            return self._format(chat, window, keep_whole, variables)
+            return format_with(template, chat, None)
         chat = without_marks(chat)
-        if self._template and (tools := self._template.tools):
+        if template and template.tools:
             try:
-                return self._format(chat, window, keep_whole, variables | {"tools": structure.tools or None}, tools)
+                return format_with(template, chat, template.tools)
             except InputError:
                 raise
             except TiltyardError:  # Llama's template, for one, refuses a turn with several calls
                 pass
-        return self._format(with_plain_tools(chat, structure.tools), window, keep_whole, variables)
-
-    def _format(
-        self,
-        chat: Conversation,
-        window: int,
-        keep_whole: bool,
-        variables: dict[str, Any],
-        tools: TemplateTools | None = None,
-    ) -> ModelInput:
-        spec = self._spec
-        if self._template:
-            prompt = self._template.build(chat, window, spec.system_prompt, variables, keep_whole, tools)
-            return ModelInput(prompt, self._reasoning.after(prompt.text), tools.call_format if tools else TAGGED)
-        prompt = PromptBuilder(spec.formatter, self._vocabulary, window, spec.system_prompt).build(chat, keep_whole)
-        return ModelInput(prompt, self._reasoning.after(spec.formatter.response_template))
+        built = format_with(template and template.sparing_tool_marks, with_plain_tools(chat, structure.tools), None)
+        question = max((at for at, turn in enumerate(chat.messages) if turn.role == "user"), default=0)
+        if keep_whole and built.prompt.dropped_turns > question:  # results would be left without it
+            raise overflow(window)
+        return built
 
     def _opening_thoughts(self, built: ModelInput) -> ModelInput:
         """A grammar would not let the model open them itself."""

@@ -13,6 +13,7 @@ from typing import Any
 from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.grammar import Grammar, Grammars
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
+from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.tool_calls import TAGGED, CallFormat, CallReader
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
@@ -97,7 +98,9 @@ class ModelService:
         # The slot lasts through the reward, which would otherwise queue again.
         async with self._slot(ids, sampling):
             candidates = await self._generate(ids, sampling, listener if sampling.n == 1 else None)
-            if any(each.strict for each in prepared.structure.callable):
+            if sampling.grammar:
+                candidates = [await self._with_an_answer(prepared, each) for each in candidates]
+            elif prepared.structure.has_strict_tool:
                 candidates = [await self._with_strict_calls(prepared, each) for each in candidates]
             read = [replace(each, text=each.text_and_calls) for each in candidates]
             scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, read))
@@ -171,15 +174,27 @@ class ModelService:
         reward_input = self._reward_input(chat, model_input, window)
         return PreparedChat(chat, model_input, reward_input, sampling, structure, call_format)
 
+    async def _with_an_answer(self, prepared: PreparedChat, candidate: Candidate) -> Candidate:
+        """A model may end its turn inside its thoughts, where no grammar holds. They are then closed for it."""
+        sampling = prepared.sampling
+        if not sampling.reasoning.opened or candidate.text_and_calls or candidate.finish_reason == "length":
+            return candidate
+        thought = (
+            candidate.token_ids[:-1] + self._vocabulary.encode_as_written(sampling.reasoning.opened.closings[0]).ids
+        )
+        if (room := sampling.max_tokens - len(thought)) < 1:
+            return replace(candidate, finish_reason="length")
+        answering = replace(sampling, n=1, max_tokens=room, reasoning=Reasoning())
+        [answer] = await self._generate(prepared.model_input.ids + thought, answering, None)
+        return replace(answer, reasoning=candidate.reasoning, token_ids=thought + answer.token_ids)
+
     async def _with_strict_calls(self, prepared: PreparedChat, candidate: Candidate) -> Candidate:
         """A model that may also answer in text writes calls freely. If one breaks a strict schema, it tries again."""
         functions = {function.name: function for function in prepared.structure.callable}
 
         def second_grammar() -> Grammar | None:
             calls = [(functions[call.name], call) for call in candidate.tool_calls]
-            if prepared.sampling.grammar or all(
-                not each.strict or self._grammars.fits(each, call) for each, call in calls
-            ):
+            if all(not each.strict or self._grammars.fits(each, call) for each, call in calls):
                 return None
             called = tuple({each.name: each for each, _ in calls}.values())
             forced = replace(prepared.structure, callable=called, must_call=True)

@@ -7,7 +7,6 @@ from functools import cached_property
 from statistics import fmean
 
 from tiltyard.modeling.grammar import Grammar
-from tiltyard.modeling.tool_calls import OPENINGS
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, FinishReason, Sampling
 
@@ -31,14 +30,14 @@ class Stops:
         return min((text.index(word) for word in self.words if word in text), default=None)
 
     def settled(self, text: str) -> str:
-        """Without an end that could still become a stop word, a special token, or a mark of thoughts or of a call."""
+        """Without an end that could still become a stop word, a special token or a mark of thoughts."""
         starts = range(max(0, len(text) - self._longest), len(text))
         return text[: next((at for at in starts if text[at:] in self._beginnings), len(text))]
 
     @cached_property
     def _beginnings(self) -> set[str]:
         marks = (mark for span in self.sampling.reasoning.thoughts for mark in (span.opening, *span.closings))
-        words = (*self.words, *marks, *self.vocabulary.special_tokens, *(OPENINGS if self.sampling.call_reader else ()))
+        words = (*self.words, *marks, *self.vocabulary.special_tokens)
         return {word[:length] for word in words for length in range(1, len(word))}
 
     @cached_property
@@ -78,7 +77,8 @@ class Reply:
         reader = self._sampling.call_reader
         start = self._calls_start = reader.start(parts.answer) if reader else None
         is_in_a_mark = parts.is_unsure and parts.answer.strip()
-        if not is_in_a_mark and (stop := self._stops.first_in(parts.answer[:start])) is not None:
+        prose = reader.prose(parts.answer[:start]) if reader else parts.answer  # a line break may lead to a call
+        if not is_in_a_mark and (stop := self._stops.first_in(prose)) is not None:
             has_stopped, parts, self._calls_start = True, replace(parts, answer=parts.answer[:stop]), None
         elif reader and start is not None and not is_constrained:
             has_stopped |= reader.is_over(parts.answer[start:])
@@ -105,24 +105,23 @@ class Reply:
     def is_all_answer(self) -> bool:
         """So that any stop word in it has ended it."""
         parts = self._parts
-        return not (parts.is_marked or (parts.is_unsure and parts.answer.strip()) or self._calls_start is not None)
+        return not (parts.is_marked or (parts.is_unsure and parts.answer.strip()) or self._sampling.call_reader)
 
     def settled(self) -> tuple[str, str]:
         """The starts of its answer and its thoughts that no later token can take back, which may be streamed."""
         parts = self._parts
         thoughts = self._stops.settled(parts.thoughts).rstrip() if parts.awaited else parts.thoughts
-        answer = "" if parts.is_unsure else self._shown(self._stops.settled(parts.answer[: self._calls_start]))
-        # The space before a call is no part of the text.
-        return answer.rstrip() if self._sampling.call_reader else answer, self._vocabulary.without_special_tokens(
-            thoughts
-        )
+        answer = "" if parts.is_unsure else self._stops.settled(parts.answer[: self._calls_start])
+        if reader := self._sampling.call_reader:
+            answer = reader.prose(answer)
+        return self._shown(answer), self._vocabulary.without_special_tokens(thoughts)
 
     def candidate(self) -> Candidate:
         parts, reader, start = self._parts, self._sampling.call_reader, self._calls_start
         was_cut = self.finish_reason == "length"
         calls = reader.calls(parts.answer[start:], was_cut) if reader and start is not None else []
         answer = parts.answer
-        if start is not None:  # what only looked like a call is text, and ends at a stop word
+        if reader:  # what only looked like a call is text, and ends at a stop word
             answer = answer[:start].rstrip() if calls else answer[: self._stops.first_in(answer)]
         return Candidate(
             text="" if was_cut and parts.is_marked and parts.is_unsure else self._shown(answer),

@@ -70,6 +70,14 @@ class Structure:
     schema: Schema | None = None  # of a reply that is no call
     schema_description: str = ""
 
+    @property
+    def is_constrained(self) -> bool:
+        return self.must_call or self.schema is not None
+
+    @property
+    def has_strict_tool(self) -> bool:
+        return any(function.strict for function in self.callable)
+
 
 class StructureFields(BaseModel):
     tools: Annotated[list[Schema], Field(max_length=MAX_TOOLS), _as_sent(list[_Tool])] | None = None

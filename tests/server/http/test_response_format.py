@@ -1,12 +1,18 @@
 import json
+from datetime import date, datetime
+from pathlib import Path
+from typing import Literal
 
 import jsonschema
 import pytest
+from pydantic import UUID4, BaseModel, Field
 
 from tests.support import tiny_models
 from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
 from tests.support.structured_chats import SCHEMAS, asking_for
 from tests.support.tool_templates import TOOLS
+from tiltyard.modeling.grammar import Grammars
+from tiltyard.submission.structure import Function, ToolCall
 
 MOODS = {"enum": ["happy", "sad"]}
 
@@ -65,6 +71,48 @@ def test_thoughts_are_free_and_come_only_when_asked_for(serve_folder, tmp_path):
         [choice] = choices(client, asking_for(MOODS), enable_thinking=thinks)
         assert json.loads(choice["message"]["content"]) in MOODS["enum"]
         assert choice["message"].get("reasoning_content") == ("Hmm, STOP so." if thinks else None)
+
+
+def test_a_model_that_ends_inside_its_thoughts_still_answers(serve_folder, tmp_path):
+    client = serve_folder(tiny_models.scripted(tmp_path, ["<think>", "Hmm."], template=THINKING_TEMPLATE))
+    [choice] = choices(client, asking_for(MOODS), enable_thinking=True)
+    assert (choice["message"]["content"][0], choice["message"]["reasoning_content"]) == ('"', "Hmm.")
+
+
+class Booking(BaseModel):
+    day: date
+    at: datetime
+    ticket: UUID4
+    seats: dict[Literal["front", "back"], bool]
+    number: int = Field(ge=2**53 - 9, le=2**63 - 1)
+    file: Path = Field(json_schema_extra={"maxLength": 5})
+
+
+def test_what_pydantic_writes_is_enforced(client):
+    found = choices(client, asking_for(Booking.model_json_schema()), n=16, max_tokens=400)
+    assert len([Booking.model_validate_json(each["message"]["content"]) for each in found]) == 16
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "unfit"),
+    [
+        (
+            {"type": "string", "format": "date"},
+            ["2024-02-29", "2000-02-29", "1999-12-31"],
+            ["2023-02-29", "1900-02-29"],
+        ),
+        ({"type": "string", "format": "date-time"}, ["2024-02-28T23:59:59Z"], ["2024-02-28T23:59:60Z"]),
+        (
+            {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": MOODS},
+            [{"a": "sad"}],
+            [{"a": 1}],
+        ),
+        ({"anyOf": [{"not": {}}, {"type": "array", "uniqueItems": False}]}, [[1, 1]], [1]),
+    ],
+)
+def test_a_rewritten_schema_means_the_same(vocabulary, schema, fitting, unfit):
+    function, grammars = Function(name="f", parameters={"properties": {"a": schema}}), Grammars(vocabulary, 0)
+    assert [each for each in fitting + unfit if grammars.fits(function, ToolCall("f", {"a": each}))] == fitting
 
 
 _CHAIN = {f"a{number}": {"$ref": f"#/$defs/a{number + 1}"} for number in range(2500)} | {"a2500": {"type": "null"}}

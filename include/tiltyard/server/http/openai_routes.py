@@ -7,6 +7,7 @@ import string
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +30,7 @@ router = APIRouter(route_class=ModelRoute)
 
 COMPLETION_DEFAULTS = Sampling(max_tokens=16)
 STARTED = int(time.time())
+_schema_threads = ThreadPoolExecutor(4, "schemas")  # so that no plain chat waits while a slow schema is tried
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ async def prepare_chat(service: ModelService, body: ServerChatBody) -> Completio
     if sampling.temperature > 0 and body.top_p != 0:
         sampling = replace(sampling, n=max(body.n, service.spec.generation_params.best_of))
     asked = body.conversation(), sampling, body.template_kwargs, not body.allow_truncation
-    prepared = await asyncio.to_thread(service.prepare, *asked, choices=body.n, structure=body.structure())
+    structure = body.structure()
+    threads = _schema_threads if structure.is_constrained or structure.has_strict_tool else None
+    prepared = await asyncio.get_running_loop().run_in_executor(threads, service.prepare, *asked, body.n, structure)
     prompt = prepared.model_input
 
     async def run(listener: Listener | None) -> Document:
