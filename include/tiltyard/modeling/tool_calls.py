@@ -22,8 +22,10 @@ class CallFormat(NamedTuple):
 
 
 _NAMED = '{"name": "NAME", "arguments": ARGUMENTS}'
-# Qwen's and Hermes's, and the plain prompt's. Qwen3.5 also writes XML between these tags.
+# Qwen's and Hermes's. Qwen3.5 also writes XML between these tags.
 TAGGED = CallFormat(r"<tool_call>\s*(\[?\{|<function=)", f"<tool_call>\n{_NAMED}\n</tool_call>", "\n")
+# Of the plain prompt. A model that was not trained on calls would repeat its first until its tokens ran out.
+PLAIN = TAGGED._replace(separator=None)
 CALL_FORMATS = (
     TAGGED,
     CallFormat(r"\[TOOL_CALLS\]\s*\[", _NAMED, ", ", "[TOOL_CALLS][", "]"),  # Mistral's, until 2025

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage
-from tiltyard.modeling.tool_calls import CALL_FORMATS, TAGGED, CallFormat
+from tiltyard.modeling.tool_calls import CALL_FORMATS, PLAIN, CallFormat
 from tiltyard.submission.markers import Markers
 from tiltyard.submission.messages import Conversation, Message, paragraphs
 from tiltyard.submission.names import digest
@@ -104,7 +104,7 @@ def with_plain_tools(chat: Conversation, tools: list[Schema]) -> Conversation:
 def _plain(turn: Message) -> Message:
     if turn.role == "tool":
         return Message.model_construct(role="user", content=f"<tool_response>\n{turn.content}\n</tool_response>")
-    before, after = TAGGED.call.split("ARGUMENTS")
+    before, after = PLAIN.call.split("ARGUMENTS")
     calls = [before.replace("NAME", call.name) + call.arguments_text + after for call in calls_in(turn)]
     content = "\n".join(filter(None, [turn.content, *calls]))
     return turn.model_copy(update={"content": content, "tool_calls": None}) if calls else turn

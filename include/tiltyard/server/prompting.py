@@ -10,7 +10,7 @@ from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.prompt import Prompt, PromptBuilder, overflow
 from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.template_prompt import TemplatePrompt
-from tiltyard.modeling.tool_calls import TAGGED, CallFormat
+from tiltyard.modeling.tool_calls import PLAIN, CallFormat
 from tiltyard.modeling.tool_prompt import TemplateTools, with_plain_tools, with_schema, without_marks
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.spec import ServerSpec
@@ -26,7 +26,7 @@ class ModelInput(NamedTuple):
 
     prompt: Prompt
     reasoning: Reasoning
-    call_format: CallFormat = TAGGED
+    call_format: CallFormat = PLAIN
 
 
 class Prompter:
@@ -76,7 +76,7 @@ class Prompter:
                 return ModelInput(builder.build(chat, keep_whole), reasoning)
             given = variables | {"tools": structure.tools or None} if tools else variables
             prompt = template.build(chat, window, spec.system_prompt, given, keep_whole, tools)
-            return ModelInput(prompt, self._reasoning.after(prompt.text), tools.call_format if tools else TAGGED)
+            return ModelInput(prompt, self._reasoning.after(prompt.text), tools.call_format if tools else PLAIN)
 
         if not (structure.tools or any(map(calls_in, chat.messages))):
             return format_with(template, chat, None)

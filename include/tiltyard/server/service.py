@@ -14,7 +14,7 @@ from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.grammar import Grammar, Grammars
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
 from tiltyard.modeling.reasoning import Reasoning
-from tiltyard.modeling.tool_calls import TAGGED, CallFormat, CallReader
+from tiltyard.modeling.tool_calls import PLAIN, CallFormat, CallReader
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Sampling
 from tiltyard.server.fair_queue import FairQueue
@@ -39,7 +39,7 @@ class PreparedChat:
     reward_input: str
     sampling: Sampling
     structure: Structure = PLAIN_TEXT
-    call_format: CallFormat = TAGGED
+    call_format: CallFormat = PLAIN
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,8 @@ def test_a_required_call_fits_its_schema_whatever_the_model(serve_folder, tmp_pa
     calls = [call["function"] for choice in choices["choices"] for call in choice["message"]["tool_calls"]]
     assert len(calls) == 8 and {"name": "get_time", "arguments": "{}"} in calls
     assert both_ways(client, tool_choice="required")[1]
+    several = read(client, QUESTION, tools=TOOLS[1:], tool_choice="required", n=16, seed=1, max_tokens=200)["choices"]
+    assert any(each["message"]["tool_calls"][1:] for each in several) == (name not in ("llama", "plain"))
 
 
 def test_a_format_of_text_gets_the_plain_prompt_and_its_stop_word_spares_the_call(reciting):

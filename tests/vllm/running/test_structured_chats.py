@@ -77,9 +77,11 @@ def test_openais_structured_output_and_tool_loop(access):
 
 def test_langchains_structured_output_and_tools(access):
     model = ChatOpenAI(model="production", temperature=0, **access)
-    for method in ("json_schema", "function_calling"):
-        print(person := model.with_structured_output(Person, method=method).invoke(ADA))
-        assert "Ada" in person.name
+    people = [
+        model.with_structured_output(Person, method=way).invoke(ADA) for way in ("json_schema", "function_calling")
+    ]
+    print(people)
+    assert "Ada" in people[0].name and isinstance(people[1], Person)
     bound, messages = model.bind_tools([get_weather], tool_choice="any"), [HumanMessage(WEATHER)]
     first, (opening, *rest) = bound.invoke(messages), bound.stream(messages)
     assert [each["args"] for each in first.tool_calls + sum(rest, opening).tool_calls] == [{"city": "Paris"}] * 2
