@@ -94,10 +94,12 @@ def test_a_base_and_a_reward_model_obey_the_roots_unless_the_operator_chose_them
     assert yard.admitted(model_repo=str(own)).record().resolved_reward_model.startswith(str(tiny_reward))
 
 
-def test_on_kubernetes_an_operators_folder_must_be_one_that_pods_have(console, yard):
+def test_on_kubernetes_an_operators_folder_must_be_one_that_pods_have(console, yard, tiny_dora):
     yard.configure(runtime="kubernetes", folder_roots=[])
     problems = console.client("admin").post("api/check", json={"model_repo": str(yard.model)}).json()["problems"]
     assert problems[0].startswith("pods cannot read the folder")
+    problems = console.client("admin").post("api/check", json={"model_repo": str(tiny_dora)}).json()["problems"]
+    assert problems[1].startswith(f"pods cannot read the folder {tiny_dora}")
 
 
 def test_an_owner_cannot_undo_an_operators_hold(console, yard):

@@ -127,6 +127,12 @@ def test_it_has_the_adapters_tokenizer_template_and_end_tokens(store, model, tmp
     )
 
 
+def test_a_head_that_differs_from_the_embedding_stays_so_whatever_the_config_says(store, model, tmp_path):
+    configure(model, "config.json", tie_word_embeddings=True)
+    adapter = tiny_models.adapter(tmp_path / "adapter", model, target_modules=["embed_tokens"])
+    assert distance_from_peft(merge(store, adapter)[0], model, adapter) < 1e-5
+
+
 def test_only_the_text_model_of_a_base_with_a_vision_tower_is_adapted(store, tmp_path):
     text = tiny_models.hybrid(tmp_path / "text", initializer_range=0.1)
     adapter = tiny_models.adapter(tmp_path / "adapter", text, use_dora=True)

@@ -129,7 +129,7 @@ def _details(build: Build, plan: LayerPlan, fidelity: Fidelity | None) -> dict[s
     return {
         "source": build.source.location,
         "revision": build.source.revision,
-        "adapter": build.merged and f"{build.merged.source.location}@{build.merged.source.revision}",
+        **({"adapter": build.merged.source.model_dump(include={"location", "revision"})} if build.merged else {}),
         "requested_scheme": build.scheme,
         "scheme": plan.scheme,
         "group_size": plan.group_size,

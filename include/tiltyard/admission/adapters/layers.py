@@ -124,8 +124,13 @@ class _Matcher:
                 trained[target] = tensor
             else:
                 match.copies[target] = tensor
-        shared = match.copies | (trained if self._config.ensure_weight_tying else {})
-        match.copies = {base.twins[name]: shared[name] for name in shared.keys() & base.twins} | match.copies | trained
+        for name, twin in base.twins.items():
+            if name in trained and self._config.ensure_weight_tying:
+                match.copies[twin] = trained[name]
+            # A twin that the checkpoint holds may differ from it, whatever the config says.
+            elif name in match.copies and base.stored.get(twin) != self._adapter[match.copies[name]]:
+                match.copies.setdefault(twin, match.copies[name])
+        match.copies |= trained
         match.trained = set(trained)
 
         by_token = {*base.ends, base.head.removesuffix("weight") + "bias"} & base.shapes.keys()
