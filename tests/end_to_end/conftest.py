@@ -1,6 +1,9 @@
+from unittest.mock import patch
+
 import pytest
 
 from tests.support.installation import Installation
+from tests.support.provider import KEY, KEY_VARIABLE
 
 
 @pytest.fixture(scope="package")
@@ -18,7 +21,8 @@ def tiltyard(tmp_path_factory, tiny_judge):
         sweep_schedule="",
     )
     try:
-        installation("up")
+        with patch.dict(installation.environment, {KEY_VARIABLE: KEY}):  # later commands do not have it
+            installation("up")
         yield installation
     finally:
         installation("down")

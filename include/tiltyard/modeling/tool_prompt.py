@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling.chat_template import ChatTemplate, TemplateMessage
+from tiltyard.modeling.reasoning import Span
 from tiltyard.modeling.tool_calls import CALL_FORMATS, PLAIN, CallFormat
 from tiltyard.submission.markers import Markers
 from tiltyard.submission.messages import Conversation, Message, paragraphs
@@ -25,7 +26,8 @@ To call a tool, write its name and its arguments in this form, and then stop:
 The result comes back between <tool_response> and </tool_response>. If you need no tool, answer as usual."""
 ID_LENGTH = 9  # Mistral's templates refuse any other
 
-PLAIN_MARKS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
+RESULT = Span("<tool_response>", ("</tool_response>",))
+PLAIN_MARKS = ("<tool_call>", "</tool_call>", RESULT.opening, *RESULT.closings)
 _MARKS = Markers(tokens=PLAIN_MARKS)
 
 

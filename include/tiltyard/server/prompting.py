@@ -11,7 +11,7 @@ from tiltyard.modeling.prompt import Prompt, PromptBuilder, overflow
 from tiltyard.modeling.reasoning import Reasoning
 from tiltyard.modeling.template_prompt import TemplatePrompt
 from tiltyard.modeling.tool_calls import PLAIN, CallFormat
-from tiltyard.modeling.tool_prompt import TemplateTools, with_plain_tools, with_schema, without_marks
+from tiltyard.modeling.tool_prompt import RESULT, TemplateTools, with_plain_tools, with_schema, without_marks
 from tiltyard.modeling.vocabulary import Vocabulary
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.messages import Conversation
@@ -92,6 +92,10 @@ class Prompter:
         question = max((at for at, turn in enumerate(chat.messages) if turn.role == "user"), default=0)
         if keep_whole and built.prompt.dropped_turns > question:  # results would be left without it
             raise overflow(window)
+        if (
+            chat.messages and chat.messages[-1].role == "tool"
+        ):  # a small model answers in the tags that it has just read
+            return built._replace(reasoning=replace(built.reasoning, wrappers=(*built.reasoning.wrappers, RESULT)))
         return built
 
     def _opening_thoughts(self, built: ModelInput) -> ModelInput:

@@ -135,6 +135,11 @@ def test_a_format_of_text_gets_the_plain_prompt_and_its_stop_word_spares_the_cal
     )
 
 
+def test_an_answer_in_a_results_tags_loses_them(reciting):
+    _, client = reciting(["<tool_response>", "\nIt rains.", "</tool_response>"], TEMPLATES["qwen2"])
+    assert both_ways(client, messages=QUESTION + step()) == ("It rains.", [], "stop")
+
+
 def test_the_plain_prompt_keeps_its_own_marks_and_its_question(reciting):
     """This template has those marks too, around calls of a form that is not read."""
     _, client = reciting(["Hi"], TOOL_TEMPLATES["qwen"].replace('{"name"', 'call {"name"'))

@@ -87,7 +87,7 @@ def test_langchains_structured_output_and_tools(access):
     assert [each["args"] for each in first.tool_calls + sum(rest, opening).tool_calls] == [{"city": "Paris"}] * 2
     second = model.bind_tools([get_weather]).invoke([*messages, first, get_weather.invoke(first.tool_calls[0])])
     print(repr(second.content))
-    assert "21" in second.content
+    assert "21" in second.content and "<" not in second.content
 
 
 def test_every_sampled_reply_that_was_not_cut_fits_its_schema(access):

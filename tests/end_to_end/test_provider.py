@@ -1,0 +1,30 @@
+"""A provider's model through the command, the real scheduler and a gateway that started before it was named."""
+
+import httpx
+
+from tests.support.gateways import HELLO
+from tests.support.provider import KEY, StandInProvider
+
+
+def test_it_is_submitted_scored_and_serves_an_app(tiltyard):
+    settings, key = tiltyard.home / "tiltyard.toml", tiltyard("keys", "create", "hosted-app")["key"]
+    before = settings.read_text() if settings.exists() else ""
+    with StandInProvider().running() as provider:
+        settings.write_text(f'{before}[providers.acme]\nbase_url = "{provider.url}/v1"\napi_key_env = "ACME_API_KEY"\n')
+        try:
+            record = tiltyard("submit", "--set", "provider=acme", "--set", "provider_model=4.1", "--set", "top_k=5")
+            name = record["submission_id"]
+            assert (record["family_friendly_status"], record["profiling_status"]) == ("success", "skipped")
+            assert (record["provider_usage"]["requests"], record["deployment_id"]) == (5 + 6, None)
+            assert record["warnings"] == ["it is asked without top_k, which its provider refuses"]
+            assert tiltyard("chat", name, "--message", "Hi")["model_output"] == "I am hosted"
+            assert "84 tokens in and 36 out, in 12 requests" in tiltyard.api.get(f"/tiltyard/submissions/{name}").text
+
+            url, headers = f"{tiltyard('up')['gateway_url']}/chat/completions", {"Authorization": f"Bearer {key}"}
+            answer = httpx.post(url, json={"model": name, "messages": HELLO}, headers=headers, trust_env=False)
+            assert answer.json()["choices"][0]["message"]["content"] == "I am hosted"
+            tiltyard("teardown", name)
+            tiltyard.await_idle()
+        finally:
+            settings.write_text(before)
+    assert tiltyard.files_with(KEY) == []
