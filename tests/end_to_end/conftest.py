@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import pytest
 
 from tests.support.installation import Installation
@@ -21,8 +19,8 @@ def tiltyard(tmp_path_factory, tiny_judge):
         sweep_schedule="",
     )
     try:
-        with patch.dict(installation.environment, {KEY_VARIABLE: KEY}):  # later commands do not have it
-            installation("up")
+        installation.environment[KEY_VARIABLE] = KEY
+        installation("up")
         yield installation
     finally:
         installation("down")

@@ -1,9 +1,11 @@
 """A provider's model through the command, the real scheduler and a gateway that started before it was named."""
 
+from unittest.mock import patch
+
 import httpx
 
 from tests.support.gateways import HELLO
-from tests.support.provider import KEY, StandInProvider
+from tests.support.provider import KEY, KEY_VARIABLE, StandInProvider
 
 
 def test_it_is_submitted_scored_and_serves_an_app(tiltyard):
@@ -17,7 +19,8 @@ def test_it_is_submitted_scored_and_serves_an_app(tiltyard):
             assert (record["family_friendly_status"], record["profiling_status"]) == ("success", "skipped")
             assert (record["provider_usage"]["requests"], record["deployment_id"]) == (5 + 6, None)
             assert record["warnings"] == ["it is asked without top_k, which its provider refuses"]
-            assert tiltyard("chat", name, "--message", "Hi")["model_output"] == "I am hosted"
+            with patch.dict(tiltyard.environment, {KEY_VARIABLE: ""}):  # as in another shell
+                assert tiltyard("chat", name, "--message", "Hi")["model_output"] == "I am hosted"
             assert "84 tokens in and 36 out, in 12 requests" in tiltyard.api.get(f"/tiltyard/submissions/{name}").text
 
             url, headers = f"{tiltyard('up')['gateway_url']}/chat/completions", {"Authorization": f"Bearer {key}"}

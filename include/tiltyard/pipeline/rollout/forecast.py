@@ -49,7 +49,8 @@ def forecast(platform: Platform, request: SubmissionRequest, user: str, source: 
         return Forecast(ok=False, problems=[str(error)])
     rules, tokens = eligibility(platform.settings), record.max_output_tokens
     unranked = None if rules.may_rank(tokens) else rules.why_unranked(None, tokens)
-    said_elsewhere = set(request_warnings(platform.settings, record.internal.request))
+    # A provider's model has no preview, which is where these are shown.
+    said_elsewhere = set() if record.provider else set(request_warnings(platform.settings, record.internal.request))
     return Forecast(
         ok=True,
         warnings=[each for each in record.warnings if each not in said_elsewhere] + _changes(record, source),
