@@ -93,6 +93,24 @@ def test_an_untouched_form_leaves_everything_to_the_defaults(console, yard):
     assert run.conf["quantization"] == "none" and not run.conf.keys() & {"generation_params", "formatter"}
 
 
+def test_a_providers_model_has_a_form_of_its_own(console, yard, provider):
+    with console_page(console.app) as page:
+        page.goto("submit")
+        page.get_by_role("link", name="submit a provider's model").click()
+        page.locator("[name=provider_model]").fill("chat-1")
+        page.locator("[name=temperature]").fill("0.5")
+        page.get_by_role("button", name="Check the request first").click()
+        expect(page.locator("#forecast")).to_contain_text("It can be served, and needs no room.")
+        assert_accessible(page)
+        page.get_by_role("button", name="Submit", exact=True).click()
+        page.wait_for_url("**/submissions/acme-chat-1_v1")
+        expect(page.locator("#serving")).to_contain_text("None: acme serves it")
+        expect(page.locator("#details")).to_contain_text("0.5")
+        page.goto("submit?from=acme-chat-1_v1")
+        expect(page.locator("[name=temperature]")).to_have_value("0.5")
+        expect(page.locator("#forecast")).to_contain_text("It can be served")
+
+
 def test_a_chat_streams_and_a_dialog_names_the_id(console, yard, monkeypatch):
     was_seen = threading.Event()
 

@@ -168,3 +168,11 @@ def test_what_cannot_be_merged_is_refused(store, tiny_model, tmp_path):
     with pytest.raises(TiltyardError, match="lora_magnitude_vector' holds NaN"):
         merge(store, adapter)
     assert not any(store.files("art"))
+
+
+def test_an_untrained_copy_of_the_embedding_costs_an_adapter_no_server(tiny_model, tiny_adapter, tmp_path):
+    folder, name = shutil.copytree(tiny_adapter, tmp_path / "adapter"), "model.embed_tokens.weight"
+    tensors = load_file(folder / "adapter_model.safetensors")
+    tensors[f"base_model.model.{name}"] = load_file(tiny_model / "model.safetensors")[name]
+    save_file(tensors, folder / "adapter_model.safetensors")
+    assert check(folder).adapter is not None

@@ -42,8 +42,8 @@ def reasons_to_merge(config: AdapterConfig, match: Match, base: Base, engine: En
         yield "it is a DoRA adapter"
     if match.shapes != base.shapes:
         yield "it resizes the vocabulary"
-    # PEFT saves an adapted head's own matrix too, untrained. The quantizer checks that it is the base's.
-    elif replaced := match.trained | (match.copies.keys() - (base.ends if base.head in match.layers else ())):
+    # PEFT often saves the head and the embedding too, untrained. The quantizer checks that they are the base's.
+    elif replaced := match.trained | (match.copies.keys() - base.ends):
         yield f"it replaces {name_some(replaced, 3)}"
     if match.rows:
         yield "it trains the rows of some tokens"
