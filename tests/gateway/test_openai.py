@@ -2,12 +2,16 @@
 
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import Literal
 
 import httpx
 import openai
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
+from langchain_core.messages import ToolMessage
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
 
 from tests.support import tiny_models
 from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
@@ -16,6 +20,7 @@ from tests.support.gateways import HELLO, live_at, move_alias
 from tests.support.waiting import until
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
+from tiltyard.records.gateway import completions
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.server.spec import VARIANT_FILE, ServerSpec, Variant
@@ -84,11 +89,39 @@ def test_it_lists_chats_and_streams(yard, client, model, served):
 
     best = client.chat.completions.create(model=model, messages=HELLO, max_tokens=2, extra_body={"ignore_eos": True})
     assert (len(best.choices), best.usage.completion_tokens) == (1, 3 * 2)
-    tools = [{"type": "function", "function": {"name": "weather"}}]
-    assert (
-        client.chat.completions.create(model=model, tools=tools, tool_choice="auto", **GREEDY)
-        .choices[0]
-        .message.content
+
+
+def test_text_completions_are_the_servers_own(yard, client, model, served):
+    asked = {"prompt": ["One", "Two"], "temperature": 0}
+    direct = httpx.post(f"{served.direct}/v1/completions", json=asked, trust_env=False, timeout=60).json()["choices"]
+    whole = client.completions.create(model=model, **asked)
+    chunks = [chunk.choices[0] for chunk in client.completions.create(model=model, stream=True, **asked)]
+    streamed = ["".join(each.text for each in chunks if each.index == index) for index in range(2)]
+    assert [each.text for each in whole.choices] == streamed == [each["text"] for each in direct]
+    assert (whole.object, whole.model) == ("text_completion", model)
+    with pytest.raises(openai.BadRequestError, match="compares chats"):
+        client.completions.create(model="arena", **asked)
+
+    def stored():
+        with yard.platform.db.read() as db:
+            return [(row["prompt"], row["replies"]) for row in completions.export(db)]
+
+    assert until(stored)[0] == (["One", "Two"], [text.lstrip() for text in streamed])
+
+
+def test_langchain_gets_structured_output_and_calls(gateway, model):
+    class Mood(BaseModel):
+        mood: Literal["happy", "sad"]
+
+    chat = ChatOpenAI(model=model, base_url=gateway.url, api_key=gateway.key, max_retries=0, max_tokens=100)
+    for method in ("json_schema", "function_calling"):
+        assert isinstance(chat.with_structured_output(Mood, method=method).invoke("Hi"), Mood)
+    first, *rest = chat.bind_tools([Mood], tool_choice="any").stream("Hi")
+    [call] = (called := sum(rest, first)).tool_calls
+    history = ["Hi", called, ToolMessage(Mood(**call["args"]).mood, tool_call_id=call["id"])]
+    assert chat.bind_tools([Mood]).invoke(history, max_tokens=4).response_metadata["finish_reason"] in (
+        "stop",
+        "length",
     )
 
 
@@ -98,7 +131,7 @@ def test_its_exceptions_show_the_cause(client, model):
         ({"model": "absent"}, openai.NotFoundError, "no live submission or alias 'absent'"),
         ({"top_p": 5}, openai.BadRequestError, "top_p: should be less than or equal to 1"),
         ({"n": 2}, openai.BadRequestError, "n must be 1 at temperature 0"),
-        ({"tool_choice": "required"}, openai.BadRequestError, "not supported: tool_choice"),
+        ({"tool_choice": "required"}, openai.BadRequestError, "`required` needs tools"),
         ({"max_tokens": 5000, "stream": True}, openai.BadRequestError, overflow),
         ({"messages": [{"role": "user", "content": "fox " * 5000}]}, openai.BadRequestError, overflow),
         ({"messages": [{"role": "system", "content": "fox " * 1500}, *HELLO]}, openai.BadRequestError, overflow),

@@ -76,6 +76,7 @@ def distance_from_peft(folder, base, adapter):
         ("tied", {"trainable_token_indices": {"embed_tokens": [5]}}, "rows", True),
         ("tied", NEW | {"target_modules": ["embed_tokens"]}, "no adapter for 'model.embed_tokens'", False),
         ("tied", TIE | {"target_modules": ["embed_tokens"]}, "no adapter for 'model.embed_tokens'", True),
+        ("gpt2", TIE | {"modules_to_save": ["wte"]}, "replaces", False),
         ("gemma2", {"target_modules": ENDS}, "the head of a Gemma2", False),
         ("mistral", {"target_modules": ["q_proj", "lm_head"]}, "the head of a Mistral", False),
     ],

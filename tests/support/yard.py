@@ -74,7 +74,7 @@ class Yard:
         return Run(dag_id=dag_id(dag), run_id=f"run-{next(self._numbers)}", user=user, conf=conf)
 
     def admitted(self, user="owner", **conf):
-        repo = {} if conf.keys() & {"submissions", "provider"} else {"model_repo": str(self.model)}
+        repo = {} if "submissions" in conf or conf.get("provider") else {"model_repo": str(self.model)}
         run = self.run("submission", repo | conf, user)
         return Job(self.platform, run, admit(self.platform, run))
 

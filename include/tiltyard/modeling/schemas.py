@@ -27,14 +27,32 @@ _ZODS_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9
 _EMAIL = r"^[A-Za-z0-9_+-]+(\.[A-Za-z0-9_+-]+)*@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$"
 
 
-def enforceable(given: Any) -> Any:
+def enforceable(schema: Schema) -> Schema:
+    """An object gets only the properties that it names, as a weak model would add others until its tokens ran out."""
+    return _rewritten(schema, closes=not _combines(schema))
+
+
+def arguments_of(function: Function) -> Schema:
+    schema: Schema = {"type": "object"} | (function.parameters or {"properties": {}})
+    return {"additionalProperties": False} | schema if schema.get("properties") == {} else schema
+
+
+def _combines(given: Any) -> bool:
+    """Whether a value must fit several schemas at once, or just one of several. Closing one could then change that."""
+    if isinstance(given, dict):
+        is_beside = "properties" in given and not _COMBINING.isdisjoint(given)
+        return is_beside or "allOf" in given or "oneOf" in given or _combines(list(given.values()))
+    return isinstance(given, list) and any(map(_combines, given))
+
+
+def _rewritten(given: Any, closes: bool) -> Any:
     if isinstance(given, list):
-        return list(map(enforceable, given))
+        return [_rewritten(each, closes) for each in given]
     if not isinstance(given, dict):
         return given
     if given == {"not": {}}:
         return False
-    schema = {key: _of_part(key, value) for key, value in given.items() if (key, value) not in _NO_EFFECT}
+    schema = {key: _of_part(key, value, closes) for key, value in given.items() if (key, value) not in _NO_EFFECT}
     if schema.get("pattern") == _ZODS_EMAIL:
         schema["pattern"] = _EMAIL
     if isinstance(name := schema.get("format"), str):
@@ -47,25 +65,19 @@ def enforceable(given: Any) -> Any:
             values = schema.get("additionalProperties", True)
             schema |= {"properties": dict.fromkeys(map(str, names), values), "additionalProperties": False}
             del schema["propertyNames"]
+    match {"required": []} | schema:
+        case {"properties": dict(named), "required": list(required)} if closes and named:
+            schema.setdefault("additionalProperties", not named.keys() >= set(map(str, required)))
     return schema
 
 
-def _of_part(key: str, value: Any) -> Any:
+def _of_part(key: str, value: Any, closes: bool) -> Any:
     if key in _ONE_OR_A_LIST:
-        return enforceable(value)
+        return _rewritten(value, closes)
     if key in _BY_NAME and isinstance(value, dict):
-        return {name: enforceable(each) for name, each in value.items()}
+        return {name: _rewritten(each, closes) for name, each in value.items()}
     if key in ("maximum", "exclusiveMaximum") and isinstance(value, int | float):
         return min(value, _LARGEST_INTEGER)
     if key in ("minimum", "exclusiveMinimum") and isinstance(value, int | float):
         return max(value, -_LARGEST_INTEGER)
     return value
-
-
-def arguments_of(function: Function) -> Schema:
-    """A function takes only the arguments that it names, which JSON Schema would not assume."""
-    schema: Schema = {"type": "object"} | (function.parameters or {"properties": {}})
-    match {"required": []} | schema:
-        case {"properties": dict(named), "required": list(required)} if _COMBINING.isdisjoint(schema):
-            return {"additionalProperties": not named.keys() >= set(map(str, required))} | schema
-    return schema

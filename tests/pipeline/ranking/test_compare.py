@@ -9,9 +9,9 @@ from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tests.support.scores import answer, profile, score
 from tiltyard.errors import InputError, RequestFailed, TransientError, Unavailable
-from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking import compare, judged_battles
 from tiltyard.pipeline.scores import like_scores
+from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.study import CompareConf
 
@@ -80,7 +80,7 @@ def test_a_judge_that_gives_no_verdicts_fails_the_run_and_its_battles_wait(yard,
     new, old = pair_of(yard, temperature=0)
     asked = replying(monkeypatch, lambda name, number: "alike" if number < 4 else name)
     with serving(lambda case: completion("Happy to help with that."), monkeypatch) as endpoint:
-        monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda role: Endpoint(endpoint.url, None))
+        monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda role, model: Endpoint(endpoint.url, model))
         for _ in range(3):
             with pytest.raises(TransientError, match=r"of 8 battles got no vote: .*'Happy to help with that\.'"):
                 compared(yard, new, old)

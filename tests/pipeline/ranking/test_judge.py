@@ -8,11 +8,11 @@ from tests.pipeline.ranking.helpers import CLEAR_ORDER, actions, compared, sweep
 from tests.support.databases import on_sqlite
 from tiltyard.arena.judge_standing import speaks_for_people
 from tiltyard.errors import InputError, TransientError
-from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking import judge, judged_battles, rating, tune
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import judged, standings
 from tiltyard.settings import PRESETS
+from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.votes.standing import Agreement
 
 REVERSED = CLEAR_ORDER.replace("left", "?").replace("right", "left").replace("?", "right")
@@ -72,7 +72,7 @@ def test_a_battle_at_a_later_commit_does_not_hide_those_before_it(yard, field, v
 
 
 def test_a_classifier_or_a_folder_beside_an_endpoints_connection_is_refused(yard, tiny_reward, monkeypatch):
-    monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda role: Endpoint("http://127.0.0.1:9", None))
+    monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda _, model: Endpoint("http://127.0.0.1:9", model))
     monkeypatch.setattr(judge, "is_classifier", lambda model, token: model == "org/classifier")
     for name in (str(tiny_reward), "org/classifier", f"org/pinned@{'a' * 12}", PRESETS["cluster"]["battle_judge"]):
         yard.configure(battle_judge=name)

@@ -4,10 +4,10 @@ from tests.evaluation.simulation import RudeWordJudge, answer
 from tests.support.chat_endpoint import completion, serving
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.platform import Endpoint
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
+from tiltyard.submission.provider import Endpoint
 
 
 class Killed(BaseException):
@@ -104,7 +104,7 @@ def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):
     yard.configure(model_eval_judge="marker", model_eval_samples=3)
     good, bad = yard.live(), yard.live()
     with serving(marks, monkeypatch) as server:
-        monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda _: Endpoint(server.url, None))
+        monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda _, model: Endpoint(server.url, model))
         replies += ["kind", "ab", "too long for ten", "abcd"]
         record = score(yard, good, 1)
         assert (record.stay_in_character, record.user_preference, record.entertaining) == (3, 5, 0)

@@ -55,7 +55,12 @@ def test_every_generation_parameter_reaches_the_engine(serve, monkeypatch):
     calls = record_generations(client, monkeypatch)
     client.post("/chat", json=CHAT)
     expected = shared | {"n": 3, "max_tokens": 5, "stop": ("You:",), "ignore_eos": False, "seed": None}
-    assert vars(calls[0][1]) == expected | {"reasoning": ANY, "answer_tokens": None}
+    assert vars(calls[0][1]) == expected | {
+        "reasoning": ANY,
+        "answer_tokens": None,
+        "grammar": None,
+        "call_reader": None,
+    }
 
 
 def test_temperature_0_with_best_of_8_is_one_greedy_candidate(serve, monkeypatch):

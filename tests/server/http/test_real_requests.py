@@ -38,11 +38,10 @@ def model_input(client, messages):
         {"include_stop_str_in_output": True},
         {"truncate_prompt_tokens": 5},
         {"add_special_tokens": False},
-        {"tool_choice": "required"},
         {"function_call": {"name": "weather"}},
         {"mirostat_mode": 2},
         {"dry_multiplier": 0.8},
-        {"response_format": {"type": "json_object"}},
+        {"guided_json": {"type": "object"}},
     ],
     ids=lambda option: next(iter(option)),
 )
@@ -99,7 +98,19 @@ def test_no_turn_of_a_conversation_with_tools_is_lost(client):
     parts = said("user", [{"type": "text", "text": "And"}, {"type": "text", "text": "tomorrow?"}])
     prompt = model_input(client, [said("developer", "M"), *HELLO, call, said("tool", "Rain"), parts])
     assert prompt.startswith("Bot's Persona: M\n")
-    assert prompt.endswith('{"name": "weather"}}]\nSystem: Rain\nUser: And\ntomorrow?\nBot:')
+    assert prompt.endswith(
+        "{}}\n</tool_call>\nUser: <tool_response>\nRain\n</tool_response>\nUser: And\ntomorrow?\nBot:"
+    )
+    of_a_data_set = call | {"tool_calls": [{"tool": "weather"}]}
+    assert model_input(client, [*HELLO, of_a_data_set, said("tool", "Rain")]).endswith(
+        '"weather"}]\nSystem: Rain\nBot:'
+    )
+
+
+@pytest.mark.parametrize("route", sorted(ROUTES.keys() - {"/v1/chat/completions"}))
+@pytest.mark.parametrize("option", [{"tool_choice": "required"}, {"response_format": {"type": "json_object"}}])
+def test_only_a_chat_completion_has_structure(client, route, option):
+    assert f"not supported: {next(iter(option))}" in client.post(route, json=ROUTES[route] | option).json()["error"]
 
 
 def test_each_of_several_prompts_gets_n_choices_in_order(client):

@@ -107,6 +107,12 @@ def test_what_pydantic_writes_is_enforced(client):
             [{"a": "sad"}],
             [{"a": 1}],
         ),
+        ({"type": "object", "properties": {"b": MOODS}}, [{"b": "sad"}], [{"b": "sad", "c": 1}]),
+        (
+            {"allOf": [{"properties": {"b": MOODS}}, {"properties": {"c": MOODS}}]},
+            [{"b": "sad", "c": "sad"}],
+            [{"b": 1}],
+        ),
         ({"anyOf": [{"not": {}}, {"type": "array", "uniqueItems": False}]}, [[1, 1]], [1]),
     ],
 )

@@ -13,6 +13,11 @@ HEAD = "lm_head"
 
 # A hybrid's, which the quantizer leaves in floats.
 _RECURRENT_INPUT = re.compile(r"\.linear_attn\.in_proj_\w+\.weight$")
+_RENAMINGS = (
+    (r"^(model|transformer)\.", ""),
+    (r"^model\.", "backbone."),  # Nemotron-H
+    (r"\.mlp\.gate\.", ".block_sparse_moe.gate."),  # Mixtral's router
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,8 @@ class Base:
         return sum(sum(self.shapes[name]) for name in self.linear_layers)
 
     def find(self, name: str) -> str | None:
-        """Some checkpoints, such as GPT-2's, leave the first part of a path out."""
-        names = (self.head if name == f"{HEAD}.weight" else name, re.sub(r"^(model|transformer)\.", "", name))
+        """Some checkpoints, such as GPT-2's, leave the first part of a path out. Others keep older names."""
+        names = (self.head if name == f"{HEAD}.weight" else name, *(re.sub(*each, name) for each in _RENAMINGS))
         return next((each for each in names if each in self.shapes), None)
 
     def stored_name(self, name: str) -> str:

@@ -99,7 +99,7 @@ class Adaptation:
         return found, AdapterFacts(source=source, rank=match.rank, num_parameters=parameters)
 
     def _merged(self, found: Inspected, adapter: MergedAdapter, match: Match, base: Base, why: str) -> Inspected:
-        model, untied = self.model, unties(self.config, match, base)
+        model, untied = self.model, unties(match, base)
         if quantization := model.config.quantization_config:
             raise InputError(
                 f"The adapter must be merged into its base ({why}), and {quantization.method} has quantized that. "

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tiltyard.admission.adapters.base import Base
+from tiltyard.admission.adapters.base import HEAD, Base
 from tiltyard.admission.adapters.config import CONFIG_FILE, MERGE, AdapterConfig
 from tiltyard.admission.layout import part_of
 from tiltyard.admission.tensors import Shapes, is_buffer
@@ -29,7 +29,7 @@ _REFUSALS = {
     "stray": "The adapter has tensors for {}, and its base's checkpoint has no such layers. "
     "Set base_repo to the model that it was trained on, or: " + MERGE,
     "resized": "The adapter resizes the vocabulary, and does not hold all of {} at the new size. "
-    "Save it again with save_embedding_layers=True.",
+    "Save it again with save_embedding_layers=True, or train it with both in `modules_to_save`.",
     "misfit": "The adapter's {} does not have the shape of its base's. Set base_repo to the model it was trained on.",
     "unpaired": "The adapter does not have one lora_A and one lora_B for {}. " + _RESAVE,
     "variant": f"The adapter's tensors for {{}} disagree with `use_dora` or `lora_bias` in {CONFIG_FILE}. {_RESAVE}",
@@ -57,6 +57,7 @@ class Match:
     """What the adapter does to its base's tensors, by their names. A merge does it in this order."""
 
     shapes: Shapes  # of all of them, as the adapter leaves them
+    stays_tied: bool  # by `ensure_weight_tying`, which PEFT honours only for the usual names of an embedding and a head
     copies: dict[str, str] = field(default_factory=dict)  # the adapter's tensor that takes its place
     rows: dict[str, tuple[str, list[int]]] = field(default_factory=dict)  # likewise, for some tokens alone
     layers: dict[str, Layer] = field(default_factory=dict)
@@ -87,7 +88,8 @@ def match_layers(config: AdapterConfig, adapter: Shapes, base: Base) -> Match:
 class _Matcher:
     def __init__(self, config: AdapterConfig, adapter: Shapes, base: Base) -> None:
         self._config, self._adapter, self._base = config, adapter, base
-        self.match = Match(dict(base.shapes))
+        has_usual_name = any(".embed_tokens." in name or ".lm_head." in name for name in adapter)
+        self.match = Match(dict(base.shapes), stays_tied=config.ensure_weight_tying and has_usual_name)
         self.refused: dict[str, set[str]] = defaultdict(set)
 
     def match_all(self) -> None:
@@ -125,7 +127,7 @@ class _Matcher:
             else:
                 match.copies[target] = tensor
         for name, twin in base.twins.items():
-            if name in trained and self._config.ensure_weight_tying:
+            if name in trained and match.stays_tied:
                 match.copies[twin] = trained[name]
             # A twin that the checkpoint holds may differ from it, whatever the config says.
             elif name in match.copies and base.stored.get(twin) != self._adapter[match.copies[name]]:
@@ -172,7 +174,7 @@ class _Matcher:
         shape_a, shape_b, rank = self._adapter[roles["A"]], self._adapter[roles["B"]], config.rank(module)
         vectors = {role: self._adapter[tensor] for role, tensor in roles.items() if role not in ("A", "B")}
         asked_for = {"magnitude_vector": config.use_dora, "B.bias": config.lora_bias}
-        is_twin = config.ensure_weight_tying and matrix in base.twins
+        is_twin = match.stays_tied and matrix in base.twins
         if (shape_a[1:], shape_b[:-1]) != ((inputs,), (outputs,)):
             self.refused["misfit"].add(module)
         elif (shape_a[0], shape_b[1]) != (rank, rank):
@@ -185,7 +187,9 @@ class _Matcher:
             self.refused["untargeted"].add(module)
         else:
             scale, magnitude = config.scale(module), roles.get("magnitude_vector")
-            match.layers[matrix] = Layer(path, roles["A"], roles["B"], rank, scale, transposed, magnitude)
+            match.layers[matrix] = Layer(
+                HEAD if matrix == base.head else path, roles["A"], roles["B"], rank, scale, transposed, magnitude
+            )
             if bias and config.lora_bias:
                 match.biases[bias] = roles["B.bias"], scale
 

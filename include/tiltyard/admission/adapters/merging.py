@@ -29,7 +29,7 @@ LORA_ARCHITECTURES = LORA_HEAD_ARCHITECTURES | {
 # vLLM's classes for these use the embedding as the head, whatever the config says. With each is whether vLLM can run
 # transformers' class instead.
 ALWAYS_TIED = dict.fromkeys(("gemma2", "cohere", "cohere2"), True) | dict.fromkeys(
-    ("lfm2", "lfm2_moe", "gemma3n_text"), False
+    ("lfm2", "lfm2_moe", "gemma3n_text", "zamba2", "cohere2_moe"), False
 )
 
 _TOKENIZER_CONFIG, _GENERATION_CONFIG = "tokenizer_config.json", "generation_config.json"
@@ -59,11 +59,11 @@ def reasons_to_merge(config: AdapterConfig, match: Match, base: Base, engine: En
         yield f"vLLM does not adapt the head of a {architecture}"
 
 
-def unties(config: AdapterConfig, match: Match, base: Base) -> bool:
+def unties(match: Match, base: Base) -> bool:
     """Whether it trains a tied embedding and head apart, as far as that shows without their values."""
     embedding_tokens, head_tokens = (match.rows.get(name, ("", []))[1] for name in base.ends)
     apart = base.twins.keys() & (match.trained | match.layers.keys())
-    return bool(base.twins and (embedding_tokens != head_tokens or (apart and not config.ensure_weight_tying)))
+    return bool(base.twins and (embedding_tokens != head_tokens or (apart and not match.stays_tied)))
 
 
 def merged_model(document: dict[str, Any], match: Match, base: Base, *, untied: bool) -> tuple[dict[str, Any], Shapes]:

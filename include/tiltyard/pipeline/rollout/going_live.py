@@ -29,7 +29,7 @@ def stress_check(job: Job) -> None:
     lacked: set[str] = set()
 
     def ask(record: Record, conversation: Conversation) -> ChatAnswer:
-        answer = reply(job.platform, record, conversation, ReplyLimit(max_tokens=stress.REPLY_TOKENS))
+        answer = reply(job.platform, record, conversation, limit=ReplyLimit(max_tokens=stress.REPLY_TOKENS))
         lacked.update(answer.dropped_options)
         return answer
 

@@ -108,7 +108,7 @@ class Launch:
 
 def _needs_transformers_class(config: PretrainedConfig) -> bool:
     """vLLM's own would ignore this model's head."""
-    return config.model_type in ALWAYS_TIED and not config.tie_word_embeddings
+    return ALWAYS_TIED.get(config.model_type, False) and not config.tie_word_embeddings
 
 
 def choose_gpus(reserved: int) -> list[torch.device]:
