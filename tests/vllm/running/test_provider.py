@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.slow
 
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 KEY = secrets.token_hex(16)
+NAMED = {"type": "function", "function": {"name": "get_weather"}}
 LATE = [{"role": "user", "content": "My train is late."}]
 
 
@@ -78,21 +80,25 @@ def test_it_is_checked_and_scored_without_a_server(tiltyard, hosted):
     assert hosted["provider_usage"]["requests"] == 5 + hosted["family_friendly_samples"]
 
 
-def test_an_app_gets_what_vllm_offers(app):
+def test_an_app_gets_what_vllm_offers(tiltyard, app):
     """Its context is no longer than a default reply."""
     chats = app.chat.completions
     assert json.loads(chats.create(model="production", **asking_for({"const": [1]})).choices[0].message.content) == [1]
-    named = {"tools": [WEATHER], "tool_choice": {"type": "function", "function": {"name": "get_weather"}}}
-    with chats.stream(model="production", messages=LATE, temperature=0, max_tokens=60, **named) as events:
-        [call] = events.get_final_completion().choices[0].message.tool_calls
-    assert (call.function.name, '"city"' in call.function.arguments) == ("get_weather", True)
+
+    def streamed_call(client, model):
+        asked = {"messages": LATE, "tools": [WEATHER], "tool_choice": NAMED, "temperature": 0, "max_tokens": 8}
+        chunks = client.chat.completions.create(model=model, stream=True, **asked)
+        pieces = [call.function for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+        return pieces[0].name, "".join(piece.arguments or "" for piece in pieces)
+
+    url = tomllib.loads((tiltyard.home / "tiltyard.toml").read_text())["providers"]["team"]["base_url"]
+    direct = streamed_call(openai.OpenAI(base_url=url, api_key=KEY), "smol")
+    assert streamed_call(app, "production") == direct and direct[0] == "get_weather"
+
     long = [{"role": role, "content": "Tell me more. " * 20} for role in ("user", "assistant")] * 10 + LATE
     assert chats.create(model="production", messages=long, max_tokens=8).dropped_turns > 0
-    assert (
-        app.completions.create(model="production", prompt="One, two,", temperature=0)
-        .choices[0]
-        .text.startswith(" three")
-    )
+    [continued] = app.completions.create(model="production", prompt="One, two,", temperature=0).choices
+    assert continued.text.startswith(" three")
 
 
 def test_a_fine_tune_beats_it_replaces_it_and_falls_back_on_it(tiltyard, hosted, app, tmp_path):
