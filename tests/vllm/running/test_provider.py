@@ -86,10 +86,11 @@ def test_an_app_gets_what_vllm_offers(tiltyard, app):
     assert json.loads(chats.create(model="production", **asking_for({"const": [1]})).choices[0].message.content) == [1]
 
     def streamed_call(client, model):
-        asked = {"messages": LATE, "tools": [WEATHER], "tool_choice": NAMED, "temperature": 0, "max_tokens": 8}
+        asked = {"messages": LATE, "tools": [WEATHER], "tool_choice": NAMED, "temperature": 0, "max_tokens": 60}
         chunks = client.chat.completions.create(model=model, stream=True, **asked)
         pieces = [call.function for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
-        return pieces[0].name, "".join(piece.arguments or "" for piece in pieces)
+        # Its start alone, as greedy texts in 16 bits part after some tokens.
+        return pieces[0].name, "".join(piece.arguments or "" for piece in pieces)[:20]
 
     url = tomllib.loads((tiltyard.home / "tiltyard.toml").read_text())["providers"]["team"]["base_url"]
     direct = streamed_call(openai.OpenAI(base_url=url, api_key=KEY), "smol")
