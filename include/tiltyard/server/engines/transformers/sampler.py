@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from llguidance import LLMatcher
 
@@ -36,7 +37,7 @@ class Sampler:
             raise TiltyardError("the model's logits are not finite")
         scores = self._penalized(logits, replies)
         if any(matchers):
-            scores = scores.masked_fill(_forbidden(matchers, scores.shape[1]).to(scores.device), -torch.inf)
+            scores = scores.where(_allowed(matchers, scores.shape[1]).to(scores.device), -torch.inf)
         is_greedy = self._sampling.temperature < GREEDY_BELOW
         tokens = scores.argmax(-1, keepdim=True) if is_greedy else self._sample(scores)
         drawn = tokens.flatten().tolist()
@@ -78,10 +79,10 @@ class Sampler:
         return chosen if tokens is None else tokens.gather(1, chosen)
 
 
-def _forbidden(matchers: Sequence[LLMatcher | None], width: int) -> torch.Tensor:
+def _allowed(matchers: Sequence[LLMatcher | None], width: int) -> torch.Tensor:
     """Not by llguidance's own kernel, which torch would first have to compile."""
-    mask = torch.zeros(len(matchers), width, dtype=torch.bool)
+    mask = np.ones((len(matchers), width), dtype=bool)
     for row, matcher in zip(mask, matchers, strict=True):
         if matcher:
-            torch.eq(torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[:width], 0, out=row)
-    return mask
+            np.not_equal(np.frombuffer(matcher.compute_logit_bias(), np.uint8, width), 0, out=row)
+    return torch.from_numpy(mask)
