@@ -207,8 +207,9 @@ def test_settings_travel_without_their_secrets(yard, tmp_path):
     (tmp_path / "tiltyard.toml").write_text(
         '# was hunter2\ndatabase_url = "postgresql://u:hunter2@db/x"\ntoken = "hunter2"\n'
         f'family_friendly_judge_url = "http://u:hunter2@judge"\n{harmless}[notifier_arguments]\nkey = "hunter2"\n'
+        '[providers.acme]\nbase_url = "https://acme.example/v1?key=hunter2"\n'
     )
-    assert len(back_up(yard.platform, tmp_path / "saved").omitted_settings) == 4
+    assert len(back_up(yard.platform, tmp_path / "saved").omitted_settings) == 5
     assert tomllib.loads((tmp_path / "saved" / "tiltyard.toml").read_text()) == tomllib.loads(harmless)
     assert not any(b"hunter2" in path.read_bytes() for path in (tmp_path / "saved").iterdir())
 

@@ -15,6 +15,7 @@ from tiltyard.pipeline.scores.judges import chat_endpoint, family_friendly_judge
 from tiltyard.records import submissions
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.messages import Conversation, Message
+from tiltyard.submission.provider import Provider
 
 pytestmark = on_sqlite
 
@@ -167,6 +168,13 @@ def test_a_failure_names_its_cause_and_never_the_key(hosted, provider, answer, k
         hosted(temperature=3)()
     assert (isinstance(raised.value, kind), len(provider.seen)) == (True, tries)
     assert KEY[:9] not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_silent_provider_is_away_and_so_loses_no_battle(yard, hosted, server):
+    ask, server.lasting_faults["a"] = hosted(), 600.0
+    yard.configure(request_timeout_seconds=0.1, providers={"acme": Provider(base_url=f"{server.url}/a/v1")})
+    with pytest.raises(Unavailable, match=r"the provider did not answer within 0\.1 s"):
+        ask()
 
 
 def test_a_redirect_is_not_followed(hosted, provider):

@@ -1,6 +1,7 @@
 """A stand-in for a hosted API, which is as strict as OpenAI's and can be told to fail."""
 
 import json
+import uuid
 from types import SimpleNamespace
 
 from aiohttp import web
@@ -56,8 +57,9 @@ class StandInProvider(QuickServer):
         """Also in the settings' file, for a gateway."""
         monkeypatch.setenv(KEY_VARIABLE, KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yard.configure(providers={"acme": Provider(base_url=f"{self.url}/v1", api_key_env=KEY_VARIABLE)})
-        table = f'[providers.acme]\nbase_url = "{self.url}/v1"\napi_key_env = "{KEY_VARIABLE}"\n'
+        url = f"{self.url}/{uuid.uuid4().hex}/v1"  # the router remembers an address, and a port may come again
+        yard.configure(providers={"acme": Provider(base_url=url, api_key_env=KEY_VARIABLE)})
+        table = f'[providers.acme]\nbase_url = "{url}"\napi_key_env = "{KEY_VARIABLE}"\n'
         (yard.platform.settings.home / "tiltyard.toml").write_text(table)
 
     async def _respond(self, request):
@@ -72,7 +74,7 @@ class StandInProvider(QuickServer):
             return refusal(400, f"Unrecognized request argument supplied: {unknown[0]}", param=None)
         if "stream_options" in body and not body["stream"]:
             return refusal(400, "stream_options may be set only with stream", param="stream_options")
-        if request.path == "/v1/completions":
+        if request.path.endswith("/v1/completions"):
             text = {"choices": [{"index": 0, "text": " and so on", "finish_reason": "length"}], "usage": USAGE}
             return stream(text) if body["stream"] else web.json_response(text)
         if not body["stream"]:

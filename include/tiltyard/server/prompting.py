@@ -92,9 +92,8 @@ class Prompter:
         question = max((at for at, turn in enumerate(chat.messages) if turn.role == "user"), default=0)
         if keep_whole and built.prompt.dropped_turns > question:  # results would be left without it
             raise overflow(window)
-        if (
-            chat.messages and chat.messages[-1].role == "tool"
-        ):  # a small model answers in the tags that it has just read
+        # A small model answers in the tags that it has just read.
+        if chat.messages and chat.messages[-1].role == "tool":
             return built._replace(reasoning=replace(built.reasoning, wrappers=(*built.reasoning.wrappers, RESULT)))
         return built
 
