@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+LEARNED = "learned"  # a version of it is `learned@REVISION`
+PEOPLE = "people"
 _SHORT_REVISION = 12
 
 
@@ -15,6 +17,10 @@ def split_revision(name: str) -> tuple[str, str | None]:
     """`REPO@REVISION` in its two parts. Any other name has no revision."""
     found = re.fullmatch(rf"(.+)@([0-9a-f]{{{_SHORT_REVISION},}})", name)
     return (found[1], found[2]) if found else (name, None)
+
+
+def is_learned(name: str) -> bool:
+    return split_revision(name)[0] == LEARNED
 
 
 def is_same_model(one: str, other: str) -> bool:
