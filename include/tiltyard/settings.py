@@ -201,8 +201,9 @@ class Settings(BaseSettings):
 
     battle_judge: str = Field(
         "",
-        description="A reward model as `REPO` or `REPO@REVISION`, or `PROVIDER:MODEL`. Empty: no judged battles.",
+        description="`learned`, a reward model's `REPO`, or `PROVIDER:MODEL`. Empty: only `compare` and `tune` judge.",
     )
+    battle_rubric: str = Field("", max_length=4_000, description="What a chat model judges battles by. Empty: ours.")
     battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
     nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one sweep.")

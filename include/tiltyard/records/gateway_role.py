@@ -12,6 +12,7 @@ _ONLY_READ = {
     *(tables.scores, tables.projections, tables.failures, tables.resolved_names),
     *(tables.deployments, tables.claims, tables.ab_tests, tables.studies, tables.decisions),
     *(tables.standings, tables.fits, tables.rating_points, tables.judge_checks, tables.set_aside),
+    *(tables.judge_versions, tables.features),
 }
 _READABLE = sa.text(
     "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND has_any_column_privilege(:role, oid, 'SELECT') "

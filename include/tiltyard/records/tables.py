@@ -199,6 +199,7 @@ battles = sa.Table(
     sa.Column("key_name", sa.Text),  # of a battle that came through the gateway
     sa.Column("conversation_key", sa.Text),  # of a judged battle
     sa.Column("failure", sa.Text),
+    sa.Column("taught", sa.Integer),  # the id of the first accepted version of the learned judge that trained on it
     _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
     # Rating reads this index alone, and never the texts.
     sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner", "conversation_key"),
@@ -210,6 +211,27 @@ judge_checks = sa.Table(
     metadata,
     sa.Column("judge", sa.Text, primary_key=True),
     sa.Column("document", sa.JSON, nullable=False),
+)
+
+# One row for each training of the learned judge. Of those that were accepted, the last to be chosen is in use.
+judge_versions = sa.Table(
+    "judge_versions",
+    metadata,
+    _id(),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("chosen_at", UtcTime),
+    sa.Column("document", sa.JSON, nullable=False),
+    sa.Column("file_pairs", sa.JSON, nullable=False),  # digests of those that it trained on
+)
+
+# What the learned judge's base made of one person's texts of one day. They expire and are erased as transcripts are.
+features = sa.Table(
+    "features",
+    metadata,
+    _id(),
+    sa.Column("person", sa.Text, nullable=False, index=True),
+    sa.Column("timestamp", UtcTime, nullable=False, index=True),  # of the oldest text
+    sa.Column("document", ErasableJson, nullable=False),
 )
 
 # The next two are derived from the battles, and rewritten by each rating.

@@ -30,7 +30,7 @@ def scored(yard, field):
 
 @pytest.fixture
 def ordered(monkeypatch):
-    monkeypatch.setattr(judge, "load_battle_judge", lambda platform: found)
+    monkeypatch.setattr(judge, "load_battle_judge", lambda platform, name=None: found)
     return (found := OrderedJudge(verdicts=10_000))
 
 

@@ -50,10 +50,8 @@ def allowed_comparison(db: Connection, settings: Settings, user: str, conf: Comp
     if conf.battles != 0:
         require_owner(settings, user, new)
         require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
-        if not settings.battle_judge:
-            raise InputError(f"{judge.NO_JUDGE}. Or decide from the stored votes, with 0 battles")
         for record in (new, old):
-            judge.require_fair_judge(db, settings, record)
+            judge.require_fair_judge(db, judge.judge_for(db, settings), record)
             if not record.is_live:
                 raise InputError(f"{record.submission_id} is {record.status}; only live models can fight")
     return new, old
@@ -181,7 +179,7 @@ def _measured(db: Connection, submission_id: str) -> Record:
 
 def _judged(db: Connection, settings: Settings, fit: Fit, pair: Pair) -> Iterator[Source]:
     """Only the present judge and conversations count, and only an operator can choose those."""
-    if not (judge := pinned_judge(db, settings.battle_judge)):
+    if not (judge := pinned_judge(db, settings)):
         return
     conversations = load_conversations(settings.conversations_path).by_key()
     duel, forfeits = _duel_of(db, pair, judge, conversations)

@@ -14,24 +14,40 @@ from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.files import is_classifier
 from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import judged, submissions, tables
+from tiltyard.records import judged, judges, submissions, tables
 from tiltyard.settings import PRESETS, Settings
 from tiltyard.submission.kinds import Blend
-from tiltyard.submission.names import is_hub_repo
+from tiltyard.submission.names import digest, is_hub_repo
 from tiltyard.submission.record import Record
-from tiltyard.submission.votes.judge_names import is_same_model, judge_name, split_revision
+from tiltyard.submission.votes.judge_names import LEARNED, PEOPLE, is_learned, is_same_model, judge_name, split_revision
 
 log = logging.getLogger(__name__)
 
-NO_JUDGE = (
-    "no battle judge is configured. Set battle_judge to a reward model, such as "
-    "OpenAssistant/reward-model-deberta-v3-large-v2, or to a provider's chat model, as PROVIDER:MODEL "
-    "(see docs/votes.md)"
-)
+# The smallest of a family that scores well for its size (85 on RewardBench, by its authors), under Apache 2.0.
+PUBLISHED_JUDGE = "Skywork/Skywork-Reward-V2-Qwen3-0.6B"
+_OFFER = f"People can decide instead: `tiltyard compare NEW OLD --judge {PEOPLE}`"
 
 
-def pinned_judge(db: Connection, setting: str) -> str:
-    return pinned_among(judged.votes_cast(db), setting)
+def judge_for(db: Connection, settings: Settings, asked: str | None = None) -> str:
+    """The judge of a comparison or a tuning, as its votes are recorded."""
+    name = asked or settings.battle_judge or judges.in_use(db) or PUBLISHED_JUDGE
+    if not (pinned := pinned_judge(db, settings, name)):
+        raise InputError(f"{judges.NONE_ACCEPTED}. {_OFFER}")
+    return judges.named(db, pinned).name if is_learned(pinned) else pinned
+
+
+def pinned_judge(db: Connection, settings: Settings, name: str | None = None) -> str:
+    """By default the arena's judge. It is empty if none is set, or if it is `learned` and none is accepted yet."""
+    name = name or settings.battle_judge
+    if name == LEARNED:
+        return judges.in_use(db) or ""
+    if _rubric_of(settings, name):
+        return f"{name} (rubric {digest(settings.battle_rubric, length=8)})"
+    return name and pinned_among(judged.votes_cast(db), name)
+
+
+def _rubric_of(settings: Settings, name: str) -> str:
+    return settings.battle_rubric if name and (name == settings.battle_judge or settings.hosted(name)) else ""
 
 
 def pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
@@ -43,21 +59,42 @@ def pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
     return max(revisions, key=cast.__getitem__, default=model)
 
 
-def load_battle_judge(platform: Platform) -> BattleJudge:
+def load_battle_judge(platform: Platform, name: str | None = None) -> BattleJudge:
+    """The one that `judge_for` has named, or would."""
     settings = platform.settings
-    if not settings.battle_judge:
-        raise InputError(NO_JUDGE)
     with platform.db.read() as db:
+        name = name or judge_for(db, settings)
+        model = name.partition(" (rubric ")[0]
+        if judge_for(db, settings, model) != name and model != name:
+            raise InputError(f"battle_rubric has changed since this run chose its judge, {name}")
         # The setting's own revision may be a whole hash, which any mirror of the hub takes.
-        is_pinned = split_revision(settings.battle_judge)[1]
-        name = settings.battle_judge if is_pinned else pinned_judge(db, settings.battle_judge)
-    if endpoint := platform.judge_endpoint("battle_judge", name):
-        if not settings.hosted(name):
-            _require_chat_model(platform, name)
-        return EndpointJudge(name, ChatEndpoint(endpoint))
+        if split_revision(settings.battle_judge)[1] and name == pinned_judge(db, settings):
+            model = settings.battle_judge
+    if not settings.battle_judge and split_revision(model)[0] == PUBLISHED_JUDGE:
+        return _published_judge(platform, model)
+    if not is_learned(model) and (endpoint := platform.judge_endpoint("battle_judge", model)):
+        if not settings.hosted(model):
+            _require_chat_model(platform, model)
+        return EndpointJudge(name, ChatEndpoint(endpoint), _rubric_of(settings, model))
+    if _rubric_of(settings, model):
+        raise InputError(f"battle_rubric is for a chat model, and {model} is none. Unset it, or change battle_judge")
+    return _scoring_judge(platform, model)
+
+
+def _published_judge(platform: Platform, name: str) -> BattleJudge:
+    log.info("No judge is set or learned, so %s judges. It is downloaded at first use, and has 1.2 GB", name)
     try:
-        if settings.battle_judge_url:
-            return RemoteBattleJudge(settings.battle_judge_url, name)
+        return _scoring_judge(platform, name)
+    except TiltyardError as error:
+        raise InputError(
+            f"no judge is set or learned, and the default one cannot be had: {str(error).rstrip('.')}. {_OFFER}"
+        ) from None
+
+
+def _scoring_judge(platform: Platform, name: str) -> BattleJudge:
+    try:
+        if url := platform.settings.battle_judge_url:
+            return RemoteBattleJudge(url, name)
     except TiltyardError as error:
         if not find_spec("torch"):
             raise
@@ -96,14 +133,9 @@ def picked_by(db: Connection, judge: str | None) -> set[str]:
     }
 
 
-def require_fair_judge(db: Connection, settings: Settings, record: Record, candidates: int = 1) -> None:
+def require_fair_judge(db: Connection, judge: str, record: Record, candidates: int = 1) -> None:
     """`candidates` is the most that a variant of the record would pick from."""
-    if not settings.battle_judge:
-        raise InputError(NO_JUDGE)
-    judge = pinned_judge(db, settings.battle_judge)
     would_pick = candidates > 1 and is_same_model(record.resolved_reward_model or "", judge)
     if would_pick or record.submission_id in picked_by(db, judge):
-        raise InputError(
-            f"{settings.battle_judge} picks the replies of {record.submission_id}, so it cannot judge them too; "
-            "set battle_judge to another model"
-        )
+        picker, advice = ("the learned judge", _OFFER) if is_learned(judge) else (judge, "Choose another judge")
+        raise InputError(f"{picker} picks the replies of {record.submission_id}, so it cannot judge them too. {advice}")

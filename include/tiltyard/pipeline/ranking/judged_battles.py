@@ -27,7 +27,7 @@ from tiltyard.pipeline.ranking.fights import Fights, Reply, require_few_failures
 from tiltyard.pipeline.ranking.fit import judged_by
 from tiltyard.pipeline.rights import require_modest, require_operator, require_owner
 from tiltyard.polling import with_retries
-from tiltyard.records import ab_tests, battles, judged, submissions
+from tiltyard.records import ab_tests, battles, judged, judges, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.chat import ReplyLimit
 from tiltyard.submission.confs import BattlesConf
@@ -54,9 +54,11 @@ def begin(platform: Platform, run: Run) -> bool:
     else:
         job = Job.of(platform, run)
         require_owner(settings, run.user, job.require_active())
-    if not settings.battle_judge:
-        log.info("No battles, as the battle_judge setting is empty")
-    return bool(settings.battle_judge)
+    with platform.db.read() as db:
+        has_judge = bool(judge.pinned_judge(db, settings))
+    if not has_judge:
+        log.info("No battles, as %s", judges.NONE_ACCEPTED if settings.battle_judge else "battle_judge is not set")
+    return has_judge
 
 
 def fight_as_asked(platform: Platform, run: Run) -> int:
@@ -69,7 +71,7 @@ def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = 
     """Fight until the case is clear, or the budget or the time spent. A second try goes on from the last round."""
     settings, away = platform.settings, dict[str, str]()
     with platform.db.read() as db:
-        field = _Field(db, settings, voter := judge.pinned_judge(db, settings.battle_judge), away, focus)
+        field = _Field(db, settings, voter := judge.pinned_judge(db, settings), away, focus)
         has_work = judged.waiting(db, voter, field.names) or (field.draw(1) and battles.count_of_run(db, run) < budget)
     if has_work:  # or the judge is not even loaded
         fights = LiveFights(platform, run, focus)

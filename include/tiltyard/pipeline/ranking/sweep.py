@@ -13,6 +13,7 @@ from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.holds import end_blend
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import ab_tests, rating
+from tiltyard.pipeline.ranking.judge import pinned_judge
 from tiltyard.pipeline.ranking.judged_battles import fight_rounds
 from tiltyard.pipeline.ranking.sweep_plan import SweepPlan, stale_profiles, teardowns
 from tiltyard.pipeline.rights import require_operator
@@ -45,7 +46,8 @@ class Sweep:
 
     @property
     def has_battles(self) -> bool:
-        return bool(self.platform.settings.battle_judge) and not self.dry_run
+        with self.platform.db.read() as db:
+            return bool(pinned_judge(db, self.platform.settings)) and not self.dry_run
 
     def is_on_time(self, run_type: str) -> bool:
         """A past night cannot be swept: its run would act on today's models."""

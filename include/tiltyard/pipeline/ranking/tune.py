@@ -60,7 +60,7 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
         raise InputError(f"{start.submission_id} is {start.status}; tune a live model")
     variants = variants_of(start, conf.space)
     params = [start.generation_params, *(request.generation_params for _, request in variants)]
-    judge.require_fair_judge(db, settings, start, max(each.candidates for each in params))
+    judge.require_fair_judge(db, judge.judge_for(db, settings), start, max(each.candidates for each in params))
     deployment = deployments.get(db, start.deployment_id)
     if deployment is None or deployment.dedicated:
         raise InputError(f"{start.submission_id} shares its server with no variant; resubmit it with dedicated=false")
