@@ -20,6 +20,15 @@ def test_search_ignores_letter_case_in_any_script_and_takes_no_pattern(database)
         assert listing.count(db, listing.Query(search="é" * 200)) == 0
 
 
+def test_search_finds_a_providers_model_by_its_own_name(database):
+    with database.write() as db:
+        for number, model in enumerate(["GPT-4.1-mini", "gpt-4-1"]):
+            request = parse_request({"provider": "p", "provider_model": model})
+            submissions.register(db, f"run-{number}", request, "owner")
+        for text in ("gpt-4.1", "p:gpt-4.1-MINI"):
+            assert [each.provider_model for each in listing.page(db, listing.Query(search=text))] == ["GPT-4.1-mini"]
+
+
 def test_the_latest_battles_are_seen_from_either_side_and_only_if_they_count(database, register):
     a, b, c = (register(name).submission_id for name in "abc")
     fought = [(a, b, "right"), (b, a, "left"), (c, a, "right"), (a, c, "tie"), (b, c, "left"), (a, b, None)]

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from tiltyard.records import overview
 from tiltyard.records.database import Database
 from tiltyard.records.submissions import BATCH, ROWS_APART, WITH_PARTS, fields_apart, select
-from tiltyard.records.tables import feedback_totals, projections, standings, submissions
+from tiltyard.records.tables import documents, feedback_totals, projections, standings, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE, Status
 
@@ -33,6 +33,14 @@ _SORT_COLUMNS: dict[SortKey, sa.ColumnElement[Any]] = {
     "newest": submissions.c.timestamp,
 }
 _SEARCHED = ("submission_id", "model_name", "model_repo", "label_lines", "experiment", "developer_uid")
+_HOSTED = documents.c.document["provider"].as_string() + ":" + documents.c.document["provider_model"].as_string()
+# It has no column, so the few documents without a repo are read for it.
+_PROVIDERS_MODEL = sa.case(
+    (
+        submissions.c.model_repo.is_(None),
+        sa.select(_HOSTED).where(documents.c.submission_id == submissions.c.submission_id).scalar_subquery(),
+    )
+)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])  # leaves the values unparsed, which is three times as quick
 _LAST_CASED = 0x1E943  # no later character has a case
 _ONE_LINE = r"^[^\x00-\x1f]*$"
@@ -43,7 +51,7 @@ class Query(BaseModel, frozen=True):
         "",
         max_length=200,
         pattern=_ONE_LINE,
-        description="Part of an id, name, repo, label, experiment or developer, in any letter case.",
+        description="Part of an id, name, repo, provider's model, label, experiment or developer, in any letter case.",
     )
     label: str = Field("", max_length=1200, pattern=_ONE_LINE, description="`name=value`, or a name alone.")
     experiment: str = Field("", max_length=200, pattern=_ONE_LINE)
@@ -186,7 +194,7 @@ def _public_json(db: sa.Connection, ids: list[str]) -> dict[str, str]:
 def _filters(db: sa.Connection, query: Query) -> Iterator[sa.ColumnElement[bool]]:
     columns = submissions.c
     if text := query.search.strip():
-        yield _contains(db, (columns[name] for name in _SEARCHED), text)
+        yield _contains(db, [*(columns[name] for name in _SEARCHED), _PROVIDERS_MODEL], text)
     if query.label:
         line = f"\n{query.label}\n" if "=" in query.label else f"\n{query.label}="
         # Not LIKE, which ignores case in SQLite alone.

@@ -5,9 +5,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiltyard.errors import RequestFailed
+
 Document = dict[str, Any]
 
 TEXT_PARTS = ("content", "reasoning_content", "refusal")
+
+
+class Silent(RequestFailed):
+    """It timed out, so another try would double the wait."""
 
 
 @dataclass

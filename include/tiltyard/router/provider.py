@@ -13,8 +13,8 @@ from urllib.request import getproxies, proxy_bypass
 import certifi
 from pydantic_core import to_json
 
-from tiltyard.errors import RequestFailed, Unanswerable
-from tiltyard.router.answer import Document
+from tiltyard.errors import RequestFailed, Unanswerable, Unavailable
+from tiltyard.router.answer import Document, Silent
 from tiltyard.router.provider_messages import alternating, with_system, without_older_half
 from tiltyard.router.provider_wire import AnswerReader, Complaint
 from tiltyard.submission.messages import paragraphs
@@ -49,8 +49,13 @@ class HostedModel:
     options: Document = field(default_factory=dict)
 
 
+class _SilentProvider(Silent, Unavailable):
+    """Its load is other people's too, so this loses no battle."""
+
+
 class ProviderRequest:
-    who = "provider"
+    who, empty_error, timeout_error = "provider", Unavailable, _SilentProvider
+    _reader: AnswerReader  # of the latest try
 
     def __init__(self, name: str, hosted: HostedModel, body: Document) -> None:
         """The answer's `model` is `name`."""
@@ -65,14 +70,13 @@ class ProviderRequest:
             del self._body["stream_options"]
         self._complaint = Complaint("", "", "")
         self._messages, self._dropped_turns = self._body.get("messages", []), 0
-        self._reader = AnswerReader(self._endpoint)
         self._lacks: set[_Lack] = set()
         for option, value in _lacking[self._endpoint]:
             if option in self._body and self._with_value(option) == (option, value):
                 self._do_without(option)
 
     def post_arguments(self) -> Document:
-        self._reader = AnswerReader(self._endpoint)  # each try reads afresh
+        self._reader = AnswerReader(self._endpoint)
         url, key = self._endpoint.url("chat/completions" if self._is_chat else "completions"), self._endpoint.key
         headers = {"Authorization": f"Bearer {key}"} if key else None
         return {"url": url, "data": to_json(self._body), "headers": headers, **_connection(url)}

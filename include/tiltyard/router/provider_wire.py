@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import time
+from collections import defaultdict
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _TOO_LONG = re.compile(
 _BAD_KEY = re.compile(r"(incorrect|invalid) api.key|api.key (is )?(not valid|invalid|expired)", re.IGNORECASE)
 _BAD_ACCOUNT = re.compile(r"insufficient_quota|credit balance|invalid.model|not a valid model|model_not_found", re.I)
 _THOUGHTS = Reasoning(Reasoning.of_model([]).thoughts)
+_OPENINGS = {span.closings: span.opening for span in _THOUGHTS.thoughts}
 _LONGEST_MARK = max(len(closing) for span in _THOUGHTS.thoughts for closing in span.closings)
 _CONTEXT = re.compile(r"(?:context length is (?:only )?|max_model_len=(?:max_total_tokens=)?)(\d+)")
 
@@ -89,13 +91,34 @@ class _Event(BaseModel):
         return is_empty or bool(self.error) or any(each.finish_reason == "error" for each in self.choices or ())
 
 
+class _Splitter:
+    """A vLLM without a reasoning parser leaves thoughts in the text, where a judge would take them for the reply."""
+
+    def __init__(self) -> None:
+        self._text, self._sent, self._is_answering = "", 0, False
+
+    def add(self, piece: str, is_last: bool) -> tuple[str, str]:
+        """What is new of the thoughts, and of the answer."""
+        if self._is_answering:
+            return "", piece
+        parts = _THOUGHTS.split(text := self._text + piece)
+        thoughts = parts.thoughts if is_last or not parts.awaited else parts.thoughts[:-_LONGEST_MARK].rstrip()
+        answer = "" if parts.is_unsure and not is_last else parts.answer
+        new = thoughts[self._sent :]
+        self._text, self._sent, self._is_answering = text, self._sent + len(new), bool(answer)
+        # Only what is held back is read again. One letter before it keeps the spaces that it may begin with.
+        if parts.awaited and new and text.rstrip().endswith(held := parts.thoughts[self._sent - 1 :]):
+            self._text, self._sent = _OPENINGS[parts.awaited] + text[text.rindex(held) :], 1
+        return new, answer
+
+
 class AnswerReader:
     """Gives one answer's events the shape that our own servers give them."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.finished: set[int] = set()
         self._endpoint, self._calls = endpoint, 0
-        self._texts: dict[int, tuple[str, str, str]] = {}  # by choice: all its text, and what was passed on of it
+        self._splitters: dict[int, _Splitter] = defaultdict(_Splitter)  # by choice
 
     def read(self, data: bytes) -> Document | None:
         """Empty choices are left out. Until one says something, the reply can still come from another model."""
@@ -127,15 +150,9 @@ class AnswerReader:
         return choice if is_last or any(said.values()) else None
 
     def _set_thoughts_apart(self, index: int, said: Document, is_last: bool) -> None:
-        """A vLLM without a reasoning parser leaves them in the text, where a judge would take them for the reply."""
-        text, thoughts_sent, answer_sent = self._texts.get(index, ("", "", ""))
-        parts = _THOUGHTS.split(text := text + said.get("content", ""))
-        thoughts = parts.thoughts if is_last or not parts.awaited else parts.thoughts[:-_LONGEST_MARK].rstrip()
-        answer = "" if parts.is_unsure and not is_last else parts.answer
-        said["content"] = answer[len(answer_sent) :]
-        if new := thoughts[len(thoughts_sent) :]:
-            said["reasoning_content"] = said.get("reasoning_content", "") + new
-        self._texts[index] = text, max(thoughts, thoughts_sent, key=len), answer
+        thoughts, said["content"] = self._splitters[index].add(said.get("content", ""), is_last)
+        if thoughts:
+            said["reasoning_content"] = said.get("reasoning_content", "") + thoughts
 
 
 class Complaint(NamedTuple):

@@ -13,7 +13,7 @@ import aiohttp
 from pydantic_core import from_json, to_json
 
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable, cause_in_words
-from tiltyard.router.answer import Answer, Document
+from tiltyard.router.answer import Answer, Document, Silent
 from tiltyard.router.provider import HostedModel, ProviderRequest
 from tiltyard.router.provider_wire import Misconfigured
 from tiltyard.server_events import DONE, read_events
@@ -40,18 +40,11 @@ class Route:
     why_away: str | None = None  # if its provider is missing from the settings, or has no key
 
 
-class _Silent(RequestFailed):
-    """It timed out, so another try would double the wait."""
-
-
-class _SilentProvider(_Silent, Unavailable):
-    """Its load is other people's too, so this loses no battle."""
-
-
 class _ServerRequest:
     """One of our own servers takes the body as it is."""
 
-    who, is_finished = "server", False
+    who, empty_error, timeout_error = "server", RequestFailed, Silent
+    is_finished = False
 
     def __init__(self, route: Route, body: Document) -> None:
         self._url = f"{route.endpoint}/v1/{'chat/' if 'messages' in body else ''}completions"
@@ -128,12 +121,11 @@ class Upstream:
                         if event := request.read(data):
                             await answer.add(event)
                 if not answer.choices:
-                    kind = Unavailable if isinstance(request, ProviderRequest) else RequestFailed
-                    raise kind(f"the {request.who} sent no text")
+                    raise request.empty_error(f"the {request.who} sent no text")
                 return
             except RequestFailed as error:
                 must_wait = error.retry_after is not None or (isinstance(error, Overloaded) and replicas == 1)
-                is_final = isinstance(error, _Silent | Unanswerable | Misconfigured)
+                is_final = isinstance(error, Silent | Unanswerable | Misconfigured)
                 if answer.choices or number == tries or must_wait or is_final:
                     raise
 
@@ -158,8 +150,7 @@ class Upstream:
                 if event != DONE and not request.is_finished:
                     raise Unavailable(f"the connection to the {who} broke before its answer was whole")
         except aiohttp.SocketTimeoutError:
-            kind = _SilentProvider if isinstance(request, ProviderRequest) else _Silent
-            raise kind(f"the {who} did not answer within {self._timeout_seconds:g} s") from None
+            raise request.timeout_error(f"the {who} did not answer within {self._timeout_seconds:g} s") from None
         except aiohttp.ConnectionTimeoutError:
             raise Unavailable(f"cannot connect to the {who}", f"no answer within {_CONNECT_SECONDS} s") from None
         except aiohttp.ClientConnectorError as error:
