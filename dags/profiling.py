@@ -17,7 +17,8 @@ from airflow.sdk import DAG, chain, task
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import form_of
-from tiltyard.orchestration.rollout import WaitInLine, step_operator
+from tiltyard.orchestration.rollout import WaitInLine
+from tiltyard.orchestration.steps import step_operator
 from tiltyard.pipeline.deployments.deploy import DeployProfiler
 from tiltyard.pipeline.scores import profiling, scoring
 from tiltyard.submission.confs import ProfilingConf

@@ -10,12 +10,14 @@ from pydantic import BaseModel
 from tiltyard.artifacts.step_protocol import read_outcome, write_spec
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.step import Step, StepProcess
+from tiltyard.pipeline.step import StepProcess, SubmissionStep
 from tiltyard.runtime.kubernetes.diagnosis import pod_fault, program_fault
 from tiltyard.submission.plan import Plan
 
 
-def run_step_alone(platform: Platform, step: type[Step], spec: BaseModel, plan: Plan, key: str) -> dict[str, Any]:
+def run_step_alone(
+    platform: Platform, step: type[SubmissionStep], spec: BaseModel, plan: Plan, key: str
+) -> dict[str, Any]:
     """Returns its result. The caller removes the pods and step files that carry this key."""
     prefix = f"steps/{key}/{step.name}"
     try:
@@ -34,7 +36,7 @@ def run_step_alone(platform: Platform, step: type[Step], spec: BaseModel, plan: 
     return outcome.result
 
 
-def _in_a_pod(platform: Platform, step: type[Step], plan: Plan, key: str, prefix: str) -> str | None:
+def _in_a_pod(platform: Platform, step: type[SubmissionStep], plan: Plan, key: str, prefix: str) -> str | None:
     """Returns once it has ended, with its last words if it failed. A fault from outside is raised."""
     pod = step.pod(platform, plan.placement, key, prefix)
     pod["metadata"]["name"] = name = f"tiltyard-{key}-{step.name}-{uuid.uuid4().hex[:8]}"
@@ -52,7 +54,7 @@ def _in_a_pod(platform: Platform, step: type[Step], plan: Plan, key: str, prefix
     raise TiltyardError(f"pod {name} did not end in {seconds} s")
 
 
-def _in_a_process(platform: Platform, step: type[Step], plan: Plan, prefix: str) -> str:
+def _in_a_process(platform: Platform, step: type[SubmissionStep], plan: Plan, prefix: str) -> str:
     seconds = step.seconds_allowed(platform.settings, plan.placement)
     deadline, last_line = time.monotonic() + seconds, deque([""], maxlen=1)
 
@@ -60,5 +62,5 @@ def _in_a_process(platform: Platform, step: type[Step], plan: Plan, prefix: str)
         if time.monotonic() > deadline:
             raise TiltyardError(f"it did not end in {seconds:.0f} s")
 
-    process = StepProcess(platform, step, plan, prefix)
+    process = StepProcess(platform, step.module, prefix, step.environment_for(platform, plan))
     return f"exit code {process.follow(last_line.append, require_time)}: {last_line[0]}"

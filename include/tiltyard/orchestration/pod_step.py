@@ -18,7 +18,7 @@ from tiltyard.orchestration.connections import KUBERNETES_CONNECTION
 from tiltyard.orchestration.context import running
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.step import Step
+from tiltyard.pipeline.step import Step, SubmissionStep
 from tiltyard.runtime.kubernetes.api import Manifest, refusal
 from tiltyard.runtime.kubernetes.diagnosis import pod_fault, program_fault
 from tiltyard.settings import Settings, load_settings
@@ -60,7 +60,7 @@ class StepPodOperator(KubernetesPodOperator):
         with running(context) as (platform, run):
             step = self._step(platform, run)
             assert platform.step_pods is not None
-            with step.job.stage(step.name, step.opening):
+            with step.stage():
                 platform.step_pods.remove(run.key)
                 if not step.prepare():
                     return
@@ -84,7 +84,7 @@ class StepPodOperator(KubernetesPodOperator):
             pod, lines = platform.kubernetes.get("pods", name), platform.kubernetes.log(name)
             for line in lines[event.get("lines_shown", 0) :]:
                 self.log.info("%s", line)
-            step.job.relay_pod_log(step.name, name, lines)
+            step.relay_pod_log(name, lines)
             fault = pod and (pod_fault(pod, self.schedule_timeout_seconds) or _lateness(pod, event))
             if fault:
                 platform.kubernetes.delete("pods", name)
@@ -93,15 +93,16 @@ class StepPodOperator(KubernetesPodOperator):
                 with suppress(Exception):
                     super().trigger_reentry(context, event)
             silence = (pod and program_fault(pod, lines)) or "it was deleted, or its node was lost"
-            with step.job.stage(step.name):
+            with step.stage(is_resumed=True):
                 step.finish(if_silent=fault or TransientError(f"the pod left no result: {silence}"), output=lines)
 
     def _step(self, platform: Platform, run: Run) -> Step:
-        job = Job.of(platform, run, self.submission_id)
+        step = self.step.of(platform, run, self.submission_id)
         # The provider hands these on to the trigger, which is how that finds the submission's log.
         origin = {"dag_id": run.dag_id, "run_id": run.run_id}
-        self.trigger_kwargs = {"run": origin, "submission_id": job.submission_id, "step": self.step.name}
-        return self.step(job)
+        submission_id = step.job.submission_id if isinstance(step, SubmissionStep) else None
+        self.trigger_kwargs = {"run": origin, "submission_id": submission_id, "step": step.name}
+        return step
 
 
 def _lateness(pod: Manifest, event: dict[str, Any]) -> TiltyardError | None:
@@ -141,6 +142,7 @@ class StepPodTrigger(KubernetesPodTrigger):
                     for line in lines[given.get("lines_shown", 0) :]:
                         self.log.info("%s", line)
                     given["lines_shown"] = len(lines)  # the parent puts this in its event
-                    await asyncio.to_thread(job.relay_pod_log, given["step"], self.pod_name, lines)
+                    if job.submission_id:
+                        await asyncio.to_thread(job.relay_pod_log, given["step"], self.pod_name, lines)
         finally:
             job.platform.db.engine.dispose()

@@ -12,6 +12,10 @@ def pool_definitions(settings: Settings) -> dict[str, dict[str, Any]]:
     """In the form that `airflow pools import` reads."""
     return {
         # A step's task is deferred for as long as its pod runs.
-        STEP_POOL: {"slots": settings.step_slots, "include_deferred": True, "description": "Quantize and deploy steps"},
+        STEP_POOL: {
+            "slots": settings.step_slots,
+            "include_deferred": True,
+            "description": "Quantize, deploy and training steps",
+        },
         SCORING_POOL: {"slots": settings.scoring_slots, "description": "Tasks that load a judge"},
     }

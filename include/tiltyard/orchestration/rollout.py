@@ -1,8 +1,7 @@
-"""The task group that takes a submission live, in `tiltyard_submission` and in a redeploy, and its operators."""
+"""The task group that takes a submission live, in `tiltyard_submission` and in a redeploy, and its waits."""
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from functools import cache, lru_cache
@@ -13,24 +12,20 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.orchestration.context import current_job, running
-from tiltyard.orchestration.pools import STEP_POOL
-from tiltyard.pipeline.cleanup import clean_up_after
+from tiltyard.orchestration.steps import step_operator
 from tiltyard.pipeline.deployments.deploy import Deploy
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.rollout.placing import place
 from tiltyard.pipeline.rollout.quantize import Quantize
-from tiltyard.pipeline.step import Step, StepProcess, planned, pod_start_allowance
 from tiltyard.pipeline.waiting import POLL_SECONDS, Purpose, advance
 from tiltyard.records import claims, deployments
 from tiltyard.records.claims import Kind
 from tiltyard.records.database import Database
-from tiltyard.runtime.servers import LOG_TAIL_LINES
 from tiltyard.settings import load_settings
 from tiltyard.submission.runs import Run
 
-_LONGEST_TRANSFER = timedelta(hours=24)
 _ASK_ANYWAY_SECONDS = 60  # well within a lease, which asking renews
 
 
@@ -62,61 +57,6 @@ def stress_check(submission_id: str) -> None:
 def go_live(submission_id: str) -> str:
     with current_job(submission_id) as job:
         return going_live.go_live(job)
-
-
-def step_operator(step: type[Step], submission_id: Any) -> BaseOperator:
-    """A KubernetesPodOperator on a cluster. On one machine, the same program runs as a child process."""
-    settings = load_settings()
-    limit = timedelta(seconds=step.time_limit(settings) + pod_start_allowance(settings))
-    options: dict[str, Any] = {"task_id": step.name, "pool": STEP_POOL, "retries": settings.step_retries}
-    options |= {"step": step, "submission_id": submission_id}
-    if settings.runtime == "process":
-        return StepProcessOperator(execution_timeout=limit, **options)
-
-    # The provider takes seconds to import, and every task parses its DAG again.
-    from tiltyard.orchestration.pod_step import StepPodOperator, pod_options
-
-    return StepPodOperator(execution_timeout=limit + _LONGEST_TRANSFER, **options, **pod_options(settings))
-
-
-class StepProcessOperator(BaseOperator):
-    """A step as a child process of its task, for the platform on one machine."""
-
-    template_fields = ("submission_id",)
-
-    def __init__(self, *, step: type[Step], submission_id: Any, **options: Any) -> None:
-        super().__init__(**options)
-        self.step, self.submission_id = step, submission_id
-        self._process: StepProcess | None = None
-
-    def execute(self, context: Context) -> None:
-        with running(context) as (platform, run):
-            job = Job.of(platform, run, self.submission_id)
-            step = self.step(job)
-
-            output: deque[str] = deque(maxlen=LOG_TAIL_LINES)
-
-            def on_line(line: str) -> None:
-                output.append(line)
-                if not step.relay(line):
-                    self.log.info("%s", line)
-
-            with job.stage(step.name, step.opening):
-                if not step.prepare():
-                    return
-                self._process = StepProcess(platform, self.step, planned(job.record()), step.prefix)
-                try:
-                    code = self._process.follow(on_line, check=job.require_active)
-                finally:
-                    # When a run is marked failed, its last task may have cleaned up while the step was still writing.
-                    if not job.is_active(job.record()):
-                        clean_up_after(job)
-                ending = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-                step.finish(TransientError(f"the step's process {ending} and left no result"), list(output))
-
-    def on_kill(self) -> None:
-        if self._process:
-            self._process.stop()
 
 
 class WaitInLine(BaseOperator):

@@ -12,7 +12,7 @@ SHARD_VALUES = 200_000_000
 
 
 class Placement(BaseModel, frozen=True):
-    pool: str
+    pool: str  # empty for a step that needs no GPU, and may run on any node
     amount: int  # in the pool's unit: GPUs on a cluster, MB of memory on one machine
     gpus: int = 0
     quantizer_memory_mb: int = 0

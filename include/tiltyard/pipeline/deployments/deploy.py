@@ -10,7 +10,7 @@ from tiltyard.pipeline.deployments.revive import revive
 from tiltyard.pipeline.deployments.specs import new_deployment, publish_variants, server_spec, variant_of
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.step import Step, planned, pod_start_allowance
+from tiltyard.pipeline.step import SubmissionStep, planned, pod_start_allowance
 from tiltyard.records import claims, deployments, ledger, submissions
 from tiltyard.records.claims import Kind, State
 from tiltyard.runtime.deploy import DeployResult, DeploySpec, await_completion
@@ -26,7 +26,7 @@ from tiltyard.submission.record import Record
 log = logging.getLogger(__name__)
 
 
-class Deploy(Step):
+class Deploy(SubmissionStep):
     name, module, opening = "deploy", "tiltyard.runtime.deploy", "Deploying the server"
     component = "deployer"
 

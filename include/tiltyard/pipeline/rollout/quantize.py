@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rollout.planning import settle_on
-from tiltyard.pipeline.step import Step, planned
+from tiltyard.pipeline.step import SubmissionStep, planned
 from tiltyard.pipeline.waiting import give_up
 from tiltyard.quantizer.choice import choose, fidelity_of
 from tiltyard.quantizer.spec import AdapterBuild, Build, QuantizeSpec
@@ -27,7 +27,7 @@ _GIBBERISH_PERPLEXITY = 1000
 _ADAPTER_ON_4_BITS = "vLLM's users report weak adapters on 4-bit bases, which the fidelity check would not show"
 
 
-class Quantize(Step):
+class Quantize(SubmissionStep):
     name, module, opening = "quantize", "tiltyard.quantizer", "Preparing the artifact"
     component = "quantizer"
 
@@ -36,7 +36,7 @@ class Quantize(Step):
         return settings.quantize_timeout_seconds
 
     @staticmethod
-    def environment(platform: Platform, plan: Plan) -> dict[str, str]:
+    def environment_for(platform: Platform, plan: Plan) -> dict[str, str]:
         reads_s3 = any(facts and facts.source.kind == "s3" for facts in (plan.model, plan.reward, plan.any_adapter))
         s3 = platform.credentials.s3_environment() if reads_s3 else platform.store_environment()
         return s3 | {"HF_TOKEN": platform.credentials.hub_token() or ""}

@@ -155,7 +155,7 @@ def _resources(cpu: str, memory_mb: int, disk_mb: int, gpus: int) -> Manifest:
 
 def _finished(target: ClusterTarget, component: Component, placement: Placement, pod: Manifest) -> Manifest:
     """What all of our pods share, then the pod's own parts, then the operator's."""
-    pool = target.pool(placement.pool)
+    pools = [target.pool(placement.pool)] if placement.pool else list(target.gpu_pools.values())
     own_secrets = pod["spec"]["containers"][0].pop("envFrom", [])
     container = {
         "name": CONTAINER,
@@ -175,8 +175,8 @@ def _finished(target: ClusterTarget, component: Component, placement: Placement,
             "automountServiceAccountToken": component == "deployer",
             # A Service named vllm would set VLLM_PORT to a URL, and vLLM would not start.
             "enableServiceLinks": False,
-            "nodeSelector": pool.node_selector,
-            "tolerations": pool.tolerations,
+            "nodeSelector": pools[0].node_selector if placement.pool else {},
+            "tolerations": [toleration for pool in pools for toleration in pool.tolerations],
             "terminationGracePeriodSeconds": DRAIN_SECONDS + 10,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
