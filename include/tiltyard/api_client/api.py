@@ -22,7 +22,8 @@ from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
 from tiltyard.submission.status import UNFINISHED, Status
-from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind
+from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind, Winner
+from tiltyard.submission.votes.queue import NextBattle, QueueProgress
 from tiltyard.submission.votes.study import AbTest
 from tiltyard.text_files import read_bytes
 from tiltyard.validation import brief, parse
@@ -138,6 +139,21 @@ class Api:
     def preferences(self, submission_id: str | None, kind: VoteKind | None, whole: bool) -> Iterator[dict[str, Any]]:
         filters = {"submission_id": submission_id, "kind": kind, "whole": whole}
         return map(json.loads, self._session.lines("preferences", filters))
+
+    def next_battle(self) -> NextBattle:
+        return NextBattle(**self._session.post("queue/next", {}))
+
+    def vote(self, battle_id: str, winner: Winner) -> None:
+        self._session.post(f"battles/{battle_id}/vote", {"winner": winner})
+
+    def skip_battle(self, battle_id: str) -> None:
+        self._session.post(f"queue/{battle_id}/skip", {})
+
+    def queues(self) -> list[QueueProgress]:
+        return [QueueProgress(**each) for each in self._session.get("queue", timeout=_QUICK_SECONDS)]
+
+    def vote_page(self) -> str:
+        return f"{self.in_airflow().url}/tiltyard/vote"
 
     def ab_tests(self) -> list[AbTest]:
         return [AbTest(**test) for test in self._session.get("ab-tests")]

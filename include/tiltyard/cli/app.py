@@ -21,13 +21,17 @@ from tiltyard.cli.commands import (
     records,
     studies,
     submit,
+    vote,
 )
 from tiltyard.cli.help import GroupedCommands
 from tiltyard.errors import InputError, TiltyardError, cause_in_words
 from tiltyard.runtime.processes import NO_TELEMETRY
 
 app = typer.Typer(cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False)
-for group in (submit, records, chat, arena, studies, ab_tests, judge, gateway, aliases, platform, doctor, backup):
+for group in (
+    *(submit, records, chat, arena, studies, vote, ab_tests, judge),
+    *(gateway, aliases, platform, doctor, backup),
+):
     app.add_typer(group.app)
 
 

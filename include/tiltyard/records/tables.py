@@ -356,7 +356,19 @@ resolved_names = sa.Table(
     "resolved_names", metadata, sa.Column("run_and_name", sa.Text, primary_key=True), _submission_id()
 )
 
-# Comparisons and tunings.
+# The judge and the data set of each comparison and tuning, from its start.
+matches = sa.Table(
+    "matches",
+    metadata,
+    sa.Column("match_id", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("run_id", "run_key")),
+    *(_submission_id(name) for name in ("new_id", "old_id")),
+    *(sa.Column(name, sa.Text) for name in ("judge", "dataset")),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_judge_named", "is_traffic", "is_spent")),
+    sa.Column("voting_ends", UtcTime, index=True),
+)
+
+# Their results.
 studies = sa.Table(
     "studies",
     metadata,

@@ -43,6 +43,11 @@ def arena(ctx: Ctx) -> Response:
         return render(ctx, "arena.html", live=listing.count(db, listing.Query(status="live")))
 
 
+@router.get("/vote")
+def vote(ctx: Ctx) -> Response:
+    return render(ctx, "vote.html")
+
+
 @router.get("/battles")
 def past_battles(
     ctx: Ctx,
