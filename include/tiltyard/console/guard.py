@@ -47,7 +47,7 @@ class Guard:
         if scope["type"] != "http":
             return
         request, received = Request(scope), 0
-        limit = MAX_IMPORT_BYTES if request.url.path.endswith("/api/battles/import") else MAX_BODY_BYTES
+        limit = MAX_IMPORT_BYTES if request.url.path.endswith("/import") else MAX_BODY_BYTES
 
         async def receive_within_limit() -> Message:
             nonlocal received

@@ -1,17 +1,15 @@
 """Routes for battles and votes."""
 
-import tempfile
 from pathlib import Path
 
-from anyio import to_thread
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from tiltyard.arena.vote_files import read_votes
 from tiltyard.console.api.json_lines import json_lines
+from tiltyard.console.api.uploads import RAW_FILE, read_upload
 from tiltyard.console.context import Context, Ctx
-from tiltyard.errors import InputError
 from tiltyard.pipeline.ranking import ab_tests, battles, rating
 from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
@@ -23,10 +21,6 @@ from tiltyard.submission.votes.study import AbTest
 from tiltyard.validation import Strict
 
 router = APIRouter(tags=["arena"])
-
-_RAW_FILE = {
-    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-}
 
 
 class Vote(Strict):
@@ -71,25 +65,18 @@ def _reveal(ctx: Context, battle: Battle) -> Reveal:
     )
 
 
-@router.post("/battles/import", openapi_extra=_RAW_FILE)
+@router.post("/battles/import", openapi_extra=RAW_FILE)
 async def import_battles(ctx: Ctx) -> Imported:
     """Store the votes of the CSV, JSON Lines or Parquet file that is the body. For operators."""
     ctx.require_operator("import votes")
 
     def store(path: Path) -> Imported:
-        try:
-            votes = read_votes(path)
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), "the file")) from None
+        votes = read_votes(path)
         imported = import_votes(ctx.platform, votes)
         rating.refresh(ctx.platform)
         return Imported(imported=imported, skipped=len(votes) - imported)
 
-    with tempfile.NamedTemporaryFile() as upload:
-        async for chunk in ctx.request.stream():
-            await to_thread.run_sync(upload.write, chunk)
-        upload.flush()
-        return await ctx.run_in_model_pool(store, Path(upload.name))
+    return await read_upload(ctx, store)
 
 
 @router.get("/preferences", response_class=StreamingResponse)
