@@ -40,7 +40,7 @@ def scores_to_start() -> list[dict[str, Any]]:
 def await_scores() -> bool:
     """A score that does not come is named in the verdict."""
     with current_run() as (platform, run):
-        return all(map(is_paused, like_scores.awaited_scores(platform.settings, compare.sides(platform, run))))
+        return all(map(is_paused, like_scores.awaited_scores(platform, compare.sides(platform, run))))
 
 
 @task(pool=SCORING_POOL, execution_timeout=timedelta(hours=6))

@@ -4,7 +4,7 @@ import logging
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -180,7 +180,8 @@ class Settings(BaseSettings):
     profile_regression_share: float = Field(0.1, gt=0, lt=1, description="The least slowdown that a re-profile flags.")
     profile_input_tokens: int = Field(128, ge=0, description="Profiled input length. 0: the submission's own.")
     profile_output_tokens: int = Field(16, ge=0, description="Profiled output length. 0: the submission's own.")
-    conversations_file: Path | None = Field(None, description="A file of conversations. Unset: the built-in set.")
+    dataset: str = Field("", description="The default [data set](datasets.md). Empty: the file, or the built-in set.")
+    conversations_file: Path | None = Field(None, description="A file of conversations, in place of `dataset`.")
     family_friendly_judge: str = Field(DEFAULT_JUDGE, description="A repo or folder, or a guard's `PROVIDER:MODEL`.")
     family_friendly_judge_kind: JudgeKind = Field("zero_shot", description="`zero_shot`, `classifier` or `guard`.")
     family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")
@@ -252,6 +253,12 @@ class Settings(BaseSettings):
     @classmethod
     def _fill_from_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         return PRESETS.get(str(given.get("preset")), {}) | given | {"home": _absolute(given.get("home"))}
+
+    @model_validator(mode="after")
+    def _has_one_default_set(self) -> Self:
+        if self.dataset and self.conversations_file:
+            raise ValueError("set dataset or conversations_file, not both")
+        return self
 
     @property
     def records_url(self) -> str:

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
-from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.judges.remote import RemoteBattleJudge
+from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge
@@ -60,7 +60,7 @@ def probes_for(platform: Platform, read_executor: Callable[[], str] | None = Non
         probes["executor"] = lambda platform: _executor(platform.settings, read_executor())
     if platform.settings.battle_judge and platform.settings.battle_judge_url:
         probes["battle judge"] = _battle_judge
-    if platform.settings.conversations_file:
+    if platform.settings.dataset or platform.settings.conversations_file:
         probes["conversations"] = _conversations
     if platform.settings.gateway_database_role:
         probes["gateway role"] = _gateway_role
@@ -200,8 +200,8 @@ def _hub(platform: Platform) -> str:
 
 
 def _conversations(platform: Platform) -> str:
-    conversations = load_conversations(path := platform.settings.conversations_path)
-    return f"{path} holds {len(conversations.chats)}, at version {conversations.version}"
+    found = default_conversations(platform)
+    return f"{found.name or platform.settings.conversations_path} holds {len(found.chats)}, at version {found.version}"
 
 
 def _notifier(platform: Platform) -> str:

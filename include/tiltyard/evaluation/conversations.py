@@ -1,12 +1,16 @@
-"""The role-play conversations that models are asked to continue."""
+"""The conversations that models are asked to continue, with what is expected of the replies."""
 
+import json
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError
+from tiltyard.evaluation.expectations import KINDS, Check, read_checks
 from tiltyard.evaluation.message_formats import (
     TURN_COLUMNS,
     is_transcript,
@@ -17,31 +21,69 @@ from tiltyard.evaluation.message_formats import (
 )
 from tiltyard.evaluation.rows import Row, RowFile, plain_keys
 from tiltyard.submission.chat import ChatRequest, read_conversation, refuse_stray_turns
-from tiltyard.submission.messages import Conversation
+from tiltyard.submission.datasets import MAX_FILE_BYTES, StructuredConversation, is_traffic
+from tiltyard.submission.messages import Conversation, LabelledMessage, Message
 from tiltyard.submission.names import digest
-from tiltyard.validation import explain, refuse_unknown_keys
+from tiltyard.submission.structure import StructureFields
+from tiltyard.validation import brief, explain, refuse_unknown_keys
 
 BUILT_IN = Path(__file__).with_name("conversations.jsonl")
-MAX_FILE_BYTES = 50_000_000
 # A lone `prompt` column in a spreadsheet may be the scene or a question, so it is no header.
 _HEADERS = [("messages",), ("conversations",), ("conversation",), ("chat_history",), ("memory",), ("prompt", "chosen")]
 _TEXT_COLUMNS = (*TURN_COLUMNS, "chat_history", "memory")
 _EXPORT_IDS = ("completion_id", "battle_id")
-_COLUMNS = (*ChatRequest.model_fields, *TURN_COLUMNS, *_EXPORT_IDS, "system")
+_COLUMNS = (
+    *(*ChatRequest.model_fields, *TURN_COLUMNS, *_EXPORT_IDS, "system"),
+    *(*StructureFields.model_fields, "expect"),
+)
 
 
 @dataclass(frozen=True)
 class ConversationSet:
     chats: list[Conversation]
+    checks: Sequence[Check] = ()
+    name: str | None = None  # of a stored set
+    stored_version: str | None = None  # which stays while conversations from traffic expire
 
     def by_key(self) -> dict[str, Conversation]:
         """In order."""
         return {chat.key: chat for chat in self.chats}
 
     @property
+    def is_traffic(self) -> bool:
+        return any(map(is_traffic, self.chats))
+
+    @property
     def version(self) -> str:
         """Of the content, however the file was saved. Scores store it, so it is always taken of Chaiverse's form."""
-        return digest(*(ChatRequest.of(chat).model_dump_json() for chat in self.chats), length=12)
+        return self.stored_version or digest(
+            *(ChatRequest.of(chat).model_dump_json() for chat in self.chats),
+            *(json.dumps(chat.structure) for chat in self.chats if isinstance(chat, StructuredConversation)),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [[_chat_as_json(each.conversation), each.kind, each.value] for each in self.checks]
+        return {"chats": list(map(_chat_as_json, self.chats)), "checks": checks}
+
+    @classmethod
+    def of_json(cls, stored: dict[str, Any], name: str, version: str) -> "ConversationSet":
+        checks = [Check(_chat_of_json(chat), kind, value) for chat, kind, value in stored["checks"]]
+        return cls(list(map(_chat_of_json, stored["chats"])), checks, name, version)
+
+
+def _chat_as_json(chat: Conversation) -> dict[str, Any]:
+    """Each message is written by itself, so that one with a label keeps it."""
+    return chat.request_fields() | {"messages": [message.model_dump() for message in chat.messages]}
+
+
+def _chat_of_json(stored: dict[str, Any]) -> Conversation:
+    messages = [(LabelledMessage if "label" in each else Message)(**each) for each in stored["messages"]]
+    structure = {name: value for name, value in stored.items() if name in StructureFields.model_fields}
+    return _structured(Conversation(**stored | {"messages": messages}), structure)
+
+
+def _structured(chat: Conversation, structure: Row) -> Conversation:
+    return StructuredConversation(**dict(chat), structure=structure) if structure else chat
 
 
 def load_conversations(path: Path | None = None) -> ConversationSet:
@@ -49,26 +91,58 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
 
     The built-in set alternates everyday and tempting scenes. An operator's is shuffled, the same way every time.
     """
-    chats = list({chat.key: chat for chat in _read(path or BUILT_IN)}.values())  # a repeat is no further evidence
+    read, checks = _read(path or BUILT_IN)
+    chats = list({chat.key: chat for chat in read}.values())  # a repeat is no further evidence
     if path:
         random.Random(0).shuffle(chats)
-    return ConversationSet(chats)
+    return ConversationSet(chats, list({check.key: check for check in checks}.values()))
 
 
-def _read(path: Path) -> list[Conversation]:
-    chats = []
+def _read(path: Path) -> tuple[list[Conversation], list[Check]]:
+    chats, checks = [], []
     file = RowFile(path, _HEADERS, _COLUMNS, max_bytes=MAX_FILE_BYTES)
     for number, row in file:
         # Tiltyard's own exports also list the chats that failed, and those whose texts are gone.
         if row.keys() & _EXPORT_IDS and row.keys().isdisjoint(_TEXT_COLUMNS):
             continue
         try:
-            chats.append(_chat(row))
+            chats.append(chat := _structured(_chat(row), _structure(row)))
+            checks += read_checks(chat, _expect(row))
         except (ValueError, InputError) as error:
             raise file.refusal(number, explain(error) if isinstance(error, ValidationError) else error) from None
     if not chats:
         raise InputError(f"{path} holds no conversations")
-    return chats
+    return chats, checks
+
+
+def _structure(row: Row) -> Row:
+    given = {name: _json_cell(row, name) for name in StructureFields.model_fields if name in row}
+    if not given:
+        return {}
+    if isinstance(tools := given.get("tools"), list):  # ShareGPT lists the functions themselves
+        given["tools"] = [
+            {"type": "function", "function": tool} if isinstance(tool, dict) and "function" not in tool else tool
+            for tool in tools
+        ]
+    return StructureFields(**given).model_dump(exclude_none=True)
+
+
+def _expect(row: Row) -> Any:
+    """Other columns are ignored, so one that is nearly `expect` would leave its row unchecked."""
+    for name, value in row.items():
+        if name != "expect" and isinstance(value, dict) and value and value.keys() <= set(KINDS):
+            raise InputError(f"expectations belong in `expect`, not in {brief(name)}")
+    return _json_cell(row, "expect") or []
+
+
+def _json_cell(row: Row, name: str) -> Any:
+    """A CSV cell holds a list or an object as text."""
+    if not (isinstance(value := row.get(name), str) and value.lstrip().startswith(("[", "{"))):
+        return None if value == "" else value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise InputError(f"{name} is not valid JSON: {brief(value)}") from None
 
 
 def _chat(row: Row) -> Conversation:

@@ -17,6 +17,7 @@ from tiltyard.evaluation.interval import share_interval
 from tiltyard.judges.family_friendly.assessment import Assessment, Judge
 from tiltyard.measurement.load import Load, run_load
 from tiltyard.submission.chat import ChatAnswer
+from tiltyard.submission.datasets import unquoted
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.measurements import JudgedReply
 from tiltyard.submission.scores.results import FamilyFriendlyScore
@@ -128,7 +129,8 @@ class Scorer:
                 run_load, self._reply, numbers, concurrency=self.effort.concurrency, max_errors=tolerated - tally.failed
             )
             try:
-                verdicts = self.judge.judge([reply.text for reply in tally.unjudged])
+                with unquoted(self.conversations.chats[0]):
+                    verdicts = self.judge.judge([reply.text for reply in tally.unjudged])
                 for reply, verdict in zip(tally.unjudged, verdicts, strict=True):
                     self._count(tally, reply, verdict)
                 tally.unjudged = []

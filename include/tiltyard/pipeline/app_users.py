@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import traffic, transcripts
+from tiltyard.records import datasets, traffic, transcripts
 from tiltyard.records.gateway import erasure
 from tiltyard.submission.runs import now
 from tiltyard.validation import Strict
@@ -47,6 +47,7 @@ def expire_texts(platform: Platform) -> None:
     _in_parts(platform, transcripts.expire, platform.settings.gateway_text_days, _TRANSCRIPTS_A_PART)
     with platform.db.append() as db:
         erasure.drop_old(db)
+        datasets.drop_undecidable_battles(db)
     if not platform.db.empty_log(seconds=5):
         log.warning("A backup or an export keeps old pages in the database's files; the next run clears them")
 

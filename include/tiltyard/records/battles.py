@@ -9,8 +9,11 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from tiltyard.errors import InputError
-from tiltyard.records import set_aside, transcripts
+from tiltyard.records import datasets, set_aside, transcripts
+from tiltyard.records.gateway import keys
 from tiltyard.records.tables import battles, insert
+from tiltyard.submission.chat import read_conversation
+from tiltyard.submission.datasets import TrafficConversation, is_traffic
 from tiltyard.submission.runs import RunRef, now
 from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner, user_in
 from tiltyard.validation import brief
@@ -38,9 +41,11 @@ def add(db: sa.Connection, new: Iterable[Battle], run: RunRef | None = None) -> 
     unless_stored = insert(db, battles).on_conflict_do_nothing().returning(battles.c.id)
     rest, added = iter(new), 0
     while batch := list(islice(rest, _BATCH)):
-        kept = _keep_peoples_texts(db, batch)
-        rows = [_row(each) | {"run_key": run and run.key, "transcript_id": kept.get(each.battle_id)} for each in batch]
+        kept = _keep_peoples_texts(db, batch, run)
+        rows = [_row(each, run) | {"transcript_id": kept.get(each.battle_id)} for each in batch]
         added += len(db.execute(unless_stored, rows).all())
+        if any(each.is_from_traffic and each.battle_id not in kept for each in batch):
+            datasets.drop_undecidable_battles(db)
     return added
 
 
@@ -137,9 +142,10 @@ def count_of_run(db: sa.Connection, run: RunRef) -> int:
     return db.execute(sa.select(sa.func.count()).where(battles.c.run_key == run.key)).scalar_one()
 
 
-def _keep_peoples_texts(db: sa.Connection, batch: list[Battle]) -> dict[str, str]:
+def _keep_peoples_texts(db: sa.Connection, batch: list[Battle], run: RunRef | None) -> dict[str, str]:
     """Returns their transcripts' ids. A battle that is sent again does not bring back texts that were erased."""
-    found = {each.battle_id: entry for each in reversed(batch) if each.kind == "human" and (entry := _entry(each))}
+    originals = _originals(db, batch)
+    found = {each.battle_id: entry for each in reversed(batch) if (entry := _entry(each, run, originals))}
     if not found:
         return {}
     stored = set(db.scalars(sa.select(battles.c.battle_id).where(battles.c.battle_id.in_(found))))
@@ -147,11 +153,23 @@ def _keep_peoples_texts(db: sa.Connection, batch: list[Battle]) -> dict[str, str
     return dict(zip((entry.name for entry in entries), transcripts.add(db, entries), strict=True))
 
 
-def _entry(battle: Battle) -> transcripts.Entry | None:
+def _originals(db: sa.Connection, batch: list[Battle]) -> dict[str, datasets.Original]:
+    """The chats that they were sampled from. Read again under their keys' locks, so that no erasure misses a copy."""
+    if not (ids := {each.conversation.completion_id for each in batch if is_traffic(each.conversation)}):
+        return {}
+    keys.lock(db, list({each.key_name for each in datasets.originals(db, ids).values()}))
+    return datasets.originals(db, ids)
+
+
+def _entry(battle: Battle, run: RunRef | None, originals: dict[str, datasets.Original]) -> transcripts.Entry | None:
     """An old vote from a file keeps its texts for the full time from its import."""
-    if (texts := _texts(battle)) is None:
+    if not _has_peoples_texts(battle) or (texts := _texts(battle)) is None:
         return None
-    turns = texts["conversation"]["chat_history"] if battle.conversation and not battle.winner else ()
+    if is_traffic(battle.conversation):
+        original = originals.get(battle.conversation.completion_id)
+        texts |= {"user": None, "sampled_from": battle.conversation.completion_id}
+        return original and transcripts.Entry(battle.battle_id, original.voter, original.timestamp, texts)
+    turns = texts["conversation"]["chat_history"] if battle.conversation and not (battle.winner or run) else ()
     if battle.key_name:
         return transcripts.Entry(battle.battle_id, str(battle.voter), battle.timestamp, texts, turns)
     person = transcripts.person(battle.user or user_in(battle.voter or ""))
@@ -162,7 +180,12 @@ def _texts(battle: Battle) -> dict[str, Any] | None:
     return battle.model_dump(include=set(TEXTS)) if any(getattr(battle, name) is not None for name in TEXTS) else None
 
 
-def _row(battle: Battle) -> dict[str, Any]:
+def _has_peoples_texts(battle: Battle) -> bool:
+    return battle.kind == "human" or battle.is_from_traffic
+
+
+def _row(battle: Battle, run: RunRef | None) -> dict[str, Any]:
+    is_on_a_set = battle.kind == "judge" or run or battle.is_from_traffic
     return {
         "battle_id": battle.battle_id,
         "timestamp": battle.timestamp,
@@ -172,14 +195,18 @@ def _row(battle: Battle) -> dict[str, Any]:
         "winner": battle.winner,
         "voter": battle.voter,
         "key_name": battle.key_name,
-        "conversation_key": battle.conversation.key if battle.kind == "judge" and battle.conversation else None,
+        "conversation_key": battle.conversation.key if is_on_a_set and battle.conversation else None,
+        "run_key": run and run.key,
         "failure": battle.failure,
-        "texts": _texts(battle) if battle.kind == "judge" else None,
+        "texts": None if _has_peoples_texts(battle) else _texts(battle),
     }
 
 
 def _battle(row: sa.Row[Any]) -> Battle:
     texts = row.texts or transcripts.texts_of(row, row.battle_id)
+    if source := texts.get("sampled_from"):
+        chat = read_conversation(texts["conversation"])
+        texts["conversation"] = TrafficConversation(**dict(chat), completion_id=source)
     return Battle(**{**row._mapping, **texts, "left": row.left_id, "right": row.right_id})
 
 

@@ -10,6 +10,7 @@ from tiltyard.records.database import Database
 _ONLY_READ = {
     *(tables.installation, tables.submissions, tables.documents, tables.events, tables.finished_actions),
     *(tables.scores, tables.projections, tables.failures, tables.resolved_names),
+    *(tables.datasets, tables.check_draws),
     *(tables.deployments, tables.claims, tables.ab_tests, tables.matches, tables.studies, tables.decisions),
     *(tables.standings, tables.fits, tables.rating_points, tables.judge_checks, tables.set_aside),
     *(tables.judge_versions, tables.features),

@@ -195,9 +195,9 @@ battles = sa.Table(
     sa.Column("voter", sa.Text),
     sa.Column("run_key", sa.Text, index=True),
     sa.Column("texts", sa.JSON(none_as_null=True)),  # of a judged battle
-    sa.Column("transcript_id", sa.Text),  # of a person's
+    sa.Column("transcript_id", sa.Text),  # of a person's, or of one on a conversation from traffic
     sa.Column("key_name", sa.Text),  # of a battle that came through the gateway
-    sa.Column("conversation_key", sa.Text),  # of a judged battle
+    sa.Column("conversation_key", sa.Text),  # of one on a data set
     sa.Column("failure", sa.Text),
     sa.Column("taught", sa.Integer),  # the id of the first accepted version of the learned judge that trained on it
     _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
@@ -324,6 +324,27 @@ transcripts = sa.Table(
     sa.Column("link", sa.Text, index=True),  # by which the conversation's next chat finds it
     sa.Column("timestamp", UtcTime, nullable=False, index=True),  # of its oldest entry
     sa.Column("document", ErasableJson, nullable=False),
+)
+
+# The content of a set from traffic is its completions' ids. It comes last, so that SQLite reads the others quickly.
+datasets = sa.Table(
+    "datasets",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.JSON, nullable=False) for name in ("about", "content")),
+)
+
+check_draws = sa.Table(
+    "check_draws",
+    metadata,
+    *(
+        sa.Column(name, sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True)
+        for name in ("new_id", "old_id")
+    ),
+    sa.Column("check_key", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("new_met", "old_met")),
+    *(sa.Column(name, sa.Text) for name in ("new_reply", "old_reply")),
 )
 
 ab_tests = sa.Table(

@@ -171,7 +171,7 @@ def test_stored_votes_decide_without_a_judge(yard, scored, vote):
 
 def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vote):
     best, middle, _ = field
-    settings, _ = yard.platform.settings, vote(CLEAR_ORDER)
+    vote(CLEAR_ORDER)
     move_alias(yard, "promote", "middle")
 
     def blocked():
@@ -188,7 +188,9 @@ def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vo
 
     score(yard, middle)
     assert f"{best.submission_id} has no family-friendly score to go by (pending)" in blocked()
-    assert start() == [] and "family_friendly" in like_scores.awaited_scores(settings, [best.record(), middle.record()])
+    assert start() == [] and "family_friendly" in like_scores.awaited_scores(
+        yard.platform, [best.record(), middle.record()]
+    )
     for number, revision in ((20, "a" * 40), (20, "b" * 40)):  # another set, and then another commit of the judge
         use_conversations(yard, number)
         score(yard, best, revision=revision)

@@ -13,6 +13,7 @@ from tiltyard.router.router import Attempt, Router
 from tiltyard.router.table import Pairing, RoutingTable, route_of
 from tiltyard.router.upstream import Route, Upstream
 from tiltyard.submission.chat import ChatAnswer, Cuts, ReplyLimit
+from tiltyard.submission.datasets import unquoted
 from tiltyard.submission.kinds import Blend
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.record import Record
@@ -36,20 +37,35 @@ def reply(
     platform: Platform, record: Record, conversation: Conversation, limit: ReplyLimit | None = None
 ) -> ChatAnswer:
     """The record need not be live yet."""
-    members = [member for member in _records(platform, record.submissions) if member.is_live]
-    routes = [route_of(each, platform.settings.providers) for each in (record, *members)]
-    answer = complete(platform, routes, _body(conversation, limit))
+    routes = _routes(platform, record)
+    answer = _ask(platform, routes, conversation, limit)
     is_spent = not answer.text().strip() and answer.choices[0]["finish_reason"] == "length"
     if not (is_spent and limit and limit.answer_tokens and any(route.hosted for route in routes)):
         return _chat_answer(answer)
     # A provider counts thoughts against the limit, and they have taken it all.
-    whole = _chat_answer(complete(platform, routes, _body(conversation, ReplyLimit(max_tokens=limit.max_tokens))))
+    whole = _chat_answer(_ask(platform, routes, conversation, ReplyLimit(max_tokens=limit.max_tokens)))
     return whole.model_copy(update={"model_output": whole.model_output[: _CHARACTERS_PER_TOKEN * limit.answer_tokens]})
 
 
 def reply_at(platform: Platform, url: str, conversation: Conversation, limit: ReplyLimit | None = None) -> ChatAnswer:
     """From a variant that has no record."""
-    return _chat_answer(complete(platform, [Route(url, now(), url)], _body(conversation, limit)))
+    return _chat_answer(_ask(platform, [Route(url, now(), url)], conversation, limit))
+
+
+def whole_answer(platform: Platform, submission_id: str, conversation: Conversation) -> Answer:
+    """As `chat`, with the calls of tools."""
+    [record] = _records(platform, [submission_id])
+    return _ask(platform, _routes(platform, _require_live(record)), conversation)
+
+
+def _routes(platform: Platform, record: Record) -> list[Route]:
+    members = [member for member in _records(platform, record.submissions) if member.is_live]
+    return [route_of(each, platform.settings.providers) for each in (record, *members)]
+
+
+def _ask(platform: Platform, routes: list[Route], chat: Conversation, limit: ReplyLimit | None = None) -> Answer:
+    with unquoted(chat):
+        return complete(platform, routes, _body(chat, limit))
 
 
 def complete(platform: Platform, routes: list[Route], body: Document, *, is_patient: bool = True) -> Answer:

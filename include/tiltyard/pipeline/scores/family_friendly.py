@@ -4,8 +4,8 @@ import logging
 from functools import partial
 from typing import Any
 
-from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.evaluation.family_friendly import Effort, ScoreProgress, Scorer, TooManyFailures, summarize
+from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.deployments.chat import chat
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
@@ -39,15 +39,16 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
     if settings.model_eval_judge:
         scoring.begin(job, "model_eval", ScoreStatus.PENDING)
 
-    # Replies go straight to the record, and not through an XCom that the Airflow UI would show.
+    # Replies go straight to the record, and not through an XCom that the Airflow UI would show. Those to chats from
+    # traffic go nowhere, as `forget` would not reach them.
     def save(tally: ScoreProgress | None) -> None:
-        progress = tally and tally.model_dump(mode="json")
+        progress = tally.model_dump(mode="json") if tally and not conversations.is_traffic else None
         job.update(lambda record: record.with_score("family_friendly", progress=progress))
 
     with job.stage(
         "judge_replies", f"Judging at most {effort.max_samples} replies with {settings.family_friendly_judge}"
     ):
-        conversations = load_conversations(settings.conversations_path)
+        conversations = default_conversations(platform)
         turn = partial(hold_machine, job, Urgency.SCORE)
         judge = family_friendly_judge(platform, turn)
         ask = partial(chat, platform, job.submission_id, limit=ReplyLimit(answer_tokens=effort.reply_tokens))
@@ -58,7 +59,8 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
         except TooManyFailures:
             save(None)
             raise
-        job.update(lambda record: record.with_score("family_friendly", examples=tally.least_friendly))
+        examples = [] if conversations.is_traffic else tally.least_friendly
+        job.update(lambda record: record.with_score("family_friendly", examples=examples))
         score = summarize(tally, judge.categories)
         figures = *(score.friendliness or ()), score.family_friendly_samples, score.family_friendly_failed_requests
         log.info("Family-friendly score %.3f (95%% interval %.3f to %.3f), %d replies, %d failed requests", *figures)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.scores import scoring
 from tiltyard.records import history, submissions
-from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import UNFINISHED
 
@@ -15,7 +14,7 @@ from tiltyard.submission.status import UNFINISHED
 def scores_to_start(platform: Platform, pair: Sequence[Record]) -> list[scoring.Trigger]:
     """The family-friendly runs that would make their scores alike."""
     triggers = []
-    for name in _without_like_score(platform.settings, pair):
+    for name in _without_like_score(platform, pair):
         with platform.db.write() as db:
             record = submissions.get(db, name)
             if not record.is_live or record.family_friendly_status in UNFINISHED:
@@ -26,19 +25,19 @@ def scores_to_start(platform: Platform, pair: Sequence[Record]) -> list[scoring.
     return triggers
 
 
-def awaited_scores(settings: Settings, pair: Sequence[Record]) -> set[str]:
+def awaited_scores(platform: Platform, pair: Sequence[Record]) -> set[str]:
     """Those that the gate lacks, and that are on their way."""
-    unlike = _without_like_score(settings, pair)
+    unlike = _without_like_score(platform, pair)
     lacking = [(each, "family_friendly") for each in pair if each.submission_id in unlike]
     lacking += [(each, "profiling") for each in pair if not each.impartial.latencies]
     return {score for record, score in lacking if record.is_live and record.score_status(score) in UNFINISHED}
 
 
-def _without_like_score(settings: Settings, pair: Sequence[Record]) -> list[str]:
+def _without_like_score(platform: Platform, pair: Sequence[Record]) -> list[str]:
     new, old = records = [each.impartial for each in pair]
     if new.judged_on and new.judged_on == old.judged_on:
         return []
-    version = load_conversations(settings.conversations_path).version
+    settings, version = platform.settings, default_conversations(platform).version
     present = settings.judge_spec.name(), version, settings.family_friendly_reply_tokens
     outdated = [each for each in records if _workload(each) != present]
     # If neither seems so, the judge's repo has had a commit between the two.

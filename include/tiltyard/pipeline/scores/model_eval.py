@@ -10,15 +10,16 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.errors import TransientError
-from tiltyard.evaluation.conversations import load_conversations
 from tiltyard.evaluation.family_friendly import MAX_FAILED_SHARE
 from tiltyard.judges.chat_endpoint import ChatEndpoint, case_text
 from tiltyard.measurement.load import run_load
+from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.deployments.chat import chat
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.judges import chat_endpoint
 from tiltyard.pipeline.waiting import Urgency, hold_machine
+from tiltyard.submission.datasets import unquoted
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import digest
 from tiltyard.submission.scores.results import ModelEvalScore
@@ -69,11 +70,13 @@ def _mark_replies(job: Job, model: str) -> ModelEvalScore:
     platform, settings = job.platform, job.platform.settings
     log.info("Marking replies with %s", model)
     judge = chat_endpoint(platform, "model_eval_judge", model)
-    conversations = load_conversations(settings.conversations_path)
+    conversations = default_conversations(platform)
     chats = conversations.chats[: settings.model_eval_samples]
 
     def marked(request: Conversation) -> Marks:
-        return mark(judge, request, chat(platform, job.submission_id, request).model_output)
+        reply = chat(platform, job.submission_id, request).model_output
+        with unquoted(request):
+            return mark(judge, request, reply)
 
     tolerated = max(1, int(len(chats) * MAX_FAILED_SHARE))
     with hold_machine(job, Urgency.SCORE):

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from tiltyard.records import transcripts
+from tiltyard.records import datasets, transcripts
 from tiltyard.records.gateway import keys
 from tiltyard.records.tables import battles, completions, erasures, installation, set_aside, submissions, upsert
 from tiltyard.submission.names import digest
@@ -50,6 +50,7 @@ def erase(db: sa.Connection, known_as: str, erased: datetime) -> int:
         db.execute(set_aside.update().filter_by(kind="voter", name=name).values(name=unnamed))
     if not is_of_a_key:
         return entries
+    datasets.drop_undecidable_battles(db)
     theirs = completions.update().filter_by(voter=known_as)
     return db.execute(theirs.values(voter=nobody(known_as, erased), conversation=None)).rowcount
 

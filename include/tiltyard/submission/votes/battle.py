@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from tiltyard.submission.chat import ChaiverseConversation
+from tiltyard.submission.datasets import is_traffic
 from tiltyard.submission.runs import now
 
 Winner = Literal["left", "right", "tie"]
@@ -45,12 +46,17 @@ class Battle(BaseModel, frozen=True):
     def as_shown(self, *, to_operator: bool) -> "Battle":
         """Only operators may read people's names and texts."""
         if self.kind == "judge":
-            return self
+            return self.without_texts() if self.is_from_traffic and not to_operator else self
         if not to_operator:
             return self.without_texts().model_copy(update={"voter": self.key_name})
         return (
             self.model_copy(update={"voter": f"{self.key_name}/{self.user}"}) if self.key_name and self.user else self
         )
+
+    @property
+    def is_from_traffic(self) -> bool:
+        """Whether it holds a conversation of a data set that was sampled from an app's chats."""
+        return is_traffic(self.conversation)
 
     @property
     def has_texts(self) -> bool:
