@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PretrainedConfig, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    GenerationConfig,
+    PretrainedConfig,
+    PreTrainedModel,
+)
+from transformers.utils.logging import get_verbosity, set_verbosity, set_verbosity_error
 
 from tiltyard.errors import TiltyardError
 from tiltyard.modeling import cpu_kernels
@@ -35,17 +43,32 @@ def load_model(
     if (
         tuned
         and auto_class is AutoModelForCausalLM
-        and (model := _load(auto_class, folder, attention, gpus, tuned, may_round=True))
+        and (model := _load(auto_class, folder, plain_config(folder, attention), gpus, tuned, may_round=True))
     ):
         return model
-    return _load(auto_class, folder, attention, gpus, tuned, may_round=False)
+    return _load(auto_class, folder, plain_config(folder, attention), gpus, tuned, may_round=False)
+
+
+def load_first_layers(folder: Path, layers: int) -> PreTrainedModel:
+    """For its hidden states: a model without its head and its later layers."""
+    config = plain_config(folder)
+    text = config.get_text_config()
+    text.num_hidden_layers, text.use_cache = layers, False
+    if getattr(text, "layer_types", None):
+        text.layer_types = text.layer_types[:layers]
+    verbosity = get_verbosity()
+    set_verbosity_error()  # it would list every tensor that was left out
+    try:
+        return _load(AutoModel, folder, config, gpus=1, tuned=False, may_round=False)
+    finally:
+        set_verbosity(verbosity)
 
 
 def _load(
-    auto_class: Any, folder: Path, attention: str | None, gpus: int, tuned: bool, may_round: bool
+    auto_class: Any, folder: Path, config: PretrainedConfig, gpus: int, tuned: bool, may_round: bool
 ) -> PreTrainedModel | None:
     """None if the kernels that round have changed it too much."""
-    config, on_cuda = plain_config(folder, attention), torch.cuda.is_available()
+    on_cuda = torch.cuda.is_available()
     options = {
         "config": config,
         "dtype": _half_type(config) if on_cuda else torch.float32,
@@ -61,13 +84,18 @@ def _load(
             model.generation_config = GenerationConfig.from_pretrained(folder)
     else:
         model, report = auto_class.from_pretrained(folder, **options, **LOCAL_ONLY)
-    if missing := sorted(report["missing_keys"]):
+    # A bare encoder has a pooler, which many checkpoints lack and no hidden state passes through.
+    if missing := sorted(name for name in report["missing_keys"] if not _is_unused(auto_class, name)):
         raise TiltyardError(f"the checkpoint lacks {len(missing)} of its tensors, such as {missing[0]}")
     model.eval().requires_grad_(False)
     if tuned and not on_cuda and not cpu_kernels.tune_language_model(model, weights, may_round):
         return None
     release_freed_memory()
     return model
+
+
+def _is_unused(auto_class: Any, tensor: str) -> bool:
+    return auto_class is AutoModel and tensor.startswith("pooler.")
 
 
 def _half_type(config: PretrainedConfig) -> torch.dtype:

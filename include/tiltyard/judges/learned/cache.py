@@ -1,0 +1,47 @@
+"""The features of labels, kept between trainings so that the base model reads each reply once."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel, ValidationError
+
+from tiltyard.judges.files import JudgeFiles
+from tiltyard.judges.learned.features import Floats, Reading, Reply, vector
+from tiltyard.judges.learned.head import RECIPE
+from tiltyard.submission.names import digest
+
+log = logging.getLogger(__name__)
+
+
+class _Entry(BaseModel):
+    made_by: str
+    readings: dict[str, Reading]  # by a hash of the texts
+
+
+class FeatureCache:
+    def __init__(self, base: JudgeFiles, entries: Iterable[str] = ()) -> None:
+        self._base, self._made_by = base, f"{base.name}, recipe {RECIPE}"
+        self._readings: dict[str, Reading] = {}
+        for text in entries:
+            with suppress(ValidationError):  # it is computed again
+                if (entry := _Entry.model_validate_json(text)).made_by == self._made_by:
+                    self._readings |= entry.readings
+
+    def vectors(self, replies: Iterable[Reply]) -> dict[Reply, Floats]:
+        keys = {reply: digest(*reply, length=32) for reply in replies}
+        missing = [reply for reply, key in keys.items() if key not in self._readings]
+        log.info("%s has %d of %d replies to read", self._base.name, len(missing), len(keys))
+        if missing:
+            from tiltyard.judges.learned.reader import Reader  # torch takes seconds to import
+
+            self._readings |= {keys[reply]: read for reply, read in Reader(self._base.folder).read_all(missing)}
+        return {reply: vector(reply, self._readings[key]) for reply, key in keys.items()}
+
+    def entries(self, replies: Mapping[str, Sequence[Reply]]) -> dict[str, str]:
+        """For each label, given its replies."""
+        return {label: self._entry(its) for label, its in replies.items()}
+
+    def _entry(self, replies: Sequence[Reply]) -> str:
+        keys = (digest(*reply, length=32) for reply in replies)
+        return _Entry(made_by=self._made_by, readings={key: self._readings[key] for key in keys}).model_dump_json()
