@@ -1,0 +1,42 @@
+"""Simulated labels with a planted taste, and heads that need no training."""
+
+import random
+
+from tiltyard.judges.files import fetch_judge
+from tiltyard.judges.learned.head import Head
+from tiltyard.submission.messages import Conversation
+from tiltyard.submission.votes.learning import Label
+
+LIKED = "zigzag"
+WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "dog", "today", "there", "are", "fine", "how")
+
+
+def reply(rng, *extra):
+    """Of 4 to 12 words, whether or not some are `extra`."""
+    words = [*extra, *rng.choices(WORDS, k=rng.randint(4, 12) - len(extra))]
+    return " ".join(rng.sample(words, len(words)))
+
+
+def planted_labels(count, source="vote", start=0, liked=LIKED, disliked="little"):
+    """Each on a prompt of its own. A judge on `tiny_models.causal` is accepted with 80 of these votes."""
+    labels = []
+    for number in range(start, start + count):
+        rng = random.Random(number)
+        sides = {"chosen": reply(rng, liked), "rejected": reply(rng, disliked)}
+        if source == "thumb":
+            sides[rng.choice(list(sides))] = None
+        chat = Conversation.asking(f"Question {number}?")
+        labels.append(Label(id=f"{source}-{number}", source=source, conversation=chat, **sides))
+    return labels
+
+
+def head_for(folder, seed=0):
+    """With random weights."""
+    from tiltyard.judges.learned.features import Reply, vector
+    from tiltyard.judges.learned.reader import Reader
+
+    rng, probe = random.Random(seed), Reply("", "Hello")
+    judging, rewarding = ([rng.gauss() for _ in vector(probe, Reader(folder).read(probe))] for _ in range(2))
+    return Head(
+        base=str(folder), revision=fetch_judge(str(folder), None).revision, judging=judging, rewarding=rewarding
+    )
