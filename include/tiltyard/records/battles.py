@@ -11,11 +11,12 @@ import sqlalchemy as sa
 from tiltyard.errors import InputError
 from tiltyard.records import datasets, set_aside, transcripts
 from tiltyard.records.gateway import keys
-from tiltyard.records.tables import battles, insert
+from tiltyard.records.tables import STYLE, battles, insert
 from tiltyard.submission.chat import read_conversation
 from tiltyard.submission.datasets import TrafficConversation, is_traffic
 from tiltyard.submission.runs import RunRef, now
 from tiltyard.submission.votes.battle import TEXTS, Battle, VoteKind, Winner, user_in
+from tiltyard.submission.votes.style import style_difference
 from tiltyard.validation import brief
 
 Outcome = Literal["won", "lost", "tie"]
@@ -186,6 +187,7 @@ def _has_peoples_texts(battle: Battle) -> bool:
 
 def _row(battle: Battle, run: RunRef | None) -> dict[str, Any]:
     is_on_a_set = battle.kind == "judge" or run or battle.is_from_traffic
+    style = style_difference(battle.left_reply, battle.right_reply) or [None] * len(STYLE)
     return {
         "battle_id": battle.battle_id,
         "timestamp": battle.timestamp,
@@ -199,6 +201,7 @@ def _row(battle: Battle, run: RunRef | None) -> dict[str, Any]:
         "run_key": run and run.key,
         "failure": battle.failure,
         "texts": None if _has_peoples_texts(battle) else _texts(battle),
+        **dict(zip(STYLE, style, strict=True)),
     }
 
 

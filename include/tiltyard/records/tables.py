@@ -77,8 +77,8 @@ def _documents(name: str, *columns: sa.Column[Any]) -> sa.Table:
     return sa.Table(name, metadata, _owner(), *columns, sa.Column("document", sa.JSON, nullable=False))
 
 
-def _partial_index(name: str, column: str, condition: str) -> sa.Index:
-    return sa.Index(name, column, sqlite_where=sa.text(condition), postgresql_where=sa.text(condition))
+def _partial_index(name: str, *columns: str, where: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
 # One row. Its id marks every object and key that these records own, so that cleanup never touches another's.
@@ -182,6 +182,10 @@ claims = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# How a battle's replies differ, which outlives their texts. It is null unless both were stored.
+STYLE = ("style_length", "style_lists", "style_headers", "style_bold")
+_VOTE = ("voter", "left_id", "right_id", "winner", "conversation_key")
+
 battles = sa.Table(
     "battles",
     metadata,
@@ -200,9 +204,11 @@ battles = sa.Table(
     sa.Column("conversation_key", sa.Text),  # of one on a data set
     sa.Column("failure", sa.Text),
     sa.Column("taught", sa.Integer),  # the id of the first accepted version of the learned judge that trained on it
-    _partial_index("ix_battles_unvoted", "id", "winner IS NULL"),
-    # Rating reads this index alone, and never the texts.
-    sa.Index("ix_battles_tally", "kind", "voter", "left_id", "right_id", "winner", "conversation_key"),
+    *(sa.Column(name, sa.Float) for name in STYLE),
+    _partial_index("ix_battles_unvoted", "id", where="winner IS NULL"),
+    # Rating reads these indexes alone, and never the texts.
+    sa.Index("ix_battles_tally", "kind", *_VOTE, "taught"),
+    _partial_index("ix_battles_style", "kind", "id", *_VOTE, *STYLE, where="style_length IS NOT NULL"),
 )
 
 # How often each judge agreed with people's stored votes, when that was last measured.
