@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiltyard.admin import copying
-from tiltyard.admin.backup_folder import BackupFolder, BackupIndex, artifacts_in_use
+from tiltyard.admin.backup_folder import BackupFolder, BackupIndex, artifacts_in_use, learned_judges
 from tiltyard.artifacts.checkpoint import MANIFEST, fetch, read_manifest, sha256
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.artifacts.store import Store
@@ -69,10 +69,12 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
     with copying.records_file(draft.records) as records:
         revision = copying.snapshot(platform.db, records)
         claimed, needed = (_claimed(records), artifacts_in_use(records)) if with_artifacts else (set(), set())
+        # These are small, and cannot be made again once their votes' texts have expired.
+        claimed, needed = claimed | (judges := learned_judges(records)), needed | judges
         with records.read() as db:
             count = db.execute(sa.select(sa.func.count()).select_from(tables.submissions)).scalar_one()
     copied = {name for name in sorted(claimed) if _copy_if_sealed(platform, name, draft.store)}
-    if (needed & claimed) - copied - _claimed(platform.db):
+    if (needed & claimed) - copied - judges - _claimed(platform.db):
         return None
     for folder in list(draft.store.root.glob("*/*")):
         if folder.relative_to(draft.store.root).as_posix() not in copied:
@@ -114,7 +116,7 @@ def _copy_if_sealed(platform: Platform, artifact: str, target: FolderStore) -> b
         return target.read(f"{artifact}/{MANIFEST}") is not None or _copy(platform.store, artifact, target)
     except (TiltyardError, FileNotFoundError, ValueError) as error:
         target.delete(artifact)
-        if artifact not in _claimed(platform.db):
+        if artifact not in _claimed(platform.db):  # a damaged judge is listed as missing
             return False
         raise TiltyardError(f"cannot copy {artifact} ({error}); --no-artifacts saves the records alone") from None
 

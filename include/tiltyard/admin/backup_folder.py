@@ -12,7 +12,8 @@ from tiltyard.artifacts.checkpoint import sha256
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import InputError
 from tiltyard.records.database import Database
-from tiltyard.records.tables import documents
+from tiltyard.records.tables import documents, judge_versions
+from tiltyard.submission.votes.judge_names import learned_artifact
 from tiltyard.validation import explain
 
 
@@ -46,6 +47,13 @@ class BackupFolder:
         if not self.records.is_file() or sha256(self.records) != index.records_sha256:
             raise InputError(f"the backup is damaged: {self.records} is missing or fails its checksum")
         return index
+
+
+def learned_judges(records: Database) -> set[str]:
+    """The artifacts of the accepted versions, which have no claims and are never removed."""
+    names = sa.select(judge_versions.c.name).where(judge_versions.c.chosen_at.is_not(None))
+    with records.read() as db:
+        return set(map(learned_artifact, db.scalars(names))) if str(revision_of(db)) >= "0022" else set()
 
 
 def artifacts_in_use(records: Database) -> set[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tiltyard.admin import copying
-from tiltyard.admin.backup_folder import BackupFolder, artifacts_in_use
+from tiltyard.admin.backup_folder import BackupFolder, artifacts_in_use, learned_judges
 from tiltyard.artifacts.checkpoint import fetch, read_manifest
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import InputError, TiltyardError
@@ -70,7 +70,8 @@ def restore(platform: Platform, path: Path, *, take_over: bool = False) -> Resto
             store.prepare()
             for artifact in index.artifacts:
                 _copy(artifact, backup.store, store)
-            absent = sorted(name for name in artifacts_in_use(records) if read_manifest(store, name) is None)
+            in_use = artifacts_in_use(records) | learned_judges(records)
+            absent = sorted(name for name in in_use if read_manifest(store, name) is None)
             missing = [name for name in absent if not _copy(name, originals, store)]
             copying.load(records, platform.db)
     return Restored(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from tiltyard.errors import TiltyardError, TransientError, cause_in_words
 from tiltyard.judges.family_friendly.assessment import Assessment, readable
+from tiltyard.judges.learned.head import Head
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 from tiltyard.submission.votes.battle import Winner
@@ -27,6 +28,7 @@ class Pair(BaseModel):
     left: str
     right: str
     judge: str  # with its revision
+    head: Head | None = None  # of a learned judge, as the service cannot read the store
 
 
 class Answer(BaseModel):
@@ -84,16 +86,16 @@ class RemoteJudge(_ServiceClient):
 
 
 class RemoteBattleJudge(_ServiceClient):
-    def __init__(self, url: str, name: str) -> None:
+    def __init__(self, url: str, name: str, head: Head | None = None) -> None:
         """Without a revision in the name, it keeps to the one that the service has now."""
         super().__init__(url)
         model, revision = split_revision(name)
         served, served_revision = split_revision(self._ask("/health", Answer).name)
-        if served != model:
+        if served != model and head is None:
             raise TiltyardError(f"the battle judge's service has {served}, not {model}")
-        self.name = judge_name(model, revision or served_revision)
+        self.name, self._head = judge_name(model, revision or served_revision), head
         self._pinned = name if revision else self.name  # a setting's whole hash suits any mirror of the hub
 
     def prefer(self, conversation: Conversation, left: str, right: str) -> Winner:
-        pair = Pair(conversation=conversation, left=left, right=right, judge=self._pinned)
+        pair = Pair(conversation=conversation, left=left, right=right, judge=self._pinned, head=self._head)
         return self._ask("/prefer", Preference, pair).winner

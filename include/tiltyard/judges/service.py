@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.judges.battle import BattleJudge, learned_judge
 from tiltyard.judges.battle.reward import RewardJudge
 from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
 from tiltyard.judges.files import JudgeFiles, fetch_judge
@@ -29,20 +30,38 @@ class HeldClassifier:
         self.files = fetch_judge(model, hub_token, revision)
         self._load, self._loaded = load, load(self.files)
         self._hub_token, self._one_at_a_time = hub_token, threading.Lock()
+        self._learned: BattleJudge | None = None
 
     @contextmanager
     def using(self, name: str, load: Callable[[JudgeFiles], LoadedT]) -> Iterator[LoadedT]:
         model, revision = split_revision(name)
+        with self._turn():
+            if model != (files := self.files).model:
+                raise InputError(f"it serves {files.model}, not {model}")
+            # A pod that starts after a new commit has that one, where the platform is pinned to an earlier.
+            if revision and not files.revision.startswith(revision):
+                files = fetch_judge(model, self._hub_token, revision)
+            if (files, load) != (self.files, self._load):
+                self._loaded, self.files, self._load = load(files), files, load
+            yield self._loaded
+
+    @contextmanager
+    def judging(self, pair: Pair) -> Iterator[BattleJudge]:
+        """The version of the learned judge that was last asked for is held beside the classifier."""
+        if pair.head is None:
+            with self.using(pair.judge, RewardJudge) as chosen:
+                yield chosen
+            return
+        with self._turn():
+            if self._learned is None or self._learned.name != pair.judge:
+                self._learned = learned_judge(pair.judge, pair.head, hub_token=self._hub_token)
+            yield self._learned
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
         try:
             with self._one_at_a_time:
-                if model != (files := self.files).model:
-                    raise InputError(f"it serves {files.model}, not {model}")
-                # A pod that starts after a new commit has that one, where the platform is pinned to an earlier.
-                if revision and not files.revision.startswith(revision):
-                    files = fetch_judge(model, self._hub_token, revision)
-                if (files, load) != (self.files, self._load):
-                    self._loaded, self.files, self._load = load(files), files, load
-                yield self._loaded
+                yield
         except TiltyardError as error:
             raise HTTPException(503 if isinstance(error, TransientError) else 422, str(error)) from None
 
@@ -62,7 +81,7 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
 
     @app.post("/prefer")
     def prefer(pair: Pair) -> Preference:
-        with classifier.using(pair.judge, RewardJudge) as chosen:
+        with classifier.judging(pair) as chosen:
             return Preference(name=chosen.name, winner=chosen.prefer(pair.conversation, pair.left, pair.right))
 
     return app

@@ -23,6 +23,10 @@ def is_learned(name: str) -> bool:
     return split_revision(name)[0] == LEARNED
 
 
+def learned_artifact(name: str) -> str:
+    return f"judges/{split_revision(name)[1]}"
+
+
 def is_same_model(one: str, other: str) -> bool:
     """At any revision. A copy of a repo under another name has the same commit."""
     (model, revision), (other_model, other_revision) = split_revision(one), split_revision(other)
