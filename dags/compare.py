@@ -1,12 +1,15 @@
 """# Is the new model better than the old one?
 
-`new` and `old` answer the same conversations before the judge of the `battle_judge` setting, until a test that holds
-under repeated looks can decide or `battles` are fought. With 0 battles, the stored votes decide and no judge is needed.
-A family-friendly score that either lacks is started, and waited for.
+`new` and `old` answer the conversations of the `dataset` before the `judge`, until a test that holds under repeated
+looks can decide or `battles` are fought. With 0 battles, the stored votes decide and no judge is needed. The data set's
+expectations are checked either way. A family-friendly score that either lacks is started, and waited for.
+
+With the judge `people`, the battles wait on the console's Vote page, for three days at most. Those that are left are
+then withdrawn, also after a failure.
 
 `report` returns the verdict: `better`, `no_worse` (by `margin` points), `worse` or `undecided`, with `blocked_by`. A
-model that is clearly less family-friendly or much slower is `worse`. The run succeeds whatever the verdict is, and
-fails if the judge does.
+model that has regressions, is clearly less family-friendly or is much slower is `worse`. The run succeeds whatever the
+verdict is, and fails if the judge does.
 """
 
 from datetime import timedelta
@@ -19,6 +22,7 @@ from tiltyard.orchestration.context import current_run, is_paused
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
+from tiltyard.orchestration.voting import AwaitVotes
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.scores import like_scores
 from tiltyard.submission.votes.study import CompareConf
@@ -43,10 +47,16 @@ def await_scores() -> bool:
         return all(map(is_paused, like_scores.awaited_scores(platform, compare.sides(platform, run))))
 
 
-@task(pool=SCORING_POOL, execution_timeout=timedelta(hours=6))
-def fight() -> None:
+@task.short_circuit(ignore_downstream_trigger_rules=False, pool=SCORING_POOL, execution_timeout=timedelta(hours=6))
+def fight() -> bool:
     with current_run() as (platform, run):
-        compare.fight(platform, run)
+        return compare.fight(platform, run)
+
+
+@task(retries=5)
+def withdraw_queue() -> None:
+    with current_run() as (platform, run):
+        compare.withdraw_queue(platform, run)
 
 
 @task(trigger_rule="none_failed", multiple_outputs=False)
@@ -57,5 +67,7 @@ def report() -> dict[str, Any]:
 
 with DAG(**dag_defaults("compare", __doc__), params=form_of(CompareConf)) as dag:
     start_score = TriggerDagRunOperator.partial(task_id="start_score", **TRIGGER_ONCE).expand_kwargs(scores_to_start())
-    chain(needs_judge(), fight(), scores := await_scores(), report())
+    votes = AwaitVotes(task_id="await_votes")
+    chain(needs_judge(), fight(), votes, scores := await_scores(), report())
+    chain(votes, withdraw_queue().as_teardown())
     chain(start_score, scores)

@@ -1,8 +1,8 @@
 """# Search a model's sampling settings and formats
 
 Each combination of the `space`'s values becomes a variant on the submission's server. They fight before the
-`battle_judge`, and the worse half leaves after each round, as does any that is slower than `max_latency`. By default
-that is what a comparison with the start would pass.
+`judge`, on the conversations of the `dataset`. The worse half leaves after each round, as does any that is slower than
+`max_latency`. By default that is what a comparison with the start would pass.
 
 The winner then meets the start on fresh conversations, and is submitted. `report` returns it with its gain. The other
 variants are removed, also after a failure.

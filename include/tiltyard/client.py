@@ -20,6 +20,7 @@ from tiltyard.submission.aliases import DEFAULT_ALIAS
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.status import Action
+from tiltyard.submission.votes.judge_names import PEOPLE
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
 
@@ -74,11 +75,16 @@ class Client:
         old: str | PublicRecord = DEFAULT_ALIAS,
         battles: int | None = None,
         margin: float = DEFAULT_MARGIN,
+        judge: str | None = None,
+        dataset: str | None = None,
     ) -> Comparison:
         """Waits for the verdict. Its `passes` is true for `better` and `no_worse`."""
-        conf = parse(CompareConf, {"new": _id(new), "old": _id(old), "battles": battles, "margin": margin})
+        options = {"battles": battles, "margin": margin, "judge": judge, "dataset": dataset}
+        conf = parse(CompareConf, {"new": _id(new), "old": _id(old)} | options)
         if (run := self._api.start("compare", conf)).note:
             log.warning("%s", run.note)
+        if conf.judge == PEOPLE and conf.battles != 0:
+            log.warning("Waiting for votes at %s", self._api.vote_page())
         return Comparison(**self._api.await_success(run))
 
     def promote(

@@ -9,8 +9,8 @@ from tests.support.browser import PHONE, assert_accessible
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
 from tests.support.stand_in_models import reply_with
+from tests.support.vote_queue import fill_queue, votes
 from tiltyard.errors import Unavailable
-from tiltyard.records import battles
 from tiltyard.submission.chat import EVENT_STREAM
 
 pytestmark = on_sqlite
@@ -58,10 +58,6 @@ def test_only_its_voter_reads_a_vote_and_only_once_it_is_cast(console, yard):
 def test_typing_never_votes_and_no_battle_locks_the_page(console, yard):
     ids = [yard.live(model_name="twin", best_of=2).submission_id for _ in range(2)]
 
-    def votes():
-        with yard.platform.db.read() as db:
-            return [battle.winner for battle in battles.voted(db)]
-
     with console_page(console.app, "viewer", viewport=PHONE) as page:
         page.goto("arena")
         box, alert, last = page.get_by_label("Message"), page.get_by_role("alert"), page.locator(".battle").last
@@ -81,7 +77,7 @@ def test_typing_never_votes_and_no_battle_locks_the_page(console, yard):
         expect(tie).to_be_visible()
         page.keyboard.press("ArrowDown")
         expect(tie).to_be_focused()
-        assert votes() == []
+        assert votes(yard) == []
         page.keyboard.press("Enter")
         expect(last.locator(".outcome")).to_contain_text("A tie.")
         assert page.locator(".battle").count() == 1 and page.locator(".chosen").count() == 0
@@ -96,7 +92,7 @@ def test_typing_never_votes_and_no_battle_locks_the_page(console, yard):
         page.route("**/vote", lambda route: route.fetch() and route.abort(), times=1)
         page.get_by_role("button", name="B is better").click()
         expect(last.locator(".chosen")).to_have_attribute("data-side", "right")
-        assert votes() == ["tie", "right"]
+        assert votes(yard) == ["tie", "right"]
 
         page.keyboard.type("fail\n")
         expect(alert).to_contain_text("the model did not answer")
@@ -106,3 +102,30 @@ def test_typing_never_votes_and_no_battle_locks_the_page(console, yard):
         page.get_by_role("button", name="New chat").click()
         expect(page.get_by_role("button", name="Send")).to_be_enabled()
         assert page.locator(".battle").count() == 0
+
+
+def test_the_queue_names_no_model_and_takes_one_vote_a_battle(console, yard):
+    ids = fill_queue(yard, 2)
+    viewer = console.client("viewer")
+    shown = viewer.post("api/queue/next")
+    assert not any(name in shown.text + viewer.get("api/queue").text for name in (*ids, "challenger", "holder"))
+    path = f"api/battles/{shown.json()['battle']['battle_id']}/vote"
+    assert viewer.get(path).status_code == 404 and "Plain" not in console.client("admin").get("battles").text
+    assert [viewer.post(path, json={"winner": "tie"}).status_code for _ in range(2)] == [200, 409]
+    [progress] = viewer.get("api/queue").json()
+    assert (progress["votes"], progress["waiting"]) == (1, 1)
+    assert viewer.post("api/queue/%00/skip").status_code == 404
+
+
+def test_the_queue_is_voted_by_keyboard(console, yard):
+    fill_queue(yard, 4)
+    with console_page(console.app, "viewer", viewport=PHONE) as page:
+        page.goto("vote")
+        expect(page.get_by_text("<b>bold</b>")).to_be_visible()
+        assert_accessible(page)
+        for waiting, key in zip((4, 3, 2, 1), ("ArrowRight", "s", "t", "ArrowLeft"), strict=True):
+            expect(page.get_by_role("status")).to_contain_text(f"Waiting: {waiting}.")
+            page.keyboard.press(key)
+        expect(page.get_by_role("status")).to_have_text("Your votes: 3. Waiting: 0.")
+        expect(page.get_by_role("button", name="Tie")).to_be_hidden()
+    assert votes(yard) == ["right", "tie", "left"]

@@ -83,7 +83,10 @@ EDGES = {
         "is_on_time > has_battles > battles > rate > deactivate > tear_down > reprofile > report,profiles_to_start",
         "profiles_to_start > start_profile",
     ],
-    "compare": ["needs_judge > fight > await_scores > report", "scores_to_start > start_score > await_scores"],
+    "compare": [
+        "needs_judge > fight > await_votes > await_scores,withdraw_queue",
+        "scores_to_start > start_score > await_scores > report",
+    ],
     "tune": ["check > search > remove_variants,winner_to_submit", "check > winner_to_submit > submit_winner > report"],
     "reconcile": ["find_missing_scores > restart_score"],
 }
@@ -99,6 +102,7 @@ def test_the_edges(parsed, name):
         "settle",
         "remove_profiler",
         "remove_variants",
+        "withdraw_queue",
     }
 
 
@@ -130,8 +134,8 @@ def test_the_forms_offer_the_conf_of_the_contract(parsed):
     assert forms["family_friendly"] == {"submission_id", "samples"}
     assert (forms["battles"], forms["nightly_sweep"]) == ({"submission_id", "budget"}, {"dry_run"})
     assert forms["lifecycle"] == LIFECYCLE_KEYS
-    assert forms["compare"] == {"new", "old", "battles", "margin"}
-    assert forms["tune"] == {"submission_id", "space", "battles", "max_latency"}
+    assert forms["compare"] == {"new", "old", "battles", "margin", "judge", "dataset"}
+    assert forms["tune"] == {"submission_id", "space", "battles", "max_latency", "judge", "dataset"}
     assert {"model_repo", "temperature", "bot_template", "reward_bot_template"} <= forms["submission"]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tiltyard.arena.duel import Duel, Outcome, are_too_many
 from tiltyard.arena.sequential import Gap, conversations_needed
 from tiltyard.arena.wilson import Z_95
+from tiltyard.submission.datasets import CheckReport
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import UNFINISHED, ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
@@ -28,6 +29,7 @@ class Block(NamedTuple):
     blocker: Blocker
     cause: str
     is_fault: bool = False  # of the model. Otherwise the evidence is lacking
+    keeps_loss: bool = False  # the source passes nothing, but may still find the model worse
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,20 @@ class Source:
     spread: float | None = None  # between the conversations, where the gap comes from them alone
     forfeits: Counter[Outcome] = field(default_factory=Counter)
     examples: list[Example] = field(default_factory=list)
+    judge: str | None = None  # or `people`, for the votes of a queue
+    dataset: str | None = None
+    doubts: bool = False  # the interval also holds without any one voter
 
     @classmethod
-    def of_duel(cls, duel: Duel, standing: JudgeStanding) -> "Source":
+    def of_duel(cls, duel: Duel, in_words: str, gap: Gap) -> "Source":
         flaw, unjudged = None, duel.totals["unjudged"]
         if are_too_many(unjudged, duel.battles):
-            flaw = Block("failures", f"{unjudged:,} of their {duel.battles:,} battles have no vote")
-        words = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'conversation')}"
-        words += f", judged by {standing.judge}"
-        return cls(words, duel.gap(), duel.totals, duel.conversations, standing, flaw, duel.spread())
+            flaw = Block("failures", f"{unjudged:,} of their {duel.battles:,} battles have no vote", keeps_loss=True)
+        return cls(in_words, gap, duel.totals, duel.conversations, flaw=flaw, spread=duel.spread())
 
     def verdict(self, margin: float) -> Verdict:
-        """Missing votes pass nothing, but neither do they undo a loss."""
         found = self.gap.verdict(margin) if self.gap else "undecided"
-        return found if not self.flaw or (found, self.flaw.blocker) == ("worse", "failures") else "undecided"
+        return found if not self.flaw or (found == "worse" and self.flaw.keeps_loss) else "undecided"
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,20 @@ class Evidence:
     sources: list[Source]  # where several say the same, the first is shown
     fitted_at: datetime
     family_friendly_floor: float | None = None
+    checks: dict[str | None, CheckReport] = field(default_factory=dict)  # by data set
+    dataset: str | None = None  # the one that a run was asked for
 
 
 def decide(evidence: Evidence, margin: float) -> Comparison:
-    """It passes if some source passes it, none finds it worse, and its scores are no worse."""
+    """It passes if some source passes it, none finds it worse, and its checks and scores are no worse."""
     new, old = evidence.new, evidence.old
-    source = min(evidence.sources, key=lambda each: list(_VERDICTS).index(each.verdict(margin)))
+    source = min(evidence.sources, key=lambda each: (list(_VERDICTS).index(each.verdict(margin)), not each.gap))
     by_votes, gap, seen = source.verdict(margin), source.gap, source.head_to_head
     claim = _VERDICTS[by_votes].format(new=new.submission_id, old=old.submission_id, margin=margin)
     size = f"the gap is {gap.gap:+.0f} points ({gap.low:+.0f} to {gap.high:+.0f})" if gap else "no battle connects them"
     finding = f"{claim}: by {source.in_words}, {size}."
 
-    checks = [*_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
+    checks = [*_expectations(evidence), *_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
     if source.standing and source.standing.judge in (new.language_model, old.language_model):
         checks.append("The judge is one of the two models, and chat models favour their own replies.")
     blocks = [
@@ -91,6 +95,7 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
     causes = [block.cause for block in blocks] or [finding]
     if blocks and not is_outvoted:
         causes.append(f"By {source.in_words}, {size}.")
+    report = _shown_checks(evidence)
     return Comparison(
         new=new.submission_id,
         old=old.submission_id,
@@ -104,7 +109,10 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
         conversations=source.conversations,
         failed_battles=source.forfeits.total() + seen["unjudged"],
         blocked_by=list(dict.fromkeys(block.blocker for block in blocks)),
-        judge=source.standing and source.standing.judge,
+        dataset=evidence.dataset or source.dataset,
+        checks=report.counts,
+        regressions=report.regressions,
+        judge=source.standing.judge if source.standing else source.judge,
         judge_standing=source.standing and source.standing.trust,
         reasons=[*causes, *(each for each in checks if isinstance(each, str)), *_notes(source, by_votes, margin)],
         examples=source.examples,
@@ -127,8 +135,26 @@ def _notes(source: Source, verdict: Verdict, margin: float) -> Iterator[str]:
         yield f"The new model lost {counted(new, 'battle')} by failing to answer, and the old one {old:,}."
     if unjudged := source.head_to_head["unjudged"]:
         yield f"The interval allows for {counted(unjudged, 'battle')} without a vote to have gone either way."
+    if source.doubts:
+        yield "The interval holds without the votes of any one voter who is not an operator."
     if source.standing:
         yield source.standing.in_words
+
+
+def _expectations(evidence: Evidence) -> Iterator[Block | str]:
+    for name, report in evidence.checks.items():
+        if report.cause:
+            yield Block("regressions", report.cause, report.is_fault)
+        else:
+            total = counted(report.counts.passed + report.counts.failed, "expectation")
+            yield f"It meets {report.counts.passed:,} of {total}{f' of {name}' if name else ''}, with no regression."
+
+
+def _shown_checks(evidence: Evidence) -> CheckReport:
+    """Those of the data set that was asked for, or else the first that block."""
+    if evidence.dataset and evidence.dataset in evidence.checks:
+        return evidence.checks[evidence.dataset]
+    return min(evidence.checks.values(), key=lambda each: (not each.is_fault, not each.cause), default=CheckReport())
 
 
 def _friendliness(new: PublicRecord, old: PublicRecord, floor: float | None) -> Iterator[Block | str]:

@@ -13,8 +13,11 @@ from tiltyard.submission.actions import parse_lifecycle, route
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.runs import RunRef, dag_id
 from tiltyard.submission.status import Action, Status
+from tiltyard.submission.votes.queue import VOTING_TIME
+from tiltyard.validation import counted
 
 _GOES_ON = "Interrupted, but the work goes on without this command."
+_VOTES_A_LINE = 5
 
 
 @dataclass
@@ -39,6 +42,25 @@ def outlives_ctrl_c(api: Api, run: RunRef) -> AbstractContextManager[None]:
 def await_success(api: Api, run: RunRef) -> dict[str, Any]:
     with outlives_ctrl_c(api, run):
         return api.await_success(run)
+
+
+def follow_votes(api: Api, run: RunRef) -> None:
+    """Until the run ends. Which model leads is not shown, as the reader may be a voter."""
+    where = f"Vote with `tiltyard vote` in another terminal, or at {api.vote_page()}"
+    output.note(f"{where}\nThe voting ends when the case is decided, or after {VOTING_TIME.days} days.", "bold")
+    shown = None
+
+    def look() -> bool:
+        nonlocal shown
+        for queue in api.queues():
+            step = queue.votes // _VOTES_A_LINE, bool(queue.waiting)
+            if queue.run_id == run.run_id and step != shown and (queue.votes or queue.waiting):
+                output.note(f"{counted(queue.votes, 'vote')} so far, and {queue.waiting:,} in the queue")
+                shown = step
+        return has_ended(api.run_status(run).state)
+
+    with outlives_ctrl_c(api, run):
+        poll(look)
 
 
 def how_to_go_on(pending: Sequence[str], others: Sequence[str] = ()) -> str:

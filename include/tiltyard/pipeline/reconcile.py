@@ -19,11 +19,12 @@ from tiltyard.pipeline.ranking.ab_tests import end_those_due
 from tiltyard.pipeline.scores import scoring
 from tiltyard.pipeline.scores.profiling import why_not_now
 from tiltyard.pipeline.transitions import fail
-from tiltyard.records import claims, submissions
+from tiltyard.records import claims, matches, submissions, vote_queue
 from tiltyard.records.claims import State
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, Run, RunRef, dag_id, now
 from tiltyard.submission.status import LIVE, ScoreStatus, Status
+from tiltyard.submission.votes.queue import VOTING_TIME
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Reconciler:
 
     def repair(self) -> None:
         overdue = (partial(end, self.platform) for end in (end_those_due, expire_texts, roll_up_traffic))
-        _do_each([self.end_lost_runs, self.remove_unclaimed, self.revive_servers, *overdue])
+        _do_each([self.end_lost_runs, self.withdraw_lost_queues, self.remove_unclaimed, self.revive_servers, *overdue])
 
     def end_lost_runs(self) -> None:
         """Fail pending records, and drop passing claims, whose runs are gone."""
@@ -58,6 +59,15 @@ class Reconciler:
             if claim.kind not in claims.LASTING and self._is_lost(claim, claim.created_at):
                 with self.platform.db.write() as db:
                     claims.release(db, claims.find(db, id=claim.id))
+
+    def withdraw_lost_queues(self) -> None:
+        with self.platform.db.read() as db:
+            voting = matches.with_open_queues(db)
+        for match in voting:
+            run = RunRef(dag_id=dag_id("compare"), run_id=match.run_id)
+            if match.voting_ends and self._is_lost(run, match.voting_ends - VOTING_TIME):
+                with self.platform.db.append() as db:
+                    vote_queue.withdraw(db, match)
 
     def remove_unclaimed(self) -> None:
         """Things are listed before claims are read, and claimed before they are made, so nothing wanted can go."""

@@ -8,13 +8,16 @@ import sqlalchemy as sa
 
 from tiltyard.records import battles as stored_battles
 from tiltyard.records import set_aside
-from tiltyard.records.tables import battles, documents, judge_checks, upsert
+from tiltyard.records.tables import battles, documents, judge_checks, matches, upsert
 from tiltyard.submission.votes.battle import Winner
+from tiltyard.submission.votes.judge_names import PEOPLE
 from tiltyard.submission.votes.standing import Agreement
 
 _VOTED = battles.c.winner.is_not(None)
 _SIDES = battles.c.left_id, battles.c.right_id
 _JUDGED = battles.c.kind == "judge"
+_QUEUED = (battles.c.kind == "human") & battles.c.run_key.is_not(None)
+_RESULT = battles.c.conversation_key, battles.c.left_id, battles.c.winner, battles.c.failure.is_not(None)
 
 
 class Result(NamedTuple):
@@ -27,9 +30,11 @@ class Result(NamedTuple):
     battles: int
 
 
-def votes_cast(db: sa.Connection) -> dict[str | None, int]:
-    """By each judge, the latest to vote first."""
+def votes_cast(db: sa.Connection, *, in_arena: bool = False) -> dict[str | None, int]:
+    """By each judge, the latest to vote first. Those that were cast `in_arena` are not a comparison's."""
     query = sa.select(battles.c.voter, sa.func.count()).where(_JUDGED, _VOTED).group_by(battles.c.voter)
+    if in_arena:
+        query = query.where(battles.c.run_key.is_(None) | battles.c.run_key.not_in(sa.select(matches.c.run_key)))
     return dict(db.execute(query.order_by(sa.func.max(battles.c.id).desc())).all())
 
 
@@ -41,18 +46,28 @@ def counts(db: sa.Connection, judge: str | None, involving: Collection[str] | No
 
 def meetings(db: sa.Connection, judge: str, model: str) -> Iterator[Any]:
     """How many battles the model has had with each rival on each conversation, with a vote or without."""
+    before = _QUEUED & (set_aside.counted(db) | ~_VOTED) if judge == PEOPLE else _JUDGED & (battles.c.voter == judge)
     for own, rival in (_SIDES, _SIDES[::-1]):
         groups = rival, battles.c.conversation_key
-        query = sa.select(*groups, sa.func.count()).where(_JUDGED, battles.c.voter == judge, own == model)
+        query = sa.select(*groups, sa.func.count()).where(before, own == model)
         yield from db.execute(query.group_by(*groups))
 
 
 def results(db: sa.Connection, one: str, other: str, **equal: str | None) -> list[Result]:
     """Of the counted battles between the two, and of the judged ones that wait for their vote."""
-    groups = battles.c.conversation_key, battles.c.left_id, battles.c.winner, battles.c.failure.is_not(None)
     among = stored_battles.among([one, other], **equal)
-    query = sa.select(*groups, sa.func.count()).where(among, set_aside.counted(db) | _JUDGED).group_by(*groups)
+    query = sa.select(*_RESULT, sa.func.count()).where(among, set_aside.counted(db) | _JUDGED).group_by(*_RESULT)
     return [Result(*row) for row in db.execute(query)]
+
+
+def queued(db: sa.Connection, one: str, other: str) -> dict[str | None, list[Result]]:
+    """The counted votes that people cast on the two in a comparison's queue, by voter."""
+    among, groups = stored_battles.among([one, other], kind="human"), (battles.c.voter, *_RESULT)
+    query = sa.select(*groups, sa.func.count()).where(among, battles.c.run_key.is_not(None), set_aside.counted(db))
+    found = defaultdict(list)
+    for voter, *result in db.execute(query.group_by(*groups)):
+        found[voter].append(Result(*result))
+    return found
 
 
 def count_among(db: sa.Connection, judge: str, members: Collection[str]) -> int:
@@ -68,8 +83,9 @@ def waiting(db: sa.Connection, judge: str, members: Collection[str]) -> list[str
 def count_waiting(db: sa.Connection) -> dict[str | None, Counter[str]]:
     """For each judge and model."""
     found: dict[str | None, Counter[str]] = defaultdict(Counter)
-    query = sa.select(battles.c.voter, *_SIDES).where(battles.c.failure.is_not(None), ~_VOTED).order_by(battles.c.id)
-    for judge, left, right in db.execute(query):
+    is_judged = sa.cast(battles.c.kind, sa.Text) == "judge"  # the cast keeps SQLite on the index of the unvoted
+    query = sa.select(battles.c.voter, *_SIDES).where(is_judged, battles.c.failure.is_not(None), ~_VOTED)
+    for judge, left, right in db.execute(query.order_by(battles.c.id)):
         found[judge].update((left, right))
     return found
 

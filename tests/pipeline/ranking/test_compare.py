@@ -65,8 +65,9 @@ def test_twenty_conversations_are_twenty_however_often_they_are_fought(
     monkeypatch.setattr(
         ordered, "prefer", lambda _, left, right: {-1: "left", 0: "tie", 1: "right"}[ord(left) - ord(right)]
     )
-    run = yard.run("compare", conf := {"new": new, "old": old})
-    note = compare.too_small_a_set(yard.platform.settings, CompareConf(**conf), *compare.sides(yard.platform, run))
+    with yard.platform.db.read() as db:
+        terms = compare.allowed_comparison(db, yard.platform.settings, "owner", conf := CompareConf(new=new, old=old))
+    note = compare.too_small_a_set(conf, terms)
     assert "20 conversations" in note and needed in note
     for _ in range(2):
         found = compared(yard, new, old)
@@ -161,8 +162,6 @@ def test_a_submitters_own_votes_and_evidence_on_other_conversations_open_nothing
 
 def test_stored_votes_decide_without_a_judge(yard, scored, vote):
     yard.configure(battle_judge="")
-    with pytest.raises(InputError, match=r"Set battle_judge to a reward model.*with 0 battles"):
-        compared(yard, "best", "middle")
     assert compared(yard, "best", "middle", battles=0).gap is None
     vote("best,middle,left\nbest,middle,right\n" * 2000)
     found = compared(yard, "best", "middle", battles=0)

@@ -108,8 +108,8 @@ async def sweep(ctx: Ctx, conf: SweepConf) -> Started:
 @router.post("/compare")
 async def compare(ctx: Ctx, conf: CompareConf) -> Started:
     """Start a comparison of two models."""
-    new, old = await _checked(ctx, allowed_comparison, conf)
-    note = await to_thread.run_sync(too_small_a_set, ctx.platform.settings, conf, new, old)
+    new, old, *_ = terms = await _checked(ctx, allowed_comparison, conf)
+    note = await to_thread.run_sync(too_small_a_set, conf, terms)
     ids = {"new": new.submission_id, "old": old.submission_id}
     await ctx.airflow.trigger(ctx.request, run := new_run("compare"), conf.model_dump(exclude_defaults=True) | ids)
     return Started(**dict(run), submission_id=new.submission_id, note=note)
@@ -118,7 +118,7 @@ async def compare(ctx: Ctx, conf: CompareConf) -> Started:
 @router.post("/tune")
 async def tune(ctx: Ctx, conf: TuneConf) -> Started:
     """Start a search of a model's settings."""
-    start = {"submission_id": (await _checked(ctx, allowed_tuning, conf))[0].submission_id}
+    start = {"submission_id": (await _checked(ctx, allowed_tuning, conf)).old.submission_id}
     await ctx.airflow.trigger(ctx.request, run := new_run("tune"), conf.model_dump(exclude_defaults=True) | start)
     return Started(**dict(run), **start)
 

@@ -114,7 +114,7 @@ def verdict(ctx: Ctx, new: str, old: str) -> Response:
     """What `tiltyard compare --battles 0` says, on the stored fit. The page fetches it once it is shown."""
     conf, platform = parse(CompareConf, {"new": new, "old": old, "battles": 0}), ctx.platform
     with platform.db.read() as db:
-        first, second = allowed_comparison(db, platform.settings, ctx.caller.name, conf)
+        first, second, *_ = allowed_comparison(db, platform.settings, ctx.caller.name, conf)
     ctx.refresh_ratings()
     found = verdict_on(platform, fit_for_readers(platform), first.submission_id, second.submission_id, DEFAULT_MARGIN)
     return render(ctx, "ranking/verdict.html", study=found, new=first, old=second, shows_age=True)

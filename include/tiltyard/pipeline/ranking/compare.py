@@ -1,79 +1,80 @@
 """Is the new model better than the old one?"""
 
-import difflib
 import logging
-import math
-from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+import random
+from collections.abc import Iterator
+from typing import Literal
 
 from sqlalchemy import Connection
 
 from tiltyard.arena import gate
-from tiltyard.arena.duel import MOST_REPEATS, Duel, Outcome
-from tiltyard.arena.gate import Block, Evidence, Source
-from tiltyard.arena.policy import Contender
-from tiltyard.arena.sequential import Gap, conversations_needed
-from tiltyard.arena.standings import shortfall
+from tiltyard.arena.duel import MOST_REPEATS
+from tiltyard.arena.sequential import conversations_needed
 from tiltyard.errors import InputError, TransientError
-from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline.job import meant_by
+from tiltyard.evaluation.conversations import ConversationSet
+from tiltyard.judges.battle import BattleJudge
+from tiltyard.pipeline import checks, datasets
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.ranking import judge, rating
-from tiltyard.pipeline.ranking.contenders import policy
+from tiltyard.pipeline.ranking import evidence, judge, rating
+from tiltyard.pipeline.ranking.evidence import Verdicts
 from tiltyard.pipeline.ranking.fit import Fit
-from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
 from tiltyard.pipeline.ranking.judged_battles import LiveFights
-from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
-from tiltyard.records import battles, judged, studies, submissions
+from tiltyard.pipeline.ranking.match import Terms, allowed_judge, allowed_set, conversations_of, default_judge, match_of
+from tiltyard.pipeline.rights import is_operator, require_modest, require_owner, usual_limit
+from tiltyard.records import matches, studies, submissions, vote_queue
+from tiltyard.records.matches import Match
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import Run
-from tiltyard.submission.votes.battle import Battle, RatingKind
-from tiltyard.submission.votes.standing import JudgeStanding
-from tiltyard.submission.votes.study import CompareConf, Comparison, Example
+from tiltyard.submission.runs import Run, now
+from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.judge_names import PEOPLE
+from tiltyard.submission.votes.queue import VOTING_TIME
+from tiltyard.submission.votes.study import CompareConf, Comparison
 from tiltyard.validation import counted, parse
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_BATTLES = 5000
-
-_EXAMPLES, _EXAMPLES_AMONG, _EXAMPLE_CHARACTERS = 3, 200, 400
-
-Pair = tuple[str, str]  # the new model, and the old
+_FULL_QUEUE, _LOW_QUEUE = 40, 15
 
 
-def allowed_comparison(db: Connection, settings: Settings, user: str, conf: CompareConf) -> tuple[Record, Record]:
+def allowed_comparison(db: Connection, settings: Settings, user: str, conf: CompareConf) -> Terms:
     new, old = submissions.named(db, conf.new), submissions.named(db, conf.old)
     if new.submission_id == old.submission_id:
         raise InputError(f"both sides are {new.submission_id}")
+    if conf.battles == 0 and not conf.judge and not conf.dataset:
+        return Terms(new, old, default_judge(db, settings) or None, datasets.conversations(db, settings))
+    require_owner(settings, user, new)
+    terms = Terms(
+        new, old, name := allowed_judge(db, settings, user, conf.judge), allowed_set(db, settings, user, conf)
+    )
     if conf.battles != 0:
-        require_owner(settings, user, new)
         require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
+        if name == PEOPLE and not settings.gateway_text_days:
+            raise InputError("people cannot vote while gateway_text_days is 0, as no battle of theirs keeps its texts")
         for record in (new, old):
-            judge.require_fair_judge(db, judge.judge_for(db, settings), record)
+            judge.require_fair_judge(db, name, record)
             if not record.is_live:
                 raise InputError(f"{record.submission_id} is {record.status}; only live models can fight")
-    return new, old
+    return terms
 
 
 def sides(platform: Platform, run: Run) -> tuple[Record, Record]:
-    conf = _conf_with_ids(platform, run)
+    match = _match(platform, run)
     with platform.db.read() as db:
-        return allowed_comparison(db, platform.settings, run.user, conf)
+        return submissions.get(db, match.new_id), submissions.get(db, match.old_id)
 
 
-def _conf_with_ids(platform: Platform, run: Run) -> CompareConf:
+def _match(platform: Platform, run: Run) -> Match:
     conf = parse(CompareConf, run.conf)
-    return conf.model_copy(update={"new": meant_by(platform, run, conf.new), "old": meant_by(platform, run, conf.old)})
+    return match_of(platform, run, lambda db: allowed_comparison(db, platform.settings, run.user, conf))
 
 
-def too_small_a_set(settings: Settings, conf: CompareConf, new: Record, old: Record) -> str | None:
+def too_small_a_set(conf: CompareConf, terms: Terms) -> str | None:
     """Known before any battle. Sampled replies can be repeated, which at best leaves little spread."""
     if conf.battles == 0:
         return None
-    size = len(load_conversations(settings.conversations_path).by_key())
-    is_greedy = new.is_greedy and old.is_greedy
+    size, is_greedy = len(terms.conversations.by_key()), terms.new.is_greedy and terms.old.is_greedy
     needed = conversations_needed(conf.margin, 0.5 / (1 if is_greedy else MOST_REPEATS) ** 0.5)
     if needed is None or needed <= size:
         return None
@@ -84,48 +85,124 @@ def too_small_a_set(settings: Settings, conf: CompareConf, new: Record, old: Rec
 
 
 def needs_judge(platform: Platform, run: Run) -> bool:
-    conf = parse(CompareConf, run.conf)
-    if note := too_small_a_set(platform.settings, conf, *sides(platform, run)):
+    """Whether there are battles to fight or expectations to check. What would fail those fails here, without a wait."""
+    conf, match = parse(CompareConf, run.conf), _match(platform, run)
+    if note := too_small_a_set(conf, Terms(*sides(platform, run), match.judge, conversations_of(platform, match))):
         log.warning("%s", note)
-    return conf.battles != 0
+    for chats in (to_check := _sets_to_check(platform, run)):
+        checks.rubric_judge(platform, chats, conf.judge)
+    if conf.battles != 0:
+        judge.require_at_hand(platform, str(match.judge))
+    return conf.battles != 0 or bool(to_check)
 
 
-def fight(platform: Platform, run: Run) -> None:
-    """Until the case is decided, or the budget, the set or the time is spent. A second try goes on from there."""
-    conf, settings = parse(CompareConf, run.conf), platform.settings
-    new, old = (each.submission_id for each in sides(platform, run))
-    budget = conf.battles or min(_DEFAULT_BATTLES, usual_limit(settings.battle_budget))
-    fights = LiveFights(platform, run, new)
-    fights.judge_again([new, old])
+def _sets_to_check(platform: Platform, run: Run) -> list[ConversationSet]:
+    """The gate weighs the default set's expectations too. Without this run's checks, it says that they are missing."""
+    settings, (new, old) = platform.settings, sides(platform, run)
+    if not (new.is_live and old.is_live and (run.user == new.developer_uid or is_operator(settings, run.user))):
+        return []
+    asked = conversations_of(platform, _match(platform, run))
     with platform.db.read() as db:
-        duel, _ = _duel_of(db, (new, old), fights.judge.name, fights.conversation_keys)
+        found = {each.name: each for each in (asked, datasets.conversations(db, settings))}
+    return [each for each in found.values() if each.checks]
 
-    def next_round(size: int) -> list[Battle]:
-        if fights.away or duel.gap().is_decided(conf.margin):
-            return []
-        # Sides alternate, as a judge may favour one. Each pass through the set begins on the other side.
-        turns = (
-            number + number // len(fights.conversation_keys) for number in range(duel.battles, duel.battles + size)
-        )
-        return fights.plan([(old, new) if turn % 2 else (new, old) for turn in turns])
 
-    for battle in fights.fight(map(next_round, fights.round_sizes(budget))):
-        duel.add(battle.conversation and battle.conversation.key, battle.left, battle.winner)
+def fight(platform: Platform, run: Run) -> bool:
+    """Checks the expectations, and fights. Returns whether battles now wait for people's votes."""
+    conf, match = parse(CompareConf, run.conf), _match(platform, run)
+    for chats in _sets_to_check(platform, run):
+        checks.run_checks(platform, run, match.new_id, match.old_id, chats, conf.judge)
+    if conf.battles == 0:
+        return False
+    referee = None if match.judge == PEOPLE else judge.load_battle_judge(platform, match.judge)
+    with platform.db.append() as db:
+        if referee:  # a repo's revision is known only once it is loaded
+            matches.update(db, match, judge=referee.name)
+        else:
+            matches.update(db, match, voting_ends=match.voting_ends or now() + VOTING_TIME)
+    _fight_rounds(platform, run, referee)
+    return referee is None
+
+
+def _fight_rounds(platform: Platform, run: Run, referee: BattleJudge | None) -> None:
+    """Until the case is decided, the queue is full, or the budget, the set or the time is spent.
+
+    A second try goes on from there.
+    """
+    conf, settings, match = parse(CompareConf, run.conf), platform.settings, _match(platform, run)
+    new, old = pair = match.new_id, match.old_id
+    fights = LiveFights(platform, run, new, referee, conversations_of(platform, match))
+    keys, is_spent = fights.conversation_keys, True
+
+    def rounds() -> Iterator[list[Battle]]:
+        nonlocal is_spent
+        for size in fights.round_sizes(conf.battles or min(_DEFAULT_BATTLES, usual_limit(settings.battle_budget))):
+            with platform.db.read() as db:
+                verdicts, waiting = Verdicts(db, settings, pair, fights.voter), vote_queue.count_waiting(db, [match])
+            if fights.away or verdicts.gap(keys).is_decided(conf.margin) or (not referee and waiting >= _FULL_QUEUE):
+                is_spent = False
+                return
+            # Sides alternate, as a judge may favour one. Each pass through the set begins on the other side.
+            fought = verdicts.duel(keys).battles
+            turns = (number + number // len(keys) for number in range(fought, fought + size))
+            swaps = (turn % 2 if referee else random.getrandbits(1) for turn in turns)  # people would see a pattern
+            yield fights.plan([(old, new) if is_swapped else (new, old) for is_swapped in swaps])
+
+    fights.judge_again(pair)
+    log.info("Made %d battles", sum(1 for _ in fights.fight(rounds())))
     if fights.away:
         raise TransientError("; ".join(fights.away.values()))
+    with platform.db.append() as db:
+        matches.update(db, match, is_spent=is_spent)
+
+
+class QueueWatch:
+    """What a comparison before people needs next. The verdict is worked out again only after a new vote."""
+
+    def __init__(self, platform: Platform, run: Run) -> None:
+        self._platform, self._run, self._margin = platform, run, parse(CompareConf, run.conf).margin
+        self._votes, self._is_decided = -1, False
+
+    def need(self) -> Literal["votes", "replies", "nothing"]:
+        platform, match = self._platform, _match(self._platform, self._run)
+        if not match.voting_ends or match.voting_ends <= now():
+            return "nothing"
+        with platform.db.read() as db:
+            waiting, votes = vote_queue.count_waiting(db, [match]), vote_queue.count_votes(db, match)
+            if votes != self._votes:
+                keys = datasets.conversations(db, platform.settings, match.dataset).by_key()
+                gap = Verdicts(db, platform.settings, (match.new_id, match.old_id), PEOPLE).gap(keys)
+                self._votes, self._is_decided = votes, gap.is_decided(self._margin)
+        if self._is_decided or (match.is_spent and not waiting):
+            return "nothing"
+        return "replies" if waiting <= _LOW_QUEUE and not match.is_spent else "votes"
+
+
+def tend_queue(platform: Platform, run: Run) -> bool:
+    """Makes more replies if the queue runs low. Returns whether the voting goes on."""
+    while (need := QueueWatch(platform, run).need()) == "replies":
+        _fight_rounds(platform, run, None)
+    return need == "votes"
+
+
+def withdraw_queue(platform: Platform, run: Run) -> None:
+    """Reconcile withdraws that of a run which never got here."""
+    with platform.db.append() as db:
+        if match := matches.get(db, matches.id_of(run)):
+            vote_queue.withdraw(db, match)
 
 
 def report(platform: Platform, run: Run) -> Comparison:
-    conf = _conf_with_ids(platform, run)
-    found = verdict(platform, rating.current_fit(platform), conf.new, conf.old, conf.margin)
+    match, margin = _match(platform, run), parse(CompareConf, run.conf).margin
+    weighed = evidence.gather(platform, rating.current_fit(platform), (match.new_id, match.old_id), match)
     with platform.db.append() as db:
-        studies.save(db, run, found)
+        studies.save(db, run, found := gate.decide(weighed, margin))
     return found
 
 
 def verdict(platform: Platform, fit: Fit, new: str, old: str, margin: float) -> Comparison:
-    """On this fit's ratings, and on their battles and scores as they are stored now."""
-    return gate.decide(_evidence(platform, fit, new, old), margin)
+    """On this fit's ratings, and on their battles, checks and scores as they are stored now."""
+    return gate.decide(evidence.gather(platform, fit, (new, old)), margin)
 
 
 def require_passed(platform: Platform, new: str, old: str, margin: float) -> None:
@@ -137,106 +214,3 @@ def require_passed(platform: Platform, new: str, old: str, margin: float) -> Non
         raise InputError(f"{refusal}, and they have not been compared")
     if not (found := verdict(platform, rating.current_fit(platform), new, old, margin)).passes:
         raise InputError(f"{refusal}, and the verdict at a margin of {margin:g} is {found.verdict}. {found.reasons[0]}")
-
-
-def _evidence(platform: Platform, fit: Fit, new: str, old: str) -> Evidence:
-    """Their battles before the judge, the deciding ratings, and people's ratings.
-
-    It is all that is stored, and not one run's battles, so that running a comparison again is no second chance.
-    """
-    settings = platform.settings
-    kinds: list[RatingKind] = [settings.deciding_votes, "human"]
-    with platform.db.read() as db:
-        sources = [
-            *_judged(db, settings, fit, (new, old)),
-            *(_rated(db, settings, fit, (new, old), kind) for kind in dict.fromkeys(kinds)),
-        ]
-        records = _measured(db, new), _measured(db, old)
-    return Evidence(*records, sources, fit.fitted_at, settings.family_friendly_floor)
-
-
-def _duel_of(db: Connection, pair: Pair, judge: str, conversations: Collection[str]) -> tuple[Duel, Counter[Outcome]]:
-    """With the battles that were settled by a failure to answer."""
-    duel, forfeits = Duel(pair[0]), Counter[Outcome]()
-    for each in judged.results(db, *pair, kind="judge", voter=judge):
-        if each.conversation_key in conversations:
-            duel.add(each.conversation_key, each.left, each.winner, each.battles)
-            if each.has_failed and each.winner:
-                forfeits[duel.outcome(each.left, each.winner)] += each.battles
-    return duel, forfeits
-
-
-def _measured(db: Connection, submission_id: str) -> Record:
-    """A blend has no profile of its own, and is as slow as its slowest member."""
-    record = submissions.get(db, submission_id).impartial
-    members = (submissions.get(db, member).impartial for member in record.submissions)
-    seconds = [(member.latencies[0].latency_mean, member) for member in members if member.latencies]
-    if not seconds:
-        return record
-    _, slowest = max(seconds, key=lambda pair: pair[0])
-    return record.with_score("profiling", result=slowest.scores["profiling"].result)
-
-
-def _judged(db: Connection, settings: Settings, fit: Fit, pair: Pair) -> Iterator[Source]:
-    """Only the present judge and conversations count, and only an operator can choose those."""
-    if not (judge := pinned_judge(db, settings)):
-        return
-    conversations = load_conversations(settings.conversations_path).by_key()
-    duel, forfeits = _duel_of(db, pair, judge, conversations)
-    if duel.battles:
-        source = Source.of_duel(duel, standing := fit.standing_of(judge))
-        flaw = _judges_flaw(standing, picked_by(db, judge), pair) or source.flaw
-        yield replace(source, flaw=flaw, forfeits=forfeits, examples=_examples(db, duel, pair, judge, conversations))
-
-
-def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: RatingKind) -> Source:
-    """By the ratings, so their battles with other models count too."""
-    ratings, gap = fit.impartial(kind), None
-    if math.isfinite(error := ratings.difference_errors(pair)[0, 1]):
-        gap = Gap.of_estimate(ratings.by_name[pair[0]].rating - ratings.by_name[pair[1]].rating, float(error))
-    results = [] if kind == "judge" else judged.results(db, *pair, kind="human")
-    results += [] if kind == "human" else judged.results(db, *pair, kind="judge", voter=fit.standing.judge)
-    duel = Duel(pair[0])
-    for each in results:
-        duel.add(each.conversation_key, each.left, each.winner, each.battles)
-
-    flaw = _judges_flaw(fit.standing, fit.picked, pair) if kind == "judge" else None
-    for name in pair if gap else ():
-        judged_on = fit.conversations[name] if kind == "judge" else None
-        contender = Contender(name, voters=fit.voters_behind(name, kind), conversations=judged_on)
-        if lack := shortfall(contender, policy(settings)):
-            flaw = flaw or Block("votes", f"too little is known of {name}: {lack}")
-    if duel.totals["unjudged"] or (kind != "human" and fit.often_unjudged & set(pair)):  # ratings leave those out
-        flaw = flaw or Block("failures", "some of their judged battles have no vote")
-    standing = None if kind == "human" else fit.standing
-    return Source(f"the stored {kind} votes", gap, duel.totals, duel.conversations, standing, flaw)
-
-
-def _judges_flaw(standing: JudgeStanding, picked: Collection[str], pair: Pair) -> Block | None:
-    if standing.trust == "no_better_than_chance":
-        return Block("judge", "people's votes show its judge to be no better than chance")
-    if favoured := [name for name in pair if name in picked]:
-        return Block("judge", f"its judge also picks the replies of {favoured[0]}")
-    return None
-
-
-def _examples(db: Connection, duel: Duel, pair: Pair, judge: str, conversations: Collection[str]) -> list[Example]:
-    """For each winner, the battles whose replies are least alike. Viewers read these, so none has people's texts."""
-    found = []
-    for battle in battles.between(db, *pair, _EXAMPLES_AMONG, kind="judge", voter=judge):
-        chat, outcome = battle.conversation, duel.outcome(battle.left, battle.winner)
-        if battle.has_texts and chat and chat.key in conversations and outcome != "tied":
-            replies = [_start_of(str(reply)) for reply in (battle.left_reply, battle.right_reply)]
-            ours, theirs = replies if battle.left == duel.first else replies[::-1]
-            message = chat.last_text[-_EXAMPLE_CHARACTERS:]
-            winner = "new" if outcome == "won" else "old"
-            found.append(Example(message=message, new_reply=ours, old_reply=theirs, winner=winner))
-    unique = sorted(
-        dict.fromkeys(found),
-        key=lambda each: difflib.SequenceMatcher(None, each.new_reply.split(), each.old_reply.split()).ratio(),
-    )
-    return [each for side in ("new", "old") for each in [one for one in unique if one.winner == side][:_EXAMPLES]]
-
-
-def _start_of(reply: str) -> str:
-    return reply if len(reply) <= _EXAMPLE_CHARACTERS else f"{reply[:_EXAMPLE_CHARACTERS]}…"

@@ -1,7 +1,7 @@
 """The one loop of judged battles, which the arena, `compare` and `tune` all fight in.
 
 A model that fails to answer loses. If its server is away or the judge fails, the battle has no vote, and too many such
-battles fail the run.
+battles fail the run. Where people judge, a battle gets its replies here and its vote later.
 """
 
 import uuid
@@ -18,9 +18,11 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.waiting import Urgency, hold_machine
 from tiltyard.polling import with_retries
+from tiltyard.submission.datasets import unquoted
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import Run
 from tiltyard.submission.votes.battle import Battle, Winner
+from tiltyard.submission.votes.judge_names import PEOPLE
 
 Reply = str | TiltyardError
 
@@ -28,9 +30,12 @@ Reply = str | TiltyardError
 class Fights(ABC):
     """One run's battles. A subclass says how its models are asked, and what becomes of a round's battles."""
 
-    def __init__(self, platform: Platform, run: Run, judge: BattleJudge, host: str | None, chats_at_once: int) -> None:
-        """The machine is claimed in the name of the submission `host`, or else of each round's first model."""
-        self.platform, self.run, self.judge = platform, run, judge
+    def __init__(
+        self, platform: Platform, run: Run, judge: BattleJudge | None, host: str | None, chats_at_once: int
+    ) -> None:
+        """Without a judge, people vote. The machine is claimed for `host`, or else for each round's first model."""
+        self.platform, self.run, self._judge = platform, run, judge
+        self.voter = judge.name if judge else PEOPLE
         self._host, self._chats_at_once, self._fought = host, chats_at_once, 0
         self.unjudged: list[str] = []  # the cause of each battle without a vote
         self.away: dict[str, str] = {}  # the models whose servers do not answer, with the causes
@@ -56,7 +61,7 @@ class Fights(ABC):
 
     def _battle(self, left: str, right: str, conversation: Conversation) -> Battle:
         given = {"left": left, "right": right, "conversation": conversation}
-        return Battle(battle_id=uuid.uuid4().hex, kind="judge", voter=self.judge.name, **given)
+        return Battle(battle_id=uuid.uuid4().hex, kind="judge", voter=self.voter, **given)
 
     def _round(self, planned: list[Battle]) -> list[Battle]:
         job = Job(self.platform, self.run, self._host or planned[0].left)
@@ -85,24 +90,33 @@ class Fights(ABC):
         left, right = (each if isinstance(each, str) else None for each in replies.values())
         errors = {name: each for name, each in replies.items() if not isinstance(each, str)}
         winner, failure = None, "; ".join(f"{name} gave no reply: {error}" for name, error in errors.items()) or None
-        if all(isinstance(each, RequestFailed) and not isinstance(each, Unavailable) for each in errors.values()):
+        is_fought = all(
+            isinstance(each, RequestFailed) and not isinstance(each, Unavailable) for each in errors.values()
+        )
+        if is_fought and self._judge is None:
+            # Even a forfeit or equal replies wait their turn. Counted at once, they would outrun the votes.
+            battle = battle.model_copy(update={"kind": "human", "voter": None})
+        elif is_fought and self._judge:
             try:
-                winner = self._winner(_conversation(battle), left, right)
+                winner = _winner(self._judge, _conversation(battle), left, right)
             except TiltyardError as error:
                 failure = str(error)
         outcome = {"winner": winner, "failure": failure, "left_reply": left, "right_reply": right}
         return battle.model_copy(update=outcome)
 
-    def _winner(self, conversation: Conversation, left: str | None, right: str | None) -> Winner:
-        if left is None or right is None:
-            return "tie" if left == right else "left" if right is None else "right"
-        return with_retries(lambda: self.judge.prefer(conversation, left, right))
-
     def _has_one_away(self, battle: Battle) -> bool:
         return battle.left in self.away or battle.right in self.away
 
     def _causes(self, fought: list[Battle]) -> list[str]:
-        return [str(each.failure) for each in fought if each.winner is None and not self._has_one_away(each)]
+        unjudged = (each for each in fought if each.kind == "judge" and each.winner is None)
+        return [str(each.failure) for each in unjudged if not self._has_one_away(each)]
+
+
+def _winner(judge: BattleJudge, conversation: Conversation, left: str | None, right: str | None) -> Winner:
+    if left is None or right is None:
+        return "tie" if left == right else "left" if right is None else "right"
+    with unquoted(conversation):
+        return with_retries(lambda: judge.prefer(conversation, left, right))
 
 
 def require_few_failures(causes: Sequence[str], battles: int) -> None:

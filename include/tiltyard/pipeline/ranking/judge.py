@@ -81,6 +81,16 @@ def load_battle_judge(platform: Platform, name: str | None = None) -> BattleJudg
     return _scoring_judge(platform, model)
 
 
+def require_at_hand(platform: Platform, name: str) -> None:
+    """So that a run says at once that the default judge cannot be had, and not after its wait for a slot."""
+    settings = platform.settings
+    is_downloaded = split_revision(name)[0] == PUBLISHED_JUDGE and not (
+        settings.battle_judge or settings.battle_judge_url
+    )
+    if is_downloaded and not is_classifier(PUBLISHED_JUDGE, platform.credentials.hub_token()):
+        load_battle_judge(platform, name)  # its error has the cause
+
+
 def _published_judge(platform: Platform, name: str) -> BattleJudge:
     log.info("No judge is set or learned, so %s judges. It is downloaded at first use, and has 1.2 GB", name)
     try:

@@ -17,7 +17,9 @@ from tiltyard.arena.ratings import fit
 from tiltyard.arena.retirement import unsettled
 from tiltyard.arena.voters import voters_of
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.evaluation.conversations import ConversationSet
+from tiltyard.judges.battle import BattleJudge
+from tiltyard.pipeline import datasets
 from tiltyard.pipeline.deployments.chat import chat
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
@@ -35,6 +37,7 @@ from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import Run
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.judge_names import PEOPLE
 from tiltyard.validation import parse
 
 log = logging.getLogger(__name__)
@@ -74,11 +77,13 @@ def fight_rounds(platform: Platform, run: Run, budget: int, focus: str | None = 
         field = _Field(db, settings, voter := judge.pinned_judge(db, settings), away, focus)
         has_work = judged.waiting(db, voter, field.names) or (field.draw(1) and battles.count_of_run(db, run) < budget)
     if has_work:  # or the judge is not even loaded
-        fights = LiveFights(platform, run, focus)
+        with platform.db.read() as db:
+            conversations = datasets.conversations(db, settings)
+        fights = LiveFights(platform, run, focus, judge.load_battle_judge(platform, voter), conversations)
 
         def next_round(size: int) -> list[Battle]:
             with platform.db.read() as db:
-                latest = _Field(db, settings, fights.judge.name, fights.away, focus)
+                latest = _Field(db, settings, fights.voter, fights.away, focus)
             return fights.plan(latest.draw(size), latest.tested)
 
         fights.judge_again(field.names)
@@ -129,12 +134,17 @@ class _Field:
 class LiveFights(Fights):
     """No failure makes a battle vanish: one without a vote is stored too, and the next run takes it up again."""
 
-    def __init__(self, platform: Platform, run: Run, host: str | None) -> None:
+    def __init__(
+        self,
+        platform: Platform,
+        run: Run,
+        host: str | None,
+        referee: BattleJudge | None,
+        conversations: ConversationSet,
+    ) -> None:
         self._deadline = time.monotonic() + 3600 * _MAX_HOURS
-        super().__init__(
-            platform, run, judge.load_battle_judge(platform), host, 2 * platform.settings.battle_concurrency
-        )
-        distinct = load_conversations(platform.settings.conversations_path).by_key()
+        super().__init__(platform, run, referee, host, 2 * platform.settings.battle_concurrency)
+        distinct = conversations.by_key()
         self._conversations, self.conversation_keys = list(distinct.values()), distinct.keys()
         self._schedule, self._scheduled = Schedule(len(distinct)), set[str]()
         with platform.db.read() as db:
@@ -168,8 +178,8 @@ class LiveFights(Fights):
     def judge_again(self, members: Collection[str]) -> None:
         """The battles among these that earlier runs left without a vote. If too many still fail, so does this run."""
         with self.platform.db.read() as db:
-            waiting = [battles.get(db, battle_id) for battle_id in judged.waiting(db, self.judge.name, members)]
-            total = judged.count_among(db, self.judge.name, members) if waiting else 0
+            waiting = [battles.get(db, battle_id) for battle_id in judged.waiting(db, self.voter, members)]
+            total = judged.count_among(db, self.voter, members) if waiting else 0
         causes, size = [], self.platform.settings.battle_round
         for start in range(0, len(waiting), size):
             if part := [each for each in waiting[start : start + size] if not self._has_one_away(each)]:
@@ -179,7 +189,7 @@ class LiveFights(Fights):
     def _recall(self, name: str) -> None:
         numbers = {key: number for number, key in enumerate(self.conversation_keys)}
         with self.platform.db.read() as db:
-            for rival, key, count in judged.meetings(db, self.judge.name, name):
+            for rival, key, count in judged.meetings(db, self.voter, name):
                 if key in numbers:
                     self._schedule.note(name, rival, numbers[key], count)
         self._scheduled.add(name)
@@ -205,9 +215,12 @@ class LiveFights(Fights):
             each.model_copy(update={"winner": None}) if each.failure and self._has_one_away(each) else each
             for each in fought
         ]
+        kept = fought
+        if self.voter == PEOPLE:  # they could not take such a battle up again
+            kept = [each for each in fought if each.kind == "human" and not (each.failure and self._has_one_away(each))]
         with self.platform.db.append() as db:
             judged.drop_waiting(db, [each.battle_id for each in fought])
-            battles.add(db, fought, self.run)
+            battles.add(db, kept, self.run)
         for cause, count in Counter(each.failure for each in fought if each.failure).items():
             log.warning("In %d of %d battles, %s", count, len(fought), cause)
         return fought

@@ -16,7 +16,7 @@ from tiltyard.arena.gate import latency_limit
 from tiltyard.arena.halving import Outcome, Vote
 from tiltyard.arena.sequential import Gap
 from tiltyard.errors import InputError, RequestFailed, TiltyardError, Unavailable
-from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.judges.battle import BattleJudge
 from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.deployments.chat import reply_at
@@ -25,11 +25,13 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import judge, rating
 from tiltyard.pipeline.ranking.fights import Fights, Reply
+from tiltyard.pipeline.ranking.match import Terms, allowed_judge, allowed_set, conversations_of, match_of
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.pipeline.rollout.registration import register
 from tiltyard.polling import with_retries
 from tiltyard.records import claims, deployments, studies, submissions
 from tiltyard.records.claims import Kind, State
+from tiltyard.records.matches import Match
 from tiltyard.server.spec import VARIANT_FILE
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import variant_path
@@ -41,6 +43,7 @@ from tiltyard.submission.request import SubmissionRequest, edit_request
 from tiltyard.submission.runs import Run, dag_id
 from tiltyard.submission.search_space import variants_of
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.judge_names import PEOPLE
 from tiltyard.submission.votes.study import TuneConf, TunedVariant, TuneResult
 from tiltyard.validation import brief, counted, parse
 
@@ -49,7 +52,18 @@ _DEFAULT_BATTLES = 16_000
 Variants = list[tuple[dict[str, Any], SubmissionRequest]]
 
 
-def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf) -> tuple[Record, Variants, int]:
+def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf) -> Terms:
+    start, variants, _ = _plan(db, settings, user, conf)
+    if (name := allowed_judge(db, settings, user, conf.judge)) == PEOPLE:
+        raise InputError(
+            "people cannot judge a search, which takes too many votes. Train a judge on their votes instead"
+        )
+    params = [start.generation_params, *(request.generation_params for _, request in variants)]
+    judge.require_fair_judge(db, name, start, max(each.candidates for each in params))
+    return Terms(start, start, name, allowed_set(db, settings, user, conf))
+
+
+def _plan(db: Connection, settings: Settings, user: str, conf: TuneConf) -> tuple[Record, Variants, int]:
     """The start, the variants to try and the battles to spend."""
     require_owner(settings, user, start := submissions.named(db, conf.submission_id))
     require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
@@ -59,8 +73,6 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
     if not start.is_live:
         raise InputError(f"{start.submission_id} is {start.status}; tune a live model")
     variants = variants_of(start, conf.space)
-    params = [start.generation_params, *(request.generation_params for _, request in variants)]
-    judge.require_fair_judge(db, judge.judge_for(db, settings), start, max(each.candidates for each in params))
     deployment = deployments.get(db, start.deployment_id)
     if deployment is None or deployment.dedicated:
         raise InputError(f"{start.submission_id} shares its server with no variant; resubmit it with dedicated=false")
@@ -78,21 +90,30 @@ def allowed_tuning(db: Connection, settings: Settings, user: str, conf: TuneConf
 
 
 def check(platform: Platform, run: Run) -> str:
-    with platform.db.read() as db:
-        return allowed_tuning(db, platform.settings, run.user, parse(TuneConf, run.conf))[0].submission_id
+    match = _match(platform, run)
+    judge.require_at_hand(platform, str(match.judge))
+    return match.new_id
+
+
+def _match(platform: Platform, run: Run) -> Match:
+    return match_of(
+        platform, run, lambda db: allowed_tuning(db, platform.settings, run.user, parse(TuneConf, run.conf))
+    )
 
 
 def search(job: Job) -> None:
     """A second try begins again."""
     platform, conf = job.platform, parse(TuneConf, job.run.conf | {"submission_id": job.submission_id})
     with platform.db.read() as db:
-        start, variants, budget = allowed_tuning(db, platform.settings, job.run.user, conf)
+        start, variants, budget = _plan(db, platform.settings, job.run.user, conf)
     names = [f"trial-{job.run.key}-{number}" for number in range(len(variants))]
     edits: dict[str, dict[str, Any]] = {name: each for name, (each, _) in zip(names, variants, strict=True)} | {
         job.submission_id: {}
     }
     requests = {name: request for name, (_, request) in zip(names, variants, strict=True)}
-    contest = Contest(job, voter := judge.load_battle_judge(platform), conf.max_latency)
+    match = _match(platform, job.run)
+    voter = judge.load_battle_judge(platform, match.judge)
+    contest = Contest(job, voter, conversations_of(platform, match), conf.max_latency)
     _publish(job, requests)
 
     final = max(1, int(budget * halving.FINAL_SHARE))
@@ -135,6 +156,7 @@ def search(job: Job) -> None:
         variants=sorted(table, key=lambda each: (each.fate != "won", -each.rating)),
         notes=notes,
         judge=voter.name,
+        dataset=match.dataset,
     )
     with platform.db.append() as db:
         studies.save(db, job.run, result)
@@ -210,10 +232,10 @@ def remove_variants(platform: Platform, run: Run) -> None:
 class Contest(Fights):
     """The search has half of the conversations and the final the other half, so that no luck with them carries over."""
 
-    def __init__(self, job: Job, judge: BattleJudge, max_latency: float | None) -> None:
+    def __init__(self, job: Job, judge: BattleJudge, conversations: ConversationSet, max_latency: float | None) -> None:
         super().__init__(job.platform, job.run, judge, job.submission_id, job.platform.settings.battle_concurrency)
         self._job, self._max_latency, self._server = job, max_latency, ""
-        chats = list(load_conversations(job.platform.settings.conversations_path).by_key().values())
+        chats = list(conversations.by_key().values())
         random.Random(0).shuffle(chats)
         self._searched, self._held_out = cycle(chats[::2]), chats[1::2] or chats
         self._seconds: dict[str, list[float]] = defaultdict(list)

@@ -2,11 +2,12 @@
 
 import json
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
 from tiltyard.submission.confs import SubmissionName
+from tiltyard.submission.datasets import CheckCounts, DatasetName, Regression
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import VoteKind
 from tiltyard.submission.votes.standing import Trust
@@ -15,8 +16,12 @@ from tiltyard.validation import Strict
 Verdict = Literal["better", "no_worse", "worse", "undecided"]
 PASSING: tuple[Verdict, ...] = ("better", "no_worse")
 DEFAULT_MARGIN = 25.0
-Blocker = Literal["votes", "judge", "failures", "family_friendly", "latency"]
+Blocker = Literal["votes", "judge", "failures", "regressions", "family_friendly", "latency"]
 Fate = Literal["won", "lost_final", "worse_half", "failed", "too_slow"]
+
+_JUDGES = "`learned`, a reward model's repo, or PROVIDER:MODEL. Default: the platform's"
+_DATASET = "The name of the conversations to judge on. Default: the platform's."
+JudgeName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]+$", max_length=500)]
 
 
 class CompareConf(Strict):
@@ -28,6 +33,8 @@ class CompareConf(Strict):
     margin: float = Field(
         DEFAULT_MARGIN, ge=0, le=1000, description=f"Points by which it may be worse. Default: {DEFAULT_MARGIN:g}."
     )
+    judge: JudgeName | None = Field(None, description=f"`people`, {_JUDGES}.")
+    dataset: DatasetName | None = Field(None, title="Data set", description=_DATASET)
 
 
 class TuneConf(Strict):
@@ -39,6 +46,8 @@ class TuneConf(Strict):
     max_latency: float | None = Field(
         None, gt=0, title="Latency limit", description="On a variant's median, in seconds. Default: near the start's."
     )
+    judge: JudgeName | None = Field(None, description=f"{_JUDGES}.")
+    dataset: DatasetName | None = Field(None, title="Data set", description=_DATASET)
 
 
 class Example(BaseModel, frozen=True):
@@ -64,7 +73,10 @@ class Comparison(BaseModel, frozen=True):
     conversations: int | None = None  # null in a comparison that did not count them
     failed_battles: int = 0  # those that a model lost by not answering, and those that have no vote
     blocked_by: list[Blocker] = []
-    judge: str | None = None  # where one's votes gave the gap
+    dataset: str | None = None  # the one that was asked for, or else the one that gave the gap, if it has a name
+    checks: CheckCounts = CheckCounts()
+    regressions: list[Regression] = []  # the first few
+    judge: str | None = None  # where one's votes gave the gap, or `people` for those of a queue
     judge_standing: Trust | None = None
     reasons: list[str]  # the first names what decided it
     examples: list[Example]
@@ -107,6 +119,7 @@ class TuneResult(BaseModel, frozen=True):
     variants: list[TunedVariant]
     notes: list[str]
     judge: str | None = None
+    dataset: str | None = None
     timestamp: datetime = Field(default_factory=now)
 
 

@@ -1,0 +1,144 @@
+"""A comparison's own judge and data set, and how the gate weighs several."""
+
+import pytest
+
+from tests.pipeline.ranking.helpers import add_dataset, compared, number_of
+from tests.support.databases import on_sqlite
+from tests.support.gateways import move_alias
+from tiltyard.errors import InputError, TransientError
+from tiltyard.pipeline import checks, datasets
+from tiltyard.pipeline.ranking import compare, judge, judged_battles, rating, tune
+from tiltyard.pipeline.rights import Forbidden
+from tiltyard.records import judges
+from tiltyard.router.answer import Answer
+from tiltyard.submission.votes.learning import JudgeVersion
+
+V1, V2 = (f"learned@{digit * 12}" for digit in "12")
+
+
+class Named:
+    """Prefers the earlier submission. One called `contrary` does not, nor does any on a conversation from 1,000 up."""
+
+    def __init__(self, platform, name):
+        self.name = name
+
+    def prefer(self, conversation, left, right):
+        is_contrary = self.name == "contrary" or (number_of(conversation) or 0) >= 1000
+        return "left" if (left < right) != is_contrary else "right"
+
+
+@pytest.fixture
+def by_name(yard, scored, monkeypatch):
+    monkeypatch.setattr(judge, "load_battle_judge", Named)
+    monkeypatch.setattr(judge, "is_classifier", lambda *_: True)
+    move_alias(yard, "promote", "middle")
+
+
+def accept(yard, name):
+    version = JudgeVersion(name=name, base="base", trained_by="admin", accepted=True, pairs=500, reasons=[])
+    with yard.platform.db.write() as db:
+        judges.add(db, version, [], [])
+
+
+def stored(yard):
+    return compared(yard, "best", "middle", "stranger", battles=0)
+
+
+def test_with_no_setting_the_published_judge_decides_and_the_arena_stays_as_it_was(yard, scored, by_name, vote):
+    vote("middle,best,left,judge,earlier\n" * 5, ",kind,voter")
+    yard.configure(battle_judge="")
+    found = compared(yard, "best", "middle")
+    assert (found.verdict, found.judge, found.dataset) == ("better", judge.PUBLISHED_JUDGE, None)
+    assert found.model_dump()["checks"] == {"passed": 0, "failed": 0, "regressions": 0}
+    move_alias(yard, "promote", "best", if_compared=True)
+    assert rating.current_fit(yard.platform).standing.judge == "earlier"
+    assert not judged_battles.begin(yard.platform, yard.run("battles", {}, "admin"))
+
+
+@on_sqlite
+def test_a_default_judge_that_cannot_be_had_fails_the_first_task_for_good(yard, field, monkeypatch):
+    def download(name, hub_token):
+        raise TransientError("the hub is out of reach")
+
+    monkeypatch.setattr(judge, "reward_judge", download)
+    monkeypatch.setattr(judge, "is_classifier", lambda *_: False)
+    yard.configure(battle_judge="")
+    with pytest.raises(InputError, match=r"out of reach.*--judge people"):
+        compare.needs_judge(yard.platform, yard.run("compare", {"new": "best", "old": "middle"}))
+    with pytest.raises(InputError, match="out of reach"):
+        tune.check(yard.platform, yard.run("tune", {"submission_id": "best", "space": {"top_k": [3]}}))
+
+
+@on_sqlite
+def test_a_run_keeps_its_version_whose_pass_stands_until_an_operator_goes_back(yard, by_name):
+    yard.configure(battle_judge="")
+    accept(yard, V1)
+    assert compare.needs_judge(yard.platform, run := yard.run("compare", {"new": "best", "old": "middle"}))
+    accept(yard, V2)
+    compare.fight(yard.platform, run)
+    assert ((found := compare.report(yard.platform, run)).verdict, found.judge) == ("better", V1)
+
+    assert compared(yard, "best", "worst").judge == V2
+    with yard.platform.db.write() as db:
+        judges.use(db, V1)
+    assert compared(yard, "best", "worst", battles=0).headline == "undecided (blocked by: judge)"
+
+
+@on_sqlite
+def test_a_replaced_judge_passes_nothing_and_its_loss_stays(yard, by_name):
+    assert compared(yard, "best", "middle").passes
+    yard.configure(battle_judge="contrary")
+    assert "has been replaced" in stored(yard).reasons[0]
+    assert compared(yard, "best", "middle").verdict == "worse"
+    yard.configure(battle_judge="third")
+    assert ((found := compared(yard, "best", "middle")).verdict, found.judge) == ("worse", "contrary")
+
+
+@on_sqlite
+def test_only_an_operator_names_a_judge_and_its_verdict_then_counts_for_all(yard, by_name):
+    for battles in (0, None):
+        with pytest.raises(Forbidden, match="only an operator may name another judge"):
+            compared(yard, "best", "middle", judge="own", battles=battles)
+    assert compared(yard, "best", "worst", judge="ordered").passes
+    assert compared(yard, "best", "middle", "admin", judge="other").judge == stored(yard).judge == "other"
+    assert stored(yard).passes and not compared(yard, "best", "middle", "admin", judge="contrary").passes
+    with pytest.raises(InputError, match="is worse"):
+        move_alias(yard, "promote", "best", if_compared=True)
+    assert rating.current_fit(yard.platform).standing.judge == "ordered"
+
+
+def test_a_loss_on_one_data_set_is_not_undone_by_another_or_by_removing_it(yard, by_name):
+    add_dataset(yard, "easy", range(30))
+    add_dataset(yard, "hard", range(1000, 1030))
+    with pytest.raises(Forbidden):
+        compared(yard, "best", "middle", "stranger", dataset="hard", battles=0)
+    assert ((found := compared(yard, "best", "middle", dataset="easy")).verdict, found.dataset) == ("better", "easy")
+    assert found.examples and all(int(each.message) < 30 for each in found.examples)
+    assert compared(yard, "best", "middle", dataset="hard").verdict == "worse"
+    assert "of hard" in compared(yard, "best", "middle", dataset="easy").reasons[0]
+    datasets.remove(yard.platform, "hard")
+    assert stored(yard).verdict == "worse"
+
+
+@on_sqlite
+def test_regressions_and_missing_checks_block_a_model_that_wins_the_votes(yard, scored, by_name, monkeypatch):
+    best, middle, _ = (job.submission_id for job in scored)
+    replies = {best: "No.", middle: "Yes.", scored[2].submission_id: "Yes."}
+
+    def whole_answer(platform, name, conversation):
+        return Answer({"choices": [{"index": 0, "message": {"content": replies[name]}, "finish_reason": "stop"}]})
+
+    add_dataset(yard, "rules", range(2), expect={"contains": "Yes"})
+    assert compared(yard, "best", "middle").passes
+    compare.needs_judge(yard.platform, yard.run("compare", {"new": best, "old": middle, "dataset": "rules"}))
+    assert stored(yard).headline == "undecided (blocked by: regressions)"
+
+    monkeypatch.setattr(checks, "whole_answer", whole_answer)
+    found = compared(yard, "best", "middle", dataset="rules", battles=0)
+    assert (found.headline, found.dataset) == ("worse (blocked by: regressions)", "rules")
+    assert found.checks.model_dump() == {"passed": 0, "failed": 2, "regressions": 2}
+    assert [each.new_reply for each in found.regressions] == ["No."] * 2
+    assert compared(yard, "best", "middle").blocked_by == ["regressions"]
+
+    found = compared(yard, "middle", "worst", dataset="rules")
+    assert found.checks.passed == 2 and "regressions" not in found.blocked_by
