@@ -9,6 +9,7 @@ import uvicorn
 
 from tests.support.installation import Installation
 from tests.support.login import StandInAirflow, mounted
+from tests.support.vote_queue import fill_queue, votes
 from tests.support.waiting import free_port, until
 from tiltyard import polling
 from tiltyard.api_client.api import Api
@@ -171,3 +172,10 @@ def test_a_bad_address_is_refused_and_not_repeated(given):
     with pytest.raises(InputError, match="must be an address") as refusal:
         airflow_url(given)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_vote_takes_a_letter_a_battle_and_lets_no_reply_steer_the_terminal(yard, remote):
+    ids = fill_queue(yard, 4)
+    done = remote("viewer").command("vote", "--json", stdin="yes\nB\ns\nt\n", seconds=120)
+    assert json.loads(done.stdout) == {"votes": 2} and votes(yard) == ["right", "tie"]
+    assert "[red]text" in done.stderr and not any(each in done.stderr for each in ("\x1b", "\x07", *ids))

@@ -126,7 +126,7 @@ def test_regressions_and_missing_checks_block_a_model_that_wins_the_votes(yard, 
     replies = {best: "No.", middle: "Yes.", scored[2].submission_id: "Yes."}
 
     def whole_answer(platform, name, conversation):
-        return Answer({"choices": [{"index": 0, "message": {"content": replies[name]}, "finish_reason": "stop"}]})
+        return Answer(choices={0: {"message": {"content": replies[name]}}})
 
     add_dataset(yard, "rules", range(2), expect={"contains": "Yes"})
     assert compared(yard, "best", "middle").passes
