@@ -138,7 +138,9 @@ class _Drawer:
                 answer = whole_answer(self.platform, name, conversation)
             except Unanswerable as error:
                 return error
-            calls = calls_in(Message(role="assistant", tool_calls=answer.choices[0]["message"].get("tool_calls")))
+            calls = calls_in(
+                Message(role="assistant", content="", tool_calls=answer.choices[0]["message"].get("tool_calls"))
+            )
             return Said(answer.text().strip(), calls)
 
         return with_retries(ask)

@@ -65,8 +65,8 @@ def queued(db: sa.Connection, one: str, other: str) -> dict[str | None, list[Res
     among, groups = stored_battles.among([one, other], kind="human"), (battles.c.voter, *_RESULT)
     query = sa.select(*groups, sa.func.count()).where(among, battles.c.run_key.is_not(None), set_aside.counted(db))
     found = defaultdict(list)
-    for voter, *result in db.execute(query.group_by(*groups)):
-        found[voter].append(Result(*result))
+    for row in db.execute(query.group_by(*groups)):
+        found[row.voter].append(Result(*row[1:]))
     return found
 
 

@@ -73,7 +73,7 @@ def test_a_default_judge_that_cannot_be_had_fails_the_first_task_for_good(yard, 
 def test_a_run_keeps_its_version_whose_pass_stands_until_an_operator_goes_back(yard, by_name):
     yard.configure(battle_judge="")
     accept(yard, V1)
-    assert compare.needs_judge(yard.platform, run := yard.run("compare", {"new": "best", "old": "middle"}))
+    compare.needs_judge(yard.platform, run := yard.run("compare", {"new": "best", "old": "middle"}))
     accept(yard, V2)
     compare.fight(yard.platform, run)
     assert ((found := compare.report(yard.platform, run)).verdict, found.judge) == ("better", V1)

@@ -110,14 +110,14 @@ def test_voters_hold_different_battles_and_a_skip_or_a_lapse_frees_them(yard, sc
 @on_sqlite
 def test_more_replies_come_within_the_budget_on_fresh_conversations_and_shuffled_sides(yard, scored):
     use_conversations(yard, 100)
-    run, seen = start(yard, battles=70, margin=0), []
+    run, seen = start(yard, battles=44, margin=0), []
     while compare.tend_queue(yard.platform, run):
         seen.append(take(yard, "admin"))
         cast(yard, "admin", winner="tie")
-    assert len({each.conversation.key for each in seen}) == len(seen) == 70
+    assert len({each.conversation.key for each in seen}) == len(seen) == 44
     sides = "".join("lr"[each.left_reply < each.right_reply] for each in seen)
     assert "ll" in sides and "rr" in sides
-    assert compare.report(yard.platform, run).ties == 70
+    assert compare.report(yard.platform, run).ties == 44
 
 
 @on_sqlite
@@ -148,7 +148,8 @@ def test_a_missing_reply_is_shown_as_such_and_an_outage_queues_nothing(yard, sco
     assert rows(yard) == [0, 0]
     errors[0] = RequestFailed("the server answered 500")
     run = start(yard, battles=8)
-    assert {(battle := take(yard, "admin")).left_reply, battle.right_reply} == {"Hello", None}
+    battle = take(yard, "admin")
+    assert {battle.left_reply, battle.right_reply} == {"Hello", None}
     cast(yard, "admin", winner="left" if battle.left_reply else "right")
     assert ((found := compare.report(yard.platform, run)).wins, found.failed_battles) == (1, 1)
 

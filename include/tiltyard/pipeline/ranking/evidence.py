@@ -59,7 +59,7 @@ class Verdicts:
             self._by_voter = {judge: judged.results(db, *pair, kind="judge", voter=judge)}
         # People's caps would leave a small team without a verdict. So it must hold without any one of these instead.
         self._doubted = [name for name in self._by_voter if judge == PEOPLE and not is_operator(settings, str(name))]
-        self.conversation_keys = {each.conversation_key for own in self._by_voter.values() for each in own}
+        self.conversation_keys = {each.conversation_key for own in self._by_voter.values() for each in own} - {None}
 
     def duel(self, keys: Collection[str | None], without: Collection[str | None] = ()) -> Duel:
         duel = Duel(self.pair[0])
@@ -101,7 +101,8 @@ def gather(platform: Platform, fit: Fit, pair: Pair, asked: Match | None = None)
         named = {None, *(each.dataset for each in held if each.new_id == new.submission_id)}
         checked = [each for name, each in sets.items() if name in named]
         reports = {each.name: checks.stored_checks(db, new, old, each) for each in checked if each.checks}
-    return Evidence(new, old, sources, fit.fitted_at, settings.family_friendly_floor, reports, asked and asked.dataset)
+    dataset = asked.dataset if asked else None
+    return Evidence(new, old, sources, fit.fitted_at, settings.family_friendly_floor, reports, dataset)
 
 
 def _sets(db: Connection, settings: Settings, held: list[Match]) -> Sets:

@@ -43,7 +43,7 @@ class Votes:
         cast = judged.votes_cast(db)
         judge = pinned_among(cast, setting) or None
         if cast and not (judge and judge in cast):
-            judge = next(iter(cast))
+            judge = next(iter(judged.votes_cast(db, in_arena=True)), judge)
         return cls(
             people=capped_tally(battles.counts_by_voter(db)),
             judged=judged_by(db, judge, picked := picked_by(db, judge)),
