@@ -1,11 +1,12 @@
 """Keeps one voter from deciding anything. For a judge's votes, each conversation stands in for a voter."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from tiltyard.arena.bradley_terry import maximise, voter_scores
@@ -42,12 +43,29 @@ def capped_tally(rows: Iterable[VoterRow]) -> Tally:
     voter, first, second = np.array([(codes[voter], place[one], place[other]) for voter, one, other in named]).T
     pair = np.searchsorted(tally.first * size + tally.second, first * size + second)
     votes = np.array(list(named.values()), dtype=float)
+    weight = _capped(voter, first, second, votes.sum(axis=1))
+    return replace(tally, ballots=Ballots(voter, pair, votes, np.ones(len(pair)))).weighted(weight)
 
-    on_pair = np.minimum(votes.sum(axis=1), PAIR_CAP)
+
+def capped_weights(votes: Sequence[tuple[str | None, str, str]]) -> list[float]:
+    """What each single vote of (voter, one model, the other) counts for."""
+    ballots = [(voter, *sorted(pair)) for voter, *pair in votes]
+    if not (cast := Counter(ballot for ballot in ballots if ballot[0] is not None)):
+        return [1] * len(votes)
+    codes: dict[str | None, int] = defaultdict(count().__next__)
+    voter, first, second = np.array([[codes[name] for name in ballot] for ballot in cast]).T
+    weights = dict(zip(cast, _capped(voter, first, second, np.array(list(cast.values()))).tolist(), strict=True))
+    return [weights.get(ballot, 1) for ballot in ballots]
+
+
+def _capped(
+    voter: NDArray[np.int64], first: NDArray[np.int64], second: NDArray[np.int64], cast: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The weight of one vote, for each voter and pair."""
+    on_pair, size = np.minimum(cast, PAIR_CAP), max(first.max(), second.max()) + 1
     _, sides = np.unique(np.concatenate([voter * size + first, voter * size + second]), return_inverse=True)
     on_model = np.bincount(sides, np.tile(on_pair, 2))[sides].reshape(2, -1).max(axis=0)
-    weight = on_pair / votes.sum(axis=1) * np.minimum(MODEL_CAP / on_model, 1)
-    return replace(tally, ballots=Ballots(voter, pair, votes, np.ones(len(pair)))).weighted(weight)
+    return on_pair / cast * np.minimum(MODEL_CAP / on_model, 1)
 
 
 def without_weightiest_voter(tally: Tally) -> Tally:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from tiltyard.errors import InputError
 from tiltyard.records.gateway import erasure, keys
-from tiltyard.records.tables import battles, insert, set_aside
+from tiltyard.records.tables import battles, completions, feedback, insert, set_aside
 from tiltyard.submission.runs import now
 from tiltyard.validation import Strict, brief
 
@@ -64,11 +64,22 @@ def counted(db: sa.Connection) -> sa.ColumnElement[bool]:
     return is_voted & (battles.c.voter.is_(None) | ~sa.or_(*aside)) if aside else is_voted
 
 
+def is_heard(db: sa.Connection, voter: sa.Column[str]) -> sa.ColumnElement[bool]:
+    """For retries and thumbs, which always have a voter."""
+    return ~sa.or_(sa.false(), *(_names(voter, *row) for row in names(db)))
+
+
 def _cast_by(kind: str, name: str) -> sa.ColumnElement[bool]:
-    voter = (
-        battles.c.voter == name if kind == "voter" else sa.func.substr(battles.c.voter, 1, len(name) + 1) == f"{name}/"
-    )
-    return (battles.c.kind == "human") & voter
+    return (battles.c.kind == "human") & _names(battles.c.voter, kind, name)
+
+
+def _names(voter: sa.Column[str], kind: str, name: str) -> sa.ColumnElement[bool]:
+    return voter == name if kind == "voter" else sa.func.substr(voter, 1, len(name) + 1) == f"{name}/"
+
+
+def _is_known(db: sa.Connection, voter: str) -> bool:
+    places = (_cast_by("voter", voter), completions.c.voter == voter, feedback.c.sender == voter)
+    return any(db.scalar(sa.select(sa.exists().where(place))) for place in places)
 
 
 def _rows(db: sa.Connection, whose: Whose) -> list[dict[str, str]]:
@@ -76,12 +87,9 @@ def _rows(db: sa.Connection, whose: Whose) -> list[dict[str, str]]:
         return [{"kind": "key", "name": keys.get(db, str(whose.key)).name}]
     key_name, _, user = whose.voter.partition("/")
     spellings = filter(None, [whose.voter, erasure.voters_named(db, user).get(key_name)])
-    if not (
-        known := [
-            name for name in spellings if db.scalar(sa.select(battles.c.id).where(_cast_by("voter", name)).limit(1))
-        ]
-    ):
+    if not (known := [name for name in spellings if _is_known(db, name)]):
         raise InputError(
-            f"no battle has the voter {brief(whose.voter)}; `tiltyard battles export --whole` shows the voters"
+            f"no battle, chat or thumb has the voter {brief(whose.voter)}; "
+            "`tiltyard battles export --whole` shows the voters"
         )
     return [{"kind": "voter", "name": name} for name in known]

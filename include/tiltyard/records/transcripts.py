@@ -130,6 +130,13 @@ def texts_of(row: sa.Row[Any], name: str) -> Texts:
     return _Transcript(**json.loads(row.transcript)).get(name) if row.transcript else {}
 
 
+def entry_of(row: sa.Row[Any], name: str) -> Entry | None:
+    """Of a row that has the transcript's `person` too."""
+    if not row.transcript or name not in (found := _Transcript(**json.loads(row.transcript))).entries:
+        return None
+    return Entry(name, row.person, datetime.fromtimestamp(found.entries[name][0], UTC), found.get(name))
+
+
 def take(db: sa.Connection, transcript_id: str | None, name: str) -> tuple[datetime | None, Texts]:
     """Delete a transcript that has only this entry, and return the entry."""
     row = db.execute(transcripts.delete().filter_by(id=transcript_id).returning(transcripts)).first()

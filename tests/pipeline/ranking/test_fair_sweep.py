@@ -68,7 +68,7 @@ def test_a_voters_votes_can_be_set_aside_and_reinstated(yard, field, vote):
         found = battles.set_votes_aside(yard.platform, Whose(voter="ben"), "admin", undo=undo)
         counts.append(([each.votes for each in found], field[0].record().num_battles))
     assert counts == [([30], 30), ([], 60)]
-    with pytest.raises(InputError, match="no battle has the voter 'bne'"):
+    with pytest.raises(InputError, match="no battle, chat or thumb has the voter 'bne'"):
         battles.set_votes_aside(yard.platform, Whose(voter="bne"), "admin")
 
 

@@ -14,7 +14,7 @@ LabelSource = Literal["vote", "retry", "thumb"]
 class Label(BaseModel, frozen=True):
     """A person's word on the replies to one conversation. A thumb has only `chosen` or only `rejected`."""
 
-    id: str  # of the battle or the completion
+    id: str  # a vote's is that of its battle
     source: LabelSource
     conversation: Conversation
     chosen: str | None

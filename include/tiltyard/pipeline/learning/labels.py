@@ -1,0 +1,91 @@
+"""The one reader of people's labels, for the judge's training and for the exports."""
+
+import heapq
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+
+from sqlalchemy import Connection
+
+from tiltyard.arena.voters import capped_weights
+from tiltyard.pipeline.rights import is_operator
+from tiltyard.records import labels, submissions
+from tiltyard.records.labels import IsWanted, StoredLabel
+from tiltyard.settings import Settings
+from tiltyard.submission.names import digest
+from tiltyard.submission.votes.learning import Label, LabelSource
+
+_READERS: dict[LabelSource, list[Callable[[Connection, IsWanted], Iterator[StoredLabel]]]] = {
+    "vote": [labels.votes],
+    "retry": [labels.retries],
+    "thumb": [labels.gateway_thumbs, labels.feedback_thumbs],
+}
+_VOTERS_SHARE = 0.1  # of the newest labels, while other voters have more
+
+
+def stored_labels(db: Connection, settings: Settings, limit: int) -> list[StoredLabel]:
+    """The newest `limit` of each source, weighted by the voters' caps."""
+    found = []
+    for source in _READERS:
+        newest = _newest(db, settings, source, limit)
+        weights = capped_weights([(label.voter, *label.models) for label in newest])
+        found += [label.model_copy(update={"weight": weight}) for label, weight in zip(newest, weights, strict=True)]
+    return found
+
+
+def _newest(db: Connection, settings: Settings, source: LabelSource, limit: int) -> list[StoredLabel]:
+    """A cap on weights would not keep one busy voter from pushing everyone else's labels out."""
+    taken: Counter[str | None] = Counter()
+    spare: list[StoredLabel] = []
+
+    def has_their_share(voter: str | None) -> bool:
+        return voter is not None and taken[voter] >= _VOTERS_SHARE * limit
+
+    def within_shares() -> Iterator[StoredLabel]:
+        for label in read_labels(db, settings, source, lambda who, _: len(spare) < limit or not has_their_share(who)):
+            if has_their_share(label.voter):
+                spare.append(label)
+            else:
+                taken[label.voter] += 1
+                yield label
+
+    return [*islice(within_shares(), limit), *spare][:limit]
+
+
+def read_labels(db: Connection, settings: Settings, source: LabelSource, is_wanted: IsWanted) -> Iterator[StoredLabel]:
+    """Newest first and unweighted. Of one person's labels on the same replies, only the newest is given.
+
+    Another person's is a label of its own, which adds to the first or cancels it. So is a vote without a voter.
+    """
+    owners = submissions.column(db, "developer_uid")
+
+    def is_impartial(voter: str | None, models: tuple[str, str]) -> bool:
+        """Operators decide what is served anyway, and on one machine they submit every model."""
+        return voter is None or voter not in map(owners.get, models) or is_operator(settings, voter)
+
+    readers = (read(db, lambda *who: is_impartial(*who) and is_wanted(*who)) for read in _READERS[source])
+    with scratch_table() as seen:
+        for label in heapq.merge(*readers, key=lambda label: label.timestamp, reverse=True):
+            whose = digest(label.voter, label.person, subject_of(label), length=24) if label.voter else label.id
+            if (
+                label.chosen != label.rejected
+                and seen.execute("INSERT OR IGNORE INTO counts VALUES (?, 1)", [whose]).rowcount
+            ):
+                yield label
+
+
+def subject_of(label: Label) -> str:
+    """The same for the same conversation and replies, whichever was preferred."""
+    replies = sorted(reply for reply in (label.chosen, label.rejected) if reply is not None)
+    return digest(label.conversation.key, *replies, length=24)
+
+
+@contextmanager
+def scratch_table() -> Iterator[sqlite3.Connection]:
+    """For digests. It spills to a temporary file, so any number of them fits in 2 MB of memory."""
+    # A streamed answer is made on one thread after another.
+    with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
+        scratch.execute("CREATE TABLE counts (key TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID")
+        yield scratch
