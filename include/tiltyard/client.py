@@ -3,6 +3,7 @@
 import logging
 import time
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 from tiltyard.api_client import find_api
@@ -17,6 +18,7 @@ from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import poll
 from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.datasets import Dataset
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.status import Action
@@ -101,6 +103,25 @@ class Client:
 
     def rollback(self, alias: str = DEFAULT_ALIAS) -> AliasReport:
         return self._move(Action.ROLLBACK, alias)
+
+    def add_dataset(
+        self,
+        name: str,
+        file: str | PathLike[str] | None = None,
+        *,
+        from_traffic: str | None = None,
+        days: float | None = None,
+        sample: int | None = None,
+        replace: bool = False,
+    ) -> Dataset:
+        """From a conversation file, or sampled from the traffic of the alias `from_traffic`."""
+        return self._api.add_dataset(name, None if file is None else Path(file), from_traffic, days, sample, replace)
+
+    def datasets(self) -> list[Dataset]:
+        return self._api.datasets()
+
+    def remove_dataset(self, name: str) -> Dataset:
+        return self._api.remove_dataset(name)
 
     def _move(self, action: Action, alias: str, **fields: Any) -> AliasReport:
         conf = parse_lifecycle({"action": action, "alias": alias} | fields)

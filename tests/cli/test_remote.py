@@ -17,6 +17,7 @@ from tiltyard.api_client.local import LocalApi
 from tiltyard.api_client.session import Session, airflow_url
 from tiltyard.cli.follow import Watch, follow
 from tiltyard.cli.platforms import start_platform
+from tiltyard.client import Client
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
 from tiltyard.errors import InputError, TiltyardError, TransientError
@@ -68,6 +69,18 @@ def test_reads_give_what_they_give_locally(yard, remote, tmp_path):
         ["ab-test", "show"],
     ):
         assert remote("viewer")(*command) == local(*command) != []
+
+
+def test_a_data_set_is_added_from_afar(url, remote, tmp_path):
+    client, file = Client(url, "admin"), tmp_path / "faq.jsonl"
+    file.write_text('{"messages": [{"role": "user", "content": "Hi"}], "expect": {"contains": "Hello"}}')
+    added = remote("admin")("datasets", "add", "faq", file)
+    assert (added["name"], added["conversations"], [added]) == ("faq", 1, remote("viewer")("datasets", "list"))
+    with pytest.raises(InputError, match="for traffic"):
+        client.add_dataset("other", file, sample=5)
+    with pytest.raises(InputError, match="unknown alias"):
+        client.add_dataset("live", from_traffic="production")
+    assert client.remove_dataset("faq").expectations == 1 and client.datasets() == []
 
 
 def test_variants_are_all_valid_before_any_is_submitted(yard, remote, airflow, tmp_path):

@@ -27,6 +27,9 @@ FOR_OPERATORS = [
     ("POST", "battles/set-aside", {"key": "app"}),
     ("POST", "battles/reinstate", {"key": "app"}),
     ("POST", "sweep", {}),
+    ("POST", "datasets/import?name=faq", None),
+    ("POST", "datasets/sample", {"name": "live", "alias": "production"}),
+    ("POST", "datasets/faq/remove", None),
 ]
 
 

@@ -18,6 +18,7 @@ from tiltyard.records.gateway.keys import Key, KeyRequest, NewKey
 from tiltyard.records.history import LogItem
 from tiltyard.records.set_aside import SetAside
 from tiltyard.submission.chat import ChatAnswer, ChatRequest
+from tiltyard.submission.datasets import MAX_FILE_BYTES, Dataset, NewDataset, TrafficSample
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
 from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
@@ -166,6 +167,29 @@ class Api:
 
     def judge_agreement(self) -> str | None:
         return self._session.get("ratings")["judge_agreement"]
+
+    # Data sets
+
+    def add_dataset(
+        self, name: str, file: Path | None, alias: str | None, days: float | None, sample: int | None, replace: bool
+    ) -> Dataset:
+        if (file is None) == (alias is None):
+            raise InputError("give either a file or an alias whose traffic to sample")
+        asked = parse(NewDataset, {"name": name, "replace": replace})  # it becomes part of the address
+        if file is None:
+            sampled = parse(TrafficSample, dict(asked) | {"alias": alias, "days": days, "sample": sample})
+            return Dataset(**self._session.post("datasets/sample", dict(sampled)))
+        if (days, sample) != (None, None):
+            raise InputError("days and sample are for traffic; a file is taken whole")
+        route = f"datasets/import?name={asked.name}&replace={asked.replace}"
+        return Dataset(**self._session.upload(route, read_bytes(file, MAX_FILE_BYTES)))
+
+    def datasets(self) -> list[Dataset]:
+        return [Dataset(**each) for each in self._session.get("datasets")]
+
+    def remove_dataset(self, name: str) -> Dataset:
+        checked = parse(NewDataset, {"name": name})
+        return Dataset(**self._session.post(f"datasets/{checked.name}/remove", {}))
 
     # The gateway
 

@@ -14,6 +14,7 @@ from tiltyard.cli.commands import (
     arena,
     backup,
     chat,
+    datasets,
     doctor,
     gateway,
     judge,
@@ -29,7 +30,7 @@ from tiltyard.runtime.processes import NO_TELEMETRY
 
 app = typer.Typer(cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False)
 for group in (
-    *(submit, records, chat, arena, studies, vote, ab_tests, judge),
+    *(submit, records, chat, arena, studies, datasets, vote, ab_tests, judge),
     *(gateway, aliases, platform, doctor, backup),
 ):
     app.add_typer(group.app)

@@ -4,6 +4,8 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -62,18 +64,20 @@ class ConversationSet:
         )
 
     def as_json(self) -> dict[str, Any]:
-        checks = [[_chat_as_json(each.conversation), each.kind, each.value] for each in self.checks]
+        rows = groupby(self.checks, lambda check: check.conversation)
+        checks = [[_chat_as_json(chat), [[each.kind, each.value] for each in own]] for chat, own in rows]
         return {"chats": list(map(_chat_as_json, self.chats)), "checks": checks}
 
     @classmethod
     def of_json(cls, stored: dict[str, Any], name: str, version: str) -> "ConversationSet":
-        checks = [Check(_chat_of_json(chat), kind, value) for chat, kind, value in stored["checks"]]
+        rows = ((_chat_of_json(chat), own) for chat, own in stored["checks"])
+        checks = [Check(chat, kind, value) for chat, own in rows for kind, value in own]
         return cls(list(map(_chat_of_json, stored["chats"])), checks, name, version)
 
 
 def _chat_as_json(chat: Conversation) -> dict[str, Any]:
     """Each message is written by itself, so that one with a label keeps it."""
-    return chat.request_fields() | {"messages": [message.model_dump() for message in chat.messages]}
+    return chat.request_fields() | {"messages": [message.model_dump(mode="json") for message in chat.messages]}
 
 
 def _chat_of_json(stored: dict[str, Any]) -> Conversation:
@@ -129,20 +133,22 @@ def _structure(row: Row) -> Row:
 
 def _expect(row: Row) -> Any:
     """Other columns are ignored, so one that is nearly `expect` would leave its row unchecked."""
-    for name, value in row.items():
-        if name != "expect" and isinstance(value, dict) and value and value.keys() <= set(KINDS):
+    for name in row.keys() - _COLUMNS:
+        if isinstance(row[name], dict) and row[name].keys() & KINDS and get_close_matches(name, ["expect"]):
             raise InputError(f"expectations belong in `expect`, not in {brief(name)}")
-    return _json_cell(row, "expect") or []
+    return [] if (expect := _json_cell(row, "expect")) is None else expect
 
 
 def _json_cell(row: Row, name: str) -> Any:
-    """A CSV cell holds a list or an object as text."""
-    if not (isinstance(value := row.get(name), str) and value.lstrip().startswith(("[", "{"))):
-        return None if value == "" else value
+    """A CSV cell holds a list or an object as text, and Parquet has values that JSON lacks."""
+    if (value := row.get(name)) in (None, ""):
+        return None
     try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
+        found = json.loads(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
+        json.dumps(found, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, TypeError, RecursionError):
         raise InputError(f"{name} is not valid JSON: {brief(value)}") from None
+    return found
 
 
 def _chat(row: Row) -> Conversation:

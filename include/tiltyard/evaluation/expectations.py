@@ -12,7 +12,7 @@ import jsonschema_rs
 import regex
 
 from tiltyard.errors import InputError
-from tiltyard.evaluation.rows import plain_keys
+from tiltyard.evaluation.rows import plain_keys, plain_word
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import digest
 from tiltyard.submission.structure import MAX_SCHEMA_CHARACTERS, ToolCall
@@ -28,6 +28,10 @@ _MAX_REPEATS = 100_000
 class Said(NamedTuple):
     text: str
     calls: Sequence[ToolCall] = ()
+
+    @property
+    def in_words(self) -> str:
+        return "\n".join([*(f"{call.name}({call.arguments_text})" for call in self.calls), self.text]).strip()
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Check:
                 wanted = self.value.get("arguments", {})
                 return any(call.name == self.value["name"] and _holds(call.arguments, wanted) for call in said.calls)
             case "rubric":
-                return by_rubric(said.text)
+                return by_rubric(said.in_words)
         return False
 
 
@@ -73,7 +77,7 @@ def read_checks(conversation: Conversation, expect: Any) -> list[Check]:
     for given in _listed(expect):
         if not isinstance(given, dict):
             raise InputError(f'expect should be an object such as {{"contains": "Paris"}}, not {brief(given)}')
-        refuse_unknown_keys(dict.fromkeys(plain_keys(dict.fromkeys(given, True))), KINDS, "expectation")
+        refuse_unknown_keys(dict.fromkeys(map(plain_word, given)), KINDS, "expectation")
         for kind, values in plain_keys(given, KINDS).items():
             try:
                 checks += [Check(conversation, kind, _value(conversation, kind, each)) for each in _listed(values)]
@@ -128,7 +132,7 @@ def _validator(schema: dict[str, Any]) -> jsonschema_rs.Validator:
 
 
 def _holds(found: Any, wanted: Any) -> bool:
-    """An object may have more keys than are wanted."""
+    """An object may have more keys than are wanted. A key that is wanted as null may be left out."""
     if isinstance(wanted, dict) and isinstance(found, dict):
-        return all(key in found and _holds(found[key], value) for key, value in wanted.items())
+        return all(_holds(found.get(key), value) for key, value in wanted.items())
     return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)

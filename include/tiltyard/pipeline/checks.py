@@ -109,6 +109,10 @@ def _regression(check: Check, lost: Draw) -> Regression:
     return Regression(message=message, expected=expected, new_reply=lost.new_reply, old_reply=lost.old_reply)
 
 
+def _shown(said: Said | Unanswerable) -> str:
+    return _start_of(said.in_words if isinstance(said, Said) else f"(no reply: {said})")
+
+
 def _start_of(text: str) -> str:
     """As any database takes it."""
     start = text[:_SHOWN_CHARACTERS].replace("\0", "?").encode(errors="replace").decode()
@@ -138,10 +142,9 @@ class _Drawer:
                 answer = whole_answer(self.platform, name, conversation)
             except Unanswerable as error:
                 return error
-            calls = calls_in(
-                Message(role="assistant", content="", tool_calls=answer.choices[0]["message"].get("tool_calls"))
-            )
-            return Said(answer.text().strip(), calls)
+            message = answer.choices[0]["message"]
+            calls = calls_in(Message.model_construct(role="assistant", tool_calls=message.get("tool_calls")))
+            return Said((message["content"] or message.get("refusal") or "").strip(), calls)
 
         return with_retries(ask)
 
@@ -153,8 +156,7 @@ class _Drawer:
             return with_retries(lambda: meets_rubric(judge, check.value, check.conversation, reply))
 
         new_met, old_met = (isinstance(each, Said) and check.is_met(each, by_rubric) for each in said)
-        texts = (each.text if isinstance(each, Said) else f"(no reply: {each})" for each in said)
-        new_reply, old_reply = map(_start_of, texts) if old_met and not new_met else (None, None)
+        new_reply, old_reply = map(_shown, said) if old_met and not new_met else (None, None)
         return Draw(
             self.new, self.old, check.key, self.earlier[check.key].total, new_met, old_met, new_reply, old_reply
         )

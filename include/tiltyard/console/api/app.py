@@ -18,16 +18,18 @@ from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records.battles import AlreadyVoted, UnknownBattle
+from tiltyard.records.datasets import UnknownDataset
 from tiltyard.records.submissions import UnknownSubmission
 from tiltyard.validation import TOO_DEEP, explain_each
 
 EXPLAINED = (TiltyardError, HTTPException, RequestValidationError)
 # The quickest to import come first, as a command imports them only until it has its route.
-_ROUTE_MODULES = ("reading", "gateway", "feedback", "chat", "queue", "arena", "checks", "runs")
+_ROUTE_MODULES = ("reading", "gateway", "feedback", "chat", "queue", "datasets", "arena", "checks", "runs")
 _ANSWERS: list[tuple[type[TiltyardError], int, Code]] = [
     (Forbidden, 403, Code.FORBIDDEN),
     (UnknownSubmission, 404, Code.UNKNOWN_SUBMISSION),
     (UnknownBattle, 404, Code.UNKNOWN_BATTLE),
+    (UnknownDataset, 404, Code.NOT_FOUND),
     (AlreadyVoted, 409, Code.ALREADY_VOTED),
     (InputError, 422, Code.INVALID_INPUT),
     (TransientError, 503, Code.UNAVAILABLE),

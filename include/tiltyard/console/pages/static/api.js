@@ -33,10 +33,10 @@ export async function htmlOf(url) {
 
 function call(path, body, headers) {
   const post = { method: "POST", headers: { "Content-Type": "application/json", "X-Tiltyard": "1", ...headers } };
-  return reach(`${base}api/${path}`, body ? { ...post, body: JSON.stringify(body) } : {});
+  return reach(`${base}api/${path}`, body ? { ...post, body: body instanceof Blob ? body : JSON.stringify(body) } : {});
 }
 
-/** A GET, or with a body a POST. It throws the server's own explanation. */
+/** A GET, or with a body or a file a POST. It throws the server's own explanation. */
 export async function api(path, body, headers = {}) {
   return (await call(path, body, headers)).json().catch(() => fail(BROKEN));
 }
