@@ -1,4 +1,7 @@
-"""The Bradley-Terry fit of one connected group, in natural units: a lead of 1 multiplies the odds of winning by e."""
+"""The Bradley-Terry fit of one connected group, in natural units: a lead of 1 multiplies the odds of winning by e.
+
+Where the tally has style, a coefficient for each of its columns follows the strengths, and is fitted with them.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -15,6 +18,7 @@ from tiltyard.errors import InputError, TiltyardError
 _MAX_STEPS = 200
 _TOLERANCE = 1e-8
 _SCANT_BATTLES = 5  # the scatter of this few results says nothing about their variance
+_STYLE_PRECISION = 0.01  # a prior so wide that it leaves a gap unknown where style alone could explain it
 _BLOCK = 64  # rows at a time, so that no second models-by-models matrix is ever held
 
 
@@ -24,13 +28,13 @@ class GroupFit:
 
     strengths: Floats
     information: Floats  # of each model's own battles: a quarter for an even one, nothing for a foregone one
-    bread: Floats
+    bread: Floats  # a row for each model
     sandwich: Sandwich
 
     def variances(self, weights: Floats) -> Floats:
         """The variance of each strength's distance from the weighted mean of them all."""
-        centre, meats = self.bread @ (weights / weights.sum()), self.sandwich.meats
-        blocks = (self.bread[start : start + _BLOCK] - centre for start in range(0, len(centre), _BLOCK))
+        centre, meats = weights / weights.sum() @ self.bread, self.sandwich.meats
+        blocks = (self.bread[start : start + _BLOCK] - centre for start in range(0, len(weights), _BLOCK))
         return np.concatenate(
             [np.max([np.einsum("ij,ji->i", block, meat @ block.T) for meat in meats], axis=0) for block in blocks]
         )
@@ -44,12 +48,13 @@ def fit_group(tally: Tally, precision: float) -> GroupFit:
     """Fit with a normal prior of this precision on each strength, or with none at 0. A tie is half a win."""
     if not precision:
         _require_finite_strengths(tally)
-    prior = np.full(len(tally.names), precision, dtype=float)
+    models, styles = len(tally.names), 0 if tally.style is None else tally.style.shape[1]
+    prior = np.repeat([precision, _STYLE_PRECISION], [models, styles])
     # With no prior nothing fixes the level, so the first model is held at 0.
     tether = prior if precision else np.eye(1, len(prior))[0]
     strengths = maximise(tally, tether)
 
-    chance = expit(strengths[tally.first] - strengths[tally.second])
+    chance = expit(_leads(tally, strengths))
     weights = tally.battles * chance * (1 - chance)
     bread = _invert((curvature := _laplacian(tally, weights, tether)).toarray(order="F"))
     variances = _score_variances(tally, chance, bread)
@@ -60,7 +65,7 @@ def fit_group(tally: Tally, precision: float) -> GroupFit:
         sandwich = replace(
             sandwich, unnamed_meat=_laplacian(tally, unnamed * variances, prior), voter_scores=own_voters
         )
-    return GroupFit(strengths, tally.per_model(weights, weights), bread, sandwich)
+    return GroupFit(strengths[:models], tally.per_model(weights, weights), bread[:models], sandwich)
 
 
 def voter_scores(tally: Tally, strengths: Floats) -> sparse.csr_array:
@@ -68,11 +73,15 @@ def voter_scores(tally: Tally, strengths: Floats) -> sparse.csr_array:
     ballots = tally.ballots
     assert ballots is not None
     first, second = tally.first[ballots.pair], tally.second[ballots.pair]
-    expected = ballots.votes.sum(axis=1) * expit(strengths[first] - strengths[second])
+    expected = ballots.votes.sum(axis=1) * expit(_leads(tally, strengths)[ballots.pair])
     surprise = ballots.weight * (ballots.votes @ [1, 0, 0.5] - expected)
     places = np.tile(ballots.voter, 2), np.concatenate([first, second])
-    shape = ballots.voter.max(initial=0) + 1, len(strengths)
-    return sparse.csr_array((np.concatenate([surprise, -surprise]), places), shape=shape)
+    voters = ballots.voter.max(initial=0) + 1
+    scores = sparse.csr_array((np.concatenate([surprise, -surprise]), places), shape=(voters, len(tally.names)))
+    if tally.style is None:
+        return scores
+    of_style = [np.bincount(ballots.voter, surprise * column, voters) for column in tally.style[ballots.pair].T]
+    return sparse.hstack([scores, sparse.csr_array(np.column_stack(of_style))], format="csr")
 
 
 def gradient_and_curvature(tally: Tally, strengths: Floats) -> tuple[Floats, Floats]:
@@ -103,14 +112,13 @@ def maximise(tally: Tally, tether: Floats) -> Floats:
     battles, score = tally.battles, tally.first_wins + tally.ties / 2
 
     def loss(strengths: Floats) -> float:
-        lead = strengths[tally.first] - strengths[tally.second]
+        lead = _leads(tally, strengths)
         return float(battles @ np.logaddexp(0, lead) - score @ lead + tether @ strengths**2 / 2)
 
-    strengths = np.zeros(len(tally.names))
+    strengths = np.zeros(len(tether))
     for _ in range(_MAX_STEPS):
-        chance = expit(strengths[tally.first] - strengths[tally.second])
-        surprise = score - battles * chance
-        gradient = tally.per_model(surprise, -surprise) - tether * strengths
+        chance = expit(_leads(tally, strengths))
+        gradient = _per_term(tally, score - battles * chance) - tether * strengths
         step = solve(_laplacian(tally, battles * chance * (1 - chance), tether), gradient, 1e-6)
         # The gain that the step promises, in log-likelihood: unlike the step's length, rounding cannot keep it large.
         if gradient @ step < _TOLERANCE:
@@ -119,7 +127,7 @@ def maximise(tally: Tally, tether: Floats) -> Floats:
         while np.abs(step).max() > 0.25 and loss(strengths + step) > loss(strengths):
             step /= 2
         strengths = strengths + step
-    raise TiltyardError(f"The ratings of {len(strengths)} models did not converge in {_MAX_STEPS} steps.")
+    raise TiltyardError(f"The ratings of {len(tally.names)} models did not converge in {_MAX_STEPS} steps.")
 
 
 def _score_variances(tally: Tally, chance: Floats, bread: Floats) -> Floats:
@@ -136,13 +144,29 @@ def _score_variances(tally: Tally, chance: Floats, bread: Floats) -> Floats:
     return doubt * tally.battles * coin + (1 - doubt) * observed
 
 
+def _leads(tally: Tally, strengths: Floats) -> Floats:
+    """Of the first model of each entry."""
+    leads = strengths[tally.first] - strengths[tally.second]
+    return leads if tally.style is None else leads + tally.style @ strengths[len(tally.names) :]
+
+
+def _per_term(tally: Tally, values: Floats) -> Floats:
+    """For each strength and coefficient, the sum of the entries' values, each times the term's part in its lead."""
+    of_models = tally.per_model(values, -values)
+    return of_models if tally.style is None else np.concatenate([of_models, values @ tally.style])
+
+
 def _laplacian(tally: Tally, weights: Floats, diagonal: Floats) -> sparse.csr_array:
-    models = np.arange(len(diagonal))
-    values = np.concatenate([-weights, tally.per_model(weights, weights) + diagonal, -weights])
+    models = np.arange(size := len(tally.names))
+    values = np.concatenate([-weights, tally.per_model(weights, weights) + diagonal[:size], -weights])
     # In this order each row's columns come out sorted.
     rows = np.concatenate([tally.second, models, tally.first])
     columns = np.concatenate([tally.first, models, tally.second])
-    return sparse.csr_array((values, (rows, columns)), shape=(len(models), len(models)))
+    of_models = sparse.csr_array((values, (rows, columns)), shape=(size, size))
+    if tally.style is None:
+        return of_models
+    border, corner = np.hsplit(np.array([_per_term(tally, weights * column) for column in tally.style.T]), [size])
+    return sparse.block_array([[of_models, border.T], [border, corner + np.diag(diagonal[size:])]], format="csr")
 
 
 def _invert(matrix: Floats) -> Floats:

@@ -106,14 +106,20 @@ def fit(tally: Tally, *, previous: Mapping[str, float] | None = None, prior_sd: 
     return _on_the_scale(tally, lambda group: fit_group(group, precision), previous)
 
 
-def fit_combined(people: Tally, judge: Tally, *, previous: Mapping[str, float] | None = None) -> Ratings:
-    """People's ratings, with the judge's as a prior that counts for as much as it has been seen to predict them."""
+def fit_combined(
+    people: Tally, judge: Tally, *, untaught: Tally | None = None, previous: Mapping[str, float] | None = None
+) -> Ratings:
+    """People's ratings, with the judge's as a prior that counts for as much as it has been seen to predict them.
+
+    If the judge has trained on some of people's votes, `untaught` has the rest.
+    """
     precision = (POINTS / PRIOR_SD) ** 2
 
     def fit_of(group: Tally) -> GroupFit:
-        own = (tally.among(np.isin(tally.names, group.names)) for tally in (people, judge))
-        by_people, judged = next(own), _connected_groups(next(own))
-        return fit_with_judge(group, by_people, judged[0] if judged else None, precision)
+        by_people, vouching, by_judge = (
+            tally.among(np.isin(tally.names, group.names)) for tally in (people, untaught or people, judge)
+        )
+        return fit_with_judge(group, by_people, vouching, next(iter(_connected_groups(by_judge)), None), precision)
 
     return _on_the_scale(Tally.from_counts([*people.counts(), *judge.counts()]), fit_of, previous)
 

@@ -27,7 +27,10 @@ class Ballots:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """One entry for each pair that has met. Names and pairs are sorted, so the order of the votes leaves no trace."""
+    """One entry for each pair that has met. Names and pairs are sorted, so the order of the votes leaves no trace.
+
+    A tally with `style` has one entry for each battle instead, in no order.
+    """
 
     names: tuple[str, ...]
     first: NDArray[np.int64]  # a position in `names`, always below `second`
@@ -36,6 +39,7 @@ class Tally:
     second_wins: NDArray[np.float64]
     ties: NDArray[np.float64]
     ballots: Ballots | None = None  # see `arena.voters`
+    style: NDArray[np.float64] | None = None  # a row each, of how the first's reply differs from the second's
 
     @classmethod
     def from_counts(cls, rows: Iterable[tuple[str, str, int, int, int]]) -> Self:
@@ -64,7 +68,7 @@ class Tally:
     @classmethod
     def from_votes(cls, votes: Iterable[tuple[str, str, Winner]]) -> Self:
         """Add up single votes of (left, right, winner)."""
-        return cls.from_counts((left, right, *_counts(winner)) for left, right, winner in votes)
+        return cls.from_counts((left, right, *counts_of(winner)) for left, right, winner in votes)
 
     @property
     def battles(self) -> NDArray[np.float64]:
@@ -110,10 +114,11 @@ class Tally:
             self.second_wins[kept],
             self.ties[kept],
             ballots,
+            None if self.style is None else self.style[kept],
         )
 
 
-def _counts(winner: Winner) -> tuple[int, int, int]:
+def counts_of(winner: Winner) -> tuple[int, int, int]:
     try:
         return _COUNTS[winner]
     except KeyError:

@@ -46,3 +46,6 @@ class StyleControlled(BaseModel, frozen=True):
         if self.points is None:
             return f"unknown, as {self.cause}"
         return f"{self.points:{sign}.0f} ({self.low:{sign}.0f} to {self.high:{sign}.0f})"
+
+
+UNMEASURED = StyleControlled(cause="no rated battle has replies that were measured")
