@@ -16,6 +16,7 @@ from tiltyard.judges.battle import BattleJudge
 from tiltyard.polling import with_retries
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.judge_names import is_learned
 from tiltyard.submission.votes.standing import Agreement, JudgeStanding, Trust
 
 LEAST_VOTES = 50
@@ -26,13 +27,24 @@ _HEADLINES: dict[Trust, str] = {
     "agrees": "agrees with people",
     "unchecked": "is unchecked, as people's votes do not settle it yet",
 }
+_Measure = tuple[float, float, str]  # a share, of so many votes, and what it means
 
 
 def judge_standing(judge: str | None, judged: Ratings, people: Tally, check: Agreement | None = None) -> JudgeStanding:
     """From the stored votes, and from a `check` on single battles if there is one. The less kind of the two counts."""
-    measures = [(*_votes_foretold(judged, people), "of their votes went to the model that it clearly rates higher")]
-    if check:
-        measures.append((check.agreement, check.battles, "of their votes went to the reply that it prefers"))
+    measure = (*_votes_foretold(judged, people), "of their votes went to the model that it clearly rates higher")
+    return _standing(judge, [measure, _measure_of(check)] if check else [measure])
+
+
+def standing_by_check(check: Agreement) -> JudgeStanding:
+    return _standing(check.judge, [_measure_of(check)])
+
+
+def _measure_of(check: Agreement) -> _Measure:
+    return check.agreement, check.battles, "of their votes went to the reply that it prefers"
+
+
+def _standing(judge: str | None, measures: list[_Measure]) -> JudgeStanding:
     found: dict[Trust, str] = {}
     for share, votes, meaning in measures:
         if votes >= LEAST_VOTES:
@@ -52,7 +64,8 @@ def speaks_for_people(voters: Sequence[str | None]) -> bool:
 
 
 def unchecked(judge: str | None) -> JudgeStanding:
-    words = f"{_named(judge)} is unchecked: people have cast too few votes on the models that it tells apart."
+    aside = ", apart from those that it trained on" if judge and is_learned(judge) else ""
+    words = f"{_named(judge)} is unchecked: people have cast too few votes on the models that it tells apart{aside}."
     return JudgeStanding(judge=judge, trust="unchecked", in_words=words)
 
 

@@ -23,6 +23,7 @@ class Ballots:
     pair: NDArray[np.int64]  # a position among the tally's pairs
     votes: NDArray[np.float64]  # a row each, of the first's wins, the second's wins and the ties
     weight: NDArray[np.float64]  # what each of those votes counts for in the tally
+    voter_names: tuple[str, ...] = ()  # by number
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ class Tally:
         if ballots := self.ballots:
             own = kept[ballots.pair]
             pair = (np.cumsum(kept) - 1)[ballots.pair[own]]
-            ballots = Ballots(ballots.voter[own], pair, ballots.votes[own], ballots.weight[own])
+            ballots = Ballots(ballots.voter[own], pair, ballots.votes[own], ballots.weight[own], ballots.voter_names)
         return type(self)(
             tuple(self.names[member] for member in np.flatnonzero(members)),
             position[self.first[kept]],

@@ -44,18 +44,38 @@ def capped_tally(rows: Iterable[VoterRow]) -> Tally:
     pair = np.searchsorted(tally.first * size + tally.second, first * size + second)
     votes = np.array(list(named.values()), dtype=float)
     weight = _capped(voter, first, second, votes.sum(axis=1))
-    return replace(tally, ballots=Ballots(voter, pair, votes, np.ones(len(pair)))).weighted(weight)
+    return replace(tally, ballots=Ballots(voter, pair, votes, np.ones(len(pair)), tuple(codes))).weighted(weight)
 
 
 def capped_weights(votes: Sequence[tuple[str | None, str, str]]) -> list[float]:
     """What each single vote of (voter, one model, the other) counts for."""
-    ballots = [(voter, *sorted(pair)) for voter, *pair in votes]
-    if not (cast := Counter(ballot for ballot in ballots if ballot[0] is not None)):
-        return [1] * len(votes)
+    weights, named = np.ones(len(votes)), [index for index, vote in enumerate(votes) if vote[0] is not None]
     codes: dict[str | None, int] = defaultdict(count().__next__)
-    voter, first, second = np.array([[codes[name] for name in ballot] for ballot in cast]).T
-    weights = dict(zip(cast, _capped(voter, first, second, np.array(list(cast.values()))).tolist(), strict=True))
-    return [weights.get(ballot, 1) for ballot in ballots]
+    if named:
+        weights[named] = vote_weights(*np.array([[codes[name] for name in votes[index]] for index in named]).T)
+    return weights.tolist()
+
+
+def vote_weights(voter: NDArray[np.int64], one: NDArray[np.int64], other: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The same, where numbers stand for the voters and the models."""
+    first, second = np.minimum(one, other), np.maximum(one, other)
+    _, pair = np.unique(first * (second.max() + 1) + second, return_inverse=True)
+    _, once, ballot, cast = np.unique_all(voter * len(pair) + pair)
+    return _capped(voter[once], first[once], second[once], cast.astype(float))[ballot]
+
+
+def weighted_as(part: Tally, whole: Tally) -> Tally:
+    """Some of the votes of `whole`, each with the weight that it has there. Capped apart, they would weigh more."""
+    weights = dict(_ballots(whole))
+    return part.weighted(np.array([weights.get(ballot, 0) for ballot, _ in _ballots(part)], dtype=float))
+
+
+def _ballots(tally: Tally) -> Iterator[tuple[tuple[str, str, str], float]]:
+    """Each as its voter and its two models, with its weight."""
+    if ballots := tally.ballots:
+        columns = ballots.voter, tally.first[ballots.pair], tally.second[ballots.pair], ballots.weight
+        for voter, first, second, weight in zip(*(column.tolist() for column in columns), strict=True):
+            yield (ballots.voter_names[voter], tally.names[first], tally.names[second]), weight
 
 
 def _capped(

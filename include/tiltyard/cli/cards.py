@@ -7,7 +7,7 @@ from rich.panel import Panel
 from rich.table import Column, Table
 
 from tiltyard.cli.output import plain
-from tiltyard.cli.tables import rating_in_words, score_progress, table
+from tiltyard.cli.tables import SAME_STYLE, rating_in_words, score_progress, table
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import Status
 from tiltyard.submission.templates import PRESETS, Formatter
@@ -63,6 +63,7 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         "Best of": record.generation_params.candidates > 1 and f"{record.best_of}, chosen by {reward}",
         "Spent": record.provider_usage,
         "Rating": rating and f"{rating} from {record.num_battles} {record.rated_by} votes",
+        SAME_STYLE: record.style_controlled.in_words(),
         "Not ranked": record.deployed_at and record.ineligible_reason and record.why_unranked,
         "Stress check": _stress(record),
         "Family-friendly": is_real and _family_friendly(record),

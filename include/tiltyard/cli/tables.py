@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # they import SQLAlchemy, which would slow every command
     from tiltyard.gateway.engagement import Engagement
     from tiltyard.pipeline.alias_reports import AliasReport
 
+SAME_STYLE = "Same style"  # the rating with length and markdown held equal
+
 _LONGEST_ID = 40
 _NAME_WIDTH = 24
 _MOVES_SHOWN = 10
@@ -81,11 +83,12 @@ def _rate(record: PublicRecord) -> str | None:
 def leaderboard(records: Sequence[PublicRecord], places_before: int = 0) -> RenderableType:
     if not records:
         return "No model has been live yet."
+    has_style = any(record.style_controlled.battles for record in records)
     rows = (
         [
             None if record.ineligible_reason else place,
             _named(record),
-            rating_in_words(record),
+            _with_style(record) if has_style else rating_in_words(record),
             record.num_battles,
             None if record.win_ratio is None else f"{record.win_ratio:.0%}",
             _share(record),
@@ -93,11 +96,12 @@ def leaderboard(records: Sequence[PublicRecord], places_before: int = 0) -> Rend
         ]
         for place, record in enumerate(records, start=places_before + 1)
     )
-    grid = table(["#", "Submission", "Rating (95%)", "Battles", "Wins", "Friendly", "Status"], rows)
+    rating = f"Rating (95%)\n{SAME_STYLE}" if has_style else "Rating (95%)"
+    grid = table(["#", "Submission", rating, "Battles", "Wins", "Friendly", "Status"], rows)
     if any(record.rated_by == "judge" for record in records):
         grid.caption = "Rated from a model's votes, not people's."
     grid.columns[1].no_wrap = True
-    return Group(grid, *_notes(records, _why_unranked, _why_unjudged))
+    return Group(grid, *_notes(records, _why_unranked, *([_about_style] if has_style else []), _why_unjudged))
 
 
 def ab_tests(tests: Sequence[AbTest]) -> RenderableType:
@@ -143,6 +147,11 @@ def rating_in_words(record: PublicRecord) -> str | None:
     return f"{record.celo_rating:.0f} ({record.celo_rating_low:.0f} to {record.celo_rating_high:.0f})"
 
 
+def _with_style(record: PublicRecord) -> str:
+    """On a second line, as 80 columns have no room beside it."""
+    return f"{rating_in_words(record) or '-'}\n{record.style_controlled.in_words() or '-'}"
+
+
 def _share(record: PublicRecord) -> str | None:
     return None if record.family_friendly_score is None else f"{record.family_friendly_score:.2f}"
 
@@ -165,6 +174,10 @@ def _notes(records: Sequence[PublicRecord], *explainers: Callable[[PublicRecord]
 
 def _why_unranked(record: PublicRecord) -> str | None:
     return record.ineligible_reason and f"Not ranked: {record.why_unranked or record.ineligible_reason}"
+
+
+def _about_style(record: PublicRecord) -> str | None:
+    return record.style_controlled.cause and f"{SAME_STYLE} is unknown, as {record.style_controlled.cause}"
 
 
 def _why_unserved(record: PublicRecord) -> str | None:

@@ -87,9 +87,9 @@ def counts(db: sa.Connection, by: str, *conditions: sa.ColumnElement[bool]) -> I
     return iter(db.execute(query.execution_options(yield_per=500)))
 
 
-def counts_by_voter(db: sa.Connection) -> Iterator[Any]:
+def counts_by_voter(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:
     """Of people's votes that are not set aside."""
-    return counts(db, "voter", battles.c.kind == "human", set_aside.counted(db))
+    return counts(db, "voter", battles.c.kind == "human", set_aside.counted(db), *conditions)
 
 
 def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:

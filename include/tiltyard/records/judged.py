@@ -38,6 +38,13 @@ def votes_cast(db: sa.Connection, *, in_arena: bool = False) -> dict[str | None,
     return dict(db.execute(query.order_by(sa.func.max(battles.c.id).desc())).all())
 
 
+def votes_when_named(db: sa.Connection) -> dict[str | None, int]:
+    """Those that each judge cast in comparisons for which an operator named it in place of the default one."""
+    is_named = battles.c.run_key.in_(sa.select(matches.c.run_key).where(matches.c.is_judge_named))
+    query = sa.select(battles.c.voter, sa.func.count()).where(is_named, sa.cast(battles.c.kind, sa.Text) == "judge", _VOTED)
+    return dict(db.execute(query.group_by(battles.c.voter)).all())
+
+
 def counts(db: sa.Connection, judge: str | None, involving: Collection[str] | None = None) -> Iterator[Any]:
     """Of its votes, by conversation."""
     is_involved = sa.true() if involving is None else sa.or_(*(side.in_(involving) for side in _SIDES))

@@ -54,6 +54,20 @@ def use(db: sa.Connection, name: str) -> JudgeVersion:
     return version.model_copy(update={"in_use": True})
 
 
+def lineage(db: sa.Connection, judge: str | None) -> list[str | None]:
+    """The judge, then its earlier versions, newest first. One that an operator went back from is not among them."""
+    earlier: list[str | None] = []
+    query = sa.select(judge_versions.c.name, judge_versions.c.chosen_at).where(judge_versions.c.chosen_at.is_not(None))
+    last_choice = None
+    for name, chosen_at in db.execute(query.order_by(judge_versions.c.id)).all():
+        if name == judge:
+            return [judge, *reversed(earlier)]
+        if last_choice is None or chosen_at >= last_choice:
+            earlier.append(name)
+            last_choice = chosen_at
+    return [judge]
+
+
 def file_pairs(db: sa.Connection, name: str) -> list[str]:
     return db.execute(sa.select(judge_versions.c.file_pairs).filter_by(name=name)).scalar_one()
 

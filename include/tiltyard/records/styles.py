@@ -24,12 +24,20 @@ def of_judge(db: sa.Connection, names: Collection[str | None]) -> Iterator[Any]:
     return _latest(db, battles.c.conversation_key, battles.c.kind == "judge", is_own)
 
 
-def between(db: sa.Connection, one: str, other: str, judge: str | None, without: Collection[str] = ()) -> Iterator[Any]:
-    """By conversation. With no judge, those of people in a comparison's queue, but for the voters in `without`."""
-    if judge:
-        return _latest(db, battles.c.conversation_key, stored_battles.among([one, other], kind="judge", voter=judge))
-    queued = stored_battles.among([one, other], kind="human"), battles.c.run_key.is_not(None)
-    return _latest(db, battles.c.conversation_key, *queued, battles.c.voter.not_in(without))
+def judged_between(db: sa.Connection, one: str, other: str, judge: str | None) -> Iterator[Any]:
+    """By conversation."""
+    return _latest(db, battles.c.conversation_key, stored_battles.among([one, other], kind="judge", voter=judge))
+
+
+def queued_between(db: sa.Connection, one: str, other: str, without: Collection[str]) -> Iterator[Any]:
+    """Those of people in a comparison's queue, by conversation, and without these voters'."""
+    among = stored_battles.among([one, other], kind="human")
+    return _latest(db, battles.c.conversation_key, among, battles.c.run_key.is_not(None), battles.c.voter.not_in(without))
+
+
+def voted_between(db: sa.Connection, one: str, other: str) -> Iterator[Any]:
+    """All of people's, by voter."""
+    return _latest(db, battles.c.voter, stored_battles.among([one, other], kind="human"))
 
 
 def _latest(db: sa.Connection, by: sa.Column[str], *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from tiltyard.cli.platforms import connect, connection_credentials, local_platfo
 from tiltyard.errors import InputError
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.votes.battle import RatingKind, VoteKind
+from tiltyard.validation import counted
 
 app = typer.Typer()
 battles = typer.Typer(help="Votes in, preference data out.")
@@ -38,7 +39,7 @@ def rate(
     from tiltyard.arena.file_ratings import rate_votes
     from tiltyard.arena.vote_files import alike_names, read_votes
 
-    ratings, notes = rate_votes(read_votes(file), kind)
+    ratings, styled, notes = rate_votes(read_votes(file), kind)
     for note in notes:
         output.note(note, "yellow")
     found = ratings.by_name.values()
@@ -48,9 +49,18 @@ def rate(
     if (groups := len({each.group for each in ranked})) > 1:
         output.note(f"No battles connect these {groups} groups, so ratings compare only within one.", "yellow")
     fields = ("name", "rating", "low", "high", "num_battles", "group")
-    rows = ([r.name, f"{r.rating:.0f}", f"{r.low:.0f} to {r.high:.0f}", r.num_battles, r.group] for r in ranked)
-    document = [{field: getattr(each, field) for field in fields} for each in ranked]
-    output.result(document, tables.table(["Name", "Rating", "95% interval", "Battles", "Group"], rows))
+    columns = ["Name", "Rating", "95% interval", "Battles", "Group"]
+    rows = [[r.name, f"{r.rating:.0f}", f"{r.low:.0f} to {r.high:.0f}", r.num_battles, r.group] for r in ranked]
+    if any(each.battles for each in styled.values()):
+        columns.append(tables.SAME_STYLE)
+        rows = [[*row, styled[each.name].in_words()] for row, each in zip(rows, ranked, strict=True)]
+        for cause in sorted({each.cause for each in styled.values() if each.cause}):
+            output.note(f"{tables.SAME_STYLE} is unknown where {cause}.", "dim")
+    document = [
+        {field: getattr(each, field) for field in fields} | {"style_controlled": styled[each.name].model_dump()}
+        for each in ranked
+    ]
+    output.result(document, tables.table(columns, rows))
 
 
 @app.command()
@@ -130,22 +140,26 @@ def agreement(
     """Measure how often the battle judge agrees with people. On the stored votes, that becomes its standing."""
     from tiltyard.arena.judge_standing import agreement, speaks_for_people
     from tiltyard.arena.preference_files import read_preferences
-    from tiltyard.pipeline.ranking.judge import load_battle_judge
+    from tiltyard.pipeline.ranking.judge import judge_for, load_battle_judge
     from tiltyard.records import battles as stored_battles
-    from tiltyard.records import judged
+    from tiltyard.records import judged, judges
 
     platform = local_platform("battles agreement")
-    if file:
-        voted = read_preferences(file)
-    else:
-        with platform.db.read() as db:
-            voted = [
-                battle for battle in stored_battles.voted(db, kind="human", with_set_aside=False) if battle.has_texts
-            ]
-        if not voted:
-            raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
+    voted = read_preferences(file) if file else []
+    with platform.db.read() as db:
+        name = judge_for(db, platform.settings)
+        if not file:
+            stored = [each for each in stored_battles.voted(db, kind="human", with_set_aside=False) if each.has_texts]
+            taught = judges.taught(db, name)
+            voted = [each for each in stored if each.battle_id not in taught]
+            if not stored:
+                raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
+            if not voted:
+                raise InputError(f"{name} has trained on every stored vote; `tiltyard judges list` has its accuracy")
+            if left_out := len(stored) - len(voted):
+                output.note(f"Leaving out {counted(left_out, 'vote')} that {name} has trained on.")
     with output.working(f"Judging {min(len(voted), limit)} pairs"), connection_credentials(platform):
-        found = agreement(load_battle_judge(platform), voted[-limit:])
+        found = agreement(load_battle_judge(platform, name), voted[-limit:])
     if not file and speaks_for_people([each.voter for each in voted[-limit:] if each.winner != "tie"]):
         with platform.db.append() as db:
             judged.save_check(db, found)

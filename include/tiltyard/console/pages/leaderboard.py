@@ -26,6 +26,7 @@ _CSV_COLUMNS = (
     *("throughput_3p7s", "measured_on", "model_num_parameters", "family_friendly_conversations"),
     "family_friendly_reply_tokens",
 )
+_STYLE_COLUMNS = ("points", "low", "high")
 
 
 @router.get("/")
@@ -58,10 +59,11 @@ def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
 def download(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
     sheet = io.StringIO()
     writer = csv.writer(sheet, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_CSV_COLUMNS)
+    writer.writerow([*_CSV_COLUMNS, *(f"style_controlled_{name}" for name in _STYLE_COLUMNS)])
     with ctx.platform.db.read() as db:
         for record in listing.everything(db, query):
-            writer.writerow(_cell(getattr(record, column)) for column in _CSV_COLUMNS)
+            styled = (getattr(record.style_controlled, name) for name in _STYLE_COLUMNS)
+            writer.writerow([*(_cell(getattr(record, column)) for column in _CSV_COLUMNS), *styled])
     attachment = {"Content-Disposition": 'attachment; filename="leaderboard.csv"'}
     # The byte order mark tells Excel that this is UTF-8.
     return Response(sheet.getvalue().encode("utf-8-sig", "replace"), media_type="text/csv", headers=attachment)

@@ -10,18 +10,19 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from tiltyard.arena.duel import are_too_many
-from tiltyard.arena.judge_standing import judge_standing, unchecked
+from tiltyard.arena.judge_standing import judge_standing, standing_by_check, unchecked
 from tiltyard.arena.policy import Contender
 from tiltyard.arena.ratings import Rating, Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
-from tiltyard.arena.voters import capped_tally, voters_of, without_weightiest_voter
+from tiltyard.arena.voters import capped_tally, voters_of, weighted_as, without_weightiest_voter
 from tiltyard.pipeline.ranking.contenders import eligibility
-from tiltyard.pipeline.ranking.judge import picked_by, pinned_among
-from tiltyard.records import battles, judged, standings, submissions
+from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
+from tiltyard.records import battles, judged, judges, standings, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import RatingKind
+from tiltyard.submission.votes.judge_names import is_learned
 from tiltyard.submission.votes.standing import Agreement, JudgeStanding
 
 
@@ -33,17 +34,16 @@ class Votes:
     previous: dict[RatingKind, dict[str, float]]
     live: frozenset[str] = frozenset()
     picked: frozenset[str] = frozenset()  # the judge picks their replies, so its votes on them are left out
-    check: Agreement | None = None
+    checks: dict[str | None, Agreement] = field(default_factory=dict)  # of any judge
+    untaught: Tally | None = None  # those of people's votes that a learned judge has not trained on
     unjudged: Counter[str] = field(default_factory=Counter)  # each model's battles that wait for the judge's vote
     _rated: dict[RatingKind, Ratings] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def read(cls, db: Connection, setting: str = "") -> Self:
-        """Ratings use one judge. Until the configured one has voted, they use the previous one."""
-        cast = judged.votes_cast(db)
-        judge = pinned_among(cast, setting) or None
-        if cast and not (judge and judge in cast):
-            judge = next(iter(judged.votes_cast(db, in_arena=True)), judge)
+    def read(cls, db: Connection, settings: Settings) -> Self:
+        judge, untaught = _rated_judge(db, settings), None
+        if judge and is_learned(judge):  # first, so that it has no vote that `people` lacks
+            untaught = capped_tally(battles.counts_by_voter(db, judges.untaught(db, judge)))
         return cls(
             people=capped_tally(battles.counts_by_voter(db)),
             judged=judged_by(db, judge, picked := picked_by(db, judge)),
@@ -51,7 +51,8 @@ class Votes:
             previous=standings.scale(db),
             live=frozenset(submissions.statuses(db, LIVE)),
             picked=frozenset(picked),
-            check=judged.checks(db).get(judge),
+            checks=judged.checks(db),
+            untaught=untaught,
             unjudged=judged.count_waiting(db)[judge],
         )
 
@@ -60,11 +61,15 @@ class Votes:
         if kind not in self._rated:
             previous = self.previous.get(kind)
             if kind == "combined":
-                found = fit_combined(self.people, self.judged, previous=previous)
+                found = fit_combined(self.people, self.judged, untaught=self.vouching(), previous=previous)
             else:
                 found = fit(self.people if kind == "human" else self.judged, previous=previous)
             self._rated[kind] = found.led_by(self.live)
         return self._rated[kind]
+
+    def vouching(self) -> Tally:
+        """People's votes by which the judge may be measured."""
+        return weighted_as(self.untaught, self.people) if self.untaught else self.people
 
     def impartial(self, db: Connection) -> Self:
         """Without submitters' votes on their own models' battles, or those of the voter who then weighs most."""
@@ -82,11 +87,19 @@ class Votes:
         return dict(found)
 
 
+def _rated_judge(db: Connection, settings: Settings) -> str | None:
+    """Until the configured judge has voted, it is its latest version that has, or else the arena's previous judge."""
+    cast, configured = judged.votes_cast(db), pinned_judge(db, settings) or None
+    if configured and (versions := [name for name in judges.lineage(db, configured) if name in cast]):
+        return versions[0]
+    return next(iter(cast and judged.votes_cast(db, in_arena=True)), configured)
+
+
 def judged_by(
     db: Connection, judge: str | None, picked: Collection[str], involving: Collection[str] | None = None
 ) -> Tally:
-    """A conversation's votes hang together as a voter's do, so they are capped and clustered in the same way."""
-    rows = judged.counts(db, judge, involving)
+    """With its earlier versions. A conversation's votes hang together, so they are capped and clustered as a voter's."""
+    rows = (row for version in judges.lineage(db, judge) for row in judged.counts(db, version, involving))
     return capped_tally(row for row in rows if row[1] not in picked and row[2] not in picked)
 
 
@@ -102,6 +115,7 @@ class Fit(BaseModel, frozen=True):
     picked: frozenset[str]
     often_unjudged: frozenset[str]  # the judge failed on so many of their battles that the rest are no fair sample
     standing: JudgeStanding
+    other_standings: list[JudgeStanding] = []  # of the judges whose votes are not rated
     # As `Ratings.to_bytes` gives them. The second is empty where people's votes decide.
     human_ratings: bytes = Field(exclude=True, repr=False)
     deciding_ratings: bytes = Field(exclude=True, repr=False)
@@ -119,7 +133,8 @@ class Fit(BaseModel, frozen=True):
             weights=impartial.weights(kind),
             picked=votes.picked,
             often_unjudged={name for name, count in votes.unjudged.items() if are_too_many(count, count + voted[name])},
-            standing=judge_standing(votes.judge, votes.ratings("judge"), impartial.people, votes.check),
+            standing=judge_standing(votes.judge, votes.ratings("judge"), impartial.vouching(), votes.checks.get(votes.judge)),
+            other_standings=[standing_by_check(check) for name, check in votes.checks.items() if name != votes.judge],
             human_ratings=impartial.ratings("human").to_bytes(votes.live),
             deciding_ratings=b"" if kind == "human" else deciding.to_bytes(votes.live),
         )
@@ -129,8 +144,8 @@ class Fit(BaseModel, frozen=True):
         return Ratings.from_bytes(self.human_ratings if kind == "human" else self.deciding_ratings)
 
     def standing_of(self, judge: str) -> JudgeStanding:
-        """Any other judge than the one that is rated has no votes by which to check it."""
-        return self.standing if judge == self.standing.judge else unchecked(judge)
+        """Any other judge than the one that is rated is known only by `battles agreement`."""
+        return next((each for each in (self.standing, *self.other_standings) if each.judge == judge), unchecked(judge))
 
     def voters_behind(self, name: str, kind: RatingKind) -> int | None:
         """With a judge's ratings as the prior, people's votes on any model bear on all."""

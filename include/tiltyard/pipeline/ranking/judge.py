@@ -1,6 +1,7 @@
 """Which judge the settings mean, and whose replies it may not judge."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,14 +44,19 @@ def pinned_judge(db: Connection, settings: Settings, name: str | None = None) ->
         return judges.in_use(db) or ""
     if _rubric_of(settings, name):
         return f"{name} (rubric {digest(settings.battle_rubric, length=8)})"
-    return name and pinned_among(judged.votes_cast(db), name)
+    if not name:
+        return ""
+    cast = Counter(judged.votes_cast(db))
+    if name == settings.battle_judge:  # or `compare --judge` could move it to another revision
+        cast -= Counter(judged.votes_when_named(db))
+    return _pinned_among(cast, name)
 
 
 def _rubric_of(settings: Settings, name: str) -> str:
     return settings.battle_rubric if name and (name == settings.battle_judge or settings.hosted(name)) else ""
 
 
-def pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
+def _pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
     """A reward model stays at the revision that has cast its votes, until the setting names another."""
     model, revision = split_revision(setting)
     if revision:

@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 
 from tiltyard.arena.pairing import draw_pairs
 from tiltyard.arena.ratings import Rating, Ratings
+from tiltyard.arena.style_control import style_ratings, styled_tally
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility, policy, to_pair
 from tiltyard.pipeline.ranking.fit import Fit, Votes
-from tiltyard.records import battles, judged, standings, submissions
+from tiltyard.records import battles, judged, judges, standings, styles, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings
 from tiltyard.submission.names import digest
@@ -20,6 +21,7 @@ from tiltyard.submission.runs import now
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.battle import VOTE_KINDS, RatingKind
 from tiltyard.submission.votes.standing import KindRating, Standing
+from tiltyard.submission.votes.style import StyleControlled
 
 _RELEASE = version("tiltyard")
 _UPCOMING_PAIRS = 500
@@ -50,7 +52,7 @@ def fit_for_readers(platform: Platform) -> Fit:
         if stored := standings.whole_fit(db, **wanted):
             return Fit(**stored)
         if small:  # it is not stored, so that a reader waits for no writer
-            votes = Votes.read(db, settings.battle_judge)
+            votes = Votes.read(db, settings)
             return Fit.of(votes, votes.impartial(db), settings.deciding_votes, now())
     return current_fit(platform)
 
@@ -68,16 +70,17 @@ def is_small(platform: Platform) -> bool:
 def _refit(platform: Platform) -> Fit:
     settings, started = platform.settings, now()
     with platform.db.read() as db:
-        inputs, votes = _inputs(db, settings), Votes.read(db, settings.battle_judge)
+        inputs, votes = _inputs(db, settings), Votes.read(db, settings)
         impartial = votes.impartial(db)
     fit = Fit.of(votes, impartial, settings.deciding_votes, started)
     rated = {kind: votes.ratings(kind) for kind in dict.fromkeys([*VOTE_KINDS, fit.kind])}
     with platform.db.read() as db:
         lengths, live = submissions.column(db, "max_output_tokens"), submissions.find(db, LIVE)
         field = to_pair(db, settings, rated["human"])
+    styled = _style_controlled(platform, votes, rated)
 
     names = {name for ratings in rated.values() for name in ratings.by_name}
-    new = {name: _standing(settings, name, rated, lengths.get(name), started) for name in names}
+    new = {name: _standing(settings, name, rated, styled, lengths.get(name), started) for name in names}
     scale = {
         kind: {
             name: each.rating for name, each in ratings.by_name.items() if new[name].ratings[kind].rating is not None
@@ -114,8 +117,24 @@ def _refit(platform: Platform) -> Fit:
 def _inputs(db: Connection, settings: Settings) -> str:
     """Changes whenever `Votes.read` would give something else, or the rules or the release change."""
     votes = battles.version_of_votes(db), judged.checks(db), dict(judged.count_waiting(db))
-    rules = settings.deciding_votes, settings.battle_judge, eligibility(settings), _RELEASE
+    judge = settings.battle_judge, settings.battle_rubric, judges.lineage(db, judges.in_use(db))
+    rules = settings.deciding_votes, judge, eligibility(settings), _RELEASE
     return digest(str([votes, list(submissions.statuses(db, LIVE)), rules]))
+
+
+def _style_controlled(
+    platform: Platform, votes: Votes, rated: dict[RatingKind, Ratings]
+) -> dict[RatingKind, dict[str, StyleControlled]]:
+    """Beside combined ratings stand people's, as a judge's taste in style need not be theirs."""
+    with platform.db.read() as db:
+        people = styled_tally(styles.of_people(db))
+        rows = styles.of_judge(db, judges.lineage(db, votes.judge)) if votes.judged.names else ()
+        by_judge = styled_tally(row for row in rows if votes.picked.isdisjoint(row[1:3]))
+    least = platform.settings.rating_min_battles
+    return {
+        kind: style_ratings(by_judge if kind == "judge" else people, plain, live=votes.live, min_battles=least)
+        for kind, plain in rated.items()
+    }
 
 
 def _has_fought_since(before: KindRating | None, after: KindRating) -> bool:
@@ -123,10 +142,10 @@ def _has_fought_since(before: KindRating | None, after: KindRating) -> bool:
 
 
 def _standing(
-    settings: Settings, name: str, rated: dict[RatingKind, Ratings], output_tokens: int | None, moment: datetime
+    settings: Settings, name: str, rated: dict[RatingKind, Ratings], styled: dict[RatingKind, dict[str, StyleControlled]], output_tokens: int | None, moment: datetime
 ) -> Standing:
     found = {kind: ratings.by_name[name] for kind, ratings in rated.items() if name in ratings.by_name}
-    shown = {kind: _shown(rating, settings.rating_min_battles) for kind, rating in found.items()}
+    shown = {kind: _shown(rating, styled[kind][name], settings.rating_min_battles) for kind, rating in found.items()}
     if (kind := settings.deciding_votes) not in found:
         reason = f"it has no {kind} votes, which are the ones that rank"
         return Standing(ratings=shown, ineligible_reason=reason, why_unranked=reason, rated_at=moment)
@@ -137,6 +156,7 @@ def _standing(
         celo_rating=shown[kind].rating,
         celo_rating_low=shown[kind].low,
         celo_rating_high=shown[kind].high,
+        style_controlled=styled[kind][name],
         rated_by=kind,
         ineligible_reason=unranked and unranked.rule,
         why_unranked=unranked and unranked.in_words,
@@ -145,7 +165,8 @@ def _standing(
     )
 
 
-def _shown(rating: Rating, min_battles: int) -> KindRating:
+def _shown(rating: Rating, styled: StyleControlled, min_battles: int) -> KindRating:
     is_shown = rating.num_battles >= min_battles
     value, low, high = (round(each, 2) if is_shown else None for each in (rating.rating, rating.low, rating.high))
-    return KindRating(rating=value, low=low, high=high, num_battles=rating.num_battles, num_wins=rating.num_wins)
+    counts = {"num_battles": rating.num_battles, "num_wins": rating.num_wins}
+    return KindRating(rating=value, low=low, high=high, **counts, style_controlled=styled if styled.battles else None)

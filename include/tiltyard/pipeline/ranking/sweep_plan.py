@@ -19,6 +19,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.deployment import Deployment
 from tiltyard.submission.record import Record
 from tiltyard.submission.status import LIVE, ScoreStatus, Status
+from tiltyard.submission.votes.judge_names import is_learned
 from tiltyard.submission.votes.standing import JudgeStanding, Rule
 from tiltyard.validation import counted
 
@@ -161,7 +162,8 @@ def _unchecked_judge_of(db: Connection, submission_id: str, standing: JudgeStand
     numbers = retirement.numbers
     was_rated_out = numbers.get("rivals_capped_or_confidently_better", 0) >= numbers.get("keep_top", 1)
     judge = numbers.get("judge", standing.judge)
-    trust = standing.trust if judge == standing.judge else numbers["trust"]
+    is_rated = judge == standing.judge or all(is_learned(name or "") for name in (judge, standing.judge))
+    trust = standing.trust if is_rated else numbers["trust"]
     if not was_rated_out or numbers.get("votes", "human") == "human" or trust == "agrees":
         return None
     return f"the judge {judge}" if judge else "a judge"

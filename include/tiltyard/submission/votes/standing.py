@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.submission.votes.battle import RatingKind
+from tiltyard.submission.votes.style import UNMEASURED, StyleControlled
 
 Trust = Literal["unchecked", "agrees", "no_better_than_chance"]
 
@@ -36,6 +37,7 @@ class KindRating(BaseModel, frozen=True):
     high: float | None
     num_battles: int
     num_wins: int
+    style_controlled: StyleControlled | None = Field(None, exclude_if=lambda found: found is None)
 
 
 class Standing(BaseModel, frozen=True):
@@ -46,6 +48,7 @@ class Standing(BaseModel, frozen=True):
     celo_rating: float | None = None
     celo_rating_low: float | None = None
     celo_rating_high: float | None = None
+    style_controlled: StyleControlled = UNMEASURED
     rated_by: RatingKind | None = None
     ineligible_reason: str | None = "it has no battles"
     why_unranked: str | None = "it has no battles"  # the same, in words

@@ -41,10 +41,10 @@ class StyleControlled(BaseModel, frozen=True):
     battles: int = Field(0, description="Those whose replies were measured. It rests on no others.")
     cause: str | None = Field(None, description="Why it is null.")
 
-    def in_words(self, sign: str = "") -> str:
+    def in_words(self, sign: str = "") -> str | None:
         """`sign` is `+` for a gap."""
         if self.points is None:
-            return f"unknown, as {self.cause}"
+            return None
         return f"{self.points:{sign}.0f} ({self.low:{sign}.0f} to {self.high:{sign}.0f})"
 
 
