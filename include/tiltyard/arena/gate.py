@@ -14,6 +14,7 @@ from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.status import UNFINISHED, ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict
+from tiltyard.submission.votes.style import UNMEASURED, StyleControlled
 from tiltyard.validation import counted
 
 _SLOWER_TIMES, _SLOWER_SECONDS = 1.5, 0.5
@@ -48,6 +49,7 @@ class Source:
     judge: str | None = None  # or `people`, for the votes of a queue
     dataset: str | None = None
     doubts: bool = False  # the interval also holds without any one voter
+    style_controlled: StyleControlled = UNMEASURED
 
     @classmethod
     def of_duel(cls, duel: Duel, in_words: str, gap: Gap) -> "Source":
@@ -101,6 +103,7 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
         old=old.submission_id,
         verdict=by_votes if not blocks else "worse" if blocks[0].is_fault else "undecided",
         **vars(gap) if gap else dict.fromkeys(("gap", "low", "high")),
+        style_controlled=source.style_controlled,
         margin=margin,
         battles=seen.total() - seen["unjudged"],
         wins=seen["won"],
@@ -137,6 +140,9 @@ def _notes(source: Source, verdict: Verdict, margin: float) -> Iterator[str]:
         yield f"The interval allows for {counted(unjudged, 'battle')} without a vote to have gone either way."
     if source.doubts:
         yield "The interval holds without the votes of any one voter who is not an operator."
+    if (styled := source.style_controlled).battles:
+        size = styled.in_words("+") or f"unknown, as {styled.cause}"
+        yield f"With length and markdown held equal, the gap is {size}."
     if source.standing:
         yield source.standing.in_words
 

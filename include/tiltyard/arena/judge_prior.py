@@ -91,7 +91,7 @@ def _mixed(by_spread: list[_Posterior]) -> _Posterior:
         share * (each.covariance + np.outer(each.mean - mean, each.mean - mean))
         for share, each in zip(shares, by_spread, strict=True)
     )
-    return _Posterior(float(logsumexp(odds)), slope, mean, covariance)
+    return _Posterior(float(logsumexp(odds)), slope, mean, np.asarray(covariance))
 
 
 def _dispersion(fitted: GroupFit) -> float:
@@ -112,11 +112,11 @@ def _given_spread(every: _Observation, taught: _Observation, judged: Floats, var
     slope = max(float(per_slope @ (mean - mean_before) + _SLOPE / _SLOPE_SD**2) / float(certainty), 0)
     explained = every.pull @ mean - taught.pull @ mean_before + certainty * slope**2
     evidence = (explained - (log_size - log_size_before) - np.log(certainty)) / 2
-    return _Posterior(evidence, slope, mean + slope * shift, after + np.outer(shift, shift) / certainty)
+    return _Posterior(float(evidence), slope, mean + slope * shift, after + np.outer(shift, shift) / certainty)
 
 
 def _inverse(precision: Floats) -> tuple[Floats, float]:
     """With the log of its determinant. It is diagonal where there are no votes."""
     if np.count_nonzero(precision) == len(precision):
         return np.diag(1 / precision.diagonal()), np.log(precision.diagonal()).sum()
-    return np.linalg.inv(precision), np.linalg.slogdet(precision)[1]
+    return np.asarray(np.linalg.inv(precision), float), np.linalg.slogdet(precision)[1]

@@ -15,7 +15,7 @@ import numpy as np
 from tiltyard.arena.ratings import Ratings, fit
 from tiltyard.arena.sequential import Gap
 from tiltyard.arena.tally import Ballots, Tally, counts_of
-from tiltyard.arena.voters import vote_weights
+from tiltyard.arena.voters import vote_weights, voters_of
 from tiltyard.arena.wilson import Z_95
 from tiltyard.submission.votes.battle import Winner
 from tiltyard.submission.votes.style import UNMEASURED, Style, StyleControlled
@@ -24,6 +24,7 @@ from tiltyard.submission.votes.style import UNMEASURED, Style, StyleControlled
 StyledVote = tuple[str | None, str, str, Winner, *tuple[float, ...]]
 
 _WIDEST_MARGIN = 300  # in points. A wider interval is more the prior's than the votes'
+_LEAST_CLUSTERS = 10  # fewer say little of how much they differ
 _NOT_APART = "the battles are too few, too one-sided or too alike in style to tell the model from its style"
 _NOT_CONNECTED = "no battles with measured replies connect it to the other models"
 
@@ -70,12 +71,16 @@ def style_ratings(
 
 def style_gap(votes: Iterable[StyledVote], first: str) -> StyleControlled:
     """By which `first` leads, in battles with one other model. Like a duel's, its interval holds at every look."""
-    if not (rated := fit(styled_tally(votes))).by_name:
+    if not (rated := fit(styled := styled_tally(votes))).by_name:
         return UNMEASURED
     own, other = sorted(rated.by_name.values(), key=lambda each: each.name != first)
     error = float(rated.difference_errors([own.name, other.name])[0, 1])
     gap = Gap.of_estimate(own.rating - other.rating, error)
-    return _shown(gap.gap, gap.low, gap.high, own.num_battles, _NOT_APART if Z_95 * error > _WIDEST_MARGIN else "")
+    if voters_of(styled)[first] < _LEAST_CLUSTERS:
+        cause = f"their battles with measured replies have fewer than {_LEAST_CLUSTERS} conversations or voters"
+    else:
+        cause = _NOT_APART if Z_95 * error > _WIDEST_MARGIN else ""
+    return _shown(gap.gap, gap.low, gap.high, own.num_battles, cause)
 
 
 def _shown(points: float, low: float, high: float, battles: int, cause: str) -> StyleControlled:

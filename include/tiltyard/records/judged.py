@@ -41,7 +41,9 @@ def votes_cast(db: sa.Connection, *, in_arena: bool = False) -> dict[str | None,
 def votes_when_named(db: sa.Connection) -> dict[str | None, int]:
     """Those that each judge cast in comparisons for which an operator named it in place of the default one."""
     is_named = battles.c.run_key.in_(sa.select(matches.c.run_key).where(matches.c.is_judge_named))
-    query = sa.select(battles.c.voter, sa.func.count()).where(is_named, sa.cast(battles.c.kind, sa.Text) == "judge", _VOTED)
+    query = sa.select(battles.c.voter, sa.func.count()).where(
+        is_named, sa.cast(battles.c.kind, sa.Text) == "judge", _VOTED
+    )
     return dict(db.execute(query.group_by(battles.c.voter)).all())
 
 

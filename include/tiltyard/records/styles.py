@@ -32,7 +32,9 @@ def judged_between(db: sa.Connection, one: str, other: str, judge: str | None) -
 def queued_between(db: sa.Connection, one: str, other: str, without: Collection[str]) -> Iterator[Any]:
     """Those of people in a comparison's queue, by conversation, and without these voters'."""
     among = stored_battles.among([one, other], kind="human")
-    return _latest(db, battles.c.conversation_key, among, battles.c.run_key.is_not(None), battles.c.voter.not_in(without))
+    return _latest(
+        db, battles.c.conversation_key, among, battles.c.run_key.is_not(None), battles.c.voter.not_in(without)
+    )
 
 
 def voted_between(db: sa.Connection, one: str, other: str) -> Iterator[Any]:

@@ -17,6 +17,7 @@ from tiltyard.arena.gate import Block, Evidence, Source
 from tiltyard.arena.policy import Contender
 from tiltyard.arena.sequential import Gap
 from tiltyard.arena.standings import shortfall
+from tiltyard.arena.style_control import style_gap
 from tiltyard.errors import InputError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.pipeline import checks, datasets
@@ -27,7 +28,7 @@ from tiltyard.pipeline.ranking.judge import picked_by
 from tiltyard.pipeline.ranking.match import default_judge
 from tiltyard.pipeline.ranking.voting import partial_voters
 from tiltyard.pipeline.rights import is_operator
-from tiltyard.records import battles, judged, judges, matches, submissions
+from tiltyard.records import battles, judged, judges, matches, styles, submissions
 from tiltyard.records.judged import Result
 from tiltyard.records.matches import Match
 from tiltyard.settings import Settings
@@ -138,6 +139,10 @@ def _judged(
         verdicts, own = Verdicts(db, settings, pair, judge), [each for each in held if each.judge == judge]
         if not (others := set(verdicts.conversation_keys)):
             continue
+        if judge == PEOPLE:
+            styled = list(styles.queued_between(db, *pair, without=partial_voters(db, settings, *pair)))
+        else:
+            styled = list(styles.judged_between(db, *pair, judge))
         standing = None if judge == PEOPLE else fit.standing_of(judge)
         unfit = standing and _judges_flaw(standing, picked_by(db, judge), pair)
         former = None if _may_pass(db, judge, default, own) else _FORMER_JUDGE
@@ -145,10 +150,12 @@ def _judged(
             if keys := verdicts.conversation_keys & chats.by_key().keys():
                 others -= keys
                 source = verdicts.source(keys, f" of {chats.name}" if chats.name else "", standing)
+                source = replace(source, style_controlled=style_gap((row for row in styled if row[0] in keys), pair[0]))
                 examples = [] if chats.is_traffic or judge == PEOPLE else _examples(db, pair, judge, keys)
                 yield replace(source, flaw=unfit or former or source.flaw, dataset=chats.name, examples=examples)
         if others:
-            yield replace(verdicts.source(others, " no longer in use", standing), flaw=unfit or _FORMER_SET)
+            source = replace(verdicts.source(others, " no longer in use", standing), flaw=unfit or _FORMER_SET)
+            yield replace(source, style_controlled=style_gap((row for row in styled if row[0] in others), pair[0]))
 
 
 def _may_pass(db: Connection, judge: str, default: str, held: list[Match]) -> bool:
@@ -180,7 +187,9 @@ def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: Ratin
     if duel.totals["unjudged"] or (kind != "human" and fit.often_unjudged & set(pair)):  # ratings leave those out
         flaw = flaw or Block("failures", "some of their judged battles have no vote", keeps_loss=True)
     standing = None if kind == "human" else fit.standing
-    return Source(f"the stored {kind} votes", gap, duel.totals, duel.conversations, standing, flaw)
+    met = styles.judged_between(db, *pair, fit.standing.judge) if kind == "judge" else styles.voted_between(db, *pair)
+    source = Source(f"the stored {kind} votes", gap, duel.totals, duel.conversations, standing, flaw)
+    return replace(source, style_controlled=style_gap(met, pair[0]))
 
 
 def _judges_flaw(standing: JudgeStanding, picked: Collection[str], pair: Pair) -> Block | None:

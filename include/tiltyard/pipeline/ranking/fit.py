@@ -98,7 +98,7 @@ def _rated_judge(db: Connection, settings: Settings) -> str | None:
 def judged_by(
     db: Connection, judge: str | None, picked: Collection[str], involving: Collection[str] | None = None
 ) -> Tally:
-    """With its earlier versions. A conversation's votes hang together, so they are capped and clustered as a voter's."""
+    """With its earlier versions. A conversation's votes hang together, and are capped and clustered as a voter's."""
     rows = (row for version in judges.lineage(db, judge) for row in judged.counts(db, version, involving))
     return capped_tally(row for row in rows if row[1] not in picked and row[2] not in picked)
 
@@ -133,7 +133,9 @@ class Fit(BaseModel, frozen=True):
             weights=impartial.weights(kind),
             picked=votes.picked,
             often_unjudged={name for name, count in votes.unjudged.items() if are_too_many(count, count + voted[name])},
-            standing=judge_standing(votes.judge, votes.ratings("judge"), impartial.vouching(), votes.checks.get(votes.judge)),
+            standing=judge_standing(
+                votes.judge, votes.ratings("judge"), impartial.vouching(), votes.checks.get(votes.judge)
+            ),
             other_standings=[standing_by_check(check) for name, check in votes.checks.items() if name != votes.judge],
             human_ratings=impartial.ratings("human").to_bytes(votes.live),
             deciding_ratings=b"" if kind == "human" else deciding.to_bytes(votes.live),

@@ -142,7 +142,12 @@ def _has_fought_since(before: KindRating | None, after: KindRating) -> bool:
 
 
 def _standing(
-    settings: Settings, name: str, rated: dict[RatingKind, Ratings], styled: dict[RatingKind, dict[str, StyleControlled]], output_tokens: int | None, moment: datetime
+    settings: Settings,
+    name: str,
+    rated: dict[RatingKind, Ratings],
+    styled: dict[RatingKind, dict[str, StyleControlled]],
+    output_tokens: int | None,
+    moment: datetime,
 ) -> Standing:
     found = {kind: ratings.by_name[name] for kind, ratings in rated.items() if name in ratings.by_name}
     shown = {kind: _shown(rating, styled[kind][name], settings.rating_min_battles) for kind, rating in found.items()}

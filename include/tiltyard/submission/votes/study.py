@@ -11,6 +11,7 @@ from tiltyard.submission.datasets import CheckCounts, DatasetName, Regression
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import VoteKind
 from tiltyard.submission.votes.standing import Trust
+from tiltyard.submission.votes.style import UNMEASURED, StyleControlled
 from tiltyard.validation import Strict
 
 Verdict = Literal["better", "no_worse", "worse", "undecided"]
@@ -65,6 +66,7 @@ class Comparison(BaseModel, frozen=True):
     gap: float | None
     low: float | None
     high: float | None
+    style_controlled: StyleControlled = UNMEASURED  # the gap in their battles with each other. It decides nothing
     margin: float
     battles: int
     wins: int  # these three are of their battles with each other
