@@ -1,6 +1,7 @@
 """Named sets through the API and the page, and what becomes of texts from traffic."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -15,12 +16,15 @@ from tests.support.datasets import add_rows, add_traffic, as_lines, asking, chat
 from tests.support.gateways import move_alias, new_key
 from tests.support.scores import score
 from tests.support.stand_in_models import last_message, reply_with
+from tests.support.waiting import until
 from tiltyard.admin import backup
+from tiltyard.admin.restore import restore
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.evaluation.conversations import load_conversations
-from tiltyard.pipeline import app_users
+from tiltyard.pipeline import app_users, datasets
 from tiltyard.pipeline.job import Job
-from tiltyard.pipeline.ranking import judge
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking import compare, judge
 from tiltyard.records import battles, tables
 from tiltyard.settings import Settings
 from tiltyard.submission.messages import Conversation
@@ -146,6 +150,49 @@ def test_copies_of_a_chat_go_when_it_does(yard, console, models, end, tmp_path_f
         loaded(yard, "live")
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_forget_waits_for_a_battle_that_is_being_stored(yard, models):
+    def has_to_wait():
+        with yard.platform.db.read() as db:
+            return db.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar()
+
+    chatted(yard, "ann", MARK)
+    [chat] = add_traffic(yard).chats
+    battle = Battle(battle_id="b", left=models[0], right=models[1], kind="judge", winner="tie", conversation=chat)
+    with ThreadPoolExecutor(1) as pool:
+        with yard.platform.db.append() as db:
+            battles.add(db, [battle])
+            forgetting = pool.submit(app_users.forget, yard.platform, app_users.AppUser(user="ann"))
+            until(lambda: forgetting.done() or has_to_wait())
+        assert forgetting.result(60) == 1
+    assert not is_stored(yard.platform)
+
+
+@on_sqlite
+def test_a_queue_on_traffic_is_for_operators_and_its_texts_stay_the_authors(yard, console, models):
+    chatted(yard, "ann", f"{MARK} one", f"{MARK} two")
+    add_traffic(yard)
+    run = yard.run("compare", {"new": models[0], "old": models[1], "judge": "people", "dataset": "live"}, "admin")
+    assert compare.fight(yard.platform, run)
+    admin = console.client("admin")
+    assert console.client("viewer").post("api/queue/next").json()["battle"] is None
+    battle = admin.post("api/queue/next").json()["battle"]
+    admin.post(f"api/battles/{battle['battle_id']}/vote", json={"winner": "left"}).raise_for_status()
+    assert MARK in str(battle) and MARK not in seen_by_a_viewer(console, models)
+    admin.post("api/forget", json={"user": "ann"}).raise_for_status()
+    assert not is_stored(yard.platform) and admin.post("api/queue/next").json()["battle"] is None
+
+
+@on_sqlite
+def test_sets_come_back_from_a_backup(yard, models, tmp_path_factory):
+    chatted(yard, "ann", "Hello")
+    before = [add_rows(yard, "faq", ROWS), add_traffic(yard)]
+    backup.back_up(yard.platform, saved := tmp_path_factory.mktemp("saved") / "backup", with_artifacts=False)
+    restore(copy := Platform(Settings(home=saved.parent / "home")), saved)
+    with copy.db.read() as db:
+        assert [datasets.conversations(db, copy.settings, each.name) for each in before] == before
+
+
 def seen_by_a_viewer(console, models):
     paths = (
         *("api/preferences?kind=judge", "api/preferences?whole=true", "api/datasets", "datasets", "datasets/live"),
@@ -203,6 +250,7 @@ def test_a_comparison_and_the_scores_leave_no_trace_of_someone_forgotten_meanwhi
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_an_operator_adds_and_removes_sets_in_the_browser(yard, console, models):
     move_alias(yard, "promote", models[0])
     chatted(yard, "ann", "Hello")
