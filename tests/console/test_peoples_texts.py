@@ -50,7 +50,9 @@ def write(console, models):
 
 def seen_by(client, model):
     paths = ("api/preferences", "api/preferences?whole=true", f"api/feedback/{model}", "battles")
-    return [client.get(path).raise_for_status().text for path in paths]
+    answers = [client.get(path) for path in paths]
+    assert answers[0].status_code in (200, 403)
+    return [answers[0].text, *(answer.raise_for_status().text for answer in answers[1:])]
 
 
 def is_stored(platform, text=MARK):

@@ -22,6 +22,8 @@ FOR_OPERATORS = [
     ("POST", "keys/app/revoke", None),
     ("GET", "completions", None),
     ("POST", "forget", {"user": "ann"}),
+    ("GET", "preferences", None),
+    ("GET", "preferences?format=kto", None),
     ("POST", "battles/import", None),
     ("GET", "battles/set-aside", None),
     ("POST", "battles/set-aside", {"key": "app"}),

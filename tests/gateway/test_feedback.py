@@ -6,13 +6,15 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.gateways import all_rows, move_alias, new_key
+from tests.support.gateways import HELLO, all_rows, move_alias, new_key
+from tests.support.waiting import until
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.gateway.engagement import engagement
 from tiltyard.pipeline import app_users
 from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.app_users import AppUser
-from tiltyard.pipeline.ranking.battles import export_preferences, set_votes_aside
+from tiltyard.pipeline.learning.exports import training_rows, whole_battles
+from tiltyard.pipeline.ranking.battles import set_votes_aside
 from tiltyard.pipeline.ranking.rating import current_fit
 from tiltyard.records import submissions, traffic
 from tiltyard.records.gateway import completions, erasure, keys
@@ -38,13 +40,23 @@ def test_a_battle_is_blind_and_takes_one_vote_from_its_key_on_any_replica(yard, 
     assert [gateway.feedback(battle, chosen=0).status_code for gateway in (first, second)] == [409, 409]
     assert second.feedback(first.chat(models[0]), chosen=0).status_code == 400
 
-    [stored], [pair] = (export_preferences(yard.platform, whole=whole) for whole in (True, False))
-    assert (stored["voter"], stored["winner"], pair["chosen"]) == ("app/ann", "right", f" {replies[1]}")
+    [stored] = whole_battles(yard.platform, for_operator=True)
+    [pair], [thumb] = (training_rows(yard.platform, form, for_operator=True) for form in ("dpo", "kto"))
+    assert (stored["voter"], stored["winner"], pair["chosen"][0]["content"]) == ("app/ann", "right", replies[1])
+    assert (thumb["completion"], thumb["model"], thumb["label"]) == (pair["chosen"], stored["right"], True)
     with yard.platform.db.read() as db:
         assert submissions.get(db, stored["right"]).thumbs_up == 1 and not list(traffic.thumbs_of(db, stored["right"]))
-    [public] = export_preferences(yard.platform, whole=True, for_operator=False)
+    [public] = whole_battles(yard.platform, for_operator=False)
     assert (public["voter"], public["conversation"], public["left_reply"]) == ("app", None, None)
-    assert "ann" not in json.dumps(public) and not list(export_preferences(yard.platform, for_operator=False))
+    assert "ann" not in json.dumps(public)
+
+
+def test_a_retry_is_a_pair_whether_or_not_it_is_streamed(yard, gateway, models):
+    first = gateway.chat(models[0], user="ann").json()["id"]
+    gateway.chat(models[1], user="ann", stream=True, metadata={"retry_of": first}).raise_for_status()
+    [pair] = until(lambda: list(training_rows(yard.platform, for_operator=True)))
+    assert (pair["prompt"], pair["source"], pair["chosen_model"]) == (HELLO, "retry", models[1])
+    assert [pair[side][0]["content"] for side in ("chosen", "rejected")] == ["I am b", "I am a"]
 
 
 def test_a_users_or_a_keys_votes_can_be_set_aside_also_once_forgotten(yard, gateway, models):
@@ -96,7 +108,7 @@ def test_forget_blanks_one_users_texts_and_name_and_keeps_the_vote(yard, gateway
     gateway.feedback(reply, text="zebedee again").raise_for_status()
     assert "zebedee" not in all_rows(yard.platform) and '"ann"' in all_rows(yard.platform)
     assert not any(b"zebedee" in path.read_bytes() for path in yard.platform.settings.home.glob("records.db*"))
-    [vote] = export_preferences(yard.platform, whole=True)
+    [vote] = whole_battles(yard.platform, for_operator=True)
     assert vote["winner"] == "left" and vote["voter"].startswith("app/forgotten-")
 
 
@@ -128,7 +140,7 @@ def test_texts_are_kept_as_long_as_the_setting_says(yard, start_gateway, models,
         monkeypatch.setattr(app_users, "now", lambda later=later: now() + timedelta(days=later))
         app_users.expire_texts(yard.platform)
         assert ("zebedee" in all_rows(yard.platform)) == is_kept
-    assert [vote["winner"] for vote in export_preferences(yard.platform, whole=True)] == ["tie"]
+    assert [vote["winner"] for vote in whole_battles(yard.platform, for_operator=True)] == ["tie"]
 
 
 @pytest.mark.parametrize(("users", "independent"), [(["ann", "ben", "cy", "di"], 4), ([None] * 4, 200)])

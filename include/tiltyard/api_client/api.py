@@ -24,6 +24,7 @@ from tiltyard.submission.request import SubmissionRequest, edit_request, parse_r
 from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
 from tiltyard.submission.status import UNFINISHED, Status
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind, Winner
+from tiltyard.submission.votes.learning import ExportFormat
 from tiltyard.submission.votes.queue import NextBattle, QueueProgress
 from tiltyard.submission.votes.study import AbTest
 from tiltyard.text_files import read_bytes
@@ -137,8 +138,10 @@ class Api:
         """How many were `imported`, and how many `skipped` as they were there already."""
         return self._session.upload("battles/import", read_bytes(file, limit_bytes))
 
-    def preferences(self, submission_id: str | None, kind: VoteKind | None, whole: bool) -> Iterator[dict[str, Any]]:
-        filters = {"submission_id": submission_id, "kind": kind, "whole": whole}
+    def preferences(
+        self, submission_id: str | None, kind: VoteKind | None, whole: bool, form: ExportFormat | None = None
+    ) -> Iterator[dict[str, Any]]:
+        filters = {"submission_id": submission_id, "kind": kind, "whole": whole, "format": form}
         return map(json.loads, self._session.lines("preferences", filters))
 
     def next_battle(self) -> NextBattle:

@@ -9,6 +9,7 @@ from tests.support.scores import mark_profiled
 from tests.support.stand_in_models import reply_with
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline.deployments.chat import open_battle
+from tiltyard.pipeline.learning.exports import training_rows, whole_battles
 from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.rights import Forbidden
@@ -20,7 +21,7 @@ from tiltyard.submission.runs import now
 
 def test_a_file_is_imported_once_and_rated(yard, field, vote):
     assert [vote(CLEAR_ORDER), vote(CLEAR_ORDER)] == [400, 0]
-    assert list(battles.export_preferences(yard.platform)) == [], "votes without texts are nothing to train on"
+    assert list(training_rows(yard.platform, for_operator=True)) == [], "votes without texts teach nothing"
     rating.refresh(yard.platform)
     best, middle, worst = (job.record() for job in field)
     assert best.celo_rating_low > middle.celo_rating > worst.celo_rating_high
@@ -41,7 +42,7 @@ def test_too_few_battles_give_counts_but_no_rating(yard, field, vote):
 def test_an_unknown_name_refuses_the_whole_file(yard, field, vote):
     with pytest.raises(InputError, match="line 3: unknown submission 'wurst'; did you mean 'worst'"):
         vote("best,worst,left\nbest,wurst,left\n")
-    assert list(battles.export_preferences(yard.platform, whole=True)) == []
+    assert list(whole_battles(yard.platform, for_operator=True)) == []
 
 
 def test_a_battle_takes_one_vote_from_the_user_who_asked(yard, field, monkeypatch):
@@ -55,9 +56,9 @@ def test_a_battle_takes_one_vote_from_the_user_who_asked(yard, field, monkeypatc
     battles.cast_vote(yard.platform, battle.battle_id, "right", "someone")
     with pytest.raises(stored.AlreadyVoted):
         battles.cast_vote(yard.platform, battle.battle_id, "left", "someone")
-    [row] = battles.export_preferences(yard.platform)
-    assert (row["chosen"], row["rejected"]) == (f" {battle.right}", f" {battle.left}")
-    assert (row["prompt"], row["chosen_model"]) == ("Bot's Persona: m\n####\n\n<START>\nBot:", battle.right)
+    [row] = training_rows(yard.platform, for_operator=True)
+    assert [row[side][0]["content"] for side in ("chosen", "rejected")] == [battle.right, battle.left]
+    assert (row["prompt"], row["chosen_model"]) == ([{"role": "system", "content": "m"}], battle.right)
 
 
 def test_the_sweep_deactivates_losers_spares_the_protected_and_tears_down_later(yard, field, vote):

@@ -1,5 +1,6 @@
 """Commands for votes, ratings and the sweep."""
 
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from tiltyard.cli.platforms import connect, connection_credentials, local_platfo
 from tiltyard.errors import InputError
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.votes.battle import RatingKind, VoteKind
+from tiltyard.submission.votes.learning import ExportFormat
 from tiltyard.validation import counted
 
 app = typer.Typer()
@@ -96,15 +98,25 @@ def import_battles(file: VoteFile, as_json: JsonFlag = False) -> None:
 
 @battles.command()
 def export(
-    submission: Annotated[str | None, typer.Option(help="Only this submission's battles.")] = None,
-    kind: Annotated[VoteKind | None, typer.Option(help="Only people's votes, or only a judge's.")] = None,
+    form: Annotated[
+        ExportFormat | None,
+        typer.Option("--format", help="dpo, the default: pairs from votes and retries. kto: replies with thumbs."),
+    ] = None,
+    submission: Annotated[str | None, typer.Option(help="Only where this submission replied.")] = None,
+    kind: Annotated[
+        VoteKind | None, typer.Option(help="Whose labels. Default: people's, or with --whole, both kinds.")
+    ] = None,
     whole: Annotated[
         bool, typer.Option("--whole", help="Every voted battle as stored, for `import` and `rate`.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write `prompt`, `chosen` and `rejected` to standard output, as the JSON Lines that TRL reads."""
-    output.json_lines(connect().preferences(submission, kind, whole))
+    """Write labels to standard output, as the JSON Lines of messages that TRL trains on."""
+    rows = connect().preferences(submission, kind, whole, form)
+    if not (first := list(islice(rows, 1))) and not whole:
+        needed = "thumb" if form == "kto" else "judge's vote" if kind == "judge" else "person's vote or retry"
+        output.note(f"Nothing to export: no {needed} both counts and still has its texts.", "yellow")
+    output.json_lines(chain(first, rows))
 
 
 Voter = Annotated[str | None, typer.Argument(help="As `export --whole` shows it. An app's user is KEY/USER.")]

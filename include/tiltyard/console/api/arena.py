@@ -1,8 +1,10 @@
 """Routes for battles and votes."""
 
+from itertools import chain, islice
 from pathlib import Path
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
@@ -10,6 +12,8 @@ from tiltyard.arena.vote_files import read_votes
 from tiltyard.console.api.json_lines import json_lines
 from tiltyard.console.api.uploads import RAW_FILE, read_upload
 from tiltyard.console.context import Context, Ctx
+from tiltyard.errors import InputError
+from tiltyard.pipeline.learning import exports
 from tiltyard.pipeline.ranking import ab_tests, battles, rating
 from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.rights import Forbidden
@@ -17,6 +21,7 @@ from tiltyard.records import battles as stored_battles
 from tiltyard.records import set_aside
 from tiltyard.records.set_aside import SetAside, Whose
 from tiltyard.submission.votes.battle import Battle, VoteKind, Winner
+from tiltyard.submission.votes.learning import ExportFormat
 from tiltyard.submission.votes.study import AbTest
 from tiltyard.validation import Strict
 
@@ -81,15 +86,25 @@ async def import_battles(ctx: Ctx) -> Imported:
 
 @router.get("/preferences", response_class=StreamingResponse)
 def preferences(
-    ctx: Ctx, submission_id: str | None = None, kind: VoteKind | None = None, whole: bool = False
+    ctx: Ctx,
+    submission_id: str | None = None,
+    kind: VoteKind | None = None,
+    whole: bool = False,
+    form: Annotated[ExportFormat | None, Query(alias="format")] = None,
 ) -> StreamingResponse:
-    """`prompt`, `chosen` and `rejected` as JSON Lines. With `whole`, every voted battle as it is stored.
+    """JSON Lines for TRL: `dpo` pairs, the default, or `kto` rows. With `whole`, every voted battle as it is stored.
 
-    People's names and texts go to operators only.
+    They are people's labels unless `kind` is `judge`. People's names and texts go to operators only.
     """
+    if whole and form:
+        raise InputError("give either whole or a format")
     name = ctx.record(submission_id).submission_id if submission_id else None
-    rows = battles.export_preferences(ctx.platform, name, kind, whole, ctx.is_operator)
-    return json_lines(rows, f"{name or 'all'}-preferences")
+    if whole:
+        rows = exports.whole_battles(ctx.platform, name, kind, for_operator=ctx.is_operator)
+    else:
+        rows = exports.training_rows(ctx.platform, form or "dpo", name, kind or "human", for_operator=ctx.is_operator)
+    first = list(islice(rows, 1))  # a refusal must come before the answer begins
+    return json_lines(chain(first, rows), f"{name or 'all'}-{form or 'preferences'}")
 
 
 @router.get("/battles/set-aside")

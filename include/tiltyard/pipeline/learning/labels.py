@@ -1,15 +1,15 @@
 """The one reader of people's labels, for the judge's training and for the exports."""
 
 import heapq
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import islice
 
 from sqlalchemy import Connection
 
 from tiltyard.arena.voters import capped_weights
+from tiltyard.pipeline.learning.counts import Counts
 from tiltyard.pipeline.rights import is_operator
 from tiltyard.records import labels, submissions
 from tiltyard.records.labels import IsWanted, StoredLabel
@@ -66,13 +66,10 @@ def read_labels(db: Connection, settings: Settings, source: LabelSource, is_want
         return voter is None or voter not in map(owners.get, models) or is_operator(settings, voter)
 
     readers = (read(db, lambda *who: is_impartial(*who) and is_wanted(*who)) for read in _READERS[source])
-    with scratch_table() as seen:
+    with closing(Counts()) as seen:
         for label in heapq.merge(*readers, key=lambda label: label.timestamp, reverse=True):
             whose = digest(label.voter, label.person, subject_of(label), length=24) if label.voter else label.id
-            if (
-                label.chosen != label.rejected
-                and seen.execute("INSERT OR IGNORE INTO counts VALUES (?, 1)", [whose]).rowcount
-            ):
+            if label.chosen != label.rejected and seen.add(whose, 1) == 1:
                 yield label
 
 
@@ -80,12 +77,3 @@ def subject_of(label: Label) -> str:
     """The same for the same conversation and replies, whichever was preferred."""
     replies = sorted(reply for reply in (label.chosen, label.rejected) if reply is not None)
     return digest(label.conversation.key, *replies, length=24)
-
-
-@contextmanager
-def scratch_table() -> Iterator[sqlite3.Connection]:
-    """For digests. It spills to a temporary file, so any number of them fits in 2 MB of memory."""
-    # A streamed answer is made on one thread after another.
-    with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
-        scratch.execute("CREATE TABLE counts (key TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID")
-        yield scratch

@@ -9,6 +9,7 @@ from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 
 LabelSource = Literal["vote", "retry", "thumb"]
+ExportFormat = Literal["dpo", "kto"]  # pairs from votes and retries; single replies from thumbs
 
 
 class Label(BaseModel, frozen=True):
