@@ -46,17 +46,21 @@ def await_success(api: Api, run: RunRef) -> dict[str, Any]:
 
 def follow_votes(api: Api, run: RunRef) -> None:
     """Until the run ends. Which model leads is not shown, as the reader may be a voter."""
-    where = f"Vote with `tiltyard vote` in another terminal, or at {api.vote_page()}"
-    output.note(f"{where}\nThe voting ends when the case is decided, or after {VOTING_TIME.days} days.", "bold")
+    advice = [
+        f"Vote with `tiltyard vote` in another terminal, or at {api.vote_page()}",
+        f"The voting ends when the case is decided, or after {VOTING_TIME.days} days.",
+        *([] if api.me().is_operator else ["It is your model, so others must vote: an operator, or at least two people."]),
+    ]
     shown = None
 
     def look() -> bool:
         nonlocal shown
-        for queue in api.queues():
-            step = queue.votes // _VOTES_A_LINE, bool(queue.waiting)
-            if queue.run_id == run.run_id and step != shown and (queue.votes or queue.waiting):
+        for queue in (each for each in api.queues() if each.run_id == run.run_id):
+            if shown is None:
+                output.note("\n".join(advice), "bold")
+            if (step := (queue.votes // _VOTES_A_LINE, bool(queue.waiting))) != shown:
                 output.note(f"{counted(queue.votes, 'vote')} so far, and {queue.waiting:,} in the queue")
-                shown = step
+            shown = step
         return has_ended(api.run_status(run).state)
 
     with outlives_ctrl_c(api, run):

@@ -26,7 +26,7 @@ class Match(BaseModel, frozen=True):
 
 
 def id_of(run: Run) -> str:
-    return digest(run.key, str(run.due_at), length=24)
+    return digest(run.key, str(run.due_at and run.due_at.timestamp()), length=24)
 
 
 def add(db: sa.Connection, match: Match) -> Match:

@@ -61,6 +61,8 @@ def _queue(api: "Api") -> Iterator[BlindBattle]:
             time.sleep(POLL_SECONDS)
         has_waited = not found.battle
     output.note("Nothing waits for your vote. `tiltyard compare NEW OLD --judge people` fills the queue.")
+    if not api.me().is_operator:
+        output.note("You get no battles of your own models, and none on conversations from traffic.", "dim")
 
 
 def _show(battle: BlindBattle) -> None:

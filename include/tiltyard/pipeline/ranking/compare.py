@@ -93,7 +93,14 @@ def needs_judge(platform: Platform, run: Run) -> bool:
         checks.rubric_judge(platform, chats, conf.judge)
     if conf.battles != 0:
         judge.require_at_hand(platform, str(match.judge))
+        _open_queue(platform, match)  # so that voters can wait there for the first replies
     return conf.battles != 0 or bool(to_check)
+
+
+def _open_queue(platform: Platform, match: Match) -> None:
+    if match.judge == PEOPLE and not match.voting_ends:
+        with platform.db.append() as db:
+            matches.update(db, match, voting_ends=now() + VOTING_TIME)
 
 
 def _sets_to_check(platform: Platform, run: Run) -> list[ConversationSet]:
@@ -115,11 +122,10 @@ def fight(platform: Platform, run: Run) -> bool:
     if conf.battles == 0:
         return False
     referee = None if match.judge == PEOPLE else judge.load_battle_judge(platform, match.judge)
-    with platform.db.append() as db:
-        if referee:  # a repo's revision is known only once it is loaded
+    if referee:  # a repo's revision is known only once it is loaded
+        with platform.db.append() as db:
             matches.update(db, match, judge=referee.name)
-        else:
-            matches.update(db, match, voting_ends=match.voting_ends or now() + VOTING_TIME)
+    _open_queue(platform, match)  # again, if this task was cleared after the queue was withdrawn
     _fight_rounds(platform, run, referee)
     return referee is None
 
