@@ -15,7 +15,7 @@ from tiltyard import polling
 from tiltyard.api_client.api import Api
 from tiltyard.api_client.local import LocalApi
 from tiltyard.api_client.session import Session, airflow_url
-from tiltyard.cli.follow import Watch, follow
+from tiltyard.cli.follow import Watch, follow, follow_votes
 from tiltyard.cli.platforms import start_platform
 from tiltyard.client import Client
 from tiltyard.console.access import RunStatus
@@ -188,7 +188,15 @@ def test_a_bad_address_is_refused_and_not_repeated(given):
 
 
 def test_vote_takes_a_letter_a_battle_and_lets_no_reply_steer_the_terminal(yard, remote):
-    ids = fill_queue(yard, 4)
+    conf = fill_queue(yard, 4).conf
     done = remote("viewer").command("vote", "--json", stdin="yes\nB\ns\nt\n", seconds=120)
     assert json.loads(done.stdout) == {"votes": 2} and votes(yard) == ["right", "tie"]
-    assert "[red]text" in done.stderr and not any(each in done.stderr for each in ("\x1b", "\x07", *ids))
+    assert "[red]text" in done.stderr and not any(
+        each in done.stderr for each in ("\x1b", "\x07", conf["new"], conf["old"])
+    )
+
+
+def test_a_comparison_before_people_says_where_to_vote_and_how_far_it_is(yard, url, capsys):
+    follow_votes(Api(Session(url, "owner")), fill_queue(yard, 3))
+    printed = capsys.readouterr().err
+    assert f"{url}/tiltyard/vote" in printed and "others must vote" in printed and "3 in the queue" in printed

@@ -105,10 +105,12 @@ def test_typing_never_votes_and_no_battle_locks_the_page(console, yard):
 
 
 def test_the_queue_names_no_model_and_takes_one_vote_a_battle(console, yard):
-    ids = fill_queue(yard, 2)
+    conf = fill_queue(yard, 2).conf
     viewer = console.client("viewer")
     shown = viewer.post("api/queue/next")
-    assert not any(name in shown.text + viewer.get("api/queue").text for name in (*ids, "challenger", "holder"))
+    assert not any(
+        name in shown.text + viewer.get("api/queue").text for name in (conf["new"], conf["old"], "challenger", "holder")
+    )
     path = f"api/battles/{shown.json()['battle']['battle_id']}/vote"
     assert viewer.get(path).status_code == 404 and "Plain" not in console.client("admin").get("battles").text
     assert [viewer.post(path, json={"winner": "tie"}).status_code for _ in range(2)] == [200, 409]

@@ -49,7 +49,11 @@ def follow_votes(api: Api, run: RunRef) -> None:
     advice = [
         f"Vote with `tiltyard vote` in another terminal, or at {api.vote_page()}",
         f"The voting ends when the case is decided, or after {VOTING_TIME.days} days.",
-        *([] if api.me().is_operator else ["It is your model, so others must vote: an operator, or at least two people."]),
+        *(
+            []
+            if api.me().is_operator
+            else ["It is your model, so others must vote: an operator, or at least two people."]
+        ),
     ]
     shown = None
 

@@ -1,10 +1,9 @@
 import json
 
 from tiltyard.errors import TransientError
-from tiltyard.pipeline import datasets, lifecycle
+from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.ranking.sweep import Sweep
-from tiltyard.submission.datasets import NewDataset
 
 CLEAR_ORDER = ("best,middle,left\n" * 9 + "best,middle,right\n" + "worst,middle,right\n" * 9 + "worst,best,tie\n") * 20
 
@@ -52,14 +51,6 @@ def use_conversations(yard, count, first=0):
     rows = ({"messages": [{"role": "user", "content": str(number)}]} for number in range(first, first + count))
     path.write_text("\n".join(map(json.dumps, rows)))
     yard.configure(conversations_file=path)
-
-
-def add_dataset(yard, name, numbers, **more):
-    """Of conversations as `use_conversations` makes them."""
-    path = yard.platform.settings.home / f"{name}.jsonl"
-    rows = ({"messages": [{"role": "user", "content": str(number)}]} | more for number in numbers)
-    path.write_text("\n".join(map(json.dumps, rows)))
-    datasets.add_file(yard.platform, NewDataset(name=name), path, "admin")
 
 
 def number_of(conversation):

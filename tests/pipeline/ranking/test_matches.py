@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.pipeline.ranking.helpers import add_dataset, compared, number_of
+from tests.pipeline.ranking.helpers import compared, number_of
 from tests.support.databases import on_sqlite
+from tests.support.datasets import add_rows, asking
 from tests.support.gateways import move_alias
 from tiltyard.errors import InputError, TransientError
 from tiltyard.pipeline import checks, datasets
@@ -38,6 +39,10 @@ def accept(yard, name):
     version = JudgeVersion(name=name, base="base", trained_by="admin", accepted=True, pairs=500, reasons=[])
     with yard.platform.db.write() as db:
         judges.add(db, version, [], [])
+
+
+def add_dataset(yard, name, numbers, **more):
+    add_rows(yard, name, [asking(str(number), **more) for number in numbers])
 
 
 def stored(yard):

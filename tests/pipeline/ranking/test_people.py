@@ -7,9 +7,11 @@ import sqlalchemy as sa
 
 from tests.pipeline.ranking.helpers import compared, use_conversations
 from tests.support.databases import on_sqlite
-from tests.support.gateways import move_alias
+from tests.support.datasets import add_traffic, chatted
+from tests.support.gateways import all_rows, move_alias, new_key
 from tests.support.scores import answer
 from tiltyard.errors import InputError, RequestFailed, TransientError, Unavailable
+from tiltyard.pipeline.app_users import AppUser, forget
 from tiltyard.pipeline.ranking import compare, judged_battles, tune, voting
 from tiltyard.pipeline.ranking.battles import cast_vote, set_votes_aside
 from tiltyard.pipeline.reconcile import Reconciler
@@ -163,3 +165,24 @@ def test_people_judge_no_search_and_nothing_where_no_text_is_kept(yard, field):
     yard.configure(gateway_text_days=0)
     with pytest.raises(InputError, match="gateway_text_days is 0"):
         start(yard)
+
+
+def test_a_set_from_traffic_is_for_operators_gives_no_examples_and_is_forgotten(yard, scored, ordered):
+    new_key(yard)
+    chatted(yard, "ann", *(f"ann's secret {number}" for number in range(12)))
+    chatted(yard, "ben", "ben's secret")
+    add_traffic(yard)
+    with pytest.raises(Forbidden, match="from traffic"):
+        start(yard, dataset="live")
+    found = compared(yard, "best", "worst", "admin", dataset="live")
+    assert (found.verdict, found.dataset, found.examples) == ("better", "live", [])
+
+    run = start(yard, "admin", dataset="live", battles=13)
+    assert take(yard, "viewer") is None
+    cast(yard, "admin", 2)
+    assert "secret" in take(yard, "admin").conversation.last_text
+    for user in ("ann", "ben"):
+        forget(yard.platform, AppUser(user=user))
+    assert take(yard, "admin") is None and "secret " not in all_rows(yard.platform)
+    assert not compare.tend_queue(yard.platform, run)
+    assert compare.report(yard.platform, run).wins == 2

@@ -24,7 +24,8 @@ function turn(speaker, text, role = "") {
 function show({ conversation: { memory, prompt, chat_history }, left_reply, right_reply }) {
   const turns = ballot.querySelector(".turns");
   turns.replaceChildren(
-    ...[memory, prompt].filter(Boolean).map((text) => turn("Persona and scene", text)),
+    ...(memory ? [turn("System", memory)] : []),
+    ...(prompt ? [turn("Scene", prompt)] : []),
     ...chat_history.map(({ sender, name, message }) => turn(name ?? sender, message, sender === "user" ? "user" : "")),
   );
   turns.scrollTop = turns.scrollHeight;
