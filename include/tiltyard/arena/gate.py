@@ -48,7 +48,7 @@ class Source:
     examples: list[Example] = field(default_factory=list)
     judge: str | None = None  # or `people`, for the votes of a queue
     dataset: str | None = None
-    doubts: bool = False  # the interval also holds without any one voter
+    holds_without_any_voter: bool = False  # of its interval
     style_controlled: StyleControlled = UNMEASURED
 
     @classmethod
@@ -138,7 +138,7 @@ def _notes(source: Source, verdict: Verdict, margin: float) -> Iterator[str]:
         yield f"The new model lost {counted(new, 'battle')} by failing to answer, and the old one {old:,}."
     if unjudged := source.head_to_head["unjudged"]:
         yield f"The interval allows for {counted(unjudged, 'battle')} without a vote to have gone either way."
-    if source.doubts:
+    if source.holds_without_any_voter:
         yield "The interval holds without the votes of any one voter who is not an operator."
     if (styled := source.style_controlled).battles:
         size = styled.in_words("+") or f"unknown, as {styled.cause}"

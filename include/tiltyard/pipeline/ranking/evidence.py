@@ -79,7 +79,9 @@ class Verdicts:
                 forfeits[duel.outcome(each.left, each.winner)] += each.battles
         words = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'conversation')}{of_what}"
         source = Source.of_duel(duel, f"{words}, judged by {self.judge}", self.gap(keys))
-        return replace(source, judge=self.judge, standing=standing, forfeits=forfeits, doubts=bool(self._doubted))
+        return replace(
+            source, judge=self.judge, standing=standing, forfeits=forfeits, holds_without_any_voter=bool(self._doubted)
+        )
 
     def _results(self, keys: Collection[str | None], without: Collection[str | None] = ()) -> Iterator[Result]:
         for name, own in self._by_voter.items():
