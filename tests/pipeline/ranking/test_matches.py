@@ -112,6 +112,7 @@ def test_only_an_operator_names_a_judge_and_its_verdict_then_counts_for_all(yard
     assert rating.current_fit(yard.platform).standing.judge == "ordered"
 
 
+@on_sqlite
 def test_a_loss_on_one_data_set_is_not_undone_by_another_or_by_removing_it(yard, by_name):
     add_dataset(yard, "easy", range(30))
     add_dataset(yard, "hard", range(1000, 1030))

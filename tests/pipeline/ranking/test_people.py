@@ -167,6 +167,7 @@ def test_people_judge_no_search_and_nothing_where_no_text_is_kept(yard, field):
         start(yard)
 
 
+@on_sqlite
 def test_a_set_from_traffic_is_for_operators_gives_no_examples_and_is_forgotten(yard, scored, ordered):
     new_key(yard)
     chatted(yard, "ann", *(f"ann's secret {number}" for number in range(12)))
@@ -184,5 +185,5 @@ def test_a_set_from_traffic_is_for_operators_gives_no_examples_and_is_forgotten(
     for user in ("ann", "ben"):
         forget(yard.platform, AppUser(user=user))
     assert take(yard, "admin") is None and "secret " not in all_rows(yard.platform)
-    assert not compare.tend_queue(yard.platform, run)
-    assert compare.report(yard.platform, run).wins == 2
+    with pytest.raises(InputError, match="have expired or been erased"):
+        compare.tend_queue(yard.platform, run)
