@@ -180,6 +180,11 @@ class LiveFights(Fights):
         with self.platform.db.read() as db:
             waiting = [battles.get(db, battle_id) for battle_id in judged.waiting(db, self.voter, members)]
             total = judged.count_among(db, self.voter, members) if waiting else 0
+        # A stored conversation lacks its row's tools and format, which a reply that is asked for again needs.
+        rows = dict(zip(self.conversation_keys, self._conversations, strict=True))
+        for place, battle in enumerate(waiting):
+            if row := battle.conversation and rows.get(battle.conversation.key):
+                waiting[place] = battle.model_copy(update={"conversation": row})
         causes, size = [], self.platform.settings.battle_round
         for start in range(0, len(waiting), size):
             if part := [each for each in waiting[start : start + size] if not self._has_one_away(each)]:
