@@ -1,7 +1,8 @@
 """# Take the underperformers off the GPUs
 
 Fights the judged battles that decisions are waiting on, rates every model, and deactivates those that are confidently
-outside the best `keep_top`. Then it tears down what has been inactive for long, and profiles stale models again.
+outside the best `keep_top`. Then it tears down what has been inactive for long, profiles stale models again, and
+trains the learned judge if enough votes are new.
 
 A protected model, one that an alias or a blend holds and the last live model are never touched. `report` returns each
 decision with its numbers, and why the others stay. With `dry_run` nothing changes. A night that was missed is skipped,
@@ -79,6 +80,11 @@ def profiles_to_start() -> list[Any]:
     return carry_out(Sweep.profiles_to_start)
 
 
+@task(trigger_rule="all_done")
+def training_to_start() -> list[Any]:
+    return carry_out(Sweep.training_to_start)
+
+
 @task(trigger_rule="all_done", multiple_outputs=False)
 def report() -> dict[str, Any]:
     return carry_out(lambda sweep: sweep.report(decided("deactivate", "tear_down", "reprofile")))
@@ -97,6 +103,7 @@ with DAG(
 ) as dag:
     # Each part runs even if the one before it failed, so that one outage does not stop the rest.
     parts = [battles(), rate(), deactivate(), tear_down(), reprofile()]
-    chain(is_on_time(), has_battles(), *parts, [stale := profiles_to_start(), report()])
+    chain(is_on_time(), has_battles(), *parts, [stale := profiles_to_start(), due := training_to_start(), report()])
     TriggerDagRunOperator.partial(task_id="start_profile", **TRIGGER_ONCE).expand_kwargs(stale)
+    TriggerDagRunOperator.partial(task_id="start_training", **TRIGGER_ONCE).expand_kwargs(due)
     chain(parts, fail_the_run())

@@ -61,6 +61,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "family_friendly_concurrency": 8,
         "battle_judge": "OpenAssistant/reward-model-deberta-v3-large-v2",
         "battle_judge_url": "http://tiltyard-judge-battles.tiltyard:8000",
+        "learned_judge_base": "HuggingFaceTB/SmolLM2-360M-Instruct",
         "battle_budget": 2000,
         "nightly_battle_budget": 20_000,
         "battle_round": 100,
@@ -206,6 +207,12 @@ class Settings(BaseSettings):
     )
     battle_rubric: str = Field("", max_length=4_000, description="What a chat model judges battles by. Empty: ours.")
     battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
+    learned_judge_base: str = Field(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, description="The frozen model that a judge is learned on."
+    )
+    learned_judge_new_votes: int = Field(
+        200, ge=0, description="New votes at which the sweep trains a judge. 0: never."
+    )
     battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
     nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one sweep.")
     battle_round: PositiveInt = Field(

@@ -21,7 +21,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
+def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward, tiny_model):
     """A real scheduler under the cluster preset, with the rights of the shipped Role and no more."""
     # The defaults ask for more processors and memory than a small node has.
     modest = {"name": "base", "resources": {"requests": {"cpu": "50m", "memory": "200Mi", "ephemeral-storage": "50Mi"}}}
@@ -39,7 +39,10 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward):
         quantizer_image=cluster.given["quantizer_image"],
         server_image=cluster.given["server_image"],
         gpu_pools=json.dumps({"small": pool, "nowhere": nowhere}),
-        pod_overrides=json.dumps({"all": {"spec": {"containers": [modest]}}}),
+        pod_overrides=json.dumps(
+            {"all": {"spec": {"containers": [modest]}}, "quantizer": cluster.with_base(tiny_model)}
+        ),
+        learned_judge_base="/base",
         schedule_timeout_seconds=20,
         step_retries=1,
         default_reward_repo=cluster.publish(tiny_reward),

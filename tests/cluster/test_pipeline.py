@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.cluster.administrator import HUB_TOKEN
+from tests.support.learned import planted_labels, write_pairs
 from tests.support.waiting import until
 
 
@@ -102,6 +103,23 @@ def test_three_share_a_gpu_on_two_replicas_and_a_deleted_pod_comes_back_with_all
         for name in names:
             tiltyard.await_reply(name, 30)
             tiltyard("teardown", name)
+
+
+def test_a_judge_is_trained_in_a_pod_that_takes_no_gpu_and_outlives_a_reconcile(cluster, tiltyard, tmp_path):
+    file = write_pairs(planted_labels(100), tmp_path / "simulated.jsonl")
+    started = tiltyard.api.post("/tiltyard/api/judges/train/import", content=file.read_bytes()).raise_for_status()
+    [pod] = until(lambda: cluster.objects("pods", "tiltyard/run"), 300, pause=1)
+    assert "nvidia.com/gpu" not in pod["spec"]["containers"][0]["resources"]["limits"]
+    assert tiltyard.outcome(tiltyard.trigger("reconcile", {})) == "success"
+    run = f"/api/v2/dags/tiltyard_train_judge/dagRuns/{started.json()['run_id']}"
+    assert tiltyard.outcome(run) == "success"
+    assert tiltyard.api.get(f"{run}/taskInstances/train").json()["try_number"] == 1
+
+    [version] = tiltyard("judges", "list")
+    assert (version["accepted"], version["pairs"]) == (True, 100)
+    assert [key.rpartition("/")[2] for key in cluster.stored_keys()] == ["head.json", "tiltyard-manifest.json"]
+    for key in cluster.stored_keys():
+        cluster.s3.delete_object(Bucket=cluster.artifact_bucket, Key=key)
 
 
 def chats_through_the_gateway(cluster, tiltyard, pod, names):

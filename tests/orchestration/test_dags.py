@@ -56,7 +56,7 @@ def test_parsing_imports_no_torch(parsed):
 
 
 def test_every_dag_is_named_after_its_file_documented_and_unpaused(parsed):
-    assert len(parsed["dags"]) == 9
+    assert len(parsed["dags"]) == 10
     for name, dag in parsed["dags"].items():
         assert (dag["id"], dag["paused"], bool(dag["doc"])) == (f"tiltyard_{name}", False, True)
 
@@ -82,12 +82,14 @@ EDGES = {
         "battles,rate,deactivate,tear_down,reprofile > fail_the_run",
         "is_on_time > has_battles > battles > rate > deactivate > tear_down > reprofile > report,profiles_to_start",
         "profiles_to_start > start_profile",
+        "reprofile > training_to_start > start_training",
     ],
     "compare": [
         "needs_judge > fight > await_votes > await_scores,withdraw_queue",
         "scores_to_start > start_score > await_scores > report",
     ],
     "tune": ["check > search > remove_variants,winner_to_submit", "check > winner_to_submit > submit_winner > report"],
+    "train_judge": ["train > report,remove_texts"],
     "reconcile": ["find_missing_scores > restart_score"],
 }
 
@@ -102,6 +104,7 @@ def test_the_edges(parsed, name):
         "settle",
         "remove_profiler",
         "remove_variants",
+        "remove_texts",
         "withdraw_queue",
     }
 
@@ -124,6 +127,7 @@ def test_steps_are_pods_on_a_cluster_only(parsed):
         ("submission", "deploy"),
         ("lifecycle", "deploy"),
         ("profiling", "deploy_profiler"),
+        ("train_judge", "train"),
     }
     assert pods == (steps if parsed["preset"] == "cluster" else set())
 

@@ -1,5 +1,6 @@
 """Simulated labels with a planted taste, and heads that need no training."""
 
+import json
 import random
 
 from tiltyard.judges.files import fetch_judge
@@ -28,6 +29,12 @@ def planted_labels(count, source="vote", start=0, liked=LIKED, disliked="little"
         chat = Conversation.asking(f"Question {number}?")
         labels.append(Label(id=f"{source}-{number}", source=source, conversation=chat, **sides))
     return labels
+
+
+def write_pairs(votes, path):
+    rows = ({"prompt": each.conversation.last_text, "chosen": each.chosen, "rejected": each.rejected} for each in votes)
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
 
 
 def head_for(folder, seed=0):

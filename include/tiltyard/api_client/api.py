@@ -24,7 +24,7 @@ from tiltyard.submission.request import SubmissionRequest, edit_request, parse_r
 from tiltyard.submission.runs import SCORES, RunRef, paused_in_words
 from tiltyard.submission.status import UNFINISHED, Status
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES, VoteKind, Winner
-from tiltyard.submission.votes.learning import ExportFormat
+from tiltyard.submission.votes.learning import ExportFormat, JudgeVersion
 from tiltyard.submission.votes.queue import NextBattle, QueueProgress
 from tiltyard.submission.votes.study import AbTest
 from tiltyard.text_files import read_bytes
@@ -170,6 +170,20 @@ class Api:
 
     def judge_agreement(self) -> str | None:
         return self._session.get("ratings")["judge_agreement"]
+
+    # The learned judge
+
+    def train_judge(self, file: Path | None) -> Started:
+        if file is None:
+            return Started(**self.in_airflow().post("judges/train", {}))
+        content = read_bytes(file, MAX_IMPORT_BYTES)
+        return Started(**self.in_airflow().upload("judges/train/import", content))
+
+    def judges(self) -> list[JudgeVersion]:
+        return [JudgeVersion(**each) for each in self._session.get("judges")]
+
+    def use_judge(self, name: str) -> JudgeVersion:
+        return JudgeVersion(**self._session.post("judges/use", {"name": name}))
 
     # Data sets
 

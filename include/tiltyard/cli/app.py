@@ -18,6 +18,7 @@ from tiltyard.cli.commands import (
     doctor,
     gateway,
     judge,
+    judges,
     platform,
     records,
     studies,
@@ -30,7 +31,7 @@ from tiltyard.runtime.processes import NO_TELEMETRY
 
 app = typer.Typer(cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False)
 for group in (
-    *(submit, records, chat, arena, studies, datasets, vote, ab_tests, judge),
+    *(submit, records, chat, arena, studies, datasets, vote, ab_tests, judge, judges),
     *(gateway, aliases, platform, doctor, backup),
 ):
     app.add_typer(group.app)

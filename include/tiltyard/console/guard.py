@@ -18,6 +18,7 @@ MAX_BODY_BYTES = 2_000_000
 # A page on another site can make a browser send the cookie, but not this header.
 SCRIPT_HEADER = "X-Tiltyard"
 _MAX_IN_FLIGHT = 200
+_UPLOADS = tuple(f"/api/{kind}/import" for kind in ("battles", "datasets", "judges/train"))
 _COOKIE = "_token"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'self'",
@@ -47,7 +48,7 @@ class Guard:
         if scope["type"] != "http":
             return
         request, received = Request(scope), 0
-        limit = MAX_IMPORT_BYTES if request.url.path.endswith("/import") else MAX_BODY_BYTES
+        limit = MAX_IMPORT_BYTES if request.url.path.endswith(_UPLOADS) else MAX_BODY_BYTES
 
         async def receive_within_limit() -> Message:
             nonlocal received

@@ -15,7 +15,7 @@ from tiltyard.console.access import Caller, RunStatus
 from tiltyard.errors import InputError, TransientError
 from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id, paused_in_words
 
-_REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune")}
+_REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune", "train_judge")}
 
 
 class HostAirflow:

@@ -9,8 +9,9 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.pipeline.learning import run_files
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import datasets, traffic, transcripts
+from tiltyard.records import datasets, features, traffic, transcripts
 from tiltyard.records.gateway import erasure
 from tiltyard.submission.runs import now
 from tiltyard.validation import Strict
@@ -28,12 +29,13 @@ class AppUser(Strict):
 def forget(platform: Platform, named: AppUser) -> int:
     """Returns how many stored chats were theirs, once no file in the home has them."""
     with platform.db.append() as db:
-        count = erasure.forget(db, named.user)
+        count, erased = erasure.forget(db, named.user), erasure.recent(db)
     if not platform.db.empty_log(READERS_WAIT_SECONDS):
         raise TransientError(
             "the texts are gone from the records, but stay in the database's files while a backup or an export still "
             "reads them. Run this again when that has ended"
         )
+    run_files.withdraw(platform.store, erased)
     home = platform.settings.home
     if backups := [str(index.parent) for depth in (1, 2) for index in home.glob("*/" * depth + "backup.json")]:
         raise TiltyardError(
@@ -46,6 +48,7 @@ def forget(platform: Platform, named: AppUser) -> int:
 def expire_texts(platform: Platform) -> None:
     _in_parts(platform, transcripts.expire, platform.settings.gateway_text_days, _TRANSCRIPTS_A_PART)
     with platform.db.append() as db:
+        features.expire(db, now() - timedelta(days=platform.settings.gateway_text_days))
         erasure.drop_old(db)
         datasets.drop_undecidable_battles(db)
     if not platform.db.empty_log(seconds=5):

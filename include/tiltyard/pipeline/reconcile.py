@@ -14,6 +14,7 @@ from tiltyard.pipeline.app_users import expire_texts, roll_up_traffic
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.deployments.revive import revive, waits_for_its_server
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.learning.run_files import RunFiles
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.ab_tests import end_those_due
 from tiltyard.pipeline.scores import scoring
@@ -78,8 +79,12 @@ class Reconciler:
         with platform.db.read() as db:
             held = claims.find(db)
         claimed = {claim.name for claim in held}
+        runs: dict[str, RunRef] = {claim.key: claim for claim in held}
+        for key in {name.removeprefix("steps/") for name in folders if name.startswith("steps/")} - runs.keys():
+            if training := RunFiles(platform.store, key).run():
+                runs[key] = training
         # A live model's claims outlast the run that made them, but that run's pods and step files must not.
-        for key, run in {claim.key: claim for claim in held}.items():
+        for key, run in runs.items():
             if (key in pods or f"steps/{key}" in folders | scratch) and self.is_unfinished(run):
                 claimed |= {key, f"steps/{key}"}
 

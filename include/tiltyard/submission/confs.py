@@ -37,3 +37,7 @@ class BattlesConf(Strict):
 
 class SweepConf(Strict):
     dry_run: bool = Field(False, description="Report the decisions and change nothing.")
+
+
+class TrainConf(Strict):
+    uploaded_pairs: bool = Field(False, description="Set by `tiltyard judges train --file`. Default: the stored votes.")

@@ -24,7 +24,7 @@ from tiltyard.validation import TOO_DEEP, explain_each
 
 EXPLAINED = (TiltyardError, HTTPException, RequestValidationError)
 # The quickest to import come first, as a command imports them only until it has its route.
-_ROUTE_MODULES = ("reading", "gateway", "feedback", "chat", "queue", "datasets", "arena", "checks", "runs")
+_ROUTE_MODULES = ("reading", "gateway", "feedback", "chat", "queue", "datasets", "arena", "checks", "runs", "judges")
 _ANSWERS: list[tuple[type[TiltyardError], int, Code]] = [
     (Forbidden, 403, Code.FORBIDDEN),
     (UnknownSubmission, 404, Code.UNKNOWN_SUBMISSION),

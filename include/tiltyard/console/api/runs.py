@@ -127,7 +127,12 @@ async def tune(ctx: Ctx, conf: TuneConf) -> Started:
 async def run_status(
     ctx: Ctx,
     dag_id: Literal[
-        "tiltyard_submission", "tiltyard_lifecycle", "tiltyard_nightly_sweep", "tiltyard_compare", "tiltyard_tune"
+        "tiltyard_submission",
+        "tiltyard_lifecycle",
+        "tiltyard_nightly_sweep",
+        "tiltyard_compare",
+        "tiltyard_tune",
+        "tiltyard_train_judge",
     ],
     run_id: str,
 ) -> RunStatus:

@@ -1,4 +1,4 @@
-"""A file that is sent as a request's body. The guard allows a large one where the route ends with `/import`."""
+"""A file that is sent as a request's body. The guard lists the routes that may take a large one."""
 
 import tempfile
 from collections.abc import Callable

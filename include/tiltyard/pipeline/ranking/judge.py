@@ -9,10 +9,11 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.judges.battle import BattleJudge, reward_judge
+from tiltyard.judges.battle import BattleJudge, learned_judge, reward_judge
 from tiltyard.judges.battle.endpoint import EndpointJudge
 from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.files import is_classifier
+from tiltyard.judges.learned.stored import read_head
 from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import judged, judges, submissions, tables
@@ -108,15 +109,17 @@ def _published_judge(platform: Platform, name: str) -> BattleJudge:
 
 
 def _scoring_judge(platform: Platform, name: str) -> BattleJudge:
+    head = read_head(platform.store, name) if is_learned(name) else None
     try:
         if url := platform.settings.battle_judge_url:
-            return RemoteBattleJudge(url, name)
+            return RemoteBattleJudge(url, name, head)
     except TiltyardError as error:
         if not find_spec("torch"):
             raise
         # The verdicts are the same either way, and a cluster need not have the service.
         log.warning("Loading the battle judge in this task, as %s", error)
-    return reward_judge(name, hub_token=platform.credentials.hub_token())
+    token = platform.credentials.hub_token()
+    return learned_judge(name, head, hub_token=token) if head else reward_judge(name, hub_token=token)
 
 
 def _require_chat_model(platform: Platform, name: str) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from tiltyard.pipeline.cleanup import collect
 from tiltyard.pipeline.holds import end_blend
+from tiltyard.pipeline.learning import training
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import ab_tests, rating
 from tiltyard.pipeline.ranking.judge import pinned_judge
@@ -18,7 +19,7 @@ from tiltyard.pipeline.ranking.judged_battles import fight_rounds
 from tiltyard.pipeline.ranking.sweep_plan import SweepPlan, stale_profiles, teardowns
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.pipeline.transitions import transition
-from tiltyard.records import battles, decisions, judged, submissions
+from tiltyard.records import battles, decisions, judged, judges, submissions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now
@@ -112,15 +113,22 @@ class Sweep:
             for decision in stale
         ]
 
+    def training_to_start(self) -> list[dict[str, Any]]:
+        """In the same form."""
+        with self.platform.db.read() as db:
+            is_due = not self.dry_run and training.is_due(db, self.platform.settings)
+        return [{"trigger_dag_id": dag_id("train_judge"), "trigger_run_id": f"sweep_{self.run.key}"}] if is_due else []
+
     def report(self, made: list[dict[str, Any]]) -> dict[str, Any]:
         settings, fit = self.platform.settings, rating.current_fit(self.platform)
         leaving = {decision["submission_id"] for decision in made if decision["action"] == "deactivate"}
         with self.platform.db.read() as db:
-            plan, judges = SweepPlan.read(db, settings, fit, now()), judged.votes_cast(db)
+            plan = SweepPlan.read(db, settings, fit, now())
+            voters = judged.votes_cast(db, in_arena=True).keys() - judges.lineage(db, fit.standing.judge)[1:]
             artifacts = [each for each in teardowns(db, settings, fit.standing, now()) if each.action == "keep"]
         warnings, is_judged = self.lag_warnings(), settings.deciding_votes != "human"
-        if is_judged and len(judges) > 1:
-            warnings.append(f"{len(judges)} judges have voted, and only the votes of {fit.standing.judge} count")
+        if is_judged and len(voters) > 1:
+            warnings.append(f"{len(voters)} judges have voted, and only the votes of {fit.standing.judge} count")
         return {
             "dry_run": self.dry_run,
             "decisions": made,

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from tiltyard.records import datasets, transcripts
+from tiltyard.records import datasets, features, transcripts
 from tiltyard.records.gateway import keys
 from tiltyard.records.tables import battles, completions, erasures, installation, set_aside, submissions, upsert
 from tiltyard.submission.names import digest
@@ -43,6 +43,7 @@ def erase(db: sa.Connection, known_as: str, erased: datetime) -> int:
     """One voter of the gateway, or one `transcripts.person`."""
     db.execute(upsert(db, erasures, {"voter": known_as, "timestamp": erased}))
     entries = transcripts.forget(db, known_as)
+    features.drop_erased(db)
     is_of_a_key = "/" in known_as
     for name in [known_as] if is_of_a_key else _voters_of(db, known_as):
         unnamed = nobody(name, erased)

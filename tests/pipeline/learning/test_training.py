@@ -1,0 +1,212 @@
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+
+from tests.support.learned import planted_labels, write_pairs
+from tiltyard.admin.backup import back_up
+from tiltyard.admin.restore import restore
+from tiltyard.arena.preference_files import read_preferences
+from tiltyard.artifacts.checkpoint import read_manifest
+from tiltyard.errors import InputError, TransientError
+from tiltyard.judges.learned.spec import TrainSpec
+from tiltyard.judges.learned.train import train
+from tiltyard.pipeline import app_users
+from tiltyard.pipeline.app_users import AppUser
+from tiltyard.pipeline.learning import training
+from tiltyard.pipeline.learning.run_files import RunFiles
+from tiltyard.pipeline.learning.training import Train, pairs_of
+from tiltyard.pipeline.platform import Platform
+from tiltyard.pipeline.ranking.judge import PUBLISHED_JUDGE, judge_for, load_battle_judge, pinned_judge
+from tiltyard.pipeline.ranking.sweep import Sweep
+from tiltyard.pipeline.reconcile import Reconciler
+from tiltyard.pipeline.rights import Forbidden
+from tiltyard.records import battles, features, judges, tables
+from tiltyard.settings import Settings
+from tiltyard.submission.messages import Conversation
+from tiltyard.submission.runs import now
+from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.judge_names import learned_artifact
+
+
+@pytest.fixture
+def cast(yard, tiny_model):
+    """Stores simulated votes, each by a voter of its own."""
+    yard.configure(learned_judge_base=str(tiny_model))
+    left, right = (yard.live().submission_id for _ in range(2))
+
+    def cast(labels):
+        votes = [
+            Battle(
+                battle_id=each.id,
+                left=left,
+                right=right,
+                winner="left",
+                voter=f"voter-of-{each.id}",
+                conversation=each.conversation,
+                left_reply=each.chosen,
+                right_reply=each.rejected,
+            )
+            for each in labels
+        ]
+        with yard.platform.db.append() as db:
+            battles.add(db, votes)
+
+    return cast
+
+
+def prepared(yard, pairs=None):
+    run = yard.run("train_judge", {"uploaded_pairs": bool(pairs)}, "admin")
+    if pairs:
+        RunFiles.begin(yard.platform.store, run).save_pairs(pairs)
+    step = Train(yard.platform, run)
+    assert step.prepare()
+    return step, TrainSpec.model_validate_json(yard.platform.store.read(f"{step.prefix}/spec.json"))
+
+
+def trained(yard, pairs=None):
+    step, spec = prepared(yard, pairs)
+    step.accept(train(spec, None).model_dump(mode="json"))
+    assert not step.prepare(), "a second try has nothing to do"
+    training.clean_up(yard.platform, step.run)
+    return training.report(yard.platform, step.run)
+
+
+def cached(yard, of_file=False):
+    with yard.platform.db.read() as db:
+        return set(features.read(db, of_file=of_file))
+
+
+def as_file(labels, path):
+    return pairs_of(read_preferences(write_pairs(labels, path)))
+
+
+def test_an_accepted_version_judges_and_can_be_pinned_gone_back_to_and_restored(yard, cast, tmp_path):
+    platform = yard.platform
+    with platform.db.read() as db:
+        assert judge_for(db, platform.settings) == PUBLISHED_JUDGE
+    cast(planted_labels(100))
+    first = trained(yard)
+    cast(planted_labels(100, start=100))
+    _, spec = prepared(yard)
+    assert spec.seen == spec.features.keys() == {label.id for label in planted_labels(100)}
+    second = trained(yard)
+    assert (first.accepted, first.pairs, second.accepted, second.pairs) == (True, 100, True, 200)
+    assert read_manifest(platform.store, learned_artifact(first.name)).details["report"]["pairs"] == 100
+
+    [unseen] = planted_labels(1, start=999)
+    judge = load_battle_judge(platform)
+    assert (judge.name, judge.prefer(unseen.conversation, unseen.rejected, unseen.chosen)) == (second.name, "right")
+    with platform.db.write() as db:
+        assert [len(judges.taught(db, each.name)) for each in (first, second)] == [100, 200]
+        assert pinned_judge(db, platform.settings) == "", "the arena fights only before a judge that is set"
+        assert judge_for(db, platform.settings.model_copy(update={"battle_judge": first.name})) == first.name
+        judges.use(db, first.name)
+        assert judge_for(db, platform.settings, "learned") == first.name
+
+    back_up(platform, tmp_path / "backup", with_artifacts=False)
+    platform.store.delete("judges")
+    (home := tmp_path / "restored").mkdir()
+    assert not any(
+        name.startswith("judges")
+        for name in restore(Platform(Settings(home=home)), tmp_path / "backup").missing_artifacts
+    )
+    assert load_battle_judge(Platform(Settings(home=home))).name == first.name
+
+
+def test_a_refused_version_is_listed_and_never_used(yard, cast):
+    cast(planted_labels(5))
+    version = trained(yard)
+    assert (version.accepted, version.in_use, version.votes_needed > 0) == (False, False, True)
+    assert not list(yard.platform.store.files("judges")) and not list(yard.platform.store.files("steps"))
+    with yard.platform.db.write() as db:
+        assert not judges.taught(db, version.name)
+        with pytest.raises(InputError, match="was not accepted"):
+            judges.use(db, version.name)
+        with pytest.raises(InputError, match=r"no learned judge has been accepted.*--judge people"):
+            judge_for(db, yard.platform.settings, "learned")
+    with pytest.raises(Forbidden):
+        Train(yard.platform, yard.run("train_judge", {}))
+
+
+def test_a_files_pairs_are_cached_and_do_not_vouch_when_they_are_also_stored_votes(yard, cast, tmp_path):
+    cast(planted_labels(10, start=95))
+    version = trained(yard, as_file(planted_labels(100), tmp_path / "pairs.jsonl"))
+    with yard.platform.db.read() as db:
+        assert judges.taught(db, version.name) == {f"vote-{number}" for number in range(95, 100)}
+    _, spec = prepared(yard, as_file(planted_labels(110)[::-1], tmp_path / "more.jsonl"))
+    assert len(spec.labels) == 110 and len(spec.seen) == len(spec.features) == 100
+
+
+def test_a_files_ties_are_left_out_and_its_voters_capped():
+    def vote(voter, winner, number):
+        texts = {
+            "conversation": Conversation.asking(f"Question {number}?"),
+            "left_reply": "left",
+            "right_reply": "right",
+        }
+        return Battle(battle_id=f"{voter}-{number}", left="a", right="b", winner=winner, voter=voter, **texts)
+
+    pairs = pairs_of(
+        [*(vote("busy", "right", number) for number in range(20)), vote("rare", "left", 0), vote("rare", "tie", 1)]
+    )
+    assert [(each.chosen, each.weight) for each in pairs] == [("right", 0.5)] * 20 + [("left", 1)]
+
+
+def test_features_expire_and_are_forgotten_with_their_texts(yard, cast, tmp_path):
+    cast(planted_labels(60))
+    trained(yard)
+    trained(yard, as_file(planted_labels(60), tmp_path / "export.jsonl"))
+    assert len(cached(yard)) == len(cached(yard, of_file=True)) == 60
+    app_users.forget(yard.platform, AppUser(user="voter-of-vote-7"))
+    assert cached(yard) == {f"vote-{number}" for number in range(60) if number != 7}
+    assert not cached(yard, of_file=True), "a file may be an export of their votes"
+
+    app_users.expire_texts(yard.platform)
+    assert len(cached(yard)) == 59
+    with yard.platform.db.write() as db:
+        db.execute(sa.update(tables.features).values(timestamp=now() - timedelta(days=31)))
+    app_users.expire_texts(yard.platform)
+    assert not cached(yard)
+
+
+def test_someone_forgotten_during_a_training_is_taken_out_of_it(yard, cast):
+    cast(planted_labels(60))
+    step, spec = prepared(yard)
+    app_users.forget(yard.platform, AppUser(user="a stranger"))
+    assert yard.platform.store.read(f"{step.prefix}/spec.json")
+    app_users.forget(yard.platform, AppUser(user="voter-of-vote-7"))
+    assert not list(yard.platform.store.files(step.prefix))
+    with pytest.raises(TransientError, match="forgotten"):
+        step.accept(train(spec, None).model_dump(mode="json"))
+    assert trained(yard).pairs == 59
+
+
+def test_reconcile_leaves_a_trainings_files_until_its_run_ends(yard, cast):
+    yard.configure(reconcile_grace_seconds=0)
+    cast(planted_labels(1))
+    step, _ = prepared(yard)
+    Reconciler(yard.platform, lambda run: run.key == step.run.key).remove_unclaimed()
+    assert yard.platform.store.read(f"{step.prefix}/spec.json")
+    Reconciler(yard.platform, lambda run: False).remove_unclaimed()
+    assert not list(yard.platform.store.files("steps"))
+
+
+def test_the_sweep_trains_when_enough_votes_are_new(yard, cast):
+    def starts(**conf):
+        return [
+            each["trigger_dag_id"]
+            for each in Sweep.of(yard.platform, yard.run("nightly_sweep", conf, "admin")).training_to_start()
+        ]
+
+    yard.configure(learned_judge_new_votes=10)
+    cast(planted_labels(9))
+    assert starts() == []
+    cast(planted_labels(1, start=9))
+    assert (starts(), starts(dry_run=True)) == (["tiltyard_train_judge"], [])
+    trained(yard)
+    assert starts() == []
+    cast(planted_labels(10, start=10))
+    assert starts() == ["tiltyard_train_judge"]
+    yard.configure(learned_judge_new_votes=0)
+    assert starts() == []
