@@ -5,13 +5,14 @@ import numpy as np
 from tests.support.results import measured
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import submissions
+from tiltyard.records.tables import STYLE
 from tiltyard.settings import Settings
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import Status
 
 
-def fill(home, models, battles, fighters=None):
+def fill(home, models, battles, fighters=None, with_style=False):
     """Only the first `fighters` have battles. Default: all."""
     database = Platform(Settings(home=home)).db
     database.migrate()
@@ -40,4 +41,7 @@ def fill(home, models, battles, fighters=None):
             "VALUES (?, '2026-01-01 00:00:00', ?, ?, 'human', ?)",
             rows,
         )
+        if with_style:
+            styles = [(*own, number) for number, own in enumerate(rng.uniform(-1, 1, (battles, 4)).tolist(), 1)]
+            db.exec_driver_sql(f"UPDATE battles SET {' = ?, '.join(STYLE)} = ? WHERE id = ?", styles)
     database.engine.dispose()

@@ -1,5 +1,6 @@
 """Rating 1,000,000 stored battles among 1,000 models. Run: python -m benchmarks.rating_scale"""
 
+import argparse
 import multiprocessing
 import resource
 import tempfile
@@ -13,9 +14,12 @@ from tiltyard.settings import Settings
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--style", action="store_true", help="every battle's replies were measured")
+    with_style = parser.parse_args().style
     with tempfile.TemporaryDirectory() as home:
         # In another process, so that its memory is not counted.
-        filling = multiprocessing.Process(target=fill, args=(home, 1_000, 1_000_000))
+        filling = multiprocessing.Process(target=fill, args=(home, 1_000, 1_000_000, None, with_style))
         filling.start()
         filling.join()
         platform = Platform(Settings(home=home))
