@@ -1,13 +1,17 @@
 """Simulated votes, from planted ratings and a planted taste for length and markdown."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
+from typer.testing import CliRunner
 
 from tiltyard.arena.ratings import POINTS, PRIOR_SD, fit
 from tiltyard.arena.style_control import style_gap, style_ratings, styled_tally
 from tiltyard.arena.tally import Tally
+from tiltyard.cli.app import app
 from tiltyard.submission.votes.style import UNMEASURED, style_difference, style_of
 
 TASTE = np.array([2.0, 0.4, 0.0, 0.3])
@@ -115,3 +119,18 @@ def test_repeats_of_a_conversation_do_not_narrow_a_gap():
     once, repeated = style_gap(votes, "m0"), style_gap(votes * 10, "m0")
     assert repeated.high - repeated.low > 0.9 * (once.high - once.low)
     assert "fewer than 10 conversations" in style_gap(votes[:9] * 10, "m0").cause
+
+
+def test_a_file_with_replies_is_rated_with_style_held_equal(tmp_path):
+    rows = [
+        {"left": left, "right": right, "winner": winner}
+        | {"left_reply": "a" * round(100 + 99 * length), "right_reply": "b" * round(100 - 99 * length)}
+        for _, left, right, winner, length, *_ in simulated(7, 1500)
+    ]
+    (file := tmp_path / "votes.jsonl").write_text(
+        "\n".join(map(json.dumps, [*rows, {"left": "bare", "right": "m0", "winner": "tie"}]))
+    )
+    found = {each["name"]: each for each in json.loads(CliRunner().invoke(app, ["rate", str(file), "--json"]).stdout)}
+    assert found["m3"]["rating"] > found["m0"]["rating"]
+    assert found["m3"]["style_controlled"]["high"] < found["m0"]["style_controlled"]["low"]
+    assert found["bare"]["style_controlled"] == UNMEASURED.model_dump()

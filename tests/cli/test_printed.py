@@ -24,6 +24,7 @@ from tiltyard.submission.request import REQUEST_KEYS, parse_request
 from tiltyard.submission.runs import Assignment
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
 from tiltyard.submission.status import Action, ScoreStatus, Status
+from tiltyard.submission.votes.style import StyleControlled
 
 LONG_ID = "huggingfacetb-smollm2-1_47351_v1"
 
@@ -79,6 +80,15 @@ def test_the_leaderboard_has_names_and_says_why_a_model_has_no_rank():
     text = printed(tables.leaderboard([measured(**rating), *others]))
     assert {LONG_ID, "fine-tune,", "1114", "1218)", "deployed"} <= set(text.split())
     assert "b_v0, b_v1, b_v2 and 2 more: Not ranked: it has no battles" in text
+
+
+def test_the_leaderboard_and_the_card_have_the_rating_with_the_same_style():
+    rating = {"celo_rating": 1114, "celo_rating_low": 1010, "celo_rating_high": 1218, "ineligible_reason": None}
+    styled = measured(**rating, style_controlled=StyleControlled(points=1050, low=940, high=1160, battles=9))
+    text = printed(tables.leaderboard([styled, record("b_v1", status=Status.DEPLOYED)]))
+    assert {"1050", "1160)"} <= set(text.split()) and "b_v1: Same style is unknown, as no rated battle" in text
+    assert "Same style 1050 (940 to 1160)" in printed(cards.card(styled))
+    assert "Same style" not in printed(tables.leaderboard([measured(**rating)]))
 
 
 def test_the_card_has_the_settings_only_the_interval_and_the_throughputs_workload():

@@ -1,6 +1,7 @@
 import csv
 import html
 import io
+import json
 import re
 from datetime import timedelta
 
@@ -95,6 +96,22 @@ def test_the_csv_keeps_formulas_as_text_and_nulls_empty(read, yard):
     rows = list(csv.DictReader(io.StringIO(sheet)))
     assert [row["model_name"] for row in rows] == ["'=1+1", "'+1", "'-1", "'@A1", names[-1]]
     assert {row["celo_rating"] for row in rows} == {""}
+
+
+def test_the_rating_with_the_same_style_is_shown_once_replies_are_measured(read, yard):
+    left, right = (yard.live().submission_id for _ in range(2))
+    assert "Same style" not in read("")
+    with yard.platform.db.append() as db:
+        for number in range(90):
+            replies = {"left_reply": "a" * (1 + number % 7), "right_reply": "b" * (1 + number % 5)}
+            winner = "left" if number % 3 else "right"
+            battles.add(db, [Battle(battle_id=str(number), left=left, right=right, winner=winner, **replies)])
+    rating.refresh(yard.platform)
+    styled = json.loads(read("api/leaderboard"))[left]["style_controlled"]
+    for path in ("", f"submissions/{left}"):
+        assert f"{styled['low']:.0f} to {styled['high']:.0f}" in read(path)
+    assert str(styled["points"]) in read("leaderboard.csv")
+    assert "With the same style" in read(f"compare?id={left}&id={right}")
 
 
 def test_paging_and_sorting_keep_the_filters(read, yard):

@@ -1,12 +1,15 @@
 """Whose votes the arena rates, with style and without. People's votes here are simulated."""
 
+import json
 import random
 import uuid
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.pipeline.ranking.helpers import OrderedJudge, compared, sweep, use_conversations
 from tests.support.databases import on_sqlite
+from tiltyard.cli.app import app
 from tiltyard.pipeline.ranking import judge, rating
 from tiltyard.pipeline.ranking.battles import set_votes_aside
 from tiltyard.records import battles, judged, judges, styles, submissions, transcripts
@@ -169,3 +172,19 @@ def test_a_judges_taste_for_length_is_taken_out_of_its_ratings_and_its_verdict(y
     assert found.low > 0 and found.style_controlled.low < 0 < found.style_controlled.high
     assert found.style_controlled.battles == 400
     assert wordy.record().ratings["judge"].style_controlled.battles == 500
+
+
+@on_sqlite
+def test_agreement_is_measured_on_the_votes_that_the_judge_has_not_trained_on(yard, field, ordered, database_url):
+    def agreement():
+        env = {"TILTYARD_HOME": str(yard.platform.settings.home), "TILTYARD_DATABASE_URL": database_url}
+        return CliRunner().invoke(app, ["battles", "agreement", "--json"], env=env)
+
+    taught, later = (list(by_length(*field[:2], count)) for count in (60, 7))
+    with yard.platform.db.append() as db:
+        battles.add(db, taught)
+    ordered.name = accept(yard, "a", trained_on=[each.battle_id for each in taught])
+    assert "has trained on every stored vote" in str((refused := agreement()).exception) + refused.output
+    with yard.platform.db.append() as db:
+        battles.add(db, later)
+    assert json.loads((found := agreement()).stdout)["battles"] == 7 and "Leaving out 60 votes" in found.stderr
