@@ -111,7 +111,7 @@ def test_the_rating_with_the_same_style_is_shown_once_replies_are_measured(read,
     for path in ("", f"submissions/{left}"):
         assert f"{styled['low']:.0f} to {styled['high']:.0f}" in read(path)
     assert str(styled["points"]) in read("leaderboard.csv")
-    assert "With the same style" in read(f"compare?id={left}&id={right}")
+    assert "With the same style" in read(f"compare/verdict?new={left}&old={right}")
 
 
 def test_paging_and_sorting_keep_the_filters(read, yard):
