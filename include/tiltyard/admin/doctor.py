@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from huggingface_hub import HfApi
 from pydantic import BaseModel
 
-from tiltyard.admission.check import check_reward
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.datasets import default_conversations
@@ -18,6 +17,7 @@ from tiltyard.pipeline.notices import build_notifier
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge
 from tiltyard.pipeline.rollout.placing import has_other_grounds
+from tiltyard.pipeline.rollout.reward import find_reward
 from tiltyard.private_files import is_exposed
 from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State
@@ -192,7 +192,7 @@ def _gateway_role(platform: Platform) -> str:
 def _hub(platform: Platform) -> str:
     token = platform.credentials.hub_token()
     if reward := platform.settings.default_reward_repo:
-        if problems := check_reward(reward, hub_token=token, s3_client=platform.credentials.s3_client).problems:
+        if problems := find_reward(platform, reward).problems:
             raise TiltyardError(f"default_reward_repo: {'; '.join(problems)}")
         return f"the default reward model, {reward}, can be read"
     HfApi(token=token or False).model_info(_PUBLIC_REPO, timeout=15)

@@ -151,8 +151,20 @@ def check_reward(
 ) -> RewardFindings:
     """Accepts any sequence classifier with one or two logits."""
     open_repo = partial(_open_repo, repo, None, hub_token, folder_roots, s3_client, pin)
-    found = inspect_repo(open_repo, rules.classifier_problems, cache_folder)
-    facts = RewardFacts(source=found.model.source, num_parameters=found.model.num_parameters) if found.model else None
+    return _reward_findings(inspect_repo(open_repo, rules.classifier_problems, cache_folder))
+
+
+def check_learned_base(
+    version: str, repo: str, revision: str | None, *, pin: bool = True, hub_token: str | None = None
+) -> RewardFindings:
+    """Only pins and sizes it. An operator chose it, and training has loaded it, so it may be any model anywhere."""
+    open_repo = partial(_open_repo, repo, revision, hub_token, None, None, pin)
+    return _reward_findings(inspect_repo(open_repo, lambda _: (), None, with_trial=False), version)
+
+
+def _reward_findings(found: Inspected, learned: str | None = None) -> RewardFindings:
+    model = found.model
+    facts = model and RewardFacts(source=model.source, num_parameters=model.num_parameters, learned=learned)
     return RewardFindings(problems=found.problems, warnings=found.warnings, facts=facts)
 
 

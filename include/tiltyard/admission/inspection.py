@@ -42,7 +42,9 @@ class Inspected:
     template_problem: str | None = None
 
 
-def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cache: Path | None) -> Inspected:
+def inspect_repo(
+    open_repo: Callable[[], Repo], role_problems: RoleProblems, cache: Path | None, *, with_trial: bool = True
+) -> Inspected:
     try:
         repo = open_repo()
         refuse_other_formats(repo)
@@ -82,7 +84,8 @@ def inspect_repo(open_repo: Callable[[], Repo], role_problems: RoleProblems, cac
     if not problems:  # hashing a folder reads all of it
         with noting(problems):
             source = source.model_copy(update={"revision": repo.pin(source.weight_files + source.other_files)})
-            trial = run_trial(source, partial(files_to_try, repo), layout.config, stored, cache)
+            if with_trial:
+                trial = run_trial(source, partial(files_to_try, repo), layout.config, stored, cache)
     kept = {name: shape for name, shape in logical.items() if name not in trial.spare_tensors}
     parameters = count_parameters(kept, tied_head=config.tie_word_embeddings)
     model = SizedModel(source, config, layout.config, parameters, stored, logical, layout.left_out)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.submission.names import is_hub_repo
+from tiltyard.submission.votes.judge_names import is_learned
 
 REPO_KEYS = ("model_repo", "base_repo", "reward_repo")
 
@@ -14,6 +15,8 @@ def locate_repos(values: Mapping[str, Any]) -> dict[str, Any]:
     located = dict(values)
     for key in REPO_KEYS:
         repo = values.get(key)
+        if key == "reward_repo" and is_learned(str(repo)):  # a folder of that name is `./learned`
+            continue
         if isinstance(repo, str) and repo.strip() and repo.isprintable() and len(repo) < 250 and "://" not in repo:
             folder = Path(repo).expanduser() if repo.startswith("~/") else Path(repo)
             if repo.startswith((".", "/", "~/")) or folder.is_dir() or (folder.exists() and not is_hub_repo(repo)):

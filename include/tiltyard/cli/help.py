@@ -78,7 +78,7 @@ def set_keys() -> dict[str, str]:
         "chat_template_kwargs": 'its variables, such as {"enable_thinking": true}',
         ", ".join(_TEMPLATES): r"override the formatter's; \n is a line break",
         "truncate_by_message": "true drops old turns whole",
-        "reward_repo": "a classifier that picks the best reply",
+        "reward_repo": "a classifier, or learned, to pick the best reply",
         "reward_formatter": "its format; the six keys above take reward_ too",
         "submission_type, submissions": "blend or reward_blend; ids between commas",
     }

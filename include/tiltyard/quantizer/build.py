@@ -63,7 +63,7 @@ def _make(build: Build, store: Store) -> None:
             merging(stored.text_model(), build.merged, Path(scratch, "adapter")) as model,
             drafting(store, build.artifact, Path(scratch, "artifact")) as draft,
         ):
-            files, warnings = _vet(model, Path(scratch, "trial"))
+            files, warnings = (model, []) if build.is_base else _vet(model, Path(scratch, "trial"))
             plan = make_plan(build.scheme, files.config, files.shapes, build.gpus)
             if plan.note:
                 log.info("Using %s: %s", plan.scheme, plan.note)
@@ -130,6 +130,7 @@ def _details(build: Build, plan: LayerPlan, fidelity: Fidelity | None) -> dict[s
         "source": build.source.location,
         "revision": build.source.revision,
         **({"adapter": build.merged.source.model_dump(include={"location", "revision"})} if build.merged else {}),
+        **({"is_base": True} if build.is_base else {}),
         "requested_scheme": build.scheme,
         "scheme": plan.scheme,
         "group_size": plan.group_size,

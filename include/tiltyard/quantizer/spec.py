@@ -6,7 +6,7 @@ from tiltyard.quantizer.chat_text import CALIBRATION
 from tiltyard.submission.names import digest
 from tiltyard.submission.plan import Scheme
 from tiltyard.submission.scores.measurements import Fidelity
-from tiltyard.submission.source import MergedAdapter, Source
+from tiltyard.submission.source import MergedAdapter, RewardFacts, Source
 
 # Part of every artifact's key. Change it when the same source and scheme would give other tensors or figures.
 QUANTIZER_VERSION = "2+llmcompressor-0.15"
@@ -18,6 +18,7 @@ class Build(BaseModel, frozen=True):
     scheme: Scheme
     artifact: str
     is_causal: bool = True  # a reward model has no next token, and so no fidelity check
+    is_base: bool = False  # of the learned judge. It is copied as it is, and may be an encoder
     max_kl: float | None = None
     fallback: "Build | None" = None  # what to make when this one is past its limit
     gpus: int = 1  # that will serve it together, which limits the size of a 4-bit group
@@ -59,6 +60,12 @@ def artifact_key(
     format_name = f"{scheme}/{group_size}" if group_size else scheme
     adapter = [artifact_key(merged.source, "none"), str(merged.with_format)] if merged else []
     return digest(origin, source.revision, format_name, calibration, QUANTIZER_VERSION, *adapter, length=20)
+
+
+def reward_key(reward: RewardFacts) -> str:
+    """All versions of the learned judge share their base's. A classifier is loaded otherwise as a base."""
+    key = artifact_key(reward.source, "none")
+    return digest(key, "base", length=20) if reward.learned else key
 
 
 def adapter_key(adapter: Source, base: Source) -> str:

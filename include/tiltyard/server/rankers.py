@@ -44,6 +44,17 @@ class ChatRewardRanker(RewardModelRanker):
         return self._score_texts([self.chat.whole(reward_input, candidate.text) for candidate in candidates])
 
 
+class LearnedRanker:
+    """It reads the app's conversation, as it did in training, and no formatted text."""
+
+    def __init__(self, name: str, rewards: Callable[[Conversation, Sequence[str]], list[float]]) -> None:
+        self.name = name
+        self._rewards = rewards
+
+    def score(self, chat: Conversation, reward_input: str, candidates: Sequence[Candidate]) -> list[float]:
+        return self._rewards(chat, [candidate.text for candidate in candidates])
+
+
 class LogProbabilityRanker:
     """Needs no second model: the likeliest reply wins unless it is empty, an echo or a repeat."""
 

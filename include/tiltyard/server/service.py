@@ -20,7 +20,7 @@ from tiltyard.server.engine import Candidate, InferenceEngine, Listener, Samplin
 from tiltyard.server.fair_queue import FairQueue
 from tiltyard.server.metrics import Metrics, probing
 from tiltyard.server.prompting import Prompter
-from tiltyard.server.rankers import ChatRewardRanker, Ranker
+from tiltyard.server.rankers import ChatRewardRanker, LearnedRanker, Ranker
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
 from tiltyard.submission.messages import Conversation
@@ -136,7 +136,8 @@ class ModelService:
         model_input = await asyncio.to_thread(self._vocabulary.head, text, input_tokens)
         if len(model_input.ids) < input_tokens:
             raise InputError(f"text has {len(model_input.ids)} tokens, fewer than the {input_tokens} asked for")
-        return await self.rank(PreparedChat(Conversation(), Prompt.of(model_input), model_input.text, sampling))
+        chat = Conversation.asking(model_input.text)
+        return await self.rank(PreparedChat(chat, Prompt.of(model_input), model_input.text, sampling))
 
     def prepare(
         self,
@@ -208,6 +209,8 @@ class ModelService:
 
     def _reward_input(self, chat: Conversation, model_input: Prompt, window: int) -> str:
         spec = self.spec
+        if isinstance(self.ranker, LearnedRanker):
+            return ""
         if isinstance(self.ranker, ChatRewardRanker):
             return self.ranker.chat.opening(chat.after(spec.system_prompt), window)
         if spec.reward_formatter == spec.formatter:

@@ -35,6 +35,7 @@ class Variant(BaseModel, frozen=True):
     formatter: Formatter = Formatter()
     reward_formatter: Formatter = Formatter()
     reward_chat_template: bool = False  # in place of `reward_formatter`, if the reward model has one
+    learned_reward: str | None = None  # the version of the learned judge, whose base is the reward artifact
     system_prompt: str = ""
     chat_template_kwargs: dict[str, Any] = {}
 

@@ -46,6 +46,10 @@ class Plan(BaseModel, frozen=True):
         return self.adapter or self.model.merged
 
     @property
+    def learned_reward(self) -> str | None:
+        return self.reward.learned if self.reward else None
+
+    @property
     def options(self) -> list[Option]:
         return [Option(scheme=self.scheme, artifact=self.artifact), *self.fallbacks]
 

@@ -19,6 +19,10 @@ SubmissionType = Literal["basic", "blend", "reward_blend"]
 Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
 MAX_LABELS = 32
 MAX_SYSTEM_PROMPT = 40_000  # characters. A server's spec must fit a pod's annotation
+NO_REWARD_FORMAT = (
+    "the learned judge reads the conversation in its own way, so reward_formatter and reward_chat_template would have "
+    "no effect. Leave them out, or name another reward_repo"
+)
 QUANTIZATION_ALIASES = {"s0": "w8a16", "q4": "w4a16", "gptq": "w4a16_gptq"}
 
 

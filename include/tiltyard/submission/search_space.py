@@ -8,7 +8,7 @@ from typing import Any
 from tiltyard.errors import InputError
 from tiltyard.submission.defaults import for_model
 from tiltyard.submission.record import Record
-from tiltyard.submission.request import FLAT_KEYS, SubmissionRequest, edit_request
+from tiltyard.submission.request import FLAT_KEYS, NO_REWARD_FORMAT, SubmissionRequest, edit_request
 from tiltyard.validation import brief, refuse_unknown_keys
 
 MAX_VARIANTS = 64
@@ -24,7 +24,10 @@ def variants_of(start: Record, space: Settings | str) -> list[tuple[Settings, Su
     choices, context = _choices(space), plan.model.context_length if (plan := start.internal.plan) else None
 
     def resubmitted(settings: Settings) -> SubmissionRequest:
-        request = for_model(edit_request(start.asked, settings), start.kept_defaults, context)
+        asked = edit_request(start.asked, settings)
+        if plan and plan.learned_reward and not asked.uses_reward_chat_template:
+            raise InputError(NO_REWARD_FORMAT)
+        request = for_model(asked, start.kept_defaults, context)
         return request.model_copy(update={"system_prompt": request.system_prompt or None})
 
     own = resubmitted({})

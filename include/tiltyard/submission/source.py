@@ -71,6 +71,11 @@ class ModelFacts(BaseModel, frozen=True):
 class RewardFacts(BaseModel, frozen=True):
     source: Source
     num_parameters: int
+    learned: str | None = None  # a version of the learned judge. The rest is then of its base
+
+    @property
+    def name(self) -> str:
+        return self.learned or f"{self.source.location}@{self.source.revision}".removesuffix("@")
 
 
 class AdapterFacts(BaseModel, frozen=True):

@@ -15,6 +15,7 @@ from tiltyard.submission.defaults import with_defaults
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import render_whole
+from tiltyard.submission.votes.judge_names import is_learned
 
 router = APIRouter(tags=["chat"])
 
@@ -101,9 +102,10 @@ def preview(ctx: Ctx, body: PreviewBody, source: str = "") -> Preview:
     )
     chat = body.chat.after(request.system_prompt)
     uses_template = request.formatter.chat_template_enabled
+    has_reward_format = not is_learned(request.reward_repo or ctx.platform.settings.default_reward_repo)
     return Preview(
         model_input=_messages(chat) if uses_template else render_whole(request.formatter, chat),
-        reward_input=render_whole(request.reward_formatter, chat),
+        reward_input=render_whole(request.reward_formatter, chat) if has_reward_format else "",
         warnings=request.warnings,
     )
 

@@ -63,6 +63,7 @@ def variant_of(record: Record) -> Variant:
         system_prompt=record.system_prompt or "",
         formatter=record.formatter,
         chat_template_kwargs=record.chat_template_kwargs,
+        learned_reward=planned(record).learned_reward,
         reward_formatter=record.reward_formatter,
         reward_chat_template=record.internal.request.uses_reward_chat_template,
     )

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from tiltyard.admission.check import check_model, check_reward
+from tiltyard.admission.check import check_model
 from tiltyard.admission.sources.hub import waiting_out_rate_limits
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.deployments.chat import require_blendable
@@ -24,6 +24,7 @@ from tiltyard.pipeline.rollout.request_rules import (
     unmounted_folders,
     unused_template,
 )
+from tiltyard.pipeline.rollout.reward import find_reward
 from tiltyard.records import submissions
 from tiltyard.runtime.limits import narrowing
 from tiltyard.runtime.schemes import PoolFit, all_fits
@@ -33,9 +34,10 @@ from tiltyard.submission.kinds import Blend, Checkpoint, Hosted
 from tiltyard.submission.names import size_label
 from tiltyard.submission.provider import Endpoint
 from tiltyard.submission.record import Record
-from tiltyard.submission.request import SubmissionRequest
+from tiltyard.submission.request import NO_REWARD_FORMAT, SubmissionRequest
 from tiltyard.submission.runs import SYSTEM_USER, Run
 from tiltyard.submission.source import AdapterFacts, MergedAdapter, ModelFacts, RewardFacts
+from tiltyard.submission.votes.judge_names import is_learned
 
 log = logging.getLogger(__name__)
 
@@ -135,16 +137,16 @@ def inspect(
     warnings = [*request_warnings(settings, request), *model.warnings, *unused_template(request, model)]
     if reward_repo := request.reward_repo or settings.default_reward_repo:
         # A default is the operator's own choice, and may lie anywhere.
-        roots = roots if asked.reward_repo else None
-        verdict = check_reward(
-            reward_repo, pin=pin, hub_token=token, folder_roots=roots, s3_client=s3_client, cache_folder=cache
-        )
+        verdict = find_reward(platform, reward_repo, roots if asked.reward_repo else None, pin=pin)
         problems, reward = problems + verdict.problems, verdict.facts
         warnings += [f"its reward model: {warning}" for warning in verdict.warnings if request.reward_repo]
         if reward and not is_operator(settings, user):
-            problems += escapes_the_judge(settings, request, reward.source)
+            problems += escapes_the_judge(settings, request, reward)
+        if is_learned(reward_repo) and not asked.uses_reward_chat_template:
+            problems.append(NO_REWARD_FORMAT)
     if platform.on_kubernetes:
-        parts = model.facts, model.adapter, model.facts and model.facts.merged, reward if asked.reward_repo else None
+        own_reward = reward if asked.reward_repo and not is_learned(asked.reward_repo) else None
+        parts = model.facts, model.adapter, model.facts and model.facts.merged, own_reward
         problems += unmounted_folders(settings, [part.source for part in parts if part])
     if model.facts:
         try:
@@ -193,7 +195,7 @@ def store_plan(db: Connection, job: Job, found: Inspection) -> Record:
             model_architecture=model.architecture,
             model_num_parameters=model.num_parameters,
             resolved_gpu_pool=placement.pool if placement.gpus else None,
-            resolved_reward_model=f"{reward.source.location}@{reward.source.revision}" if reward else BUILT_IN_RANKER,
+            resolved_reward_model=reward.name if reward else BUILT_IN_RANKER,
         )
     )
     return submissions.save(db, with_window(job.platform.settings, record))

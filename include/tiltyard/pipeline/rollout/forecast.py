@@ -90,9 +90,12 @@ def _changes(record: Record, source: Record | None) -> list[str]:
     if not (source and (before := source.internal.plan) and (after := record.internal.plan)):
         return []
     pairs = ((before.any_adapter, after.any_adapter), (before.model, after.model), (before.reward, after.reward))
-    return [
+    changes = [
         f"{new.source.location} is now at {new.source.revision:.12}, and {source.submission_id} used "
         f"{old.source.revision:.12}: the two will not have the same weights"
         for old, new in pairs
         if old and new and old.source.location == new.source.location and old.source.revision != new.source.revision
     ]
+    if (then := before.learned_reward) and (today := after.learned_reward) not in (None, then):
+        changes.append(f"its reward would be {today}, and that of {source.submission_id} is {then}")
+    return changes

@@ -9,7 +9,7 @@ from tiltyard.admission.projections import divides_each_share, group_size
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.step import planned
-from tiltyard.quantizer.spec import adapter_key, artifact_key
+from tiltyard.quantizer.spec import adapter_key, artifact_key, reward_key
 from tiltyard.records import claims
 from tiltyard.records.claims import Kind
 from tiltyard.runtime.limits import Windows, narrowing, widest
@@ -43,7 +43,7 @@ def claim_plan(
         **dict(options[0]),
         fallbacks=options[1:],
         reward=reward,
-        reward_artifact=claim(f"rewards/{artifact_key(reward.source, 'none')}") if reward else None,
+        reward_artifact=claim(f"rewards/{reward_key(reward)}") if reward else None,
         adapter=adapter,
         adapter_artifact=claim(f"adapters/{adapter_key(adapter.source, model.source)}") if adapter else None,
         placement=fit.placement,

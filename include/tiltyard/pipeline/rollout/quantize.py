@@ -137,4 +137,5 @@ def _gibberish(plan: Plan, fidelity: Fidelity | None) -> str | None:
 def reward_builds(plan: Plan) -> list[Build]:
     if not (plan.reward and plan.reward_artifact):
         return []
-    return [Build(source=plan.reward.source, scheme="none", artifact=plan.reward_artifact, is_causal=False)]
+    source, is_base = plan.reward.source, bool(plan.reward.learned)
+    return [Build(source=source, scheme="none", artifact=plan.reward_artifact, is_causal=False, is_base=is_base)]

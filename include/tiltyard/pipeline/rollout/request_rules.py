@@ -8,7 +8,7 @@ from tiltyard.server.spec import VLLM_MAX_TEMPERATURE
 from tiltyard.settings import Settings
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
 from tiltyard.submission.request import SubmissionRequest
-from tiltyard.submission.source import Source
+from tiltyard.submission.source import RewardFacts, Source
 from tiltyard.submission.votes.judge_names import is_same_model
 
 if TYPE_CHECKING:  # a dry run should not wait for the hub's client to be imported
@@ -33,9 +33,9 @@ def request_problems(settings: Settings, request: SubmissionRequest, model: "Mod
         )
 
 
-def escapes_the_judge(settings: Settings, request: SubmissionRequest, reward: Source) -> Iterator[str]:
+def escapes_the_judge(settings: Settings, request: SubmissionRequest, reward: RewardFacts) -> Iterator[str]:
     """No sweep could retire it, so a submitter could keep a GPU for good."""
-    is_picked = is_same_model(f"{reward.location}@{reward.revision}".removesuffix("@"), settings.battle_judge)
+    is_picked = is_same_model(reward.name, settings.battle_judge)
     is_picked &= bool(settings.battle_judge) and request.generation_params.candidates > 1
     if is_picked and settings.deciding_votes == "judge":
         yield (
