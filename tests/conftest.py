@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -17,6 +18,12 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1"
 os.environ.update(LANGSMITH_TRACING_V2="false")
 # As the platform sets it. With OpenMP's default, torch is many times slower beside other busy processes.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# Among the objects of torch, transformers and Airflow, searching for garbage would take a sixth of the tests' time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

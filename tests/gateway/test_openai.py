@@ -17,6 +17,7 @@ from tests.support import tiny_models
 from tests.support.chat_templates import THINKING_SCRIPT, THINKING_TEMPLATE
 from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, live_at, move_alias
+from tests.support.services import KEPT_KERNELS
 from tests.support.waiting import until
 from tiltyard.artifacts import checkpoint
 from tiltyard.artifacts.location import open_store
@@ -33,7 +34,7 @@ GREEDY = {"messages": HELLO, "temperature": 0}
 def serving(model, scratch, **fields):
     store, servers = open_store(str(scratch / "store")), LocalServers(scratch / "servers")
     checkpoint.seal(store, "m", [checkpoint.add_file(store, "m", path, path.name) for path in model.iterdir()], {})
-    spec = ServerSpec(name="m", store=store.url, artifact="m", variants="variants", **fields)
+    spec = ServerSpec(name="m", store=store.url, artifact="m", variants="variants", tuning=KEPT_KERNELS, **fields)
 
     def add_variant(name):
         variant = Variant(**dict(spec) | {"name": name})

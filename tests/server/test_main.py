@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from tests.support.services import KEPT_KERNELS
+
 SERVER = [sys.executable, "-m", "tiltyard.server"]
 
 
@@ -24,7 +26,7 @@ def last_line_of_failure(*arguments):
 
 
 def test_serves_on_an_inherited_socket_and_drains_when_stopped(make_spec, tmp_path):
-    (tmp_path / "spec.json").write_text(make_spec().model_dump_json())
+    (tmp_path / "spec.json").write_text(make_spec(tuning=KEPT_KERNELS).model_dump_json())
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
         process = subprocess.Popen([*SERVER, tmp_path / "spec.json", "--fd", str(fd)], pass_fds=[fd])

@@ -11,6 +11,7 @@ import pytest
 
 from tests.quantizer.test_adapters import build
 from tests.support.adapters import agreement_with_peft
+from tests.support.services import KEPT_KERNELS
 from tests.support.waiting import until
 from tiltyard.artifacts.folder import FolderStore
 from tiltyard.runtime.deploy import await_completion
@@ -25,7 +26,9 @@ ENDLESS = {"prompt": "Hi", "n": 8, "max_tokens": 2000, "ignore_eos": True, "stre
 class Shared:
     def __init__(self, folder):
         self.store, self.servers = FolderStore(folder / "store"), LocalServers(folder / "servers")
-        self.spec = ServerSpec(name="shared", store=self.store.url, artifact="base", variants="variants/shared")
+        self.spec = ServerSpec(
+            name="shared", store=self.store.url, artifact="base", variants="variants/shared", tuning=KEPT_KERNELS
+        )
         self.client = httpx.Client(timeout=120, trust_env=False, headers={"Connection": "close"})
 
     def start(self):

@@ -18,6 +18,8 @@ import pytest
 from tests.support.waiting import free_port, until
 
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiltyard-test" / "tools" / "bin"
+# For a model server in a process of its own, which would otherwise spend seconds on compiling its kernels.
+KEPT_KERNELS = {"kernel_cache": str(TOOLS.parents[1] / "kernels")}
 START_SECONDS = 180
 _WEED_PARTS = ("master", "volume", "filer", "s3")
 

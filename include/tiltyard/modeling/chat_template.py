@@ -11,12 +11,8 @@ TemplateMessage = dict[str, Any]
 Ask = Callable[[Document], Document | None]
 
 _ROLES = {"s": "system", "u": "user", "a": "assistant", "t": "tool", "d": "developer"}
-
-
-def template_process() -> Ask:
-    """One can serve any number of templates."""
-    (worker := Worker("tiltyard.modeling.template_worker")).start()
-    return worker.ask
+# One renders every template of this process, as each takes more than a second to start.
+_WORKER = Worker("tiltyard.modeling.template_worker")
 
 
 def template_arguments(tokenizer: Any) -> dict[str, Any]:
@@ -31,7 +27,7 @@ class ChatTemplate:
         if not arguments.get("chat_template"):
             raise TiltyardError(f"{owner} has no chat template, or several and no default")
         self.source: str = arguments["chat_template"]
-        self._arguments, self._owner, self._ask = dict(arguments), owner, ask or template_process()
+        self._arguments, self._owner, self._ask = dict(arguments), owner, ask or _WORKER.ask
 
     def render(self, messages: list[TemplateMessage], add_generation_prompt: bool = False, /, **variables: Any) -> str:
         chat = {"conversations": [messages], "add_generation_prompt": add_generation_prompt}

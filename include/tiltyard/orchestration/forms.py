@@ -69,9 +69,7 @@ def submission_form() -> Form:
             *("string", "object"),
             section="Prompt format",
         ),
-        "reward_repo": _optional(
-            "Reward repo", "A classifier, or learned, to pick the best reply.", section="Reward"
-        ),
+        "reward_repo": _optional("Reward repo", "A classifier, or learned, to pick the best reply.", section="Reward"),
         **_formatter_fields("reward_", "Reward", "the reward model's own chat template, or else pygmalion"),
         "submission_type": _optional(
             "Type", "Default: basic.", enum=[None, *get_args(SubmissionType)], section="Blend"

@@ -8,7 +8,7 @@ from pathlib import Path
 from tiltyard.artifacts.checkpoint import fetch
 from tiltyard.artifacts.location import open_store
 from tiltyard.errors import InputError
-from tiltyard.modeling.chat_template import Ask, ChatTemplate, template_arguments, template_process
+from tiltyard.modeling.chat_template import ChatTemplate, template_arguments
 from tiltyard.modeling.grammar import Grammars
 from tiltyard.modeling.heap import lasting_objects
 from tiltyard.modeling.reasoning import Reasoning
@@ -70,14 +70,10 @@ class LoadedModel:
         template = None
         if spec.formatter.chat_template_enabled:
             if (key := json.dumps(arguments)) not in self._templates:
-                source = ChatTemplate(arguments, "the model", self._render)
+                source = ChatTemplate(arguments, "the model")
                 self._templates[key] = TemplatePrompt(source, self.vocabulary, reasoning.plain_marks)
             template = self._templates[key]
         return Prompter(spec, self.vocabulary, reasoning, template, ends)
-
-    @cached_property
-    def _render(self) -> Ask:
-        return template_process()
 
 
 class _Reward:
