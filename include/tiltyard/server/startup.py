@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from tiltyard.artifacts.checkpoint import fetch
+from tiltyard.artifacts.checkpoint import fetch, read_manifest
 from tiltyard.artifacts.location import open_store
+from tiltyard.artifacts.store import Store
 from tiltyard.errors import InputError
+from tiltyard.judges.learned.stored import read_head
 from tiltyard.modeling.chat_template import ChatTemplate, template_arguments
 from tiltyard.modeling.grammar import Grammars
 from tiltyard.modeling.heap import lasting_objects
@@ -22,9 +24,9 @@ from tiltyard.server.engines.vllm.process import VllmProcess
 from tiltyard.server.fair_queue import FairQueue
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.prompting import Prompter
-from tiltyard.server.rankers import ChatRewardRanker, LogProbabilityRanker, Ranker, RewardModelRanker
+from tiltyard.server.rankers import ChatRewardRanker, LearnedRanker, LogProbabilityRanker, Ranker, RewardModelRanker
 from tiltyard.server.service import ModelService
-from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec
+from tiltyard.server.spec import VLLM_MAX_TEMPERATURE, ServerSpec, Variant
 
 
 class LoadedModel:
@@ -47,7 +49,7 @@ class LoadedModel:
             from tiltyard.modeling.tokenizer import load_tokenizer
 
         # First, since vLLM takes the GPU memory that is left.
-        self._reward = _Reward(spec, fetch(self.store, spec.reward_artifact, scratch)) if spec.reward_artifact else None
+        self._reward = _load_reward(spec, self.store, scratch)
         self._tokenizer = load_tokenizer(folder)
         self.vocabulary = Vocabulary(self._tokenizer)
         self._templates: dict[str, TemplatePrompt] = {}  # by their arguments, as each takes many renderings to try
@@ -56,7 +58,7 @@ class LoadedModel:
 
     def service(self, spec: ServerSpec, metrics: Metrics, queue: FairQueue) -> ModelService:
         _require_temperature(spec)
-        ranker = self._reward.ranker(spec.reward_chat_template) if self._reward else LogProbabilityRanker()
+        ranker = self._reward.ranker(spec) if self._reward else LogProbabilityRanker()
         prompter = self._prompter(spec)
         return ModelService(spec, self.vocabulary, self.engine, ranker, metrics, prompter, queue, self._grammars)
 
@@ -84,8 +86,8 @@ class _Reward:
         if spec.engine == "vllm":
             self._classifier.reserve(spec.generation_params.candidates, spec.generation_params.context_tokens)
 
-    def ranker(self, prefers_chat_template: bool) -> Ranker:
-        if prefers_chat_template and self._chat:
+    def ranker(self, variant: Variant) -> Ranker:
+        if variant.reward_chat_template and self._chat:
             return ChatRewardRanker(self._name, self._classifier.score, self._chat)
         return RewardModelRanker(self._name, self._classifier.score)
 
@@ -95,6 +97,29 @@ class _Reward:
 
         tokenizer = load_tokenizer(self._folder)
         return RewardChat(tokenizer, "the reward model") if tokenizer.chat_template else None
+
+
+class _LearnedReward:
+    """One base for every version. It reads one short text at a time, so it has no GPU memory to reserve."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        from tiltyard.judges.learned.reader import Reader
+
+        self._store, self._reader = store, Reader(folder)
+
+    def ranker(self, variant: Variant) -> Ranker:
+        from tiltyard.judges.learned.scorer import LearnedJudge
+
+        if (name := variant.learned_reward) is None:  # the server's own probes
+            return LogProbabilityRanker()
+        return LearnedRanker(name, LearnedJudge(name, read_head(self._store, name), self._reader).rewards)
+
+
+def _load_reward(spec: ServerSpec, store: Store, scratch: Path) -> _Reward | _LearnedReward | None:
+    if not spec.reward_artifact:
+        return None
+    folder, manifest = fetch(store, spec.reward_artifact, scratch), read_manifest(store, spec.reward_artifact)
+    return _LearnedReward(store, folder) if manifest and manifest.details.get("is_base") else _Reward(spec, folder)
 
 
 def _require_temperature(spec: ServerSpec) -> None:

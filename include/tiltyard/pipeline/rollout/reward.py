@@ -6,7 +6,7 @@ from tiltyard.admission.check import RewardFindings, check_learned_base, check_r
 from tiltyard.admission.sources.roots import Roots
 from tiltyard.errors import InputError
 from tiltyard.judges.files import fetch_judge
-from tiltyard.pipeline.learning.versions import head_of
+from tiltyard.judges.learned.stored import read_head
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import judges
 from tiltyard.submission.votes.judge_names import is_learned
@@ -26,7 +26,7 @@ def find_reward(platform: Platform, name: str, roots: Roots = None, *, pin: bool
 def _learned(platform: Platform, name: str, pin: bool) -> RewardFindings:
     with platform.db.read() as db:
         version = judges.named(db, name).name
-    head, token = head_of(platform, version), platform.credentials.hub_token()
+    head, token = read_head(platform.store, version), platform.credentials.hub_token()
     if not (folder := Path(head.base)).is_dir():
         found = check_learned_base(version, head.base, head.revision, pin=pin, hub_token=token)
     elif fetch_judge(head.base, token).revision == head.revision:  # a judge's hash of a folder is not an artifact's
