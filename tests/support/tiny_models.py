@@ -73,6 +73,12 @@ def classifier(folder, family="gpt2", labels=("bad", "good"), pad_token="<pad>",
     return _save(AutoModelForSequenceClassification, folder, family, seed, tokenizer(pad_token), config, "1GB")
 
 
+def encoder(folder):
+    from transformers import AutoModelForMaskedLM
+
+    return _save(AutoModelForMaskedLM, folder, "bert", 0, tokenizer(), {}, "1GB")
+
+
 def chat_reward(folder, template=QWEN3_TEMPLATE):
     """Of the kind of the cluster preset's default reward model: a Qwen3 with one logit and a chat template."""
     classifier(folder, "qwen3", labels=["score"], initializer_range=0.3)

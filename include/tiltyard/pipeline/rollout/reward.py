@@ -9,13 +9,13 @@ from tiltyard.judges.files import fetch_judge
 from tiltyard.judges.learned.stored import read_head
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import judges
-from tiltyard.submission.votes.judge_names import is_learned
+from tiltyard.submission.votes.judge_names import LEARNED
 
 
 def find_reward(platform: Platform, name: str, roots: Roots = None, *, pin: bool = True) -> RewardFindings:
     credentials, cache = platform.credentials, platform.settings.home / "cache" / "trial-loads"
     token, s3_client = credentials.hub_token(), credentials.s3_client
-    if not is_learned(name):
+    if name.partition("@")[0] != LEARNED:  # a mistyped version is no folder either
         return check_reward(name, pin=pin, hub_token=token, folder_roots=roots, s3_client=s3_client, cache_folder=cache)
     try:
         return _learned(platform, name, pin)
