@@ -157,7 +157,7 @@ class Settings(BaseSettings):
     server_adapters: int = Field(
         32, ge=0, description="Adapters that a shared server sets memory aside for. 0: only the first one's."
     )
-    default_reward_repo: str = Field("", description="What reward `default` means. Empty: the built-in ranker.")
+    default_reward_repo: str = Field("", description="A reward model, or `learned`. Empty: the built-in ranker.")
     memory_gb: PositiveFloat | None = Field(
         None, description="Memory that local servers may take together. Unset: 70% of the machine's."
     )

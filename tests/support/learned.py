@@ -5,8 +5,10 @@ import random
 
 from tiltyard.judges.files import fetch_judge
 from tiltyard.judges.learned.head import Head
+from tiltyard.judges.learned.stored import write_version
+from tiltyard.records import judges
 from tiltyard.submission.messages import Conversation
-from tiltyard.submission.votes.learning import Label
+from tiltyard.submission.votes.learning import JudgeVersion, Label
 
 LIKED = "zigzag"
 WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "dog", "today", "there", "are", "fine", "how")
@@ -47,3 +49,13 @@ def head_for(folder, seed=0):
     return Head(
         base=str(folder), revision=fetch_judge(str(folder), None).revision, judging=judging, rewarding=rewarding
     )
+
+
+def add_version(platform, base, number, accepted=True):
+    """Stores one with random weights, and gives its name."""
+    report = {"accepted": accepted, "pairs": 100, "reasons": ["Its weights are random."]}
+    version = JudgeVersion(name=f"learned@{number:012x}", base=str(base), trained_by="admin", **report)
+    write_version(platform.store, version, head_for(base, seed=number))
+    with platform.db.write() as db:
+        judges.add(db, version, [], [])
+    return version.name

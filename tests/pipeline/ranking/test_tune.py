@@ -6,6 +6,7 @@ import pytest
 
 from tests.pipeline.ranking.helpers import number_of, use_conversations
 from tests.support.databases import on_sqlite
+from tests.support.learned import add_version
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.measurement.client import ServerClient
 from tiltyard.pipeline.job import Job
@@ -75,6 +76,16 @@ def test_tune_searches_system_prompts_and_its_winner_keeps_the_starts_defaults(y
         *_, winner = submissions.find(db)
     assert (winner.system_prompt, winner.generation_params.top_k) == ("0.1", 40)
     assert len(tune.stored_result(yard.platform, job.run).variants) == 3
+
+
+@on_sqlite
+def test_the_winner_keeps_the_version_of_the_learned_reward_that_it_was_tuned_with(yard, field, ordered, server):
+    first, start = add_version(yard.platform, yard.model, 1), yard.live(reward_repo="learned", best_of=2)
+    add_version(yard.platform, yard.model, 2)
+    tune.search(job := tuning(yard, start, space={"temperature": 0.2}, battles=16))
+    tune.winner_to_submit(job)
+    with yard.platform.db.read() as db:
+        assert submissions.find(db)[-1].reward_repo == first
 
 
 @on_sqlite

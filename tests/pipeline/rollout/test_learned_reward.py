@@ -4,27 +4,25 @@ import shutil
 
 import pytest
 from fastapi.testclient import TestClient
-from tiltyard.judges.learned.stored import read_head, write_version
 
 from tests.support import tiny_models
 from tests.support.databases import on_sqlite
-from tests.support.learned import head_for
+from tests.support.learned import add_version
 from tiltyard.api_client.folders import locate_repos
 from tiltyard.errors import InputError
 from tiltyard.judges.learned.scorer import LearnedJudge
+from tiltyard.judges.learned.stored import read_head
 from tiltyard.pipeline.ranking import judge
 from tiltyard.pipeline.rollout.admit import check_request
 from tiltyard.pipeline.rollout.forecast import forecast
 from tiltyard.pipeline.rollout.quantize import Quantize
 from tiltyard.quantizer.build import work
-from tiltyard.records import judges
 from tiltyard.server.http.app import create_app
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.roster import Roster
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.search_space import variants_of
-from tiltyard.submission.votes.learning import JudgeVersion
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +33,7 @@ def base(tmp_path_factory):
 
 @pytest.fixture
 def train(yard, base):
-    def version(number, folder=base, accepted=True):
-        report = {"accepted": accepted, "pairs": 100, "reasons": ["It needs more votes."]}
-        found = JudgeVersion(name=f"learned@{number:012x}", base=str(folder), trained_by="admin", **report)
-        write_version(yard.platform.store, found, head_for(folder, seed=number))
-        with yard.platform.db.write() as db:
-            judges.add(db, found, [], [])
-        return found.name
-
-    return version
+    return lambda number, folder=base, **report: add_version(yard.platform, folder, number, **report)
 
 
 def problems(yard, **conf):

@@ -28,6 +28,7 @@ from tiltyard.pipeline.ranking.fights import Fights, Reply
 from tiltyard.pipeline.ranking.match import Terms, allowed_judge, allowed_set, conversations_of, match_of
 from tiltyard.pipeline.rights import require_modest, require_owner, usual_limit
 from tiltyard.pipeline.rollout.registration import register
+from tiltyard.pipeline.step import planned
 from tiltyard.polling import with_retries
 from tiltyard.records import claims, deployments, studies, submissions
 from tiltyard.records.claims import Kind, State
@@ -168,6 +169,8 @@ def winner_to_submit(job: Job) -> list[dict[str, Any]]:
     if not result.settings:
         return []
     same_weights = {"revision": start.revision, "base_revision": start.base_revision if start.base_repo else None}
+    if result.settings.get("best_of", start.best_of) > 1 and (version := planned(start).learned_reward):
+        same_weights["reward_repo"] = version
     named = {
         "model_name": f"{start.model_name[:150]} tuned {job.run.key[:4]}",
         "experiment": start.experiment or f"tune {start.submission_id}",
