@@ -103,8 +103,9 @@ export async function ended(run, meanwhile) {
   }
 }
 
-/** Start a run and wait for its end. It throws the cause of a failure. */
+/** Start a run and wait for its end. It resolves to the run's report, or throws the cause of a failure. */
 export async function carryOut(path, conf, meanwhile) {
-  const { state, failures } = await ended(await api(path, conf), meanwhile);
-  if (state === "failed") throw new Error(Object.values(failures)[0] ?? "its run was stopped");
+  const status = await ended(await api(path, conf), meanwhile);
+  if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
+  return status.report;
 }
