@@ -142,7 +142,7 @@ def test_a_battle_hides_its_names_until_its_one_vote(console, yard):
     client = console.client("viewer")
     battle = client.post("api/battles", json=said("hi\0"))
     assert not any(name in battle.text for name in names)
-    assert console.client("admin").get("api/preferences").text == ""
+    assert client.get("api/preferences?whole=true").text == ""
     vote = f"api/battles/{battle.json()['battle_id']}/vote"
     reveal = client.post(vote, json={"winner": "left"}).json()
     assert {reveal["left"], reveal["right"]} == names
@@ -150,7 +150,7 @@ def test_a_battle_hides_its_names_until_its_one_vote(console, yard):
     client = console.client("admin")
     [line] = client.get("api/preferences", params={"submission_id": reveal["left"], "whole": True}).text.splitlines()
     assert (json.loads(line)["left_reply"], json.loads(line)["voter"]) == ("You said hi\0", "viewer")
-    assert client.get("api/preferences").json()["chosen"][0]["content"] == "You said hi\0"
+    assert client.get("api/preferences").text == "", "two identical replies are nothing to train on"
     assert console.client("admin").post("api/battles/import", content=line).json() == {"imported": 0, "skipped": 1}
 
 

@@ -121,7 +121,7 @@ def test_a_nul_in_a_conversation_is_stored_and_read_back(yard, console):
     job, client, text = [yard.live(), yard.live()][0], console.client("admin"), "a\0b"
     battle = client.post("api/battles", json={"chat_history": [{"sender": text, "message": text}]}).json()
     client.post(f"api/battles/{battle['battle_id']}/vote", json={"winner": "left"})
-    assert client.get("api/preferences").json()["chosen"][0]["content"] == f"You said {text}"
+    assert client.get("api/preferences?whole=true").json()["left_reply"] == f"You said {text}"
     client.post(f"api/feedback/{job.submission_id}", json={"conversation_id": "c", "thumbs_up": True, "text": text})
     assert [each["text"] for each in client.get(f"api/feedback/{job.submission_id}").json()["feedback"].values()] == [
         text

@@ -84,7 +84,7 @@ def test_forget_erases_one_persons_and_keeps_their_votes(console, yard, models, 
     assert admin.post("api/battles/import", content=vote_file).json()["imported"] == 0
     assert not is_stored(yard.platform)
     pairs, votes, thumbs, _ = seen_by(admin, models[0])
-    assert (len(pairs.splitlines()), len(votes.splitlines())) == (2, 4)
+    assert (len(pairs.splitlines()), len(votes.splitlines())) == (1, 4), "a battle's two echoes make no pair"
     assert sorted(each["text"] for each in json.loads(thumbs)["feedback"].values()) == ["", "ann's secret"]
 
 
