@@ -32,7 +32,9 @@ def add(yard):
 @on_sqlite
 def test_the_version_in_use_leads_and_only_operators_get_buttons(yard, console, add):
     viewer, people = console.client("viewer"), People(yard.platform)
-    assert "No judge has been trained yet" in viewer.get("judges").text
+    yard.configure(battle_judge="learned")
+    empty = viewer.get("judges").text
+    assert "No judge has been trained yet" in empty and "no learned judge has been accepted yet" in empty
     people.vote("before", "the training")
     older, in_use = add(1), add(2)
     for number in range(3, 13):

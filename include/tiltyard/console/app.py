@@ -7,7 +7,16 @@ from tiltyard.console.access import Airflow
 from tiltyard.console.api.app import EXPLAINED, add_routes, api_routers, explain, guarded_app, refuse
 from tiltyard.console.context import context_of
 from tiltyard.console.guard import is_api
-from tiltyard.console.pages import battles, datasets, experiments, leaderboard, operations, submission, submit_form
+from tiltyard.console.pages import (
+    battles,
+    datasets,
+    experiments,
+    judges,
+    leaderboard,
+    operations,
+    submission,
+    submit_form,
+)
 from tiltyard.console.pages.rendering import render
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.refitter import Refitter
@@ -18,7 +27,7 @@ def create_app(platform: Platform, airflow: Airflow) -> FastAPI:
     app.state.refitter = Refitter(platform)
     for router in api_routers():
         add_routes(app, router)
-    for page in (leaderboard, submission, submit_form, battles, datasets, experiments, operations):
+    for page in (leaderboard, submission, submit_form, battles, datasets, judges, experiments, operations):
         app.include_router(page.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("tiltyard.console.pages", "static")]))
     for kind in EXPLAINED:

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
+from tiltyard.errors import InputError
 from tiltyard.pipeline.learning.training import is_due
 from tiltyard.pipeline.ranking.judge import judge_for
 from tiltyard.records import judges, labels
@@ -21,8 +22,11 @@ def judges_page(ctx: Ctx, page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) -
     with ctx.platform.db.read() as db:
         found = judges.find(db)
         latest = next(iter(found), None)
-        new, due = labels.count_since(db, latest and latest.timestamp), is_due(db, settings)
-        default = judge_for(db, settings)
+        new, due = labels.count_since(db, latest.timestamp if latest else None), is_due(db, settings)
+        try:
+            default, problem = judge_for(db, settings), None
+        except InputError as error:
+            default, problem = None, str(error)
     in_use_first = sorted(found, key=lambda version: not version.in_use)
     return render(
         ctx,
@@ -32,6 +36,7 @@ def judges_page(ctx: Ctx, page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) -
         new=new,
         is_due=due,
         default=default,
+        problem=problem,
         page=page,
         has_older=len(found) > page * _VERSIONS,
     )

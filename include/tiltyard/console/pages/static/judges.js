@@ -18,7 +18,7 @@ async function train() {
 }
 
 async function use(name) {
-  await api(`judges/${encodeURIComponent(name)}/use`, {});
+  await api("judges/use", { name });
   return [`${name} is in use.`, "good"];
 }
 
