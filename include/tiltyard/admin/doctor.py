@@ -25,6 +25,7 @@ from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
 from tiltyard.settings import SETTINGS_FILE, Settings
 from tiltyard.submission.kinds import Hosted
 from tiltyard.submission.provider import Endpoint
+from tiltyard.submission.votes.judge_names import is_learned
 from tiltyard.text_files import read_text
 
 _NEEDED_RIGHTS = {
@@ -95,13 +96,16 @@ def _versions(platform: Platform) -> str:
 
 
 def _has_reward_judge(platform: Platform) -> bool:
-    return bool(name := platform.settings.battle_judge) and not platform.judge_endpoint("battle_judge", name)
+    name = platform.settings.battle_judge
+    return is_learned(name) or (bool(name) and not platform.judge_endpoint("battle_judge", name))
 
 
 def _battle_judge(platform: Platform) -> str:
+    settings = platform.settings
+    if is_learned(settings.battle_judge):
+        return f"{load_battle_judge(platform).name} is ready"
     if not _has_reward_judge(platform):
         return f"{load_battle_judge(platform).name} is a chat model, which is asked through its API"
-    settings = platform.settings
     try:
         return f"its service has {RemoteBattleJudge(settings.battle_judge_url, settings.battle_judge).name}"
     except TiltyardError as error:

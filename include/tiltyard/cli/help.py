@@ -15,7 +15,10 @@ from tiltyard.submission.templates import PRESETS
 GROUPS = {
     "Submit a model": ("submit", "resubmit", "check", "follow", "cancel"),
     "Look at models": ("list", "show", "logs", "chat", "leaderboard"),
-    "Choose between models": ("compare", "vote", "tune", "datasets", "ab-test", "battles", "rate", "judge"),
+    "Choose between models": (
+        *("compare", "vote", "tune", "datasets", "judges"),
+        *("ab-test", "battles", "rate", "judge"),
+    ),
     "Keep or remove a model": ("protect", "unprotect", "scale", "deactivate", "redeploy", "teardown"),
     "Serve an app": (
         *("promote", "rollback", "aliases", "unalias"),
