@@ -21,8 +21,10 @@ from tiltyard.admin import backup
 from tiltyard.admin.restore import restore
 from tiltyard.errors import InputError, RequestFailed, TransientError
 from tiltyard.evaluation.conversations import load_conversations
+from tiltyard.judges.learned.spec import TrainResult
 from tiltyard.pipeline import app_users, datasets
 from tiltyard.pipeline.job import Job
+from tiltyard.pipeline.learning.training import Train
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import compare, judge
 from tiltyard.records import battles, tables
@@ -30,6 +32,7 @@ from tiltyard.settings import Settings
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.learning import JudgeReport
 
 ROWS = [asking("<b>Hi</b>", expect={"contains": "Hello"}), asking("Bye\0")]
 
@@ -169,7 +172,13 @@ def test_forget_waits_for_a_battle_that_is_being_stored(yard, models):
 
 
 @on_sqlite
-def test_a_queue_on_traffic_is_for_operators_and_its_texts_stay_the_authors(yard, console, models):
+def test_a_queue_on_traffic_is_for_operators_and_its_texts_and_features_stay_the_authors(
+    yard, console, models, monkeypatch
+):
+    async def say_own_name(route, body, say):
+        return route.submission_id
+
+    reply_with(monkeypatch, say_own_name)
     chatted(yard, "ann", f"{MARK} one", f"{MARK} two")
     add_traffic(yard)
     run = yard.run("compare", {"new": models[0], "old": models[1], "judge": "people", "dataset": "live"}, "admin")
@@ -179,8 +188,30 @@ def test_a_queue_on_traffic_is_for_operators_and_its_texts_stay_the_authors(yard
     battle = admin.post("api/queue/next").json()["battle"]
     admin.post(f"api/battles/{battle['battle_id']}/vote", json={"winner": "left"}).raise_for_status()
     assert MARK in str(battle) and MARK not in seen_by_a_viewer(console, models)
+    assert MARK in admin.get("api/preferences").text
+    assert MARK not in admin.get("api/preferences?whole=true").text, "an import would store them as the voter's"
+
+    training = Train(yard.platform, yard.run("train_judge", {}, "admin"))
+    assert training.prepare()
+    report = JudgeReport(accepted=False, pairs=1, reasons=["Too few."])
+    training.accept(TrainResult(report=report, features={battle["battle_id"]: "what the base read"}).model_dump())
+    admin.post("api/forget", json={"user": "admin"}).raise_for_status()
+    assert is_stored(yard.platform, "what the base read"), "they are the chat's author's, and not the voter's"
     admin.post("api/forget", json={"user": "ann"}).raise_for_status()
     assert not is_stored(yard.platform) and admin.post("api/queue/next").json()["battle"] is None
+    assert not is_stored(yard.platform, "what the base read")
+
+
+@on_sqlite
+def test_a_queue_that_is_open_to_all_does_not_go_on_with_a_set_from_traffic(yard, console, models):
+    add_rows(yard, "live", [asking("Hi")])
+    run = yard.run("compare", {"new": models[0], "old": models[1], "judge": "people", "dataset": "live"})
+    assert compare.needs_judge(yard.platform, run)
+    chatted(yard, "ann", MARK)
+    add_traffic(yard, replace=True)
+    with pytest.raises(InputError, match="replaced by live, from traffic"):
+        compare.tend_queue(yard.platform, run)
+    assert MARK not in console.client("viewer").post("api/queue/next").text
 
 
 @on_sqlite
@@ -200,7 +231,8 @@ def seen_by_a_viewer(console, models):
         f"submissions/{models[0]}/least-friendly",
     )
     answers = {path: console.client("owner").get(path) for path in paths}
-    assert [path for path, answer in answers.items() if not answer.is_success] == ["datasets/live"]
+    refused = {path for path, answer in answers.items() if not answer.is_success}
+    assert refused - {"api/preferences?kind=judge"} == {"datasets/live"}  # that one is refused if it would be empty
     return "".join(answer.text for answer in answers.values())
 
 

@@ -32,6 +32,9 @@ FOR_OPERATORS = [
     ("POST", "datasets/import?name=faq", None),
     ("POST", "datasets/sample", {"name": "live", "alias": "production"}),
     ("POST", "datasets/faq/remove", None),
+    ("POST", "judges/train", None),
+    ("POST", "judges/train/import", None),
+    ("POST", "judges/use", {"name": "learned"}),
 ]
 
 

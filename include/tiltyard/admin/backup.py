@@ -24,6 +24,7 @@ from tiltyard.records.database import Database
 from tiltyard.records.gateway import erasure
 from tiltyard.settings import SETTINGS_FILE
 from tiltyard.submission.runs import now
+from tiltyard.submission.votes.judge_names import learned_artifact
 from tiltyard.text_files import read_text
 
 _ATTEMPTS = 5
@@ -70,7 +71,8 @@ def _attempt(platform: Platform, draft: BackupFolder, with_artifacts: bool, omit
         revision = copying.snapshot(platform.db, records)
         claimed, needed = (_claimed(records), artifacts_in_use(records)) if with_artifacts else (set(), set())
         # These are small, and cannot be made again once their votes' texts have expired.
-        claimed, needed = claimed | (judges := learned_judges(records)), needed | judges
+        judges = set(map(learned_artifact, learned_judges(records)))
+        claimed, needed = claimed | judges, needed | judges
         with records.read() as db:
             count = db.execute(sa.select(sa.func.count()).select_from(tables.submissions)).scalar_one()
     copied = {name for name in sorted(claimed) if _copy_if_sealed(platform, name, draft.store)}

@@ -13,7 +13,6 @@ from tiltyard.artifacts.folder import FolderStore
 from tiltyard.errors import InputError
 from tiltyard.records.database import Database
 from tiltyard.records.tables import documents, judge_versions
-from tiltyard.submission.votes.judge_names import learned_artifact
 from tiltyard.validation import explain
 
 
@@ -49,11 +48,11 @@ class BackupFolder:
         return index
 
 
-def learned_judges(records: Database) -> set[str]:
-    """The artifacts of the accepted versions, which have no claims and are never removed."""
+def learned_judges(records: Database) -> list[str]:
+    """The accepted versions. Their artifacts have no claims, and are never removed."""
     names = sa.select(judge_versions.c.name).where(judge_versions.c.chosen_at.is_not(None))
     with records.read() as db:
-        return set(map(learned_artifact, db.scalars(names))) if str(revision_of(db)) >= "0022" else set()
+        return list(db.scalars(names)) if str(revision_of(db)) >= "0022" else []
 
 
 def artifacts_in_use(records: Database) -> set[str]:

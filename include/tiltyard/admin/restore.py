@@ -13,10 +13,12 @@ from tiltyard.admin.backup_folder import BackupFolder, artifacts_in_use, learned
 from tiltyard.artifacts.checkpoint import fetch, read_manifest
 from tiltyard.artifacts.store import Store
 from tiltyard.errors import InputError, TiltyardError
+from tiltyard.judges.learned.stored import LostJudge, read_head
 from tiltyard.pipeline.deployments.revive import mark_servers_stopped
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records import tables
 from tiltyard.settings import SETTINGS_FILE, load_settings
+from tiltyard.submission.votes.judge_names import learned_artifact
 from tiltyard.text_files import read_text
 from tiltyard.whole_file import write_whole
 
@@ -70,9 +72,11 @@ def restore(platform: Platform, path: Path, *, take_over: bool = False) -> Resto
             store.prepare()
             for artifact in index.artifacts:
                 _copy(artifact, backup.store, store)
-            in_use = artifacts_in_use(records) | learned_judges(records)
-            absent = sorted(name for name in in_use if read_manifest(store, name) is None)
+            absent = sorted(name for name in artifacts_in_use(records) if read_manifest(store, name) is None)
             missing = [name for name in absent if not _copy(name, originals, store)]
+            for judge in learned_judges(records):
+                if (artifact := learned_artifact(judge)) not in index.artifacts and not _adopt(judge, originals, store):
+                    missing.append(artifact)
             copying.load(records, platform.db)
     return Restored(
         installation=installation,
@@ -99,6 +103,15 @@ def _copy(artifact: str, source: Store, target: Store) -> bool:
                 source.download(f"{artifact}/{name}", Path(scratch, name))
             target.upload(Path(in_place or scratch, name), f"{artifact}/{name}")
     return True
+
+
+def _adopt(judge: str, originals: Store, store: Store) -> bool:
+    """The backup lacks it either because the store was out of reach, or because it is damaged there."""
+    try:
+        read_head(originals, judge)
+    except LostJudge:
+        return False
+    return originals.url == store.url or _copy(learned_artifact(judge), originals, store)
 
 
 def _verify(backup: BackupFolder, artifact: str) -> None:

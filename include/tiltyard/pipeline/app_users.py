@@ -29,13 +29,22 @@ class AppUser(Strict):
 def forget(platform: Platform, named: AppUser) -> int:
     """Returns how many stored chats were theirs, once no file in the home has them."""
     with platform.db.append() as db:
-        count, erased = erasure.forget(db, named.user), erasure.recent(db)
-    if not platform.db.empty_log(READERS_WAIT_SECONDS):
+        count = erasure.forget(db, named.user)
+    with platform.db.write() as db:  # waits for a training that is saving features, which the erasure could not see
+        features.drop_erased(db)
+    try:
+        run_files.withdraw_erased(platform)
+    except TiltyardError as error:
+        raise type(error)(
+            f"the texts are gone from the records, but a running training may still have them, as {error}"
+        ) from None
+    finally:
+        is_emptied = platform.db.empty_log(READERS_WAIT_SECONDS)
+    if not is_emptied:
         raise TransientError(
             "the texts are gone from the records, but stay in the database's files while a backup or an export still "
             "reads them. Run this again when that has ended"
         )
-    run_files.withdraw(platform.store, erased)
     home = platform.settings.home
     if backups := [str(index.parent) for depth in (1, 2) for index in home.glob("*/" * depth + "backup.json")]:
         raise TiltyardError(
@@ -53,6 +62,7 @@ def expire_texts(platform: Platform) -> None:
         datasets.drop_undecidable_battles(db)
     if not platform.db.empty_log(seconds=5):
         log.warning("A backup or an export keeps old pages in the database's files; the next run clears them")
+    run_files.withdraw_erased(platform)  # for a `forget` that could not
 
 
 def roll_up_traffic(platform: Platform) -> None:

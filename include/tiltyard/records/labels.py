@@ -170,10 +170,15 @@ def _label(
         id=f"{source}-{digest(entry.person, entry.name, *content, length=24)}" if content else entry.name,
         source=source,
         conversation=conversation,
-        chosen=chosen and chosen.strip(),
-        rejected=rejected and rejected.strip(),
+        chosen=chosen and _tidied(chosen),
+        rejected=rejected and _tidied(rejected),
         person=entry.person,
         timestamp=entry.timestamp,
         voter=voter,
         models=models,
     )
+
+
+def _tidied(reply: str) -> str:
+    """A provider's reply can hold half of a surrogate pair, with which no training's files could be written."""
+    return reply.strip().encode(errors="replace").decode()

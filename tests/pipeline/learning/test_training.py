@@ -1,15 +1,19 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
 
-from tests.support.learned import planted_labels, write_pairs
+from tests.support.databases import on_sqlite
+from tests.support.learned import add_version, planted_labels, write_pairs
+from tests.support.waiting import until
 from tiltyard.admin.backup import back_up
 from tiltyard.admin.restore import restore
 from tiltyard.arena.preference_files import read_preferences
-from tiltyard.artifacts.checkpoint import read_manifest
-from tiltyard.errors import InputError, TransientError
+from tiltyard.artifacts.checkpoint import MANIFEST, read_manifest
+from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.learned.spec import TrainSpec
+from tiltyard.judges.learned.stored import read_head
 from tiltyard.judges.learned.train import train
 from tiltyard.pipeline import app_users
 from tiltyard.pipeline.app_users import AppUser
@@ -21,7 +25,7 @@ from tiltyard.pipeline.ranking.judge import PUBLISHED_JUDGE, judge_for, load_bat
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.records import battles, features, judges, tables
+from tiltyard.records import battles, features, judges, tables, transcripts
 from tiltyard.settings import Settings
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
@@ -114,6 +118,7 @@ def test_an_accepted_version_judges_and_can_be_pinned_gone_back_to_and_restored(
     assert load_battle_judge(Platform(Settings(home=home))).name == first.name
 
 
+@on_sqlite
 def test_a_refused_version_is_listed_and_never_used(yard, cast):
     cast(planted_labels(5))
     version = trained(yard)
@@ -129,6 +134,7 @@ def test_a_refused_version_is_listed_and_never_used(yard, cast):
         Train(yard.platform, yard.run("train_judge", {}))
 
 
+@on_sqlite
 def test_a_files_pairs_are_cached_and_do_not_vouch_when_they_are_also_stored_votes(yard, cast, tmp_path):
     cast(planted_labels(10, start=95))
     version = trained(yard, as_file(planted_labels(100), tmp_path / "pairs.jsonl"))
@@ -170,6 +176,7 @@ def test_features_expire_and_are_forgotten_with_their_texts(yard, cast, tmp_path
     assert not cached(yard)
 
 
+@on_sqlite
 def test_someone_forgotten_during_a_training_is_taken_out_of_it(yard, cast):
     cast(planted_labels(60))
     step, spec = prepared(yard)
@@ -178,10 +185,81 @@ def test_someone_forgotten_during_a_training_is_taken_out_of_it(yard, cast):
     app_users.forget(yard.platform, AppUser(user="voter-of-vote-7"))
     assert not list(yard.platform.store.files(step.prefix))
     with pytest.raises(TransientError, match="forgotten"):
+        step.require_wanted()  # which stops the program
+    with pytest.raises(TransientError, match="forgotten"):
         step.accept(train(spec, None).model_dump(mode="json"))
     assert trained(yard).pairs == 59
 
 
+@on_sqlite
+@pytest.mark.parametrize("obstacle", ["a reader", "the store"])
+def test_a_forget_that_fails_part_way_still_reaches_a_training(yard, cast, monkeypatch, obstacle):
+    def is_down(prefix):
+        raise TransientError("S3 is down")
+
+    cast(planted_labels(1))
+    step, _ = prepared(yard)
+    with monkeypatch.context() as patch, pytest.raises(TransientError, match="gone from the records, but"):
+        if obstacle == "a reader":
+            patch.setattr(yard.platform.db, "empty_log", lambda seconds: False)
+        else:
+            patch.setattr(yard.platform.store, "files", is_down)
+        app_users.forget(yard.platform, AppUser(user="voter-of-vote-0"))
+    if obstacle == "the store":
+        app_users.expire_texts(yard.platform)
+    assert not list(yard.platform.store.files(step.prefix))
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_forget_waits_for_features_that_are_being_saved(yard):
+    def has_to_wait():
+        with yard.platform.db.read() as db:
+            return db.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar()
+
+    with ThreadPoolExecutor(1) as pool:
+        with (worker := Platform(yard.platform.settings)).db.write() as db:
+            features.replace(db, [features.Cached("vote", transcripts.person("ann"), now(), "read")], of_file=False)
+            forgetting = pool.submit(app_users.forget, yard.platform, AppUser(user="ann"))
+            until(lambda: forgetting.done() or has_to_wait())
+        forgetting.result(60)
+    worker.db.engine.dispose()
+    assert not cached(yard)
+
+
+@on_sqlite
+def test_half_a_surrogate_pair_in_a_reply_does_not_stop_a_training(yard, cast):
+    cast([planted_labels(1)[0].model_copy(update={"chosen": "Cut at \ud83d"})])
+    assert [label.chosen for label in prepared(yard)[1].labels] == ["Cut at ?"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("file", "content"), [("head.json", None), ("head.json", "{}"), (MANIFEST, "{"), (MANIFEST, None)]
+)
+def test_a_lost_judge_is_named_and_stops_no_backup_restore_or_training(yard, tiny_model, tmp_path, file, content):
+    lost = add_version(platform := yard.platform, tiny_model, 1)
+    path = platform.store.local_folder(artifact := learned_artifact(lost)) / file
+    path.write_text(content) if content else path.unlink()
+    with pytest.raises(TiltyardError, match=f"{lost} cannot be read.*judges train"):
+        load_battle_judge(platform)
+    assert prepared(yard)[1].incumbent is None
+
+    assert back_up(platform, tmp_path / "backup").missing_artifacts == [artifact]
+    copy = Platform(Settings(home=tmp_path / "restored", artifact_store=platform.settings.store_url))
+    assert restore(copy, tmp_path / "backup").missing_artifacts == [artifact]
+
+
+@on_sqlite
+def test_a_judge_that_a_backup_could_not_reach_is_taken_from_the_originals_store(yard, tiny_model, tmp_path):
+    name, store = add_version(platform := yard.platform, tiny_model, 1), platform.store
+    platform.store = platform.store_of("elsewhere")
+    assert back_up(platform, tmp_path / "backup", with_artifacts=False).missing_artifacts
+    settings = Settings(home=tmp_path / "restored", artifact_store=platform.settings.store_url)
+    assert not restore(Platform(settings), tmp_path / "backup").missing_artifacts
+    assert read_head(Platform(settings).store, name) == read_head(store, name)
+
+
+@on_sqlite
 def test_reconcile_leaves_a_trainings_files_until_its_run_ends(yard, cast):
     yard.configure(reconcile_grace_seconds=0)
     cast(planted_labels(1))
@@ -192,6 +270,7 @@ def test_reconcile_leaves_a_trainings_files_until_its_run_ends(yard, cast):
     assert not list(yard.platform.store.files("steps"))
 
 
+@on_sqlite
 def test_the_sweep_trains_when_enough_votes_are_new(yard, cast):
     def starts(**conf):
         return [

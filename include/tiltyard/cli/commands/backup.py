@@ -30,7 +30,7 @@ def backup(
     platform, path = local_platform("backup", migrate=False), path.absolute()
     if path.resolve().is_relative_to(platform.settings.home.resolve()):
         raise InputError(f"{path} is in the home, where people's texts must expire; choose a folder outside it")
-    with _store_access(platform) if artifacts else nullcontext(), output.working("Backing up"):
+    with _store_access(platform), output.working("Backing up"):
         index = back_up(platform, path, with_artifacts=artifacts)
     if index.omitted_settings:
         output.note(f"Left out, as they may hold secrets: {', '.join(index.omitted_settings)}")

@@ -6,7 +6,7 @@ from tiltyard.judges.learned.head import Head
 from tiltyard.submission.votes.learning import JudgeReport, Label
 
 
-class TrainSpec(BaseModel, frozen=True):
+class TrainSpec(BaseModel, frozen=True, hide_input_in_errors=True):  # an error would quote people in the log
     base: str  # a hub repo or a folder, perhaps with `@REVISION`
     labels: list[Label]
     features: dict[str, str] = {}  # by label id, as an earlier result gave them

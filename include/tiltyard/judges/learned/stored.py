@@ -5,11 +5,16 @@ from pathlib import Path
 
 from tiltyard.artifacts.checkpoint import add_file, fetch, seal
 from tiltyard.artifacts.store import Store
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.judges.learned.head import Head
 from tiltyard.submission.votes.judge_names import learned_artifact
 from tiltyard.submission.votes.learning import JudgeVersion
 
 _HEAD = "head.json"
+
+
+class LostJudge(TiltyardError):
+    pass
 
 
 def write_version(store: Store, version: JudgeVersion, head: Head) -> None:
@@ -20,5 +25,14 @@ def write_version(store: Store, version: JudgeVersion, head: Head) -> None:
 
 
 def read_head(store: Store, name: str) -> Head:
-    with tempfile.TemporaryDirectory() as scratch:
-        return Head.model_validate_json((fetch(store, learned_artifact(name), Path(scratch)) / _HEAD).read_bytes())
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            return Head.model_validate_json((fetch(store, learned_artifact(name), Path(scratch)) / _HEAD).read_bytes())
+    except TransientError:
+        raise
+    except (TiltyardError, ValueError) as error:
+        cause = error if isinstance(error, TiltyardError) else "its files are damaged, or from a newer Tiltyard"
+        raise LostJudge(
+            f"the judge {name} cannot be read ({cause}). `tiltyard judges use` goes back to another version, and "
+            "`tiltyard judges train` makes a new one"
+        ) from None

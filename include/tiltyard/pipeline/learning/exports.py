@@ -31,10 +31,9 @@ def whole_battles(
     """Every voted battle, in a form that imports again."""
     with platform.db.read() as db:
         for battle in battles.voted(db, submission_id=submission_id, kind=kind):
-            # An import would make a judged battle's texts public, and put them beyond `forget`.
-            is_private = battle.kind == "judge" and battle.is_from_traffic
-            shown = battle.without_texts() if is_private else battle.as_shown(to_operator=for_operator)
-            yield shown.model_dump(mode="json")
+            shown = battle.as_shown(to_operator=for_operator)
+            # The row does not name the chat's author, so an import would put the texts beyond `forget`.
+            yield (shown.without_texts() if battle.is_from_traffic else shown).model_dump(mode="json")
 
 
 def training_rows(

@@ -1,18 +1,20 @@
 """What a training keeps in the store while it runs. Its step has no database, so those files hold people's texts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import BaseModel, TypeAdapter
 
 from tiltyard.artifacts.store import Store
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, TransientError
+from tiltyard.pipeline.platform import Platform
+from tiltyard.records.gateway import erasure
 from tiltyard.submission.runs import RunRef
 from tiltyard.submission.votes.learning import Label
 
 STEP = "train"
 _RUN, _PAIRS, _ORIGINS = "run.json", "pairs.json", f"{STEP}/origins.json"
+_WITHDRAWN = "the training's files were removed, as happens when someone whose texts they hold is forgotten"
 
 
 class Origin(BaseModel, frozen=True):
@@ -55,7 +57,14 @@ class RunFiles:
 
     def origins(self) -> dict[str, Origin]:
         """By label."""
-        return _ORIGINS_TYPE.validate_json(self._read(_ORIGINS) or b"{}")
+        if (content := self._read(_ORIGINS)) is None:
+            raise TransientError(_WITHDRAWN)
+        return _ORIGINS_TYPE.validate_json(content)
+
+    def require_not_withdrawn(self) -> None:
+        """Cheaper than reading them."""
+        if not any(file.key.endswith(_ORIGINS) for file in self.store.files(f"steps/{self.key}")):
+            raise TransientError(_WITHDRAWN)
 
     def remove(self) -> None:
         self.store.delete(f"steps/{self.key}")
@@ -64,15 +73,12 @@ class RunFiles:
         return self.store.read(f"steps/{self.key}/{name}")
 
 
-def withdraw(store: Store, erased: Mapping[str, datetime]) -> bool:
-    """Stop any training that has texts from before their author's erasure, and say whether one had.
-
-    Without its spec a step leaves no result, and its task then tries again.
-    """
-    found = False
-    for key in [file.key.split("/")[1] for file in store.files("steps") if file.key.endswith(_ORIGINS)]:
-        origins = RunFiles(store, key).origins().values()
+def withdraw_erased(platform: Platform) -> None:
+    """Stop any training that has texts from before their author's erasure. Its task then tries again."""
+    store = platform.store
+    for key in [file.key for file in store.files("steps") if file.key.endswith(_ORIGINS)]:
+        origins = _ORIGINS_TYPE.validate_json(store.read(key) or b"{}").values()
+        with platform.db.read() as db:
+            erased = erasure.recent(db)
         if any(each.person in erased and each.timestamp <= erased[each.person] for each in origins):
-            store.delete(f"steps/{key}/{STEP}")
-            found = True
-    return found
+            store.delete(key.rpartition("/")[0])

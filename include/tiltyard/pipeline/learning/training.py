@@ -8,17 +8,17 @@ from sqlalchemy import Connection
 
 from tiltyard.arena.voters import capped_weights
 from tiltyard.artifacts.step_protocol import write_spec
-from tiltyard.errors import InputError, TransientError
+from tiltyard.errors import InputError
+from tiltyard.judges.learned.head import Head
 from tiltyard.judges.learned.spec import TrainResult, TrainSpec
-from tiltyard.judges.learned.stored import read_head, write_version
+from tiltyard.judges.learned.stored import LostJudge, read_head, write_version
 from tiltyard.pipeline.learning.labels import stored_labels, subject_of
-from tiltyard.pipeline.learning.run_files import STEP, Origin, RunFiles, withdraw
+from tiltyard.pipeline.learning.run_files import STEP, Origin, RunFiles, withdraw_erased
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_operator
 from tiltyard.pipeline.step import Step
 from tiltyard.records import features, judges, labels
 from tiltyard.records.features import ANYONE, Cached
-from tiltyard.records.gateway import erasure
 from tiltyard.settings import Settings
 from tiltyard.submission.confs import TrainConf
 from tiltyard.submission.names import digest
@@ -69,23 +69,22 @@ class Train(Step):
                 base=platform.settings.learned_judge_base,
                 labels=found,
                 features={name: cached[name] for name in origins.keys() & cached.keys()},
-                incumbent=incumbent and read_head(platform.store, incumbent.name),
+                incumbent=incumbent and self._head_of(incumbent),
                 seen=_seen_by(db, incumbent, found, origins) if incumbent else set(),
             )
         log.info("Training on %s", dict(Counter(label.source for label in found)) or "no labels")
         write_spec(platform.store, self.prefix, spec)
         self._files.save_origins(origins)
         # From here on `forget` finds these files. Until now it could not.
-        with platform.db.read() as db:
-            erased = erasure.recent(db)
-        if withdraw(platform.store, erased):
-            raise TransientError("someone was forgotten while the labels were read")
+        withdraw_erased(platform)
+        self.require_wanted()
         return True
 
+    def require_wanted(self) -> None:
+        self._files.require_not_withdrawn()
+
     def accept(self, result: dict[str, Any]) -> None:
-        platform, trained = self.platform, TrainResult.model_validate(result)
-        if not (origins := self._files.origins()) and trained.report.pairs:
-            raise TransientError("someone whose labels it learned from was forgotten meanwhile")
+        platform, trained, origins = self.platform, TrainResult.model_validate(result), self._files.origins()
         given = {"name": _name_of(self.run), "base": platform.settings.learned_judge_base, "trained_by": self.run.user}
         version, taught = JudgeVersion(**dict(trained.report), **given), []
         subjects = {origin.subject for origin in origins.values()}
@@ -103,6 +102,13 @@ class Train(Step):
             features.replace(db, cached, of_file=self._from_file)
             judges.add(db, version, taught, sorted(subjects) if self._from_file else [])
         log.info("%s is %s", version.name, "accepted" if version.accepted else "not accepted")
+
+    def _head_of(self, incumbent: JudgeVersion) -> Head | None:
+        try:
+            return read_head(self.platform.store, incumbent.name)
+        except LostJudge as error:  # it can judge nothing, and must not keep another from taking its place
+            log.warning("The new version is not compared with the one in use, as %s", error)
+            return None
 
     def _labels(self, db: Connection) -> tuple[list[Label], dict[str, Origin]]:
         if self._from_file:

@@ -43,10 +43,8 @@ def pinned_judge(db: Connection, settings: Settings, name: str | None = None) ->
     name = name or settings.battle_judge
     if name == LEARNED:
         return judges.in_use(db) or ""
-    if _rubric_of(settings, name):
-        return f"{name} (rubric {digest(settings.battle_rubric, length=8)})"
-    if not name:
-        return ""
+    if not name or _rubric_of(settings, name):
+        return _with_rubric(settings, name)
     cast = Counter(judged.votes_cast(db))
     if name == settings.battle_judge:  # or `compare --judge` could move it to another revision
         cast -= Counter(judged.votes_when_named(db))
@@ -54,7 +52,13 @@ def pinned_judge(db: Connection, settings: Settings, name: str | None = None) ->
 
 
 def _rubric_of(settings: Settings, name: str) -> str:
-    return settings.battle_rubric if name and (name == settings.battle_judge or settings.hosted(name)) else ""
+    may_take_one = name and not is_learned(name) and (name == settings.battle_judge or settings.hosted(name))
+    return settings.battle_rubric if may_take_one else ""
+
+
+def _with_rubric(settings: Settings, name: str) -> str:
+    """Under another rubric, a chat model is another judge."""
+    return f"{name} (rubric {digest(rubric, length=8)})" if (rubric := _rubric_of(settings, name)) else name
 
 
 def _pinned_among(cast: Mapping[str | None, int], setting: str) -> str:
@@ -71,8 +75,9 @@ def load_battle_judge(platform: Platform, name: str | None = None) -> BattleJudg
     settings = platform.settings
     with platform.db.read() as db:
         name = name or judge_for(db, settings)
-        model = name.partition(" (rubric ")[0]
-        if judge_for(db, settings, model) != name and model != name:
+        if is_learned(name):
+            name = judges.named(db, name).name
+        if _with_rubric(settings, model := name.partition(" (rubric ")[0]) != name:
             raise InputError(f"battle_rubric has changed since this run chose its judge, {name}")
         # The setting's own revision may be a whole hash, which any mirror of the hub takes.
         if split_revision(settings.battle_judge)[1] and name == pinned_judge(db, settings):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tiltyard.errors import InputError
 from tiltyard.evaluation.conversations import ConversationSet
 from tiltyard.pipeline import datasets
 from tiltyard.pipeline.platform import Platform
@@ -70,4 +71,7 @@ def match_of(platform: Platform, run: Run, allowed: Callable[[Connection], Terms
 
 def conversations_of(platform: Platform, match: Match) -> ConversationSet:
     with platform.db.read() as db:
-        return datasets.conversations(db, platform.settings, match.dataset)
+        found = datasets.conversations(db, platform.settings, match.dataset)
+    if found.is_traffic and not match.is_traffic:  # its queue is open to voters who may not read those
+        raise InputError(f"this run's data set has since been replaced by {found.name}, from traffic; start it again")
+    return found
