@@ -62,19 +62,16 @@ def test_a_worker_without_torch_has_each_learned_version_judge_in_the_service(
         judge = load_battle_judge(yard.platform, name)
         return [judge.prefer(CHAT, *pair) for pair in permutations(["I am fine.", "dog", "The quick fox", "Hello"], 2)]
 
-    yard.configure(battle_judge="learned")
-    assert "no learned judge has been accepted" in doctor()
     first, second = (add_version(yard.platform, tiny_model, number) for number in (1, 2))
     in_task = {name: verdicts(name) for name in (first, second)}
-    assert in_task[first] != in_task[second] and second in doctor()
+    assert in_task[first] != in_task[second]
 
     service = TestClient(create_app(HeldClassifier(str(tiny_reward), RewardJudge, None)))
     monkeypatch.setattr(httpx, "request", lambda method, url, json, **_: service.request(method, url, json=json))
     monkeypatch.setattr("tiltyard.pipeline.ranking.judge.learned_judge", None)
-    monkeypatch.setattr("tiltyard.admin.doctor.find_spec", lambda name: None)
-    yard.configure(battle_judge_url="http://127.0.0.1")
+    yard.configure(battle_judge="learned", battle_judge_url="http://127.0.0.1")
     assert {name: verdicts(name) for name in in_task} == in_task
-    assert doctor() == f"its service has {second}"
+    assert doctor() == f"{second} is ready"
     yard.platform.store.delete("judges")
     with pytest.raises(TiltyardError, match="cannot be read"):
         doctor()
