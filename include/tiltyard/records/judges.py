@@ -20,7 +20,13 @@ def add(db: sa.Connection, version: JudgeVersion, battle_ids: Sequence[str], fil
     row: dict[str, object] = {"name": version.name, "document": version.model_dump(mode="json", exclude={"in_use"})}
     row |= {"chosen_at": now(), "file_pairs": file_pairs} if version.accepted else {"file_pairs": []}
     number = db.execute(judge_versions.insert().values(row).returning(judge_versions.c.id)).scalar_one()
-    for start in range(0, len(battle_ids) if version.accepted else 0, _BATCH):
+    if version.accepted:
+        mark_taught(db, number, battle_ids)
+
+
+def mark_taught(db: sa.Connection, number: int, battle_ids: Sequence[str]) -> None:
+    """Unless an earlier version has trained on them."""
+    for start in range(0, len(battle_ids), _BATCH):
         part = battles.c.battle_id.in_(battle_ids[start : start + _BATCH])
         db.execute(battles.update().where(part, battles.c.taught.is_(None)).values(taught=number))
 
@@ -70,6 +76,12 @@ def lineage(db: sa.Connection, judge: str | None) -> list[str | None]:
 
 def file_pairs(db: sa.Connection, name: str) -> list[str]:
     return db.execute(sa.select(judge_versions.c.file_pairs).filter_by(name=name)).scalar_one()
+
+
+def learned_from_files(db: sa.Connection) -> list[tuple[int, set[str]]]:
+    """The number of each version that did, oldest first, with its `file_pairs`."""
+    query = sa.select(judge_versions.c.id, judge_versions.c.file_pairs).order_by(judge_versions.c.id)
+    return [(number, set(pairs)) for number, pairs in db.execute(query) if pairs]
 
 
 def untaught(db: sa.Connection, judge: str | None) -> sa.ColumnElement[bool]:

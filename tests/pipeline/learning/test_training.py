@@ -5,14 +5,16 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.databases import on_sqlite
-from tests.support.learned import add_version, planted_labels, write_pairs
+from tests.support.datasets import as_lines, asking
+from tests.support.learned import add_version, head_for, planted_labels, write_pairs
 from tests.support.waiting import until
 from tiltyard.admin.backup import back_up
 from tiltyard.admin.restore import restore
 from tiltyard.arena.preference_files import read_preferences
+from tiltyard.arena.vote_files import read_votes
 from tiltyard.artifacts.checkpoint import MANIFEST, read_manifest
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.judges.learned.spec import TrainSpec
+from tiltyard.judges.learned.spec import TrainResult, TrainSpec
 from tiltyard.judges.learned.stored import read_head
 from tiltyard.judges.learned.train import train
 from tiltyard.pipeline import app_users
@@ -23,6 +25,7 @@ from tiltyard.pipeline.learning.training import Train, pairs_of
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import PUBLISHED_JUDGE, judge_for, load_battle_judge, pinned_judge
 from tiltyard.pipeline.ranking.sweep import Sweep
+from tiltyard.pipeline.ranking.vote_import import import_votes
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records import battles, features, judges, tables, transcripts
@@ -31,6 +34,7 @@ from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.votes.judge_names import learned_artifact
+from tiltyard.submission.votes.learning import JudgeReport
 
 
 @pytest.fixture
@@ -142,6 +146,21 @@ def test_a_files_pairs_are_cached_and_do_not_vouch_when_they_are_also_stored_vot
         assert judges.taught(db, version.name) == {f"vote-{number}" for number in range(95, 100)}
     _, spec = prepared(yard, as_file(planted_labels(110)[::-1], tmp_path / "more.jsonl"))
     assert len(spec.labels) == 110 and len(spec.seen) == len(spec.features) == 100
+
+
+@on_sqlite
+def test_votes_that_are_imported_after_a_training_on_their_file_do_not_vouch_either(yard, tiny_model, tmp_path):
+    left, right = (yard.live().submission_id for _ in range(2))
+    vote = {"left": left, "right": right, "winner": "left", "left_reply": "Yes ", "right_reply": "No"}
+    rows = [vote | {"battle_id": name, "conversation": asking(f"Is it {name}?")} for name in "abc"]
+    (file := tmp_path / "votes.jsonl").write_text(as_lines(rows[:2]))
+    step, _ = prepared(yard, pairs_of(read_preferences(file)))
+    report = JudgeReport(accepted=True, pairs=2, reasons=[])
+    step.accept(TrainResult(report=report, head=head_for(tiny_model)).model_dump())
+    file.write_text(as_lines(rows))
+    assert import_votes(yard.platform, read_votes(file)) == 3
+    with yard.platform.db.read() as db:
+        assert judges.taught(db, judges.in_use(db)) == {"a", "b"}
 
 
 def test_a_files_ties_are_left_out_and_its_voters_capped():

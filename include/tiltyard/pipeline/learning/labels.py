@@ -14,6 +14,7 @@ from tiltyard.pipeline.rights import is_operator
 from tiltyard.records import labels, submissions
 from tiltyard.records.labels import IsWanted, StoredLabel
 from tiltyard.settings import Settings
+from tiltyard.submission.messages import Conversation
 from tiltyard.submission.names import digest
 from tiltyard.submission.votes.learning import Label, LabelSource
 
@@ -75,5 +76,8 @@ def read_labels(db: Connection, settings: Settings, source: LabelSource, is_want
 
 def subject_of(label: Label) -> str:
     """The same for the same conversation and replies, whichever was preferred."""
-    replies = sorted(reply for reply in (label.chosen, label.rejected) if reply is not None)
-    return digest(label.conversation.key, *replies, length=24)
+    return subject(label.conversation, label.chosen, label.rejected)
+
+
+def subject(conversation: Conversation, *replies: str | None) -> str:
+    return digest(conversation.key, *sorted(reply.strip() for reply in replies if reply is not None), length=24)

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from tiltyard.arena.overlap import Overlap, Vote, Votes
 from tiltyard.arena.vote_files import DERIVED_ID, FileVote
 from tiltyard.errors import InputError
+from tiltyard.pipeline.learning.labels import subject
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import aliases, battles, submissions
+from tiltyard.records import aliases, battles, judges, submissions
 from tiltyard.submission.chat import read_conversation
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.runs import now
@@ -37,7 +38,21 @@ def import_votes(platform: Platform, votes: Sequence[FileVote]) -> int:
         ]
         with platform.db.append() as db:
             added += battles.add(db, part)
+            _mark_taught(db, part)
     return added
+
+
+def _mark_taught(db: sa.Connection, votes: list[Battle]) -> None:
+    """A judge may have trained on the file before its votes were imported, and they must not vouch for that judge."""
+    if not (versions := judges.learned_from_files(db)):
+        return
+    subjects = {
+        each.battle_id: subject(each.conversation, each.left_reply, each.right_reply)
+        for each in votes
+        if each.kind == "human" and each.conversation
+    }
+    for number, pairs in versions:
+        judges.mark_taught(db, number, [battle_id for battle_id, its in subjects.items() if its in pairs])
 
 
 def _with_submission_ids(db: sa.Connection, votes: Sequence[FileVote]) -> list[FileVote]:
