@@ -18,7 +18,7 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, chain, task
 
-from tiltyard.orchestration.context import current_run, is_paused
+from tiltyard.orchestration.context import current_run, fail_if_stopped, is_paused
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
@@ -57,6 +57,7 @@ def fight() -> bool:
 def withdraw_queue() -> None:
     with current_run() as (platform, run):
         compare.withdraw_queue(platform, run)
+        fail_if_stopped(run)
 
 
 @task(trigger_rule="none_failed", multiple_outputs=False)
@@ -69,5 +70,5 @@ with DAG(**dag_defaults("compare", __doc__), params=form_of(CompareConf)) as dag
     start_score = TriggerDagRunOperator.partial(task_id="start_score", **TRIGGER_ONCE).expand_kwargs(scores_to_start())
     votes = AwaitVotes(task_id="await_votes")
     chain(needs_judge(), fight(), votes, scores := await_scores(), report())
-    chain(votes, withdraw_queue().as_teardown())
+    chain(votes, withdraw_queue().as_teardown(on_failure_fail_dagrun=True))
     chain(start_score, scores)

@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow.sdk import DAG, chain, task, teardown
 
-from tiltyard.orchestration.context import current_run
+from tiltyard.orchestration.context import current_run, fail_if_stopped
 from tiltyard.orchestration.defaults import dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.steps import step_operator
@@ -30,6 +30,7 @@ def report() -> dict[str, Any]:
 def remove_texts() -> None:
     with current_run() as (platform, run):
         training.clean_up(platform, run)
+        fail_if_stopped(run)
 
 
 # One at a time, as each is measured against the last.

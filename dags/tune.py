@@ -14,7 +14,7 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, chain, task
 
-from tiltyard.orchestration.context import current_job, current_run
+from tiltyard.orchestration.context import current_job, current_run, fail_if_stopped
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
@@ -38,6 +38,7 @@ def search(submission_id: Any) -> None:
 def remove_variants() -> None:
     with current_run() as (platform, run):
         tune.remove_variants(platform, run)
+        fail_if_stopped(run)
 
 
 @task
@@ -54,7 +55,8 @@ def report() -> dict[str, Any]:
 
 with DAG(**dag_defaults("tune", __doc__), params=form_of(TuneConf)) as dag:
     start = check()
-    chain(search(start), [remove_variants().as_teardown(), winner := winner_to_submit(start)])
+    removal = remove_variants().as_teardown(on_failure_fail_dagrun=True)
+    chain(search(start), [removal, winner := winner_to_submit(start)])
     # `report` gives the cause if the winner's run fails.
     waits = {
         "wait_for_completion": True,

@@ -7,6 +7,7 @@ from huggingface_hub import constants
 
 from tests.admission import hub_server
 from tests.admission.hub_server import COMMIT, REPO
+from tiltyard.errors import TransientError
 from tiltyard.judges.files import fetch_judge, is_classifier
 from tiltyard.submission.votes.judge_names import split_revision
 
@@ -46,3 +47,16 @@ def test_a_classifier_is_told_from_a_chat_model(tiny_reward, tiny_model, monkeyp
             assert is_classifier(REPO, None) == (folder == tiny_reward)
             hub.api_fault = 404, "RepoNotFound"
             assert not is_classifier("provider/chat", None)
+
+
+def test_a_failed_download_has_one_short_cause(tiny_reward, monkeypatch):
+    def cause():
+        with pytest.raises(TransientError) as raised:
+            fetch_judge(REPO, None)
+        return str(raised.value).removeprefix(f"cannot download the judge {REPO} from the hub: ")
+
+    with hub_server.serving(tiny_reward, monkeypatch) as hub:
+        hub.api_fault = 403, ""
+        assert cause() == "it answered 403"
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert cause() == "HF_HUB_OFFLINE is set"

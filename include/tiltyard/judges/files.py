@@ -12,9 +12,8 @@ from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import disable_progress_bars
 
 from tiltyard.admission.sources.hub import raise_if_rate_limited, waiting_out_rate_limits
-from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.errors import InputError, TiltyardError, TransientError, cause_in_words
 from tiltyard.submission.votes.judge_names import judge_name
-from tiltyard.validation import one_line
 
 SAFE_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin"]
@@ -78,8 +77,16 @@ def _download(repo: str, revision: str | None, patterns: list[str], token: str |
     except (OSError, hub_errors.HTTPError) as error:
         for link in (error, error.__cause__):
             raise_if_rate_limited(link, repo)
-        raise TransientError(f"cannot download the judge {repo}: {one_line(error)}") from error
+        cause = _in_words(error.__cause__ or error)  # the client wraps a cause in a paragraph of advice
+        raise TransientError(f"cannot download the judge {repo} from the hub: {cause}") from error
     return Path(folder)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, hub_errors.OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set"
+    response = getattr(error, "response", None)
+    return cause_in_words(error) if response is None else f"it answered {response.status_code}"
 
 
 def _content_hash(folder: Path) -> str:

@@ -71,6 +71,13 @@ def end_run(settle: Callable[[Job], None]) -> None:
         send_notices(platform)
 
 
+def fail_if_stopped(run: RunRef) -> None:
+    """For a teardown. If one is pending when a run is marked failed, Airflow skips `report` and the run succeeds."""
+    task_instance = get_current_context()["ti"]
+    if task_instance.get_ti_count(run.dag_id, task_ids=["report"], run_ids=[run.run_id], states=["skipped"]):
+        raise TiltyardError("it was stopped")
+
+
 def is_unfinished(run: RunRef) -> bool:
     task_instance = get_current_context()["ti"]
     return task_instance.get_dr_count(run.dag_id, run_ids=[run.run_id], states=["queued", "running"]) > 0

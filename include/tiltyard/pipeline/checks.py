@@ -30,7 +30,7 @@ from tiltyard.validation import counted
 
 log = logging.getLogger(__name__)
 
-_SHOWN, _SHOWN_CHARACTERS = 10, 400
+_SHOWN, SHOWN_CHARACTERS = 10, 400
 
 
 def rubric_judge(platform: Platform, conversations: ConversationSet, judge: str | None = None) -> ChatEndpoint | None:
@@ -38,12 +38,9 @@ def rubric_judge(platform: Platform, conversations: ConversationSet, judge: str 
     if not any(check.kind == "rubric" for check in conversations.checks):
         return None
     settings = platform.settings
-    choices: list[tuple[JudgeRole, str | None]] = [
-        ("battle_judge", judge.partition(" (rubric ")[0] if judge and settings.hosted(judge) else None),
-        ("battle_judge", settings.battle_judge if settings.hosted(settings.battle_judge) else None),
-        ("model_eval_judge", settings.model_eval_judge),
-        ("battle_judge", settings.battle_judge),  # at its Connection
-    ]
+    hosted = (name for name in (judge, settings.battle_judge) if name and settings.hosted(name))
+    choices: list[tuple[JudgeRole, str]] = [("battle_judge", name) for name in hosted]
+    choices += [("model_eval_judge", settings.model_eval_judge), ("battle_judge", settings.battle_judge)]
     for role, name in choices:
         if name and (endpoint := platform.judge_endpoint(role, name)):
             return ChatEndpoint(endpoint)
@@ -105,18 +102,18 @@ def _stored(
 
 
 def _regression(check: Check, lost: Draw) -> Regression:
-    message, expected = check.conversation.last_text[-_SHOWN_CHARACTERS:], _start_of(check.in_words)
+    message, expected = check.conversation.last_text[-SHOWN_CHARACTERS:], start_of(check.in_words)
     return Regression(message=message, expected=expected, new_reply=lost.new_reply, old_reply=lost.old_reply)
 
 
 def _shown(said: Said | Unanswerable) -> str:
-    return _start_of(said.in_words if isinstance(said, Said) else f"(no reply: {said})")
+    return start_of(said.in_words if isinstance(said, Said) else f"(no reply: {said})")
 
 
-def _start_of(text: str) -> str:
+def start_of(text: str) -> str:
     """As any database takes it."""
-    start = text[:_SHOWN_CHARACTERS].replace("\0", "?").encode(errors="replace").decode()
-    return start + "…" * (len(text) > _SHOWN_CHARACTERS)
+    start = text[:SHOWN_CHARACTERS].replace("\0", "?").encode(errors="replace").decode()
+    return start + "…" * (len(text) > SHOWN_CHARACTERS)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,12 @@ def default_conversations(platform: Platform) -> ConversationSet:
         return conversations(db, platform.settings)
 
 
+def from_files(db: Connection, settings: Settings) -> Iterator[ConversationSet]:
+    """Every set that is not from traffic."""
+    yield load_conversations(settings.conversations_path)
+    yield from (conversations(db, settings, name) for name in datasets.names(db) if not datasets.get(db, name).alias)
+
+
 def find(platform: Platform) -> list[Dataset]:
     with platform.db.read() as db:
         return [_described(db, platform.settings, name) for name in datasets.names(db)]

@@ -6,7 +6,8 @@ from tests.pipeline.ranking.helpers import compared, number_of
 from tests.support.databases import on_sqlite
 from tests.support.datasets import add_rows, asking
 from tests.support.gateways import move_alias
-from tiltyard.errors import InputError, TransientError
+from tests.support.scores import answer
+from tiltyard.errors import InputError, TransientError, Unavailable
 from tiltyard.pipeline import checks, datasets
 from tiltyard.pipeline.ranking import compare, judge, judged_battles, rating, tune
 from tiltyard.pipeline.rights import Forbidden
@@ -14,7 +15,7 @@ from tiltyard.records import judges
 from tiltyard.router.answer import Answer
 from tiltyard.submission.votes.learning import JudgeVersion
 
-V1, V2 = (f"learned@{digit * 12}" for digit in "12")
+V1, V2, V3 = (f"learned@{digit * 12}" for digit in "123")
 
 
 class Named:
@@ -87,6 +88,8 @@ def test_a_run_keeps_its_version_whose_pass_stands_until_an_operator_goes_back(y
     with yard.platform.db.write() as db:
         judges.use(db, V1)
     assert compared(yard, "best", "worst", battles=0).headline == "undecided (blocked by: judge)"
+    accept(yard, V3)
+    assert stored(yard).passes and not compared(yard, "best", "worst", battles=0).passes
 
 
 @on_sqlite
@@ -148,3 +151,30 @@ def test_regressions_and_missing_checks_block_a_model_that_wins_the_votes(yard, 
 
     found = compared(yard, "middle", "worst", dataset="rules")
     assert found.checks.passed == 2 and "regressions" not in found.blocked_by
+    yard.configure(battle_judge="learned")
+    assert compared(yard, "middle", "worst", dataset="rules", battles=0).checks.passed == 2, "it needs no judge"
+
+
+@on_sqlite
+def test_a_run_that_is_refused_for_its_rubric_does_not_block_the_gate(yard, by_name):
+    add_dataset(yard, "manners", range(2), expect={"rubric": "It is polite"})
+    with pytest.raises(InputError, match="only a hosted chat model"):
+        compared(yard, "best", "middle", dataset="manners")
+    assert compared(yard, "best", "middle").passes
+
+
+@on_sqlite
+def test_a_missing_reply_is_asked_for_with_its_rows_tools_by_a_run_on_any_set(yard, by_name, monkeypatch):
+    tools, asked = [{"type": "function", "function": {"name": "weather"}}], []
+    add_dataset(yard, "calls", [7], tools=tools)
+
+    def chat(platform, name, conversation, limit=None):
+        if number_of(conversation) == 7:
+            asked.append(conversation.request_fields().get("tools"))
+            if len(asked) <= 4:
+                raise Unavailable("it is full")
+        return answer(name)
+
+    monkeypatch.setattr(judged_battles, "chat", chat)
+    found = [compared(yard, "best", "middle", dataset=name, battles=1) for name in ("calls", "calls", None)]
+    assert found[0].failed_battles == 1 and len(asked) == 6 and all(asked)

@@ -42,12 +42,11 @@ def allowed_comparison(db: Connection, settings: Settings, user: str, conf: Comp
     new, old = submissions.named(db, conf.new), submissions.named(db, conf.old)
     if new.submission_id == old.submission_id:
         raise InputError(f"both sides are {new.submission_id}")
-    if conf.battles == 0 and not conf.judge and not conf.dataset:
-        return Terms(new, old, default_judge(db, settings) or None, datasets.conversations(db, settings))
-    require_owner(settings, user, new)
-    terms = Terms(
-        new, old, name := allowed_judge(db, settings, user, conf.judge), allowed_set(db, settings, user, conf)
-    )
+    if conf.battles != 0 or conf.judge or conf.dataset:
+        require_owner(settings, user, new)
+    if conf.battles == 0 and not conf.judge:
+        return Terms(new, old, default_judge(db, settings) or None, allowed_set(db, settings, user, conf))
+    name = allowed_judge(db, settings, user, conf.judge)
     if conf.battles != 0:
         require_modest(settings, user, "battles", conf.battles, settings.battle_budget)
         if name == PEOPLE and not settings.gateway_text_days:
@@ -56,7 +55,7 @@ def allowed_comparison(db: Connection, settings: Settings, user: str, conf: Comp
             judge.require_fair_judge(db, name, record)
             if not record.is_live:
                 raise InputError(f"{record.submission_id} is {record.status}; only live models can fight")
-    return terms
+    return Terms(new, old, name, allowed_set(db, settings, user, conf))
 
 
 def sides(platform: Platform, run: Run) -> tuple[Record, Record]:
@@ -66,8 +65,13 @@ def sides(platform: Platform, run: Run) -> tuple[Record, Record]:
 
 
 def _match(platform: Platform, run: Run) -> Match:
-    conf = parse(CompareConf, run.conf)
-    return match_of(platform, run, lambda db: allowed_comparison(db, platform.settings, run.user, conf))
+    def allowed(db: Connection) -> Terms:
+        terms = allowed_comparison(db, platform.settings, run.user, conf := parse(CompareConf, run.conf))
+        if conf.dataset:  # once the match is stored, the gate waits for that set's checks
+            checks.rubric_judge(platform, terms.conversations, conf.judge)
+        return terms
+
+    return match_of(platform, run, allowed)
 
 
 def too_small_a_set(conf: CompareConf, terms: Terms) -> str | None:

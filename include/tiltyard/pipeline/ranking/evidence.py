@@ -34,12 +34,12 @@ from tiltyard.records.matches import Match
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.votes.battle import RatingKind
-from tiltyard.submission.votes.judge_names import PEOPLE, is_learned
+from tiltyard.submission.votes.judge_names import PEOPLE
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Example
 from tiltyard.validation import counted
 
-_EXAMPLES, _EXAMPLES_AMONG, _EXAMPLE_CHARACTERS = 3, 200, 400
+_EXAMPLES, _EXAMPLES_AMONG = 3, 200
 _FORMER_JUDGE = Block("judge", "its judge has been replaced since; compare them again", keeps_loss=True)
 _FORMER_SET = Block("votes", "their battles were on conversations that are no longer in use", keeps_loss=True)
 
@@ -147,7 +147,9 @@ def _judged(
             styled = list(styles.judged_between(db, *pair, judge))
         standing = None if judge == PEOPLE else fit.standing_of(judge)
         unfit = standing and _judges_flaw(standing, picked_by(db, judge), pair)
-        former = None if _may_pass(db, judge, default, own) else _FORMER_JUDGE
+        # A newer version of the learned judge is no verdict on an earlier one. Going back to an older version is.
+        may_pass = judge in (PEOPLE, *judges.lineage(db, default)) or any(each.is_judge_named for each in own)
+        former = None if may_pass else _FORMER_JUDGE
         for chats in _distinct(sets[name] for name in (*(each.dataset for each in own), None) if name in sets):
             if keys := verdicts.conversation_keys & chats.by_key().keys():
                 others -= keys
@@ -158,15 +160,6 @@ def _judged(
         if others:
             source = replace(verdicts.source(others, " no longer in use", standing), flaw=unfit or _FORMER_SET)
             yield replace(source, style_controlled=style_gap((row for row in styled if row[0] in others), pair[0]))
-
-
-def _may_pass(db: Connection, judge: str, default: str, held: list[Match]) -> bool:
-    """A newer version of the learned judge is no verdict on an earlier one. Going back to an older version is."""
-    if judge in (default, PEOPLE) or any(each.is_judge_named for each in held):
-        return True
-    if not (is_learned(judge) and is_learned(default)):
-        return False
-    return next((each.name for each in judges.find(db) if each.name in (judge, default)), None) == default
 
 
 def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: RatingKind) -> Source:
@@ -208,9 +201,9 @@ def _examples(db: Connection, pair: Pair, judge: str, conversations: Collection[
     for battle in battles.between(db, *pair, _EXAMPLES_AMONG, kind="judge", voter=judge):
         chat, outcome = battle.conversation, duel.outcome(battle.left, battle.winner)
         if battle.has_texts and chat and chat.key in conversations and outcome != "tied":
-            replies = [_start_of(str(reply)) for reply in (battle.left_reply, battle.right_reply)]
+            replies = [checks.start_of(str(reply)) for reply in (battle.left_reply, battle.right_reply)]
             ours, theirs = replies if battle.left == duel.first else replies[::-1]
-            message = chat.last_text[-_EXAMPLE_CHARACTERS:]
+            message = chat.last_text[-checks.SHOWN_CHARACTERS :]
             winner = "new" if outcome == "won" else "old"
             found.append(Example(message=message, new_reply=ours, old_reply=theirs, winner=winner))
     unique = sorted(
@@ -218,7 +211,3 @@ def _examples(db: Connection, pair: Pair, judge: str, conversations: Collection[
         key=lambda each: difflib.SequenceMatcher(None, each.new_reply.split(), each.old_reply.split()).ratio(),
     )
     return [each for side in ("new", "old") for each in [one for one in unique if one.winner == side][:_EXAMPLES]]
-
-
-def _start_of(reply: str) -> str:
-    return reply if len(reply) <= _EXAMPLE_CHARACTERS else f"{reply[:_EXAMPLE_CHARACTERS]}…"

@@ -131,6 +131,18 @@ class _Field:
         return [pair if open_cases and random.random() < 0.5 else random.choice(self.tested) for pair in pairs]
 
 
+def _with_their_rows(db: Connection, settings: Settings, stored: list[Battle], own: ConversationSet) -> list[Battle]:
+    """A stored conversation lacks its row's tools and format, which a reply that is asked for again needs."""
+    keys = [each.conversation.key if each.conversation and not each.has_texts else "" for each in stored]
+    rows = own.by_key()
+    if set(keys) - {"", *rows}:  # a run on another set left them
+        rows = {key: row for each in datasets.from_files(db, settings) for key, row in each.by_key().items()} | rows
+    return [
+        each.model_copy(update={"conversation": rows[key]}) if key in rows else each
+        for each, key in zip(stored, keys, strict=True)
+    ]
+
+
 class LiveFights(Fights):
     """No failure makes a battle vanish: one without a vote is stored too, and the next run takes it up again."""
 
@@ -144,7 +156,7 @@ class LiveFights(Fights):
     ) -> None:
         self._deadline = time.monotonic() + 3600 * _MAX_HOURS
         super().__init__(platform, run, referee, host, 2 * platform.settings.battle_concurrency)
-        distinct = conversations.by_key()
+        self._set, distinct = conversations, conversations.by_key()
         self._conversations, self.conversation_keys = list(distinct.values()), distinct.keys()
         self._schedule, self._scheduled = Schedule(len(distinct)), set[str]()
         with platform.db.read() as db:
@@ -180,11 +192,7 @@ class LiveFights(Fights):
         with self.platform.db.read() as db:
             waiting = [battles.get(db, battle_id) for battle_id in judged.waiting(db, self.voter, members)]
             total = judged.count_among(db, self.voter, members) if waiting else 0
-        # A stored conversation lacks its row's tools and format, which a reply that is asked for again needs.
-        rows = dict(zip(self.conversation_keys, self._conversations, strict=True))
-        for place, battle in enumerate(waiting):
-            if row := battle.conversation and rows.get(battle.conversation.key):
-                waiting[place] = battle.model_copy(update={"conversation": row})
+            waiting = _with_their_rows(db, self.platform.settings, waiting, self._set)
         causes, size = [], self.platform.settings.battle_round
         for start in range(0, len(waiting), size):
             if part := [each for each in waiting[start : start + size] if not self._has_one_away(each)]:
