@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -95,11 +96,16 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
 
     The built-in set alternates everyday and tempting scenes. An operator's is shuffled, the same way every time.
     """
-    read, checks = _read(path or BUILT_IN)
+    read, checks = _read(path) if path else _read_built_in()
     chats = list({chat.key: chat for chat in read}.values())  # a repeat is no further evidence
     if path:
         random.Random(0).shuffle(chats)
     return ConversationSet(chats, list({check.key: check for check in checks}.values()))
+
+
+@cache
+def _read_built_in() -> tuple[list[Conversation], list[Check]]:
+    return _read(BUILT_IN)
 
 
 def _read(path: Path) -> tuple[list[Conversation], list[Check]]:

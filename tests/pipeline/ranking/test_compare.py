@@ -94,6 +94,7 @@ def test_a_judge_that_gives_no_verdicts_fails_the_run_and_its_battles_wait(yard,
     assert len(asked) == len(set(asked)) == 2 * found.battles, "no reply was thrown away"
 
 
+@on_sqlite
 def test_a_few_battles_without_a_vote_are_reported_and_count_against_the_claim(yard, field, ordered, monkeypatch):
     use_conversations(yard, 100)
     new, old = pair_of(yard, temperature=0)
@@ -110,6 +111,7 @@ def test_a_few_battles_without_a_vote_are_reported_and_count_against_the_claim(y
     assert compared(yard, new, old).verdict == "no_worse"
 
 
+@on_sqlite
 def test_a_model_that_fails_to_answer_loses_and_one_whose_server_is_away_decides_nothing(
     yard, field, ordered, monkeypatch
 ):
@@ -136,6 +138,7 @@ def test_a_model_that_fails_to_answer_loses_and_one_whose_server_is_away_decides
     assert f"The new model lost {found.losses} battles by failing to answer" in " ".join(found.reasons)
 
 
+@on_sqlite
 def test_a_wide_margin_opens_the_gate_only_for_the_operator_who_promotes_at_it(yard, scored, vote):
     move_alias(yard, "promote", "middle")
     vote("worst,middle,right\n" * 900 + "worst,middle,left\n" * 100)
@@ -145,6 +148,7 @@ def test_a_wide_margin_opens_the_gate_only_for_the_operator_who_promotes_at_it(y
     move_alias(yard, "promote", "worst", if_compared=True, margin=1000)
 
 
+@on_sqlite
 def test_people_who_find_it_worse_outweigh_a_judge_that_finds_it_better(yard, scored, ordered, vote):
     assert compared(yard, "best", "middle").verdict == "better"
     vote("best,middle,right\n" * 40)
@@ -152,6 +156,7 @@ def test_people_who_find_it_worse_outweigh_a_judge_that_finds_it_better(yard, sc
     assert (found.verdict, found.judge) == ("worse", None)
 
 
+@on_sqlite
 def test_a_submitters_own_votes_and_evidence_on_other_conversations_open_nothing(yard, scored, ordered, vote):
     vote("best,middle,left,owner\n" * 500 + "best,worst,left,owner\n" * 500, ",voter")
     assert compared(yard, "best", "middle", battles=0, margin=100).verdict == "undecided"
@@ -160,6 +165,7 @@ def test_a_submitters_own_votes_and_evidence_on_other_conversations_open_nothing
     assert compared(yard, "best", "middle", battles=0).verdict == "undecided"
 
 
+@on_sqlite
 def test_stored_votes_decide_without_a_judge(yard, scored, vote):
     yard.configure(battle_judge="")
     assert compared(yard, "best", "middle", battles=0).gap is None
@@ -168,6 +174,7 @@ def test_stored_votes_decide_without_a_judge(yard, scored, vote):
     assert (found.verdict, found.wins, round(found.gap)) == ("no_worse", 2000, 0)
 
 
+@on_sqlite
 def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vote):
     best, middle, _ = field
     vote(CLEAR_ORDER)
@@ -200,6 +207,7 @@ def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vo
     move_alias(yard, "promote", "best", if_compared=True)
 
 
+@on_sqlite
 def test_a_model_that_wins_the_votes_is_blocked_by_its_scores_and_the_headline_says_which(yard, scored, vote):
     best, middle, _ = scored
     vote(CLEAR_ORDER)
@@ -218,6 +226,7 @@ def test_a_model_that_wins_the_votes_is_blocked_by_its_scores_and_the_headline_s
     assert "Latency is not compared" in " ".join(compared(yard, "best", "middle", battles=0).reasons)
 
 
+@on_sqlite
 def test_a_submitter_cannot_measure_a_block_away(yard, scored, vote):
     best, middle, _ = scored
     vote(CLEAR_ORDER)
@@ -234,6 +243,7 @@ def test_a_submitter_cannot_measure_a_block_away(yard, scored, vote):
     assert compared(yard, "best", "middle", battles=0).blocked_by == ["latency"]
 
 
+@on_sqlite
 def test_no_shorter_profile_missing_profile_or_blend_hides_a_slow_model(yard, scored, vote):
     best, middle, worst = scored
     blend = yard.live(model_name="mix", submission_type="blend", submissions=[best.submission_id, worst.submission_id])
@@ -246,6 +256,7 @@ def test_no_shorter_profile_missing_profile_or_blend_hides_a_slow_model(yard, sc
         assert compared(yard, name, "middle", battles=0).headline == "worse (blocked by: latency)"
 
 
+@on_sqlite
 def test_battles_without_a_vote_do_not_undo_a_loss(yard, scored, ordered, vote):
     yard.configure(battle_round=60)
     ordered.verdicts = 50
@@ -255,6 +266,7 @@ def test_battles_without_a_vote_do_not_undo_a_loss(yard, scored, ordered, vote):
     assert compared(yard, "worst", "middle", battles=0, margin=250).blocked_by == ["votes", "failures"]
 
 
+@on_sqlite
 def test_silence_is_not_friendly(yard, field):
     score(yard, field[0], ["", "kind", " \n\u200b", "rude"])
     record = field[0].record()

@@ -109,6 +109,7 @@ def test_tunes_final_is_on_conversations_that_the_search_never_saw_and_counts_ea
     assert found.low < 0 < found.gain and "on 2 fresh conversations, which do not show" in found.notes[0]
 
 
+@on_sqlite
 def test_the_start_stays_if_nothing_beats_it_and_reconcile_cleans_up_after_a_lost_run(yard, field, ordered, server):
     before, job = yard.holdings(), tuning(yard, field[0], space='{"temperature": [1, 1.5]}')
     ordered.verdicts = 5

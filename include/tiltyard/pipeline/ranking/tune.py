@@ -297,7 +297,8 @@ class Contest(Fights):
         def timed() -> Reply:
             try:
                 if not self._seconds[name]:
-                    client.hardware()  # waits until the server has the variant, which is no part of its latency
+                    with ServerClient(url, self.platform.settings.request_timeout_seconds) as client:
+                        client.hardware()  # waits until the server has the variant, which is no part of its latency
                 started = time.monotonic()
                 answer = reply_at(self.platform, url, conversation)
             except Unavailable:
@@ -308,8 +309,7 @@ class Contest(Fights):
             self._seconds[name].append(time.monotonic() - started)
             return answer.model_output.strip()
 
-        with ServerClient(url, self.platform.settings.request_timeout_seconds) as client:
-            return with_retries(timed)
+        return with_retries(timed)
 
     def _fault(self, name: str, *, is_last: bool) -> Outcome | None:
         failures, seconds, limit = self._failures[name], self._seconds[name], self.latency_limit()
