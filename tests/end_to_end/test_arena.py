@@ -107,6 +107,12 @@ def compare_and_tune(tiltyard, long, short, folder):
     assert found["blocked_by"] == ["family_friendly"], "the scores are paused, and so are not waited for"
     assert tiltyard("compare", short, long, "--battles", 0, code=1)["verdict"] == "worse"
 
+    run = tiltyard.trigger("compare", {"new": long, "old": short, "judge": "people"})
+    until(lambda: tiltyard.api.get(f"{run}/taskInstances/await_votes").json().get("state") == "deferred", 400, pause=1)
+    assert tiltyard.api.post("/tiltyard/api/queue/next").json()["battle"]
+    tiltyard.api.patch(run, json={"state": "failed"}).raise_for_status()
+    assert (tiltyard.outcome(run), tiltyard.api.get("/tiltyard/api/queue").json()) == ("failed", [])
+
     template = "{{ 7 * 7 }}{% raw {bot_name}:"
     (space := folder / "space.json").write_text(
         json.dumps({"max_output_tokens": [1, 40], "response_template": [template]})

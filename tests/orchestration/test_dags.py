@@ -29,6 +29,7 @@ for path in pathlib.Path("dags").glob("*.py"):
             task.task_id: {
                 "limit": bool(task.execution_timeout), "retries": task.retries,
                 "after": sorted(task.upstream_task_ids), "teardown": task.is_teardown,
+                "fails_the_run": task.on_failure_fail_dagrun,
                 "group": task.task_group.group_id,
                 "classes": [base.__name__ for base in type(task).__mro__],
             }
@@ -107,6 +108,11 @@ def test_the_edges(parsed, name):
         "remove_texts",
         "withdraw_queue",
     }
+
+
+def test_a_teardown_can_fail_a_run_whose_report_was_skipped(parsed):
+    tasks = [facts for dag in parsed["dags"].values() if "report" in dag["tasks"] for facts in dag["tasks"].values()]
+    assert {facts["fails_the_run"] for facts in tasks if facts["teardown"]} == {True}
 
 
 @pytest.mark.parametrize("name", ["submission", "lifecycle"])

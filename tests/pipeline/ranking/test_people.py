@@ -85,6 +85,16 @@ def test_a_submitter_gets_no_battle_and_no_one_viewer_decides(yard, scored):
 
 
 @on_sqlite
+def test_many_votes_on_a_few_conversations_pass_nothing_through_the_ratings(yard, scored):
+    use_conversations(yard, 4)
+    run = start(yard)
+    for voter in "abcdefgh":
+        cast(yard, voter, 5)
+    found = compare.report(yard.platform, run)
+    assert (found.verdict, found.wins, found.conversations) == ("undecided", 40, 4)
+
+
+@on_sqlite
 def test_the_votes_of_an_operator_who_is_one_no_longer_do_not_pass_their_model(yard, scored):
     yard.configure(operators=["owner"])
     run = start(yard)

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from tiltyard.arena.duel import Duel, Outcome
+from tiltyard.arena.duel import Duel, Outcome, are_too_many
 from tiltyard.arena.gate import Block, Evidence, Source
 from tiltyard.arena.policy import Contender
 from tiltyard.arena.sequential import Gap
@@ -168,6 +168,9 @@ def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: Ratin
     if math.isfinite(error := ratings.difference_errors(pair)[0, 1]):
         gap = Gap.of_estimate(ratings.by_name[pair[0]].rating - ratings.by_name[pair[1]].rating, float(error))
     results = [] if kind == "judge" else judged.results(db, *pair, kind="human")
+    queued = [each for each in results if each.conversation_key]
+    repeats = sum(each.battles for each in queued) - len({each.conversation_key for each in queued})
+    is_repetitive = are_too_many(repeats, sum(each.battles for each in results))
     results += [] if kind == "human" else judged.results(db, *pair, kind="judge", voter=fit.standing.judge)
     duel = Duel(pair[0])
     for each in results:
@@ -179,6 +182,8 @@ def _rated(db: Connection, settings: Settings, fit: Fit, pair: Pair, kind: Ratin
         contender = Contender(name, voters=fit.voters_behind(name, kind), conversations=judged_on)
         if lack := shortfall(contender, policy(settings)):
             flaw = flaw or Block("votes", f"too little is known of {name}: {lack}")
+    if is_repetitive:  # ratings take each of people's votes as fresh evidence
+        flaw = flaw or Block("votes", "people's votes on them repeat the same conversations", keeps_loss=True)
     if duel.totals["unjudged"] or (kind != "human" and fit.often_unjudged & set(pair)):  # ratings leave those out
         flaw = flaw or Block("failures", "some of their judged battles have no vote", keeps_loss=True)
     standing = None if kind == "human" else fit.standing
