@@ -59,11 +59,7 @@ class TrafficConversation(Conversation):
     @property
     def key(self) -> str:
         """It outlives the texts, so it is not made from them: a digest would confirm a guess."""
-        return traffic_key(self.completion_id)
-
-
-def traffic_key(completion_id: str) -> str:
-    return TRAFFIC_KEY + digest(completion_id)
+        return TRAFFIC_KEY + digest(self.completion_id)
 
 
 def is_traffic(conversation: Conversation | None) -> TypeGuard[TrafficConversation]:
