@@ -8,10 +8,12 @@ from fastapi.testclient import TestClient
 from tests.support import tiny_models
 from tests.support.databases import on_sqlite
 from tests.support.learned import add_version
+from tiltyard.admin.backup import back_up
 from tiltyard.api_client.folders import locate_repos
 from tiltyard.errors import InputError
 from tiltyard.judges.learned.scorer import LearnedJudge
 from tiltyard.judges.learned.stored import read_head
+from tiltyard.pipeline.deployments.specs import variant_of
 from tiltyard.pipeline.ranking import judge
 from tiltyard.pipeline.rollout.admit import check_request
 from tiltyard.pipeline.rollout.forecast import forecast
@@ -23,6 +25,7 @@ from tiltyard.server.roster import Roster
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.search_space import variants_of
+from tiltyard.submission.votes.judge_names import learned_artifact
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +86,23 @@ def test_a_submission_keeps_its_version_and_a_resubmission_is_told_of_a_new_one(
     members = [job.submission_id, yard.live(reward_repo="learned").submission_id]
     with pytest.raises(InputError, match="must share one reward model"):
         yard.live(submission_type="reward_blend", submissions=members)
+
+
+@on_sqlite
+def test_a_redeploy_and_a_backup_keep_the_version_and_its_base_and_a_teardown_leaves_nothing(yard, train, tmp_path):
+    first, job = train(1), yard.live(reward_repo="learned")
+    yard.act(job, "deactivate")
+    train(2)
+    redeploy = yard.act(job, "redeploy")
+    assert yard.place(redeploy)
+    yard.deploy(redeploy)
+    record = yard.go_live(redeploy).record()
+    assert variant_of(record).learned_reward == first
+    saved = back_up(yard.platform, tmp_path / "saved").artifacts
+    assert {record.internal.plan.reward_artifact, learned_artifact(first)} <= set(saved)
+    yard.act(job, "deactivate")
+    yard.act(job, "teardown")
+    assert yard.holdings() == (0, 0, 0)
 
 
 @on_sqlite
