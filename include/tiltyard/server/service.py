@@ -23,7 +23,7 @@ from tiltyard.server.prompting import Prompter
 from tiltyard.server.rankers import ChatRewardRanker, LearnedRanker, Ranker
 from tiltyard.server.spec import ServerSpec
 from tiltyard.submission.generation import MAX_GENERATED_TOKENS
-from tiltyard.submission.messages import Conversation
+from tiltyard.submission.messages import MAX_TEXT, Conversation
 from tiltyard.submission.structure import Structure
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ class ModelService:
         model_input = await asyncio.to_thread(self._vocabulary.head, text, input_tokens)
         if len(model_input.ids) < input_tokens:
             raise InputError(f"text has {len(model_input.ids)} tokens, fewer than the {input_tokens} asked for")
-        chat = Conversation.asking(model_input.text)
+        chat = Conversation.asking(model_input.text[-MAX_TEXT:])
         return await self.rank(PreparedChat(chat, Prompt.of(model_input), model_input.text, sampling))
 
     def prepare(
