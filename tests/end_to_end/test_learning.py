@@ -13,7 +13,7 @@ from tests.support.waiting import until
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.evaluation.conversations import load_conversations
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 TASTE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PROMPTS = {
