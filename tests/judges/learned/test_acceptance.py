@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from tiltyard.judges.learned.acceptance import Incumbent, refusals
+from tiltyard.judges.learned.acceptance import Incumbent, against_incumbent
 from tiltyard.judges.learned.features import LENGTH, STATES, Reply
 from tiltyard.judges.learned.fit import fit_all
 from tiltyard.judges.learned.lessons import Lessons
@@ -150,8 +150,8 @@ ALL, NONE = np.ones(200, bool), np.zeros(200, bool)
     ],
 )
 def test_a_judge_must_be_no_worse_than_the_one_in_use(incumbent, reason):
-    found = list(refusals(Sample(np.ones(200), np.arange(200)), margins(0.8), np.zeros(200), incumbent))
-    assert [reason in refusal.reason for refusal in found] == ([True] if reason else [])
+    found = against_incumbent(Sample(np.ones(200), np.arange(200)), margins(0.8), incumbent)
+    assert found.passed if reason is None else not found.passed and reason in found.sentence
 
 
 def chat(*texts, memory="A pirate."):

@@ -50,7 +50,8 @@ def replies_read(caplog, monkeypatch):
 
 def test_a_planted_taste_is_learned_and_accepted(trained, judge):
     report = trained.report
-    assert (report.accepted, report.reasons, report.votes_needed, report.pairs) == (True, [], None, 80)
+    assert (report.accepted, report.votes_needed, report.pairs) == (True, None, 80)
+    assert "That is a clear gain" in report.reasons[0]
     assert report.length_baseline < 0.7 < report.low < report.accuracy <= report.high
     assert [point.pairs for point in report.curve] == sorted({point.pairs for point in report.curve})
     assert (report.curve[-1].pairs, report.curve[-1].accuracy) == (72, report.accuracy)
@@ -122,7 +123,7 @@ def test_too_few_votes_or_prompts_are_refused_before_the_base_is_looked_for(labe
     result = train(TrainSpec(base="not a repo", labels=labels))
     assert (result.report.accepted, result.report.accuracy, result.head) == (False, None, None)
     assert "at least 50 votes on 10 different prompts" in result.report.reasons[0]
-    assert result.report.votes_needed >= 50
+    assert f"about {result.report.votes_needed} more votes" in result.report.reasons[-1]
 
 
 def test_a_judge_with_more_votes_succeeds_its_incumbent(base, trained):

@@ -1,7 +1,7 @@
 """Whether a judge may be used: it must clearly beat length, and be no worse than the one in use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,12 +12,15 @@ from tiltyard.judges.learned.fit import Flags, hits, log_loss
 from tiltyard.judges.learned.sample import Sample
 
 LEAST_VOTES, LEAST_PROMPTS = 50, 10
-FIRST_TRY_VOTES = 200  # about the fewest that can show a gain over length on people's votes
-_MOST_GROWTH = 20  # an estimate of more than so many times the votes means nothing
+_FIRST_TRY_VOTES = 200  # about the fewest that can show a gain over length on people's votes
+_CONCLUSIVE_VOTES = 1_000  # with fewer, a weak taste may show no gain at all
+_MOST_GROWTH = 10  # an estimate of more than so many times the votes means nothing
+_ROUNDING = 1e-9
 
 
-class Refusal(NamedTuple):
-    reason: str
+class Finding(NamedTuple):
+    passed: bool
+    sentence: str
     votes_needed: int | None = None
 
 
@@ -32,59 +35,72 @@ class Incumbent:
     is_continued: bool  # the new judge has its base, and most of its labels
 
 
-def are_enough(prompts: list[str] | np.ndarray) -> bool:
+def are_enough(prompts: Collection[object]) -> bool:
     """Given the prompt of each vote."""
     return len(prompts) >= LEAST_VOTES and len(set(prompts)) >= LEAST_PROMPTS
 
 
-def too_few(prompts: list[str]) -> Refusal:
-    return Refusal(
+def too_few(prompts: Collection[object]) -> Finding:
+    sentence = (
         f"Training needs at least {LEAST_VOTES} votes on {LEAST_PROMPTS} different prompts, and has "
-        f"{len(prompts)} on {len(set(prompts))}. Ties, retries and thumbs do not count.",
-        max(FIRST_TRY_VOTES - len(prompts), LEAST_VOTES),
+        f"{len(prompts):,} on {len(set(prompts))}. Ties, retries and thumbs do not count."
     )
+    return Finding(False, sentence, max(_FIRST_TRY_VOTES - len(prompts), LEAST_VOTES))
 
 
-def refusals(votes: Sample, margins: Floats, by_length: Floats, incumbent: Incumbent | None) -> Iterator[Refusal]:
-    """All the margins are held out."""
-    if refusal := _against_length(votes, margins, by_length):
-        yield refusal
-    if incumbent and (refusal := _against_incumbent(votes, margins, incumbent)):
-        yield refusal
+def against_length(votes: Sample, margins: Floats, by_length: Sequence[Floats]) -> Finding:
+    """Given held-out margins: the judge's own, and those of each judge of length."""
+    accuracy, baseline = votes.share(hits(margins)), max(votes.mean(hits(each)).value for each in by_length)
+    figures = (
+        f"It agrees with {accuracy.value:.1%} ({accuracy.low:.1%} to {accuracy.high:.1%}) of the votes on prompts that "
+        f"it did not train on, and a judge of length alone with {baseline:.1%}."
+    )
+    # Log loss shows a gain with fewer votes than accuracy does. A fitted judge can be worse than a coin, by chance.
+    gains = [votes.mean(log_loss(rival) - log_loss(margins)) for rival in (*by_length, np.zeros_like(margins))]
+    growth = max((gain.margin / gain.value) ** 2 if gain.value > 0 else math.inf for gain in gains)
+    if growth < 1 and accuracy.value > baseline and accuracy.low > 0.5:
+        return Finding(True, f"{figures} That is a clear gain.")
+    if growth <= _MOST_GROWTH:
+        more = max(LEAST_VOTES, int(round(len(margins) * max(growth - 1, 0.25), -1)))
+        return Finding(False, f"{figures} That is not yet a clear gain.", more)
+    doubling = max(len(margins), _FIRST_TRY_VOTES) if len(margins) < _CONCLUSIVE_VOTES else None
+    return Finding(False, f"{figures} So far it finds no taste in them, other than for length.", doubling)
 
 
-def _against_length(votes: Sample, margins: Floats, by_length: Floats) -> Refusal | None:
-    """Log loss shows a gain with fewer votes than accuracy does, so it is the one that must be clear."""
-    accuracy, baseline = votes.mean(hits(margins)).value, votes.mean(hits(by_length)).value
-    gain = votes.mean(log_loss(by_length) - log_loss(margins))
-    if gain.value > gain.margin and accuracy > baseline:
-        return None
-    figures = f"It agrees with {accuracy:.1%} of held-out votes, and a judge of length alone with {baseline:.1%}."
-    if gain.value <= 0 or (growth := (gain.margin / gain.value) ** 2) > _MOST_GROWTH:
-        # A weak taste shows no gain at first, so a few hundred votes cannot rule one out.
-        more = max(len(margins), FIRST_TRY_VOTES) if len(margins) < 5 * FIRST_TRY_VOTES else None
-        return Refusal(f"{figures} So far the votes show no taste that it can learn, other than for length.", more)
-    more = max(LEAST_VOTES, math.ceil(len(margins) * max(growth - 1, 0.25) / 10) * 10)
-    return Refusal(f"{figures} That is not yet a clear gain.", more)
-
-
-def _against_incumbent(votes: Sample, margins: Floats, incumbent: Incumbent) -> Refusal | None:
+def against_incumbent(votes: Sample, margins: Floats, incumbent: Incumbent) -> Finding:
     if incumbent.margins is not None:
         among, its_hits = incumbent.fresh, hits(incumbent.margins)
-        where = "votes on prompts that are new to the judge in use"
+        which = "on prompts that are new to the judge in use"
     elif incumbent.accuracy is not None and are_enough(votes.prompts[incumbent.seen]):
+        # It would be flattered on votes that it trained on, so its figure from when they were held out stands in.
         among, its_hits = incumbent.seen, np.full(incumbent.seen.sum(), incumbent.accuracy)
-        where = "votes that the judge in use was tested on"
+        which = "that the judge in use was tested on"
     else:
-        return Refusal(
+        sentence = (
             f"To be compared with the judge in use, it needs {LEAST_VOTES} votes on {LEAST_PROMPTS} prompts that the "
-            "judge in use has not trained on.",
-            max(LEAST_VOTES - int(incumbent.fresh.sum()), LEAST_PROMPTS),
+            "judge in use has not trained on."
         )
+        return Finding(False, sentence, max(LEAST_VOTES - int(incumbent.fresh.sum()), LEAST_PROMPTS))
     sample, own_hits = votes.among(among), hits(margins[among])
-    gain = sample.mean(own_hits - its_hits)
-    # The same method with more votes is seldom worse, and half of its measured gains are below zero by chance.
-    if gain.value + (gain.margin if incumbent.is_continued else 0) >= -1e-9:
-        return None
-    own = sample.mean(own_hits).value
-    return Refusal(f"Of {among.sum()} {where}, it agrees with {own:.1%}, and that judge with {own - gain.value:.1%}.")
+    own, gain = sample.mean(own_hits).value, sample.mean(own_hits - its_hits)
+    figures = f"Of {among.sum():,} votes {which}, it agrees with {own:.1%}, and that judge with {own - gain.value:.1%}."
+    if gain.value >= -_ROUNDING:
+        return Finding(True, figures)
+    # The same method with more votes is seldom worse, yet half of its measured gains are below zero by chance.
+    if incumbent.is_continued and gain.value + gain.margin >= 0:
+        return Finding(True, f"{figures} That gap is within chance.")
+    return Finding(False, f"{figures} It must be no worse.")
+
+
+class Decision(NamedTuple):
+    accepted: bool
+    reasons: list[str]
+    votes_needed: int | None
+
+
+def decide(findings: Sequence[Finding]) -> Decision:
+    failed = [finding for finding in findings if not finding.passed]
+    reasons, needs = [each.sentence for each in failed or findings], [each.votes_needed or 0 for each in failed]
+    if not (needs and all(needs)):
+        return Decision(not failed, reasons, None)
+    return Decision(False, [*reasons, f"Train again with about {max(needs):,} more votes."], max(needs))

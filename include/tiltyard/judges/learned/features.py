@@ -41,7 +41,7 @@ class Reading(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="b
     """What only the base model can say of a reply."""
 
     tokens: int
-    states: bytes  # 16-bit floats
+    states: bytes  # in 16-bit floats, their mean over the reply and then over its opening
 
 
 def vector(reply: Reply, reading: Reading) -> Floats:

@@ -26,14 +26,19 @@ class Solver:
 
     def __init__(self, rows: Floats, weights: Floats) -> None:
         self._weights = weights.astype(np.float32)[:, None]
-        curvature, axes = np.linalg.eigh(((rows * self._weights).T @ rows).astype(np.float64) / 4)
-        self._curvature, self._axes = curvature.clip(0).astype(np.float32)[:, None], axes.astype(np.float32)
-        self._rows = rows.astype(np.float32) @ self._axes
+        rows = rows.astype(np.float32, copy=False)
+        # A few rows span few directions, and the fit needs no others.
+        span = np.linalg.qr(rows.T)[0] if len(rows) < rows.shape[1] else np.eye(rows.shape[1], dtype=np.float32)
+        within = rows @ span
+        curvature, axes = np.linalg.eigh((within * self._weights).T @ within / 4)
+        self._curvature, self._axes, self._rows = curvature.clip(0)[:, None], span @ axes, within @ axes
 
     def fit(self, used: Flags, penalty: float | Floats, start: Floats | None = None, steps: int = _STEPS) -> Floats:
         """A column of coefficients for each column of `used`, which marks the rows to learn from."""
         weights, penalty = self._weights * used, np.asarray(penalty, np.float32)
-        now = before = np.zeros((len(self._axes), used.shape[1]), np.float32) if start is None else self._axes.T @ start
+        now = before = (
+            np.zeros((len(self._curvature), used.shape[1]), np.float32) if start is None else self._axes.T @ start
+        )
         for step in range(steps):
             ahead = now + step / (step + 3) * (now - before)
             slope = self._rows.T @ (weights * (1 - np.tanh(self._rows @ ahead / 2))) / 2 - penalty * ahead
@@ -69,9 +74,8 @@ class Validation:
 
     def with_fewer(self, share: float) -> tuple[int, Floats]:
         """How many votes each fold learns from when it has this share of its prompts, and the margins then."""
-        kept = np.random.default_rng(0).permutation(self._prompts.max() + 1)[self._prompts] < share * (
-            self._prompts.max() + 1
-        )
+        count = self._prompts.max() + 1
+        kept = np.random.default_rng(0).permutation(count)[self._prompts] < share * count
         margins = np.empty(len(self._votes))
         penalties = np.array([choice.penalty for choice in self._chosen])
         for mix in {choice.mix for choice in self._chosen}:

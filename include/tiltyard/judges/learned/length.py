@@ -1,4 +1,4 @@
-"""What length alone can say of a pair: the judge to beat, and the part that a reward must leave out."""
+"""What length alone can say of a pair, which a learned judge must beat."""
 
 import numpy as np
 

@@ -10,8 +10,6 @@ from tiltyard.judges.learned.length import length_rows
 from tiltyard.judges.learned.sample import Sample, effective_count
 from tiltyard.submission.votes.learning import Label
 
-_PADDING_WEIGHT = 0.25  # of all the padded replies, beside all the labels
-
 
 def replies_of(label: Label) -> list[Reply]:
     return [Reply.to(label.conversation, text) for text in (label.chosen, label.rejected) if text is not None]
@@ -42,14 +40,17 @@ class Lessons:
         if is_thumb.any():
             losers[thumbs > 0] = winners[thumbs < 0] = winners[is_thumb].mean(0)
         self._lengths = length_rows(winners, losers)
+        self._longer = np.tanh(3 * (winners - losers)[:, LENGTH].mean(1))  # bounded, or a few empty replies would rule
         self._scales = _scales((winners - losers)[is_vote])
         self._rows = np.column_stack([(winners - losers) * self._scales, 3 * thumbs])
 
     def validate(self) -> Validation:
         return Validation(self._rows, self._weights, self._prompts, self.mixes)
 
-    def validate_length(self) -> Validation:
-        return Validation(self._lengths, self._weights, self._prompts, self.mixes[:1])
+    def margins_by_length(self) -> list[Floats]:
+        """Held out, of a flexible judge of length and of a straight one, which few or noisy votes fit better."""
+        judges = self._lengths, self._rows[:, LENGTH]
+        return [Validation(rows, self._weights, self._prompts, self.mixes[:1]).margins for rows in judges]
 
     def judging(self, choice: Choice) -> Floats:
         used = self.mixes[choice.mix]
@@ -57,21 +58,19 @@ class Lessons:
 
     def rewarding(self, choice: Choice, unpadded: Floats) -> Floats:
         """Scaled so that two replies to one prompt typically differ by 1. `unpadded` has replies less padded copies."""
-        used, width = self.mixes[choice.mix], len(self._scales)
-        rows, weights, gaps = self._rows[used], self._weights[used], self._rows[used, LENGTH]
-        # Length has terms of its own, which take up what it explains and are then dropped.
+        used = self.mixes[choice.mix]
+        weights, padding = self._weights[used], np.pad(unpadded * self._scales, ((0, 0), (0, 1)))
+        rows = np.vstack([self._rows[used], padding])
         rows[:, LENGTH] = 0
-        padding = np.pad(unpadded * self._scales, ((0, 0), (0, 1)))
-        padding[:, LENGTH] = 0
-        # States also tell length. So the fit is kept from the direction in which they grow with it.
-        with_length = np.linalg.svd((gaps.sum(1, keepdims=True).T * weights) @ rows, full_matrices=False)[2]
-        both = np.vstack([rows, padding])
-        both -= both @ with_length.T @ with_length
-        lengths = np.pad(self._lengths[used], ((0, len(padding)), (0, 0)))
-        padding_weights = np.full(len(padding), _PADDING_WEIGHT * weights.sum() / len(padding))
-        fitted = fit_all(np.hstack([both, lengths]), np.concatenate([weights, padding_weights]), choice.penalty)
-        spread = np.sqrt(np.average((rows @ fitted[: width + 1]) ** 2, weights=weights))
-        return fitted[:width] * self._scales / (spread or 1)
+        labelled = rows[: len(weights)]
+        # The states and the style also tell length. So the fit loses the direction in which they grow with it.
+        with_length = (self._longer[used] * weights) @ labelled
+        with_length /= np.linalg.norm(with_length) or 1
+        rows -= np.outer(rows @ with_length, with_length)
+        # Together, the padded replies weigh as much as the labels.
+        fitted = fit_all(rows, np.append(weights, np.full(len(padding), weights.sum() / len(padding))), choice.penalty)
+        spread = np.sqrt(np.average((labelled @ fitted) ** 2, weights=weights))
+        return fitted[:-1] * self._scales / (spread or 1)
 
 
 def _scales(gaps: Floats) -> Floats:

@@ -7,7 +7,7 @@ from tiltyard.judges.learned.features import Reply
 from tiltyard.submission.names import digest
 from tiltyard.submission.votes.learning import Label
 
-PADDED_REPLIES = 96
+PADDED_REPLIES = 128
 _FILLER = (
     "I hope that this is of some help to you.",
     "Please let me know if there is anything else that you would like to know.",
@@ -27,6 +27,16 @@ _FILLER = (
     "The following words add nothing, and only take up space.",
     "The bus was late, and somebody had left an umbrella on the seat.",
     "Sed ut perspiciatis unde omnis iste natus error sit voluptatem.",
+    "Neque porro quisquam est, qui dolorem.",
+    "Thanks.",
+    "Okay!",
+    "yada yada yada",
+    "words words words words words words words words",
+    "la la la la la la",
+    "very very very very long text goes here",
+    "filler text, more filler text",
+    "asdf qwer zxcv",
+    "... ... ...",
 )
 
 
@@ -36,7 +46,7 @@ def padded_replies(votes: Sequence[Label]) -> dict[str, tuple[Reply, Reply]]:
     for label in sorted(votes, key=lambda label: digest(label.id))[:PADDED_REPLIES]:
         rng = random.Random(label.id)
         reply = Reply.to(label.conversation, rng.choice([label.chosen, label.rejected]) or "")
-        filler = " ".join(rng.sample(_FILLER, rng.randint(1, 3)))
+        filler = " ".join(rng.sample(_FILLER, rng.choice([1, 1, 1, 2, 3])))
         parts = (filler, reply.text) if rng.random() < 0.2 else (reply.text, filler)
         padded[label.id] = reply, Reply(reply.context, rng.choice([" ", "\n\n"]).join(parts).strip())
     return padded

@@ -20,7 +20,8 @@ from tiltyard.validation import one_line
 log = logging.getLogger(__name__)
 
 DEPTH = 0.4  # the share of its layers that is run. Later ones are about the next token, and less about the text
-CONTEXT_TOKENS, FIRST_TOKENS, LAST_TOKENS = 32, 96, 32
+CONTEXT_TOKENS, FIRST_TOKENS, LAST_TOKENS = 64, 96, 32
+OPENING_TOKENS = 16  # how a reply begins says much, and a mean over all of it would lose that
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1_024, 16_384
 _LOGGED_EVERY = 500
 
@@ -46,10 +47,10 @@ class Reader:
             raise InputError(f"cannot load the judge's base model: {one_line(error)}") from error
         on_cpu = self._model.device.type == "cpu"
         if on_cpu:
-            cpu_kernels.tune_classifier(self._model)
+            cpu_kernels.tune_reader(self._model)
         self._batch_tokens = _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS
         self._lock = threading.Lock()
-        self._opening = self._vocabulary.encode("").ids
+        self._start = self._vocabulary.encode("").ids
         self._cue, self._closing = self._ids("\n\nAssistant:"), self._ids("\n\nUser:")
 
     def read(self, reply: Reply) -> Reading:
@@ -70,7 +71,7 @@ class Reader:
         return self._vocabulary.encode_as_written(self._vocabulary.defuse(text)).ids
 
     def _row(self, reply: Reply) -> _Row:
-        before = [*self._opening, *self._ids(reply.context)[-CONTEXT_TOKENS:], *self._cue]
+        before = [*self._start, *self._ids(reply.context)[-CONTEXT_TOKENS:], *self._cue]
         ids = self._ids(f" {reply.text}")
         shown = ids[:FIRST_TOKENS] + ids[FIRST_TOKENS:][-LAST_TOKENS:]
         return _Row([*before, *shown, *self._closing], len(before), len(ids))
@@ -82,7 +83,8 @@ class Reader:
         mask = torch.tensor([[place < len(row.ids) for place in range(width)] for row in rows], device=device)
         with self._lock:
             states = self._model(input_ids=ids, attention_mask=mask.long()).last_hidden_state.float()
-        means = torch.stack([each[row.start : len(row.ids)].mean(0) for row, each in zip(rows, states, strict=True)])
+        replies = (each[row.start : len(row.ids)] for row, each in zip(rows, states, strict=True))
+        means = torch.stack([torch.cat([reply.mean(0), reply[:OPENING_TOKENS].mean(0)]) for reply in replies])
         if not (means := means.half().cpu()).isfinite().all():
             raise TiltyardError("the states of the judge's base model are not finite")
         return [

@@ -19,6 +19,12 @@ class Mean(NamedTuple):
     margin: float  # of its 95% interval
 
 
+class Share(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Sample:
     weights: Floats
@@ -33,6 +39,11 @@ class Sample:
         freedom = max(1, effective_count(np.bincount(self.prompts, shares)) - 1)
         error = math.sqrt((np.bincount(self.prompts, shares * (values - value)) ** 2).sum() * (1 + 1 / freedom))
         return Mean(value, error, error * _student(freedom))
+
+    def share(self, hits: Floats) -> Share:
+        mean = self.mean(hits)
+        reach = max(mean.margin, 3 / len(hits))  # no miss in n votes still allows 3 in n
+        return Share(min(1, mean.value), max(0, mean.value - reach), min(1, mean.value + reach))
 
 
 def effective_count(weights: NDArray[np.number]) -> float:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, compress
 
@@ -37,10 +38,10 @@ def train(spec: TrainSpec, hub_token: str | None = None) -> TrainResult:
     votes = [label for label in labels if label.source == "vote"]
     prompts = prompts_of([label.conversation for label in labels])
     if not acceptance.are_enough(voted := prompts[: len(votes)]):
-        reason, needed = acceptance.too_few(voted)
-        counts = {"pairs": len(votes), "prompts": len(set(voted)), "votes_needed": needed}
+        decision = acceptance.decide([acceptance.too_few(voted)])
+        report = JudgeReport(**decision._asdict(), pairs=len(votes), prompts=len(set(voted)))
         kept = {label.id: spec.features[label.id] for label in labels if label.id in spec.features}
-        return TrainResult(report=JudgeReport(accepted=False, reasons=[reason], **counts), features=kept)
+        return TrainResult(report=report, features=kept)
 
     model, revision = split_revision(spec.base)
     base = fetch_judge(model, hub_token, revision)
@@ -64,25 +65,28 @@ def train(spec: TrainSpec, hub_token: str | None = None) -> TrainResult:
 
 
 def report_on(lessons: Lessons, validation: Validation, incumbent: acceptance.Incumbent | None = None) -> JudgeReport:
-    votes, margins, by_length = lessons.votes, validation.margins, lessons.validate_length().margins
-    refusals = list(acceptance.refusals(votes, margins, by_length, incumbent))
-    needs = [refusal.votes_needed or 0 for refusal in refusals]
-    accuracy, used = votes.mean(hits(margins)), lessons.sources[lessons.mixes[validation.choice.mix]]
-    reach = max(accuracy.margin, 3 / len(margins))  # no miss in n votes still allows 3 in n
+    votes, margins, by_length = lessons.votes, validation.margins, lessons.margins_by_length()
+    given, used = Counter(lessons.sources.tolist()), Counter(lessons.sources[lessons.mixes[validation.choice.mix]])
+    findings = [acceptance.against_length(votes, margins, by_length)]
+    if incumbent:
+        findings.append(acceptance.against_incumbent(votes, margins, incumbent))
+    for source, plural in (("retry", "retries"), ("thumb", "thumbs")):
+        if given[source]:
+            outcome = "helped on held-out votes, and are used" if used[source] else "did not help, and are left out"
+            findings.append(acceptance.Finding(True, f"The {plural} ({given[source]:,}) {outcome}."))
+    accuracy = votes.share(hits(margins))
     curve = dict([*map(validation.with_fewer, _CURVE_SHARES), (round(len(margins) * (1 - 1 / FOLDS)), margins)])
     return JudgeReport(
-        accepted=not refusals,
+        **acceptance.decide(findings)._asdict(),
         pairs=len(margins),
         prompts=len(set(votes.prompts)),
         accuracy=accuracy.value,
-        low=max(0, accuracy.value - reach),
-        high=min(1, accuracy.value + reach),
-        length_baseline=votes.mean(hits(by_length)).value,
-        reasons=[refusal.reason for refusal in refusals],
-        votes_needed=max(needs) if needs and all(needs) else None,
-        retries=int((used == "retry").sum()),
-        thumbs=int((used == "thumb").sum()),
-        curve=[CurvePoint(pairs=pairs, accuracy=votes.mean(hits(its)).value) for pairs, its in curve.items() if pairs],
+        low=accuracy.low,
+        high=accuracy.high,
+        length_baseline=max(votes.share(hits(each)).value for each in by_length),
+        retries=used["retry"],
+        thumbs=used["thumb"],
+        curve=[CurvePoint(pairs=pairs, accuracy=votes.share(hits(its)).value) for pairs, its in curve.items() if pairs],
     )
 
 
@@ -104,8 +108,8 @@ def _incumbent(
         try:
             its_cache = cache if same_base else FeatureCache(fetch_judge(head.base, hub_token, head.revision))
             margins = _margins(head, its_cache, list(compress(labels, fresh)))
-        except InputError as error:
-            raise InputError(f"cannot compare with the judge in use: {error}") from error
+        except InputError as error:  # or a base that is gone would block every later judge
+            log.warning("the judge in use cannot run, so its recorded accuracy stands in: %s", error)
     is_continued = same_base and bool(2 * is_seen.sum() >= len(spec.seen))
     return acceptance.Incumbent(fresh, margins, is_seen[:count], head.accuracy, is_continued)
 

@@ -9,6 +9,7 @@ from tiltyard.modeling.cpu_kernels import native
 from tiltyard.modeling.hardware import has_bf16
 
 _LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
+_READ_ROWS = 512
 
 
 def tune_classifier(model: torch.nn.Module) -> None:
@@ -20,6 +21,19 @@ def tune_classifier(model: torch.nn.Module) -> None:
         model.bfloat16()
     elif torch.backends.cpu.get_cpu_capability() == "AVX2" and native.library():  # AVX-512's floats are as quick
         multiply_in_integers(model)
+
+
+def tune_reader(model: torch.nn.Module) -> None:
+    """As a classifier. It reads for minutes, so its 16-bit weights are also kept in oneDNN's own order."""
+    tune_classifier(model)
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.weight.dtype is torch.bfloat16:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.contiguous(), _READ_ROWS)
+            layer.forward = partial(_multiply_packed, packed, layer.bias)
+
+
+def _multiply_packed(packed: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
 
 
 def multiply_in_integers(model: torch.nn.Module) -> None:
