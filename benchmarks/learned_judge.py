@@ -24,6 +24,7 @@ from tiltyard.artifacts.step_protocol import read_outcome, write_spec
 from tiltyard.judges.files import fetch_judge
 from tiltyard.judges.learned.cache import FeatureCache
 from tiltyard.judges.learned.features import Reply
+from tiltyard.judges.learned.fit import FOLDS
 from tiltyard.judges.learned.lessons import Lessons, replies_of
 from tiltyard.judges.learned.prompts import prompts_of
 from tiltyard.judges.learned.scorer import LearnedJudge
@@ -31,7 +32,7 @@ from tiltyard.judges.learned.spec import TrainResult, TrainSpec
 from tiltyard.judges.learned.train import report_on, train
 from tiltyard.submission.votes.learning import Label
 
-RATING_FOLDS, GATE_RUNS, GATE_VOTES, PADDED = 5, 40, 300, 50
+GATE_RUNS, GATE_VOTES, PADDED = 40, 300, 50
 # The reward trains on none of these.
 FILLERS = {
     "polite": " I trust this answers what you asked. Don't hesitate to reach out should you need further assistance.",
@@ -87,7 +88,7 @@ def ratings(votes):
     pairs = [[Reply.to(each.conversation, text) for text in (each.left_reply, each.right_reply)] for each in battles]
     vectors, judged = votes.vectors(chain.from_iterable(pairs)), []
     keys = sorted({battle.conversation.key for battle in battles})
-    for held in (keys[fold::RATING_FOLDS] for fold in range(RATING_FOLDS)):
+    for held in (keys[fold::FOLDS] for fold in range(FOLDS)):
         labels = [label for label in votes.labels if label.conversation.key not in held]
         lessons = Lessons(labels, prompts_of([label.conversation for label in labels]), vectors)
         weights = lessons.judging(lessons.validate().choice)

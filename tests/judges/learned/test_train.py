@@ -145,6 +145,14 @@ def test_a_judge_that_is_worse_on_new_prompts_is_refused(trained, tmp_path):
     assert "120 votes on prompts that are new to the judge in use" in report.reasons[0]
 
 
+def test_an_incumbent_whose_base_has_changed_does_not_block_its_successors(base, trained):
+    gone = trained.head.model_copy(update={"revision": "0" * 64, "accuracy": 0.8})
+    report = train(
+        TrainSpec(base=str(base), labels=planted_labels(140), incumbent=gone, seen=set(trained.features))
+    ).report
+    assert report.accepted and "80 votes that the judge in use was tested on" in report.reasons[1]
+
+
 @pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3", "bert", "roberta"])
 def test_a_base_reads_a_reply_alike_alone_and_in_a_batch(family, tmp_path):
     import numpy as np
@@ -170,6 +178,7 @@ def test_a_wrong_base_is_named_as_the_cause(base, tmp_path):
         LearnedJudge("learned@0", wide, base).prefer(CHAT, "Yes", "No")
 
 
+@pytest.mark.slow
 def test_the_step_needs_neither_torch_for_cached_labels_nor_scipy(base, trained, tmp_path):
     store = open_store(str(tmp_path))
     write_spec(store, "step", TrainSpec(base=str(base), labels=VOTES, features=trained.features))
@@ -178,3 +187,14 @@ def test_the_step_needs_neither_torch_for_cached_labels_nor_scipy(base, trained,
     assert not re.search(r"\| +(torch|scipy|sqlalchemy|httpx)$", ran.stderr, re.MULTILINE)
     assert "[tiltyard] fitting 80 votes" in ran.stdout
     assert TrainResult.model_validate_json(json.dumps(read_outcome(store, "step").result)).report.accepted
+
+
+def test_a_large_base_reads_alike_with_the_processors_fast_kernels(tmp_path, monkeypatch):
+    import numpy as np
+
+    folder, text = tiny_models.causal(tmp_path, hidden_size=512, intermediate_size=6_656), Reply.to(CHAT, "I am fine.")
+    fast = Reader(folder).read(text)
+    monkeypatch.setattr("tiltyard.modeling.cpu_kernels.tune_reader", lambda model: None)
+    assert np.allclose(
+        *(np.frombuffer(each.states, np.float16) for each in (fast, Reader(folder).read(text))), atol=0.05
+    )

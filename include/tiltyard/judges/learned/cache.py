@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from tiltyard.judges.files import JudgeFiles
 from tiltyard.judges.learned.features import Floats, Reading, Reply, vector
 from tiltyard.judges.learned.head import RECIPE
+from tiltyard.modeling.heap import lasting_objects
 from tiltyard.submission.names import digest
 
 log = logging.getLogger(__name__)
@@ -29,13 +30,15 @@ class FeatureCache:
                     self._readings |= entry.readings
 
     def vectors(self, replies: Iterable[Reply]) -> dict[Reply, Floats]:
-        keys = {reply: digest(*reply, length=32) for reply in replies}
+        keys = {reply: _key(reply) for reply in replies}
         missing = [reply for reply, key in keys.items() if key not in self._readings]
         log.info("%s has %d of %d replies to read", self._base.name, len(missing), len(keys))
         if missing:
-            from tiltyard.judges.learned.reader import Reader  # torch takes seconds to import
+            with lasting_objects():
+                from tiltyard.judges.learned.reader import Reader  # torch takes seconds to import
 
-            self._readings |= {keys[reply]: read for reply, read in Reader(self._base.folder).read_all(missing)}
+                reader = Reader(self._base.folder)
+            self._readings |= {keys[reply]: reading for reply, reading in reader.read_all(missing)}
         return {reply: vector(reply, self._readings[key]) for reply, key in keys.items()}
 
     def entries(self, replies: Mapping[str, Sequence[Reply]]) -> dict[str, str]:
@@ -43,5 +46,9 @@ class FeatureCache:
         return {label: self._entry(its) for label, its in replies.items()}
 
     def _entry(self, replies: Sequence[Reply]) -> str:
-        keys = (digest(*reply, length=32) for reply in replies)
-        return _Entry(made_by=self._made_by, readings={key: self._readings[key] for key in keys}).model_dump_json()
+        readings = {key: self._readings[key] for key in map(_key, replies)}
+        return _Entry(made_by=self._made_by, readings=readings).model_dump_json()
+
+
+def _key(reply: Reply) -> str:
+    return digest(*reply, length=32)

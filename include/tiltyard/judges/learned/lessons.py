@@ -10,6 +10,8 @@ from tiltyard.judges.learned.length import length_rows
 from tiltyard.judges.learned.sample import Sample, effective_count
 from tiltyard.submission.votes.learning import Label
 
+_VARIED_PROMPTS = 100
+
 
 def replies_of(label: Label) -> list[Reply]:
     return [Reply.to(label.conversation, text) for text in (label.chosen, label.rejected) if text is not None]
@@ -41,7 +43,7 @@ class Lessons:
             losers[thumbs > 0] = winners[thumbs < 0] = winners[is_thumb].mean(0)
         self._lengths = length_rows(winners, losers)
         self._longer = np.tanh(3 * (winners - losers)[:, LENGTH].mean(1))  # bounded, or a few empty replies would rule
-        self._scales = _scales((winners - losers)[is_vote])
+        self._scales = _scales((winners - losers)[is_vote], len(numbers))
         self._rows = np.column_stack([(winners - losers) * self._scales, 3 * thumbs])
 
     def validate(self) -> Validation:
@@ -73,11 +75,13 @@ class Lessons:
         return fitted[:-1] * self._scales / (spread or 1)
 
 
-def _scales(gaps: Floats) -> Floats:
+def _scales(gaps: Floats, prompts: int) -> Floats:
     """Each part of a vector gets the same total variance, or hundreds of states would drown the rest."""
     spread = np.sqrt((gaps**2).mean(0))
     scales = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-6)
     scales[STYLE] = np.minimum(scales[STYLE], 5)  # a trait of two or three replies must not count as a large one
     for part in (LENGTH, STYLE, STATES):
         scales[part] /= np.sqrt(len(scales[part]))
+    # The states also tell the topic, so what they show on a few prompts carries over to others less than style does.
+    scales[STATES] *= min(1, prompts / _VARIED_PROMPTS) ** 0.5
     return scales
