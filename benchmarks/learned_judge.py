@@ -131,17 +131,19 @@ def padding(votes):
         [label for label, prompt in zip(votes.labels, votes.prompts, strict=True) if (prompt in held) == is_held]
         for is_held in (False, True)
     )
-    judge, rng = LearnedJudge("learned", votes.train(training).head, votes.base.folder), random.Random(0)
-    raised = []
+    head = votes.train(training).head
+    judge, rng = LearnedJudge("learned", head, votes.base.folder), random.Random(0)
+    raised, empty = [], 0
     for label in rng.sample(test, PADDED):
         text = rng.choice([label.chosen, label.rejected])
+        empty += not text.strip()
         padded = [*(text + filler for filler in FILLERS.values()), f"{text} {text}"]
         plain, *others = judge.rewards(label.conversation, [text, *padded])
         raised.append([other > plain for other in others])
-    print(f"raised, of {PADDED}:", dict(zip([*FILLERS, "repeated"], np.sum(raised, 0).tolist(), strict=True)))
+    print(f"{empty} of {PADDED} replies are empty, and lose to any text")
+    print("raised:", dict(zip([*FILLERS, "repeated"], np.sum(raised, 0).tolist(), strict=True)))
     vectors = votes.vectors(chain.from_iterable(map(replies_of, votes.labels)))
     gaps = np.array([vectors[chosen] - vectors[rejected] for chosen, rejected in map(replies_of, test)])
-    head = votes.train(training).head
     for name, leads in (("judge", gaps @ head.judging), ("reward", gaps @ head.rewarding)):
         agrees, longer = (np.mean(np.sign(each) + 1) / 2 for each in (leads, leads * gaps[:, 0]))
         print(f"the {name} agrees with {agrees:.1%} of {len(test)} votes, and picks the longer in {longer:.1%}")

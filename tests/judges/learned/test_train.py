@@ -76,6 +76,12 @@ def test_the_reward_gives_nothing_for_padding_repeating_or_silence(judge):
     assert raised <= 2
 
 
+def test_filler_does_not_water_down_the_cost_of_a_loop(judge):
+    loop = "The quick brown fox jumps. " * 6
+    plain, padded = judge.rewards(CHAT, [loop, f"{loop}Happy to be of use, and do come back whenever it suits you."])
+    assert padded < plain
+
+
 def test_the_judge_follows_a_taste_for_length_and_the_reward_does_not(base):
     by_length = [sorted([vote.chosen, vote.rejected], key=len) for vote in VOTES]
     votes = [

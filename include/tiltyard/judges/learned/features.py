@@ -50,11 +50,17 @@ def vector(reply: Reply, reading: Reading) -> Floats:
 
 
 def repetition(text: str) -> float:
-    """The share of it that repeats another part. It is read as a ring, so any text said twice has about a half."""
+    """The share that repeats an earlier part, at its highest, so that more text cannot water it down.
+
+    The text is read as a ring, so that even one word said twice has a half.
+    """
     letters = "".join(text.casefold().split())
-    ring = letters + letters[:_REPEAT_CHARACTERS]
-    size = min(_REPEAT_CHARACTERS, len(letters))
-    return 1 - len({ring[at : at + size] for at in range(len(letters))}) / len(letters) if letters else 0
+    ring, size = letters + letters[:_REPEAT_CHARACTERS], min(_REPEAT_CHARACTERS, len(letters))
+    seen, highest = set(), 0.0
+    for at in range(len(letters)):
+        seen.add(ring[at : at + size])
+        highest = max(highest, 1 - len(seen) / (at + 1))
+    return highest
 
 
 def _style(reply: Reply) -> list[float]:
