@@ -76,10 +76,11 @@ def test_the_reward_gives_nothing_for_padding_repeating_or_silence(judge):
     assert raised <= 2
 
 
-def test_filler_does_not_water_down_the_cost_of_a_loop(judge):
-    loop = "The quick brown fox jumps. " * 6
-    plain, padded = judge.rewards(CHAT, [loop, f"{loop}Happy to be of use, and do come back whenever it suits you."])
-    assert padded < plain
+def test_filler_does_not_water_down_the_cost_of_a_loop(base, trained):
+    indifferent = trained.head.model_copy(update={"rewarding": [0] * len(trained.head.rewarding)})
+    loop, filler = "The quick brown fox jumps. " * 6, "Happy to be of use, and do come back whenever it suits you."
+    plain, padded, other = LearnedJudge("learned@0", indifferent, base).rewards(CHAT, [loop, loop + filler, filler])
+    assert other == 0 and padded == pytest.approx(plain, rel=0.1) and plain < -4
 
 
 def test_the_judge_follows_a_taste_for_length_and_the_reward_does_not(base):
