@@ -61,7 +61,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "family_friendly_concurrency": 8,
         "battle_judge": "OpenAssistant/reward-model-deberta-v3-large-v2",
         "battle_judge_url": "http://tiltyard-judge-battles.tiltyard:8000",
-        "learned_judge_base": "HuggingFaceTB/SmolLM2-360M-Instruct",
         "battle_budget": 2000,
         "nightly_battle_budget": 20_000,
         "battle_round": 100,

@@ -1,15 +1,16 @@
 """The commands of docs/tutorial.md, taken from its text, with tiny models in place of the hub's."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
-
 from tests.support import tiny_models
+from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = (
@@ -18,11 +19,10 @@ TEMPLATE = (
 )
 
 
-def judge_that_ties(reward, folder):
-    """Random weights learn no habit, so only ties make the comparison's verdict certain."""
-    weights = shutil.copytree(reward, folder) / "model.safetensors"
-    save_file({name: 0 * tensor for name, tensor in load_file(weights).items()}, weights, {"format": "pt"})
-    return folder
+def vote_ties(tiltyard):
+    """The second terminal. Random weights learn no habit, so only ties make the comparison's verdict certain."""
+    until(lambda: tiltyard.api.get("/tiltyard/api/queue").json(), seconds=1100, pause=2)
+    return tiltyard.command("vote", "--json", stdin="t\n" * 16).stdout
 
 
 def tutorial_script(substitutes):
@@ -43,20 +43,25 @@ def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
     script = tutorial_script(
         {
             "HuggingFaceTB/SmolLM2-135M-Instruct": model,
-            "distilbert/distilbert-base-uncased-finetuned-sst-2-english": judge_that_ties(tiny_reward, tmp_path / "j"),
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english": tiny_reward,
             "--set model_name=base": "--set model_name=base --wait deployed",  # as the profiles are paused
             "--battles 100": "--battles 16 --margin 400",
+            "tiltyard vote\n": "",
+            "tiltyard judges train": "tiltyard judges train || echo refused with $?",
             "--if-compared": "--if-compared --margin 400",
         }
     )
     environment = tiltyard.environment | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
-    # The settings file, which the script edits, is put back. At this threshold a random judge finds fault with nothing.
+    # At this threshold a random judge finds fault with nothing.
     with tiltyard.scores_paused(but="family_friendly"), tiltyard.configured(family_friendly_threshold=1e-9):
         try:
             shell = ["bash", "-euxo", "pipefail", "-c", script]
+            voting = ThreadPoolExecutor(1).submit(vote_ties, tiltyard)
             done = subprocess.run(shell, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=1200)
             assert done.returncode == 0, done.stdout + done.stderr
+            assert json.loads(voting.result(60))["votes"] > 0
+            assert "is not accepted" in done.stdout and "refused with 1" in done.stdout
             assert "It is not clearly less family-friendly, at" in done.stdout
             base, tuned, wild = (tiltyard("show", name) for name in ("base", "cheerful", "wild"))
             assert base["deployment_id"] == tuned["deployment_id"] == wild["deployment_id"]
