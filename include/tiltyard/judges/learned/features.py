@@ -1,6 +1,7 @@
-"""A reply as a vector: its length, its style and the base model's states."""
+"""A reply as a vector: its length, its style, its words and the base model's states."""
 
 import re
+import zlib
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,11 +15,12 @@ Floats = NDArray[np.floating]
 
 _CONTEXT_CHARACTERS = 2_000
 _REPEAT_CHARACTERS = 24
+_BUCKETS = 384
 _WORD = re.compile(r"\w+")
 _APOLOGY = re.compile(r"sorry|apolog|as an ai|i cannot|i can.t", re.IGNORECASE)
 
 # The parts of a vector.
-LENGTH, STYLE, STATES = slice(0, 3), slice(3, 18), slice(18, None)
+LENGTH, STYLE, WORDS, STATES = slice(0, 3), slice(3, 18), slice(18, 18 + _BUCKETS), slice(18 + _BUCKETS, None)
 
 
 class Reply(NamedTuple):
@@ -46,7 +48,8 @@ class Reading(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="b
 
 def vector(reply: Reply, reading: Reading) -> Floats:
     lengths = np.log1p([len(reply.text), len(reply.text.split()), reading.tokens])
-    return np.concatenate([lengths, _style(reply), np.frombuffer(reading.states, np.float16)], dtype=np.float32)
+    states = np.frombuffer(reading.states, np.float16)
+    return np.concatenate([lengths, _style(reply), _words(reply.text), states], dtype=np.float32)
 
 
 def repetition(text: str) -> float:
@@ -77,6 +80,12 @@ def _style(reply: Reply) -> list[float]:
         _share(asked, words),
         _share(_triples(words), _triples(asked)),
     ]
+
+
+def _words(text: str) -> Floats:
+    """Their shares, by hash. The states blur single words, so a liking for one would take many votes to show."""
+    buckets = [zlib.crc32(word.encode()) % _BUCKETS for word in _WORD.findall(text.casefold())]
+    return np.sqrt(np.bincount(np.array(buckets, np.intp), minlength=_BUCKETS) / max(1, len(buckets)))
 
 
 def _triples(words: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tiltyard.judges.learned.features import LENGTH, STATES, STYLE, Floats, Reply
+from tiltyard.judges.learned.features import LENGTH, STATES, STYLE, WORDS, Floats, Reply
 from tiltyard.judges.learned.fit import Choice, Validation, fit_all
 from tiltyard.judges.learned.length import length_rows
 from tiltyard.judges.learned.sample import Sample, effective_count
@@ -82,6 +82,7 @@ def _scales(gaps: Floats, prompts: int) -> Floats:
     scales[STYLE] = np.minimum(scales[STYLE], 5)  # a trait of two or three replies must not count as a large one
     for part in (LENGTH, STYLE, STATES):
         scales[part] /= np.sqrt(len(scales[part]))
-    # The states also tell the topic, so what they show on a few prompts carries over to others less than style does.
-    scales[STATES] *= min(1, prompts / _VARIED_PROMPTS) ** 0.5
+    scales[WORDS] = 1 / (np.linalg.norm(spread[WORDS]) or 1)  # one for all, so that a rare word counts for little
+    # These also tell the topic, so what they show on a few prompts carries over to others less than style does.
+    scales[WORDS.start :] *= min(1, prompts / _VARIED_PROMPTS) ** 0.5
     return scales
