@@ -103,6 +103,17 @@ def test_a_persona_becomes_the_system_message_and_the_speakers_names(yard, peopl
     assert [message.get("name") for message in row["prompt"][1:] + row["chosen"]] == ["Narrator", "Eve", None, "Eve"]
 
 
+@on_sqlite
+def test_a_row_of_each_shape_comes_first_though_the_newest_label_of_one_makes_no_row(yard, people):
+    with_tools = read_conversation({"messages": WITH_TOOLS})
+    people.vote("rare", "shape", asked=with_tools)
+    for number in range(3):
+        people.vote(f"plain {number}", "shape")
+    for voter, winner in {"ann": "left", "ben": "right"}.items():
+        people.vote("level", "too", winner, voter, asked=with_tools)
+    assert [row["chosen"][0]["content"] for row in rows(yard)] == ["plain 2", "rare", "plain 1", "plain 0"]
+
+
 @pytest.fixture
 def exported(yard, people, database_url, tmp_path):
     """Each format's file. Only the oldest labels, which are read last, have names and tool calls."""

@@ -90,10 +90,19 @@ def _by_majority(read: Callable[[], Rows]) -> Iterator[Row]:
         for label, row in read():
             leads.add(subject_of(label), _direction(label))
             of_each_shape.setdefault(_shape(row), (label, row))
+
+        def is_kept(label: Label, row: Row) -> bool:
+            return bool(row["prompt"]) and leads.add(subject_of(label), 0) * _direction(label) > 0
+
+        if not all(is_kept(*each) for each in of_each_shape.values()):  # a later row may have that shape too
+            of_each_shape.clear()
+            for label, row in read():
+                if (shape := _shape(row)) not in of_each_shape and is_kept(label, row):
+                    of_each_shape[shape] = label, row
         for label, row in chain(of_each_shape.values(), read()):
-            lead = leads.add(subject := subject_of(label), 0)
-            if lead * _direction(label) > 0 and row["prompt"]:
-                leads.add(subject, -lead)
+            if is_kept(label, row):
+                subject = subject_of(label)
+                leads.add(subject, -leads.add(subject, 0))
                 yield row
 
 
