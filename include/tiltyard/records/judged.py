@@ -47,10 +47,31 @@ def votes_when_named(db: sa.Connection) -> dict[str | None, int]:
     return dict(db.execute(query.group_by(battles.c.voter)).all())
 
 
-def counts(db: sa.Connection, judge: str | None, involving: Collection[str] | None = None) -> Iterator[Any]:
+def keys_beyond(db: sa.Connection, dataset: str | None) -> set[str]:
+    """The conversations that comparisons on any other named set have fought on."""
+    key = battles.c.conversation_key
+    return set(db.scalars(sa.select(key).where(_is_beyond(dataset), key.is_not(None)).distinct()))
+
+
+def not_beyond(dataset: str | None, keys: Collection[str]) -> sa.ColumnElement[bool]:
+    """Leaves out those comparisons' battles on these conversations. The key comes first, as the indexes have it."""
+    if not keys:
+        return sa.true()
+    key, listed = battles.c.conversation_key, sa.bindparam(None, sorted(keys), sa.Text, literal_execute=True)
+    return key.is_(None) | key.not_in(listed) | battles.c.run_key.is_(None) | ~_is_beyond(dataset)
+
+
+def _is_beyond(dataset: str | None) -> sa.ColumnElement[bool]:
+    return battles.c.run_key.in_(sa.select(matches.c.run_key).where(matches.c.dataset != (dataset or "")))
+
+
+def counts(
+    db: sa.Connection, judge: str | None, is_rated: sa.ColumnElement[bool], involving: Collection[str] | None = None
+) -> Iterator[Any]:
     """Of its votes, by conversation."""
     is_involved = sa.true() if involving is None else sa.or_(*(side.in_(involving) for side in _SIDES))
-    return stored_battles.counts(db, "conversation_key", _JUDGED, battles.c.voter == judge, _VOTED, is_involved)
+    is_own = battles.c.voter == judge
+    return stored_battles.counts(db, "conversation_key", _JUDGED, is_own, _VOTED, is_involved, is_rated)
 
 
 def meetings(db: sa.Connection, judge: str, model: str) -> Iterator[Any]:

@@ -17,11 +17,11 @@ def of_people(db: sa.Connection) -> Iterator[Any]:
     return _latest(db, battles.c.voter, battles.c.kind == "human")
 
 
-def of_judge(db: sa.Connection, names: Collection[str | None]) -> Iterator[Any]:
+def of_judge(db: sa.Connection, names: Collection[str | None], is_rated: sa.ColumnElement[bool]) -> Iterator[Any]:
     """By conversation. The cast keeps SQLite on the index that has the style."""
     voter = sa.cast(battles.c.voter, sa.Text)
     is_own = voter.is_(None) if None in names else voter.in_(names)
-    return _latest(db, battles.c.conversation_key, battles.c.kind == "judge", is_own)
+    return _latest(db, battles.c.conversation_key, battles.c.kind == "judge", is_own, is_rated)
 
 
 def judged_between(db: sa.Connection, one: str, other: str, judge: str | None) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from tiltyard.errors import InputError, TransientError, Unavailable
 from tiltyard.pipeline import checks, datasets
 from tiltyard.pipeline.ranking import compare, judge, judged_battles, rating, tune
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.records import judges
+from tiltyard.records import judges, submissions
 from tiltyard.router.answer import Answer
 from tiltyard.submission.votes.learning import JudgeVersion
 
@@ -178,3 +178,19 @@ def test_a_missing_reply_is_asked_for_with_its_rows_tools_by_a_run_on_any_set(ya
     monkeypatch.setattr(judged_battles, "chat", chat)
     found = [compared(yard, "best", "middle", dataset=name, battles=1) for name in ("calls", "calls", None)]
     assert found[0].failed_battles == 1 and len(asked) == 6 and all(asked)
+
+
+def test_the_ratings_count_a_comparison_on_another_set_only_where_the_default_set_has_its_conversations(yard, by_name):
+    def rated():
+        rating.refresh(yard.platform)
+        with yard.platform.db.read() as db:
+            found = submissions.named(db, "worst").ratings.get("judge")
+        return found and (found.num_battles, found.style_controlled.battles)
+
+    add_dataset(yard, "usual", [1000, 1])
+    add_dataset(yard, "kind", range(1000, 1004))
+    yard.configure(dataset="usual")
+    assert compared(yard, "worst", "middle", dataset="kind", battles=4).wins == 4
+    assert rated() == (1, 1)
+    yard.configure(dataset="kind")
+    assert rated() == (4, 4)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
 from tiltyard.arena.duel import are_too_many
 from tiltyard.arena.judge_standing import judge_standing, standing_by_check, unchecked
@@ -15,6 +16,8 @@ from tiltyard.arena.policy import Contender
 from tiltyard.arena.ratings import Rating, Ratings, fit, fit_combined
 from tiltyard.arena.tally import Tally
 from tiltyard.arena.voters import capped_tally, voters_of, weighted_as, without_weightiest_voter
+from tiltyard.errors import InputError
+from tiltyard.pipeline import datasets
 from tiltyard.pipeline.ranking.contenders import eligibility
 from tiltyard.pipeline.ranking.judge import picked_by, pinned_judge
 from tiltyard.records import battles, judged, judges, standings, submissions
@@ -46,7 +49,7 @@ class Votes:
             untaught = capped_tally(battles.counts_by_voter(db, judges.untaught(db, judge)))
         return cls(
             people=capped_tally(battles.counts_by_voter(db)),
-            judged=judged_by(db, judge, picked := picked_by(db, judge)),
+            judged=judged_by(db, settings, judge, picked := picked_by(db, judge)),
             judge=judge,
             previous=standings.scale(db),
             live=frozenset(submissions.statuses(db, LIVE)),
@@ -95,11 +98,27 @@ def _rated_judge(db: Connection, settings: Settings) -> str | None:
     return next(iter(cast and judged.votes_cast(db, in_arena=True)), configured)
 
 
+def on_the_arenas_set(db: Connection, settings: Settings) -> ColumnElement[bool]:
+    """Of judged battles. Were those on other sets rated, a submitter could choose the set that favours their model.
+
+    A conversation that the default set has too does count, as the arena will not fight on it again.
+    """
+    if keys := judged.keys_beyond(db, settings.dataset):
+        with suppress(InputError):  # it is missing or has expired, which whatever needs it will say
+            keys -= datasets.conversations(db, settings).by_key().keys()
+    return judged.not_beyond(settings.dataset, keys)
+
+
 def judged_by(
-    db: Connection, judge: str | None, picked: Collection[str], involving: Collection[str] | None = None
+    db: Connection,
+    settings: Settings,
+    judge: str | None,
+    picked: Collection[str],
+    involving: Collection[str] | None = None,
 ) -> Tally:
     """With its earlier versions. A conversation's votes hang together, and are capped and clustered as a voter's."""
-    rows = (row for version in judges.lineage(db, judge) for row in judged.counts(db, version, involving))
+    is_rated = on_the_arenas_set(db, settings)
+    rows = (row for version in judges.lineage(db, judge) for row in judged.counts(db, version, is_rated, involving))
     return capped_tally(row for row in rows if row[1] not in picked and row[2] not in picked)
 
 

@@ -108,7 +108,7 @@ class _Field:
         live, picked = list(submissions.statuses(db, LIVE)), judge.picked_by(db, voter)
         if focus in picked:
             log.warning("%s picks the replies of %s, and so does not judge them", voter, focus)
-        tally = judged_by(db, voter, picked, involving=live)
+        tally = judged_by(db, settings, voter, picked, involving=live)
         self._ratings, self._policy, self._focus = fit(tally).led_by(live), policy(settings), focus
         conversations = voters_of(tally)
         self._contenders = [

@@ -12,7 +12,7 @@ from tiltyard.arena.ratings import Rating, Ratings
 from tiltyard.arena.style_control import style_ratings, styled_tally
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.contenders import eligibility, policy, to_pair
-from tiltyard.pipeline.ranking.fit import Fit, Votes
+from tiltyard.pipeline.ranking.fit import Fit, Votes, on_the_arenas_set
 from tiltyard.records import battles, judged, judges, standings, styles, submissions
 from tiltyard.records.standings import RatingPoint, StoredFit
 from tiltyard.settings import Settings
@@ -117,7 +117,7 @@ def _refit(platform: Platform) -> Fit:
 def _inputs(db: Connection, settings: Settings) -> str:
     """Changes whenever `Votes.read` would give something else, or the rules or the release change."""
     votes = battles.version_of_votes(db), judged.checks(db), dict(judged.count_waiting(db))
-    judge = settings.battle_judge, settings.battle_rubric, judges.lineage(db, judges.in_use(db))
+    judge = settings.battle_judge, settings.battle_rubric, settings.dataset, judges.lineage(db, judges.in_use(db))
     rules = settings.deciding_votes, judge, eligibility(settings), _RELEASE
     return digest(str([votes, list(submissions.statuses(db, LIVE)), rules]))
 
@@ -128,7 +128,8 @@ def _style_controlled(
     """Beside combined ratings stand people's, as a judge's taste in style need not be theirs."""
     with platform.db.read() as db:
         people = styled_tally(styles.of_people(db))
-        rows = styles.of_judge(db, judges.lineage(db, votes.judge)) if votes.judged.names else ()
+        is_rated = on_the_arenas_set(db, platform.settings)
+        rows = styles.of_judge(db, judges.lineage(db, votes.judge), is_rated) if votes.judged.names else ()
         by_judge = styled_tally(row for row in rows if votes.picked.isdisjoint(row[1:3]))
     least = platform.settings.rating_min_battles
     return {
