@@ -140,12 +140,14 @@ def test_a_judge_with_more_votes_succeeds_its_incumbent(base, trained):
 
 
 def test_a_judge_that_is_worse_on_new_prompts_is_refused(trained, tmp_path):
-    """The new base has no weights to speak of, so its judge has style alone to go by."""
+    """The new base has no weights to speak of, and no telling word comes twice, so its judge has only style."""
     blind = tiny_models.causal(tmp_path, initializer_range=1e-20)
-    votes = [
-        vote.model_copy(update={"chosen": vote.chosen + "!" * (number % 3 > 0)})
-        for number, vote in enumerate(planted_labels(120, start=500))
-    ]
+    votes = []
+    for number, vote in enumerate(planted_labels(120, start=500)):
+        chosen, rejected = (
+            re.sub(f"({LIKED}|little)", rf"\g<1>{number}", each) for each in (vote.chosen, vote.rejected)
+        )
+        votes.append(vote.model_copy(update={"chosen": chosen + "!" * (number % 3 > 0), "rejected": rejected}))
     assert train(TrainSpec(base=str(blind), labels=votes)).report.accepted
     report = train(TrainSpec(base=str(blind), labels=votes, incumbent=trained.head, seen={"vote-0"})).report
     assert not report.accepted
