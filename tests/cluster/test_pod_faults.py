@@ -103,7 +103,9 @@ HASTY = "startupProbe = {periodSeconds = 1, failureThreshold = 3}"
     ("component", "container", "reason"),
     [
         pytest.param("quantizer", SMALL, "quantize: the pod was OOM-killed", id="oom"),
-        pytest.param("quantizer", NO_IMAGE, "quantize: the pod cannot pull its image", id="image"),
+        pytest.param(
+            "quantizer", NO_IMAGE, "quantize: the pod cannot pull its image", id="image", marks=pytest.mark.slow
+        ),
         pytest.param(
             "server",
             SMALL,

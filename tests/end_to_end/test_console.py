@@ -223,7 +223,7 @@ def test_axe_finds_no_serious_fault_on_any_page(tiltyard, opponent):
         page.goto(f"{tiltyard.url}/tiltyard/")
         links = page.get_by_role("navigation", name="Pages").get_by_role("link")
         addresses = links.evaluate_all("links => links.map(link => link.href)")
-        assert len(addresses) == 9
+        assert len(addresses) == 12
         for address in (*addresses, *(f"{page.url}submissions/{name}" for name in (opponent, "absent"))):
             assert page.goto(address).status == (404 if address.endswith("absent") else 200)
             for scheme, size in (("dark", PHONE), ("light", {"width": 1280, "height": 900})):
