@@ -90,12 +90,12 @@ class Cluster:
             database.execute(f"DROP OWNED BY {GATEWAY_ROLE}; DROP ROLE {GATEWAY_ROLE}")
             self.kubectl("delete", "service", "vllm")
 
-    def with_base(self, folder):
-        """The part of a pod that has this model at /base."""
+    def with_base(self, folder, container):
+        """The part of a pod whose container has this model at /base."""
         self.kubectl("delete", "configmap", "base", "--ignore-not-found")
         self.kubectl("create", "configmap", "base", "--from-file", folder)
-        container = {"name": "base", "volumeMounts": [{"name": "base", "mountPath": "/base"}]}
-        return {"spec": {"containers": [container], "volumes": [{"name": "base", "configMap": {"name": "base"}}]}}
+        mounting = container | {"volumeMounts": [{"name": "base", "mountPath": "/base"}]}
+        return {"spec": {"containers": [mounting], "volumes": [{"name": "base", "configMap": {"name": "base"}}]}}
 
     def serve_judge(self, folder):
         """The shipped Deployment, cut down to a small node and a tiny model. Returns the model's name in the pod."""

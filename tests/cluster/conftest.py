@@ -39,9 +39,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward, tiny_model):
         quantizer_image=cluster.given["quantizer_image"],
         server_image=cluster.given["server_image"],
         gpu_pools=json.dumps({"small": pool, "nowhere": nowhere}),
-        pod_overrides=json.dumps(
-            {"all": {"spec": {"containers": [modest]}}, "quantizer": cluster.with_base(tiny_model)}
-        ),
+        pod_overrides=json.dumps({"all": cluster.with_base(tiny_model, modest)}),
         learned_judge_base="/base",
         schedule_timeout_seconds=20,
         step_retries=1,
