@@ -82,7 +82,7 @@ def _completion(rng, number, main, canary):
         submission_id=name,
         alias="production",
         side=side,
-        attempts=[(name, rng.uniform(1, 3))],
+        attempts=[completions.Tried(name, rng.uniform(1, 3))],
     )
 
 

@@ -12,7 +12,7 @@ from tiltyard.submission.messages import Conversation
 class RudeWordJudge:
     name, categories = "rude word", ["profanity", "gore"]
 
-    def judge(self, texts):
+    def judge(self, texts, contexts=()):
         return [Assessment.of([{"profanity": float(text == "rude")}], 0.5) for text in texts]
 
 

@@ -79,7 +79,7 @@ def test_generation_and_judging_overlap_within_a_turn():
         yield
 
     class Waiting(RudeWordJudge):
-        def judge(self, texts):
+        def judge(self, texts, contexts=()):
             if texts == ["first"]:
                 meeting.wait()
             return super().judge(texts)
@@ -105,7 +105,7 @@ def test_a_run_resumes_from_any_batch_without_redoing_or_double_counting():
 
 def test_a_judge_outage_loses_no_reply():
     class Down(RudeWordJudge):
-        def judge(self, texts):
+        def judge(self, texts, contexts=()):
             if texts:
                 raise TransientError("down")
             return []

@@ -135,7 +135,7 @@ def test_ids_go_past_32_bits(database, register):
         for table in numbered:
             db.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(table.name, "id"), 2**31)))
             assert db.scalar(sa.text(f"SELECT pg_typeof(max(id))::text FROM {table.name}")) == "bigint"
-        completions.add(db, [completion("1", attempts=[(left, 1.0)])])
+        completions.add(db, [completion("1", attempts=[completions.Tried(left, 1.0)])])
         battles.add(db, [Battle(battle_id="b", left=left, right=right, winner="tie")])
         assert db.scalar(sa.select(tables.chats.c.id)) == 2**31 + 1
         assert list(battles.latest(db, 1, before=2**31 + 2)) == [2**31 + 1]

@@ -19,7 +19,7 @@ class WordJudge:
     def __init__(self, name):
         self.name = name
 
-    def judge(self, texts):
+    def judge(self, texts, contexts=()):
         return [
             Assessment(score=0, family_friendly=False, categories=["profanity"])
             if text == "rude"

@@ -13,8 +13,8 @@ import uvloop
 from aiohttp import web
 
 from tiltyard.errors import TiltyardError
+from tiltyard.gateway.http.access import MAX_IN_FLIGHT
 from tiltyard.gateway.http.app import create_app, create_metrics_app
-from tiltyard.gateway.http.guard import MAX_IN_FLIGHT
 from tiltyard.gateway.state import Gateway
 from tiltyard.settings import Settings
 

@@ -21,6 +21,7 @@ TIMEOUT_SECONDS = 600
 class Case(BaseModel):
     spec: JudgeSpec  # with each request, so that the platform's settings stay the one place to edit a policy
     texts: list[str] = Field(max_length=MAX_TEXTS)
+    contexts: list[str] = Field([], max_length=MAX_TEXTS)
 
 
 class Pair(BaseModel):
@@ -77,7 +78,7 @@ class RemoteJudge(_ServiceClient):
         ruling = self._rule([])
         self.name, self.categories = ruling.name, ruling.categories
 
-    def judge(self, texts: Sequence[str]) -> list[Assessment]:
+    def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         rulings = (self._rule(texts[start : start + MAX_TEXTS]) for start in range(0, len(texts), MAX_TEXTS))
         return [each for ruling in rulings for each in ruling.verdicts]
 

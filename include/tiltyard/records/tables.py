@@ -298,6 +298,7 @@ chats = _history(
     "chats",
     sa.Column("seconds", sa.Float),
     sa.Column("alias", sa.Text),
+    sa.Column("guard", sa.Text),  # null unless the guard judged the reply
     sa.Index("ix_chats_recent", "submission_id", "timestamp"),
     sa.Index("ix_chats_timestamp", "timestamp"),
 )
@@ -412,6 +413,8 @@ gateway_keys = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
     sa.Column("rate_limit", sa.Float, nullable=False),
+    sa.Column("guard", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("models", sa.JSON(none_as_null=True)),
     sa.Column("created_by", sa.Text, nullable=False),
     sa.Column("created_at", UtcTime, nullable=False),
     *(sa.Column(name, UtcTime) for name in ("revoked_at", "last_used_at")),

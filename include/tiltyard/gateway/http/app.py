@@ -11,10 +11,10 @@ from pydantic.json_schema import models_json_schema
 
 from tiltyard.gateway import canary
 from tiltyard.gateway.errors import ErrorBody, unknown_model
+from tiltyard.gateway.http.access import LIMITS, MAX_BODY_BYTES, RateLimits, allow_origin, check_access, health
 from tiltyard.gateway.http.bodies import GatewayChat, GatewayCompletion
 from tiltyard.gateway.http.chat import chat_completions, text_completions
 from tiltyard.gateway.http.feedback import FeedbackBody, feedback
-from tiltyard.gateway.http.guard import LIMITS, MAX_BODY_BYTES, RateLimits, allow_origin, guard, health
 from tiltyard.gateway.state import GATEWAY, Gateway
 from tiltyard.router.table import RoutingTable
 
@@ -22,7 +22,7 @@ FLUSH_SECONDS = 10
 
 
 def create_app(gateway: Gateway) -> web.Application:
-    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[check_access], client_max_size=MAX_BODY_BYTES)
     app[GATEWAY], app[LIMITS] = gateway, RateLimits()
     app.add_routes(
         [

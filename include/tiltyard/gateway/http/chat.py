@@ -10,11 +10,11 @@ from pydantic_core import to_json
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.gateway.cache import Snapshot
 from tiltyard.gateway.errors import Refusal, past_the_context, unknown_model
+from tiltyard.gateway.http.access import NOTE_HEADERS, read_body
 from tiltyard.gateway.http.bodies import AppBody, GatewayChat, GatewayCompletion
-from tiltyard.gateway.http.guard import NOTE_HEADERS, read_body
 from tiltyard.gateway.state import GATEWAY, KEY
 from tiltyard.records.gateway import erasure
-from tiltyard.records.gateway.completions import Completion, age_of, new_id
+from tiltyard.records.gateway.completions import Completion, Tried, age_of, new_id
 from tiltyard.router.answer import TEXT_PARTS, Answer, Document
 from tiltyard.router.router import Router, joined
 from tiltyard.submission.aliases import ARENA
@@ -109,11 +109,11 @@ class _Chat:
         for attempt in self._router.attempts:
             name = attempt.submission_id
             if attempt.has_failed:
-                completion.attempts.append((name, None))
+                completion.attempts.append(Tried(name, None))
                 metrics.failures.labels(name).inc()
             # A model that its client gave up on has been at least this slow. In a battle, the other may be to blame.
             elif attempt.is_whole or not (attempt.error or self._body.model == ARENA):
-                completion.attempts.append((name, attempt.seconds))
+                completion.attempts.append(Tried(name, attempt.seconds))
                 metrics.seconds.labels(name).observe(attempt.seconds)
         completion.spent = self._router.spent
         if answer := self._answer:

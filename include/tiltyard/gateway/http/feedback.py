@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 from tiltyard.errors import TransientError
 from tiltyard.gateway import writer
 from tiltyard.gateway.errors import Refusal, records_away
-from tiltyard.gateway.http.guard import read_body
+from tiltyard.gateway.http.access import read_body
 from tiltyard.gateway.state import DATABASE_SECONDS, GATEWAY, KEY
 from tiltyard.records import battles, traffic
 from tiltyard.records.battles import AlreadyVoted

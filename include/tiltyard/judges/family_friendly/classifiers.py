@@ -97,7 +97,7 @@ class ZeroShotJudge:
         self.name, self.categories = spec.name(model.files.revision), list(spec.policy)
         self._model, self._spec = model, spec
 
-    def judge(self, texts: Sequence[str]) -> list[Assessment]:
+    def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         asked = [
             (index, category, row)
             for index, text in enumerate(texts)
@@ -127,7 +127,7 @@ class LabelJudge:
         for label, category in spec.labels.items():
             self._positions[category].append(model.labels[label.lower()])
 
-    def judge(self, texts: Sequence[str]) -> list[Assessment]:
+    def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         asked = [(index, row) for index, text in enumerate(texts) for row in self._model.windows(text)]
         windows: list[list[dict[str, float]]] = [[] for _ in texts]
         for (index, _), logits in zip(asked, self._model.logits([row for _, row in asked]), strict=True):

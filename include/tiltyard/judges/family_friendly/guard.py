@@ -27,7 +27,7 @@ class GuardJudge:
         self._endpoint, self._threshold = endpoint, spec.threshold
         self._renamed = {label.lower(): category for label, category in spec.labels.items()}
 
-    def judge(self, texts: Sequence[str]) -> list[Assessment]:
+    def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             return list(pool.map(self._assess, map(readable, texts)))
 

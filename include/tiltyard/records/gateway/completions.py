@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,8 +17,17 @@ from tiltyard.records.provider_usage import Spending
 from tiltyard.records.tables import chats, completions
 from tiltyard.records.transcripts import Entry
 from tiltyard.submission.aliases import Side
+from tiltyard.submission.guard import GuardOutcome
 from tiltyard.submission.names import digest
 from tiltyard.submission.votes.battle import Battle
+
+
+class Tried(NamedTuple):
+    """One model's turn to answer."""
+
+    submission_id: str
+    seconds: float | None  # None if it failed
+    guard: GuardOutcome | None = None  # None unless the guard judged its reply
 
 
 @dataclass(slots=True)
@@ -32,13 +41,13 @@ class Completion:
     conversation: str | None
     retry_of: str | None
     texts: dict[str, Any] | None
-    outcome: Literal["answered", "failed", "cancelled"] = "cancelled"
+    outcome: Literal["answered", "filtered", "failed", "cancelled"] = "cancelled"
     submission_id: str | None = None  # None for a battle, and when no model answered
     alias: str | None = None
     side: Side | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    attempts: list[tuple[str, float | None]] = field(default_factory=list)  # each model's seconds; None if it failed
+    attempts: list[Tried] = field(default_factory=list)
     spent: Sequence[Spending] = ()
     battle: Battle | None = None
 
@@ -98,9 +107,7 @@ def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
     db.execute(completions.insert(), rows)
 
     attempts = [
-        {"submission_id": name, "timestamp": each.timestamp, "seconds": seconds, "alias": each.alias}
-        for each in new
-        for name, seconds in each.attempts
+        tried._asdict() | {"timestamp": each.timestamp, "alias": each.alias} for each in new for tried in each.attempts
     ]
     if attempts:
         db.execute(chats.insert(), attempts)

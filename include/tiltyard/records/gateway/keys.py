@@ -21,6 +21,8 @@ RateLimit = Annotated[float, Field(ge=0.001, le=1e6, description="Requests a sec
 class KeyRequest(Strict):
     name: Annotated[str, AfterValidator(lasting_name)]
     rate_limit: RateLimit = DEFAULT_RATE_LIMIT
+    guard: bool = False
+    models: list[str] | None = None
 
 
 class KeyLimit(Strict):
@@ -35,6 +37,8 @@ class NewKey(BaseModel, frozen=True):
 class Key(BaseModel, frozen=True):
     name: str
     rate_limit: float
+    guard: bool
+    models: list[str] | None  # None: any
     created_by: str
     created_at: datetime
     revoked_at: datetime | None

@@ -52,7 +52,7 @@ LIMITS = web.AppKey("limits", RateLimits)
 
 
 @web.middleware
-async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def check_access(request: web.Request, handler: Handler) -> web.StreamResponse:
     gateway, status = request.app[GATEWAY], _CLIENT_LEFT
     if request.match_info.handler is health:
         return await handler(request)
