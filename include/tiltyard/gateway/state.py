@@ -6,6 +6,7 @@ from time import monotonic
 from aiohttp import web
 
 from tiltyard.gateway.cache import Cache
+from tiltyard.gateway.judge import GatewayJudge
 from tiltyard.gateway.metrics import Metrics
 from tiltyard.gateway.writer import Writer
 from tiltyard.records.database import Database
@@ -23,6 +24,7 @@ class Gateway:
         self.cache = Cache(self.database, settings)
         self.writer = Writer(self.database, self.metrics)
         self.upstream = Upstream(settings.request_timeout_seconds)
+        self.judge = GatewayJudge(settings)
         self.feedback_threads = ThreadPoolExecutor(4, "feedback")
         self.in_flight = 0
         self.metrics.in_flight.set_function(lambda: self.in_flight)

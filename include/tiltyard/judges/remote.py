@@ -1,49 +1,21 @@
-"""The classifier service's bodies, and the judges that ask it."""
+"""The judges that ask the classifier service."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
 import httpx
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from tiltyard.errors import TiltyardError, TransientError, cause_in_words
-from tiltyard.judges.family_friendly.assessment import Assessment, readable
+from tiltyard.judges.bodies import Answer, Case, Pair, Preference, Ruling, cases
+from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.judges.learned.head import Head
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 from tiltyard.submission.votes.battle import Winner
 from tiltyard.submission.votes.judge_names import judge_name, split_revision
 
-MAX_TEXTS = 32
 TIMEOUT_SECONDS = 600
-
-
-class Case(BaseModel):
-    spec: JudgeSpec  # with each request, so that the platform's settings stay the one place to edit a policy
-    texts: list[str] = Field(max_length=MAX_TEXTS)
-    contexts: list[str] = Field([], max_length=MAX_TEXTS)
-
-
-class Pair(BaseModel):
-    conversation: Conversation
-    left: str
-    right: str
-    judge: str  # with its revision
-    head: Head | None = None  # of a learned judge, as the service cannot read the store
-
-
-class Answer(BaseModel):
-    name: str  # of the judge, with its revision
-
-
-class Ruling(Answer):
-    categories: list[str]
-    verdicts: list[Assessment]
-
-
-class Preference(Answer):
-    winner: Winner
-
 
 AnswerT = TypeVar("AnswerT", bound=Answer)
 
@@ -75,15 +47,12 @@ class RemoteJudge(_ServiceClient):
     def __init__(self, url: str, spec: JudgeSpec) -> None:
         super().__init__(url)
         self._spec = spec
-        ruling = self._rule([])
+        ruling = self._ask("/judge", Ruling, Case(spec=spec, texts=[]))
         self.name, self.categories = ruling.name, ruling.categories
 
     def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
-        rulings = (self._rule(texts[start : start + MAX_TEXTS]) for start in range(0, len(texts), MAX_TEXTS))
+        rulings = (self._ask("/judge", Ruling, case) for case in cases(self._spec, texts, contexts))
         return [each for ruling in rulings for each in ruling.verdicts]
-
-    def _rule(self, texts: Sequence[str]) -> Ruling:
-        return self._ask("/judge", Ruling, Case(spec=self._spec, texts=[readable(text) for text in texts]))
 
 
 class RemoteBattleJudge(_ServiceClient):

@@ -14,9 +14,9 @@ from fastapi import FastAPI, HTTPException
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle import BattleJudge, learned_judge
 from tiltyard.judges.battle.reward import RewardJudge
+from tiltyard.judges.bodies import Case, Pair, Preference, Ruling
 from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
 from tiltyard.judges.files import JudgeFiles, fetch_judge
-from tiltyard.judges.remote import Case, Pair, Preference, Ruling
 from tiltyard.submission.votes.judge_names import split_revision
 
 LoadedT = TypeVar("LoadedT")
@@ -77,7 +77,9 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
     def judge(case: Case) -> Ruling:
         with classifier.using(case.spec.model, ReplyClassifier) as model:
             chosen = judge_with(model, case.spec)
-            return Ruling(name=chosen.name, categories=chosen.categories, verdicts=chosen.judge(case.texts))
+            return Ruling(
+                name=chosen.name, categories=chosen.categories, verdicts=chosen.judge(case.texts, case.contexts)
+            )
 
     @app.post("/prefer")
     def prefer(pair: Pair) -> Preference:

@@ -15,7 +15,8 @@ from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.judges.battle import reward_judge
 from tiltyard.judges.battle.reward import RewardJudge
-from tiltyard.judges.remote import Case, Pair, RemoteBattleJudge
+from tiltyard.judges.bodies import Case, Pair
+from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.judges.service import HeldClassifier, create_app
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking.judge import load_battle_judge

@@ -172,7 +172,9 @@ def test_importing_the_stage_loads_no_torch():
 
 
 def test_a_download_does_not_hold_the_turn_to_measure(tiny_judge, monkeypatch):
-    events, fetch = [], family_friendly.fetch_judge
-    monkeypatch.setattr(family_friendly, "fetch_judge", lambda *given: events.append("fetch") or fetch(*given))
+    events = []
+    monkeypatch.setattr(
+        "tiltyard.judges.files.fetch_judge", lambda *given: events.append("fetch") or fetch_judge(*given)
+    )
     family_friendly.load_judge(JudgeSpec(model=str(tiny_judge)), turn=lambda: nullcontext(events.append("turn")))
     assert events == ["fetch", "turn"]

@@ -1,4 +1,4 @@
-"""Family-friendly judges."""
+"""Family-friendly judges. The gateway imports this package, and its image has no hub client and no torch."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tiltyard.errors import TiltyardError
 from tiltyard.judges.family_friendly.assessment import Judge
-from tiltyard.judges.files import fetch_judge
 from tiltyard.modeling.heap import keep_freed_memory, lasting_objects
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
@@ -20,6 +19,7 @@ def load_judge(
     try:
         with lasting_objects():
             from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
+            from tiltyard.judges.files import fetch_judge
             from tiltyard.modeling import cpu_kernels
     except ModuleNotFoundError as error:
         raise TiltyardError(f"the judge needs {error.name}, which is not installed; install tiltyard[local]") from error
