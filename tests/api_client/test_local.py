@@ -38,8 +38,9 @@ def test_the_machines_owner_is_an_operator_whatever_the_setting_says(api):
     ("call", "message"),
     [
         (lambda api: api.create_key("two words"), "name: must start with a letter"),
-        (lambda api: api.create_key("app", float("nan")), "rate_limit"),
+        (lambda api: api.create_key("app", rate_limit=float("nan")), "rate_limit"),
         (lambda api: api.revoke_key("../forget"), "name: must start with a letter"),
+        (lambda api: api.update_key("../forget", guard=True), "name: must start with a letter"),
         (lambda api: api.forget(""), "user"),
         (lambda api: api.forget("Zo\udceb"), "user"),
         (lambda api: api.set_aside({"voter": None, "key": None}, undo=True), "voter"),

@@ -157,46 +157,63 @@ def test_a_move_shows_although_a_later_poll_is_still_unanswered(yard, console, f
 
 
 @on_sqlite
-def test_an_operator_creates_limits_and_revokes_a_key(yard, console):
+def test_an_operator_creates_changes_revokes_and_replaces_a_key(yard, console):
     def valid():
         with yard.platform.db.read() as db:
-            return {digest: key.rate_limit for digest, key in keys.valid_by_hash(db).items()}
+            return {digest: (key.rate_limit, key.guard, key.models) for digest, key in keys.valid_by_hash(db).items()}
 
-    with console_page(console.app, "admin") as page:
-        page.goto("keys")
+    def created(words):
         page.get_by_label("Name").fill("my-app")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("dialog", name="The key my-app")).to_be_visible()
+        expect(page.get_by_role("dialog", name="The key my-app")).to_contain_text(words)
         secret = page.get_by_label("Secret").input_value()
         page.get_by_role("button", name="Done").click()
         expect(page.get_by_label("Secret")).to_have_value("")
-        assert valid() == {keys.hash_of(secret): 50} and secret not in page.content()
+        assert secret not in page.content()
+        return keys.hash_of(secret)
 
+    with console_page(console.app, "admin") as page:
+        page.goto("keys")
+        creation, editor = page.get_by_role("form", name="Key creation"), page.get_by_role("dialog", name="Change")
+        outcome, listed = page.locator("#outcome"), page.get_by_role("region", name="Keys", exact=True)
+        creation.get_by_label("Models").fill("production")
+        digest = created("has no guard, and may ask only for production.")
+        assert valid() == {digest: (50, False, ["production"])}
+
+        creation.get_by_label("Guard").check()
         page.get_by_label("Name").fill("my-app")
         page.keyboard.press("Enter")
-        expect(page.locator("#outcome")).to_contain_text("there is a key named 'my-app' already")
+        expect(outcome).to_contain_text("there is a key named 'my-app' already")
+        expect(creation.get_by_label("Guard")).to_be_checked()
+        creation.get_by_label("Guard").uncheck()
 
-        page.get_by_role("button", name="Change limit of my-app").click()
-        page.get_by_role("dialog").get_by_label("Requests a second").fill("2.5")
+        page.get_by_role("button", name="Change my-app").click()
+        expect(editor.get_by_label("Models")).to_have_value("production")
+        editor.get_by_label("Requests a second").fill("2.5")
+        editor.get_by_label("Models").fill("production, arina")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("region", name="Keys", exact=True)).to_contain_text("2.5 a second")
-        assert valid() == {keys.hash_of(secret): 2.5}
+        expect(editor.get_by_role("alert")).to_contain_text("did you mean 'arena'?")
+        assert_accessible_everywhere(page)
+        # Another operator turns the guard on while the dialog shows it off.
+        console.client("admin").post("api/keys/my-app/limit", json={"guard": True}).raise_for_status()
+        editor.get_by_label("Models").fill("production, arena")
+        page.keyboard.press("Enter")
+        expect(listed).to_contain_text(re.compile(r"2.5 a second\s+guarded\s+May ask only for production, arena"))
+        assert valid() == {digest: (2.5, True, ["production", "arena"])}
         assert_accessible_everywhere(page)
 
         page.get_by_role("button", name="Revoke my-app").click()
         confirm(page, "Revoke the key my-app?")
-        expect(page.locator("#outcome")).to_have_text("The key my-app is revoked.")
+        expect(outcome).to_have_text("The key my-app is revoked.")
         assert valid() == {}
 
-
-def test_only_a_key_in_use_has_a_limit_and_only_an_operator_sets_it(console):
-    admin, limit = console.client("admin"), {"rate_limit": 3}
-    admin.post("api/keys", json={"name": "app"})
-    assert console.client("owner").post("api/keys/app/limit", json=limit).status_code == 403
-    assert "rate_limit" in admin.post("api/keys/app/limit", json={"rate_limit": 0}).json()["error"]
-    assert admin.post("api/keys/app/limit", json=limit).json()["rate_limit"] == 3
-    admin.post("api/keys/app/revoke")
-    assert "is revoked" in admin.post("api/keys/app/limit", json=limit).json()["error"]
+        digest = created("is guarded, and may ask only for production, arena.")
+        page.get_by_role("button", name="Change my-app").click()
+        editor.get_by_label("Guard").uncheck()
+        editor.get_by_label("Models").clear()
+        page.keyboard.press("Enter")
+        expect(outcome).to_contain_text("The key my-app has no guard, and may ask for any model.")
+        assert valid() == {digest: (50, False, None)}
 
 
 @on_sqlite

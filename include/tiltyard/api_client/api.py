@@ -210,16 +210,19 @@ class Api:
 
     # The gateway
 
-    def create_key(self, name: str, rate_limit: float | None = None) -> NewKey:
-        limit = {} if rate_limit is None else {"rate_limit": rate_limit}
-        return NewKey(**self._session.post("keys", {"name": name} | limit))
+    def create_key(self, name: str, **limits: Any) -> NewKey:
+        """`limits` are the fields of `KeyLimits`, here and in `update_key`."""
+        given = {field: value for field, value in limits.items() if value is not None}
+        return NewKey(**self._session.post("keys", {"name": name} | given))
+
+    def update_key(self, name: str, **limits: Any) -> Key:
+        return Key(**self._session.post(f"{_key_path(name)}/limit", limits))
 
     def list_keys(self) -> list[Key]:
         return [Key(**key) for key in self._session.get("keys")]
 
     def revoke_key(self, name: str) -> Key:
-        checked = parse(KeyRequest, {"name": name})  # it becomes part of the path
-        return Key(**self._session.post(f"keys/{checked.name}/revoke", {}))
+        return Key(**self._session.post(f"{_key_path(name)}/revoke", {}))
 
     def aliases(self) -> dict[str, AliasReport]:
         return {each["alias"]: AliasReport(**each) for each in self._session.get("aliases")}
@@ -238,6 +241,10 @@ def is_settled(record: PublicRecord, with_scores: bool) -> bool:
     """Whether there is nothing more to wait for."""
     is_scoring = with_scores and any(record.score_status(score) in UNFINISHED for score in SCORES)
     return record.status is not Status.PENDING and not is_scoring
+
+
+def _key_path(name: str) -> str:
+    return f"keys/{parse(KeyRequest, {'name': name}).name}"
 
 
 def _path(below: str, submission_id: str) -> str:

@@ -1,9 +1,10 @@
 """Commands for the gateway, its keys and an app's users."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Group
 
 from tiltyard.cli import output, tables
 from tiltyard.cli.output import JsonFlag
@@ -11,9 +12,20 @@ from tiltyard.cli.platforms import connect, local_platform
 from tiltyard.errors import TransientError
 from tiltyard.settings import load_settings
 
+if TYPE_CHECKING:
+    from tiltyard.records.gateway.keys import Key, NewKey
+
 app = typer.Typer()
-keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke the gateway's keys.")
+keys = typer.Typer(no_args_is_help=True, help="Make, list, change and revoke the gateway's keys.")
 app.add_typer(keys, name="keys")
+
+Guard = Annotated[
+    bool | None, typer.Option("--guard/--no-guard", help="Send only replies that the family-friendly judge has passed.")
+]
+Models = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="The aliases and submission ids, or arena, that it may ask for.")
+]
+AnyModel = Annotated[bool, typer.Option("--any-model", help="Let it ask for any model.")]
 
 
 @app.command()
@@ -33,17 +45,44 @@ def gateway(
 def create(
     name: str,
     rate_limit: Annotated[float | None, typer.Option(help="Requests a second. Default: 50.")] = None,
+    guard: Guard = None,
+    models: Models = None,
+    any_model: AnyModel = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a key. It is shown only this once."""
-    made = connect().create_key(name, rate_limit)
+    """Make a key. It is shown only this once. A revoked key of this name hands on its guard and its models."""
+    made = connect().create_key(name, rate_limit=rate_limit, guard=guard, models=_names(models), any_model=any_model)
     output.result(made.model_dump(), made.key)
+    output.note(_in_words(made))
     output.note("Keep it now: it is not shown again.", "dim")
+
+
+@keys.command()
+def update(
+    name: str,
+    rate_limit: Annotated[float | None, typer.Option(help="Requests a second.")] = None,
+    guard: Guard = None,
+    models: Models = None,
+    any_model: AnyModel = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change a key, and keep its secret. What you leave out stays as it is."""
+    key = connect().update_key(name, rate_limit=rate_limit, guard=guard, models=_names(models), any_model=any_model)
+    output.result(key.model_dump(mode="json"), f"{_in_words(key)} It may send {key.rate_limit:g} requests a second.")
+
+
+def _names(models: list[str] | None) -> list[str] | None:
+    return ",".join(models).split(",") if models else None
+
+
+def _in_words(key: "Key | NewKey") -> str:
+    models = f"only for {', '.join(key.models)}" if key.models else "for any model"
+    return f"The key {key.name} {'is guarded' if key.guard else 'has no guard'}, and may ask {models}."
 
 
 @keys.command("list")
 def list_keys(as_json: JsonFlag = False) -> None:
-    """List the keys, with their usage."""
+    """List the keys, with their limits and usage."""
     found = connect().list_keys()
     rows = (
         [
@@ -53,8 +92,10 @@ def list_keys(as_json: JsonFlag = False) -> None:
         for key in found
     )
     table = tables.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
+    # Two more columns would not fit in 80.
+    shown = Group(table, "", *(output.plain(_in_words(key)) for key in found if not key.revoked_at))
     empty = "No keys yet. Try: tiltyard keys create my-app"
-    output.result([key.model_dump(mode="json") for key in found], table if found else empty)
+    output.result([key.model_dump(mode="json") for key in found], shown if found else empty)
 
 
 @keys.command()

@@ -14,7 +14,7 @@ from tiltyard.pipeline import app_users
 from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
 from tiltyard.pipeline.app_users import AppUser
 from tiltyard.records.gateway import completions, keys
-from tiltyard.records.gateway.keys import Key, KeyLimit, KeyRequest, NewKey
+from tiltyard.records.gateway.keys import Key, KeyLimits, KeyRequest, NewKey
 
 router = APIRouter(tags=["gateway"])
 
@@ -40,11 +40,11 @@ def create_key(ctx: Ctx, body: KeyRequest) -> NewKey:
 
 
 @router.post("/keys/{name}/limit")
-def limit_key(ctx: Ctx, name: str, body: KeyLimit) -> Key:
-    """Change a key's rate limit, and keep its secret. For operators."""
-    ctx.require_operator("change a key's limit")
+def update_key(ctx: Ctx, name: str, body: KeyLimits) -> Key:
+    """Change a key's rate limit, guard or models, and keep its secret. For operators."""
+    ctx.require_operator("change a key")
     with ctx.platform.db.append() as db:
-        return keys.set_limit(db, name, body)
+        return keys.update(db, name, body)
 
 
 @router.post("/keys/{name}/revoke")

@@ -3,35 +3,70 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from tiltyard.errors import InputError
+from tiltyard.records import aliases, submissions
 from tiltyard.records.tables import gateway_keys, insert
-from tiltyard.submission.aliases import lasting_name
+from tiltyard.submission.aliases import ARENA, DEFAULT_ALIAS, lasting_name
 from tiltyard.submission.runs import now
-from tiltyard.validation import Strict, unknown_name
+from tiltyard.submission.status import MOVES, Status
+from tiltyard.validation import Strict, brief, unknown_name
 
 DEFAULT_RATE_LIMIT = 50.0
+MAX_MODELS = 100
 RateLimit = Annotated[float, Field(ge=0.001, le=1e6, description="Requests a second.")]
 
 
-class KeyRequest(Strict):
+def _distinct_names(given: list[str]) -> list[str]:
+    if len(given) > MAX_MODELS:
+        raise ValueError(f"a key may have at most {MAX_MODELS} names, not {len(given):,}")
+    names = [name.strip() for name in given]
+    if not any(names):
+        raise ValueError(f"name at least one alias, submission id or {ARENA}, or allow any model")
+    if not all(names):
+        raise ValueError("a name is blank; remove the extra comma")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{brief(repeated[0])} is given twice")
+    return names
+
+
+class KeyLimits(Strict):
+    """A field that is left out, or null, changes nothing."""
+
+    rate_limit: RateLimit | None = None
+    guard: bool | None = Field(None, description="Whether it gets only replies that the family-friendly judge passed.")
+    models: Annotated[list[str], AfterValidator(_distinct_names)] | None = Field(
+        None, description="The aliases and submission ids, or `arena`, that it may ask for."
+    )
+    any_model: bool | None = Field(None, description="True lets it ask for any model.")
+
+    @model_validator(mode="after")
+    def _not_both(self) -> Self:
+        if self.models and self.any_model:
+            raise ValueError("either name its models or allow any model, not both")
+        return self
+
+    def columns(self) -> dict[str, Any]:
+        given = self.model_dump(exclude_none=True, exclude={"any_model"})
+        return given | ({"models": None} if self.any_model else {})
+
+
+class KeyRequest(KeyLimits):
+    """A revoked key of this name hands on its guard and its models, unless others are given."""
+
     name: Annotated[str, AfterValidator(lasting_name)]
     rate_limit: RateLimit = DEFAULT_RATE_LIMIT
-    guard: bool = False
-    models: list[str] | None = None
-
-
-class KeyLimit(Strict):
-    rate_limit: RateLimit
 
 
 class NewKey(BaseModel, frozen=True):
     name: str
     key: str
+    guard: bool
+    models: list[str] | None
 
 
 class Key(BaseModel, frozen=True):
@@ -55,16 +90,18 @@ def hash_of(secret: str) -> str:
 
 
 def create(db: sa.Connection, request: KeyRequest, user: str) -> NewKey:
-    """A revoked key's name may be used again, and keeps its usage and its voters."""
+    """A revoked key's name may be used again. It keeps its usage, its voters and whatever the request leaves out."""
+    _require_askable(db, request.models or [])
     secret = f"ty-{secrets.token_urlsafe(32)}"
-    row = dict(request) | {"secret_hash": hash_of(secret), "created_by": user, "created_at": now(), "revoked_at": None}
+    row = request.columns() | {"secret_hash": hash_of(secret), "created_by": user, "created_at": now()}
     statement = insert(db, gateway_keys).values(row)
     unless_in_use = statement.on_conflict_do_update(
-        index_elements=["name"], set_=row, where=gateway_keys.c.revoked_at.is_not(None)
+        index_elements=["name"], set_=row | {"revoked_at": None}, where=gateway_keys.c.revoked_at.is_not(None)
     )
     if not db.scalar(unless_in_use.returning(gateway_keys.c.name)):
         raise InputError(f"there is a key named {request.name!r} already; revoke it first, or choose another name")
-    return NewKey(name=request.name, key=secret)
+    made = get(db, request.name)
+    return NewKey(name=made.name, key=secret, guard=made.guard, models=made.models)
 
 
 def revoke(db: sa.Connection, name: str) -> Key:
@@ -72,11 +109,31 @@ def revoke(db: sa.Connection, name: str) -> Key:
     return get(db, name)
 
 
-def set_limit(db: sa.Connection, name: str, limit: KeyLimit) -> Key:
-    in_use = gateway_keys.update().filter_by(name=get(db, name).name, revoked_at=None)
-    if not db.execute(in_use.values(rate_limit=limit.rate_limit)).rowcount:
-        raise InputError(f"the key {name} is revoked, so it has no limit; create it again")
+def update(db: sa.Connection, name: str, limits: KeyLimits) -> Key:
+    key = get(db, name)
+    if not (changes := limits.columns()):
+        raise InputError("there is nothing to change; give a rate limit, a guard, models, or allow any model")
+    # A name that it has already may have gone since, and must not stand in the way of adding another.
+    _require_askable(db, [model for model in limits.models or [] if model not in (key.models or [])])
+    if not db.execute(gateway_keys.update().filter_by(name=name, revoked_at=None).values(changes)).rowcount:
+        raise InputError(f"the key {name} is revoked, so it cannot be changed; create it again")
     return get(db, name)
+
+
+def _require_askable(db: sa.Connection, models: list[str]) -> None:
+    """Refuse a name that the gateway would never answer. An app may get its key before the first promotion."""
+    lasting = {ARENA, DEFAULT_ALIAS, *aliases.find(db)}
+    if not (others := [name for name in models if name not in lasting]):
+        return
+    statuses = submissions.statuses(db, list(Status))
+    for name in others:
+        if name not in statuses:
+            ids = {model_name: each for each, model_name in submissions.column(db, "model_name").items()}
+            if name in ids:
+                raise InputError(f"an app cannot ask for the model name {brief(name)}; use an id, such as {ids[name]}")
+            raise InputError(unknown_name("alias or submission", name, [*lasting, *statuses], only_if_alike=True))
+        if not MOVES[statuses[name]]:
+            raise InputError(f"{name} has the status {statuses[name]}, so it will never answer")
 
 
 def get(db: sa.Connection, name: str) -> Key:
