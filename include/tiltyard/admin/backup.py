@@ -118,7 +118,9 @@ def _copy_if_sealed(platform: Platform, artifact: str, target: FolderStore) -> b
         return target.read(f"{artifact}/{MANIFEST}") is not None or _copy(platform.store, artifact, target)
     except (TiltyardError, FileNotFoundError, ValueError) as error:
         target.delete(artifact)
-        if artifact not in _claimed(platform.db):  # a damaged judge is listed as missing
+        # Either it was torn down meanwhile, or it is a learned judge, which has no claim. --no-artifacts copies judges
+        # too, so a damaged one would stop every backup: it is listed as missing instead.
+        if artifact not in _claimed(platform.db):
             return False
         raise TiltyardError(f"cannot copy {artifact} ({error}); --no-artifacts saves the records alone") from None
 
