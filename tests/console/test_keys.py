@@ -96,6 +96,16 @@ def test_a_name_that_has_gone_does_not_stop_a_change(yard, api):
         api.create_key("other", models=["kids"])
 
 
+@on_sqlite
+def test_a_guard_needs_a_judge_that_the_gateway_can_reach(yard, console):
+    yard.configure(family_friendly_judge_kind="guard", family_friendly_judge="llama-guard")
+    admin = console.client("admin")
+    admin.post("api/keys", json={"name": "app"}).raise_for_status()
+    for path, body in (("keys", {"name": "other"}), ("keys/app/limit", {})):
+        assert "cannot reach the judge" in admin.post(f"api/{path}", json=body | {"guard": True}).json()["error"]
+    assert [key["guard"] for key in admin.get("api/keys").json()] == [False]
+
+
 def test_a_backup_keeps_the_guard_and_the_models(yard, api, tmp_path):
     api.create_key("held", **HELD)
     api.create_key("open")

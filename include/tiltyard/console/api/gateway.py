@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tiltyard.console.api.json_lines import json_lines
 from tiltyard.console.context import Ctx
 from tiltyard.gateway.engagement import Engagement, engagement
+from tiltyard.gateway.judge import require_reachable
 from tiltyard.pipeline import app_users
 from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
 from tiltyard.pipeline.app_users import AppUser
@@ -35,6 +36,8 @@ def list_keys(ctx: Ctx) -> list[Key]:
 def create_key(ctx: Ctx, body: KeyRequest) -> NewKey:
     """Make a key, which is shown only here. For operators."""
     ctx.require_operator("make a key")
+    if body.guard:
+        require_reachable(ctx.platform.settings)
     with ctx.platform.db.append() as db:
         return keys.create(db, body, ctx.caller.name)
 
@@ -43,6 +46,8 @@ def create_key(ctx: Ctx, body: KeyRequest) -> NewKey:
 def update_key(ctx: Ctx, name: str, body: KeyLimits) -> Key:
     """Change a key's rate limit, guard or models, and keep its secret. For operators."""
     ctx.require_operator("change a key")
+    if body.guard:
+        require_reachable(ctx.platform.settings)
     with ctx.platform.db.append() as db:
         return keys.update(db, name, body)
 
