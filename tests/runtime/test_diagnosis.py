@@ -8,6 +8,7 @@ import pytest
 
 from tests.runtime.test_manifests import TARGET
 from tiltyard.errors import TransientError
+from tiltyard.runtime.kubernetes.api import KubernetesApi
 from tiltyard.runtime.kubernetes.diagnosis import pod_fault
 from tiltyard.runtime.kubernetes.servers import KubernetesServers
 from tiltyard.submission.runs import now
@@ -63,10 +64,32 @@ FINAL = {
 }
 
 
-def state_of(server_pod, log=(), release=TARGET.release):
+def written(second, *lines):
+    return 200, "".join(f"{at(second).replace('+00:00', '.123456789Z')} {line}\n" for line in lines)
+
+
+NO_PREVIOUS = 400, '{"message": "previous terminated container not found"}'
+REMOVED = 200, "unable to retrieve container logs for containerd://1f"
+# Three runs of one container. Each begins in the second in which the one before it ends.
+EARLIER, FAILED, NEXT = written(5, "earlier"), written(60, "Traceback", "", "error: boom"), written(60, "loading")
+
+
+def state_of(server_pod, *kubelet, release=TARGET.release):
+    """`kubelet` has its current and its previous log at each read of a log in turn. The last pair stays."""
+    moments = list(kubelet) or [(written(0), written(0))]
     deployment = {"metadata": {"annotations": {"tiltyard/release": release}}, "spec": {"replicas": 1}}
-    api = SimpleNamespace(get=lambda *_: deployment, find=lambda *_: [server_pod], log=lambda *_, **__: list(log))
-    return KubernetesServers(api, TARGET).state("server")
+
+    def call_api(path, query, **_):
+        status, content = 200, json.dumps({"items": [server_pod]} if path.endswith("/pods") else deployment)
+        if path.endswith("/log"):
+            assert (query["container"], query["timestamps"]) == ("base", "true")
+            status, content = (moments.pop(0) if moments[1:] else moments[0])[query["previous"] == "true"]
+        return SimpleNamespace(status=status, read=content.encode)
+
+    client = SimpleNamespace(
+        param_serialize=lambda _, path, query_params, **__: (path, dict(query_params)), call_api=call_api
+    )
+    return KubernetesServers(KubernetesApi(client, "tiltyard"), TARGET).state("server")
 
 
 @pytest.mark.parametrize("fault", PASSING)
@@ -96,10 +119,41 @@ def test_a_servers_outcome_says_whether_its_failure_passes():
         return restarted(exitCode=1, message=json.dumps(outcome))
 
     assert state_of(crashed(error="S3 failed", retry=True)).waiting == "S3 failed"
-    state = state_of(crashed(error="temporary: no kernel"), ["loading", "error: temporary: no kernel"])
+    state = state_of(
+        crashed(error="temporary: no kernel"), (NEXT, written(9, "loading", "error: temporary: no kernel"))
+    )
     assert (state.failure, state.log_tail[0]) == ("temporary: no kernel", "loading")
     silent = restarted(exitCode=1, message="cut short")
     assert state_of(silent).failure == "its container ended with exit code 1: cut short"
+
+
+ENDED = {"terminated": {"exitCode": 1, "startedAt": at(5), "finishedAt": at(60), "message": "its last words"}}
+FIRST_END = {"state": ENDED, "lastState": {}}
+LATER_END = {"state": ENDED, "lastState": {"terminated": {"exitCode": 1, "startedAt": at(0), "finishedAt": at(5)}}}
+RACES = {
+    "not yet restarted": (FIRST_END, (FAILED, NO_PREVIOUS)),
+    "restarted before the status shows it": (FIRST_END, (NEXT, FAILED)),
+    "restarted between the reads": (FIRST_END, (FAILED, NO_PREVIOUS), (NEXT, FAILED)),
+    "the earlier run is kept": (LATER_END, (FAILED, EARLIER)),
+    "the earlier run is removed": (LATER_END, (FAILED, REMOVED)),
+    "restarted again before the status shows it": (LATER_END, (NEXT, FAILED)),
+    "the status shows the restart": ({"state": {"running": {}}, "lastState": ENDED}, (NEXT, FAILED)),
+    "failed again before the status shows it": ({"state": {"running": {}}, "lastState": ENDED}, (FAILED, REMOVED)),
+    "backing off": ({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ENDED}, (FAILED, FAILED)),
+}
+
+
+@pytest.mark.parametrize("race", RACES)
+def test_the_log_is_the_failed_containers_however_far_the_kubelet_is_ahead(race):
+    container, *kubelet = RACES[race]
+    state = state_of(pod(container), *kubelet)
+    assert state.log_tail == ("Traceback", "", "error: boom") and state.failure.endswith("code 1: error: boom")
+
+
+@pytest.mark.parametrize("kubelet", [(NEXT, written(60)), (REMOVED, NO_PREVIOUS)], ids=["silent", "removed"])
+def test_nothing_stands_in_for_a_log_that_is_empty_or_gone(kubelet):
+    state = state_of(pod(FIRST_END), kubelet)
+    assert state.log_tail == () and state.failure.endswith("code 1: its last words")
 
 
 def test_a_server_of_another_release_is_to_be_replaced_and_has_not_died():

@@ -81,7 +81,8 @@ class StepPodOperator(KubernetesPodOperator):
     def trigger_reentry(self, context: Context, event: dict[str, Any]) -> None:
         with running(context) as (platform, run):
             step, name = self._step(platform, run), event["name"]
-            pod, lines = platform.kubernetes.get("pods", name), platform.kubernetes.log(name)
+            pod, log = platform.kubernetes.get("pods", name), platform.kubernetes.log(name, self.base_container_name)
+            lines = log.lines if log else []
             for line in lines[event.get("lines_shown", 0) :]:
                 self.log.info("%s", line)
             step.relay_pod_log(name, lines)
@@ -131,7 +132,8 @@ class StepPodTrigger(KubernetesPodTrigger):
 
     async def _relay(self) -> None:
         given = self.trigger_kwargs
-        job = Job(Platform(load_settings()), Run(**given["run"]), given["submission_id"])
+        platform, submission_id = Platform(load_settings()), given["submission_id"]
+        job = Job(platform, Run(**given["run"]), submission_id) if submission_id else None  # a training has none
         try:
             while True:
                 await asyncio.sleep(_RELAY_SECONDS)
@@ -142,7 +144,7 @@ class StepPodTrigger(KubernetesPodTrigger):
                     for line in lines[given.get("lines_shown", 0) :]:
                         self.log.info("%s", line)
                     given["lines_shown"] = len(lines)  # the parent puts this in its event
-                    if job.submission_id:
+                    if job:
                         await asyncio.to_thread(job.relay_pod_log, given["step"], self.pod_name, lines)
         finally:
-            job.platform.db.engine.dispose()
+            platform.db.engine.dispose()

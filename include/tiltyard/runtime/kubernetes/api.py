@@ -1,8 +1,10 @@
 """The Kubernetes API as JSON, within one namespace, with errors that say what to mend."""
 
 import json
+import re
 from collections.abc import Mapping
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from tiltyard.errors import TiltyardError, TransientError, cause_in_words
 
@@ -10,6 +12,12 @@ Manifest = dict[str, Any]
 
 _GROUPS = {"deployments": "/apis/apps/v1"}
 _TIMEOUT_SECONDS = 30
+_TIMESTAMP = re.compile(r"^(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)) ", re.MULTILINE)
+
+
+class ContainerLog(NamedTuple):
+    lines: list[str]
+    last_written: datetime | None
 
 
 class KubernetesApi:
@@ -48,13 +56,21 @@ class KubernetesApi:
     def delete(self, kind: str, name: str) -> None:
         self._request("DELETE", self._path(kind, name), {"propagationPolicy": "Background"}, tolerate=404)
 
-    def log(self, pod: str, *, last_lines: int | None = None, previous: bool = False) -> list[str]:
-        """Empty when the pod is gone or has not started. `previous` asks for that of the container before this one."""
-        query = {"previous": str(previous).lower()} | ({"tailLines": str(last_lines)} if last_lines else {})
+    def log(
+        self, pod: str, container: str, *, last_lines: int | None = None, previous: bool = False
+    ) -> ContainerLog | None:
+        """None when the container is gone or has not started. `previous` asks for the one before the present one."""
+        query = {"container": container, "previous": str(previous).lower(), "timestamps": "true"}
+        query |= {"tailLines": str(last_lines)} if last_lines else {}
         try:
-            return (self._request("GET", self._path("pods", f"{pod}/log"), query) or "").splitlines()
+            text = self._request("GET", self._path("pods", f"{pod}/log"), query) or ""
         except TiltyardError:
-            return []
+            return None
+        # For a container that has been removed, the kubelet answers 200 and a complaint, which has no timestamp.
+        if text and not _TIMESTAMP.match(text):
+            return None
+        last_written = datetime.fromisoformat(_TIMESTAMP.findall(text)[-1]) if text else None
+        return ContainerLog(_TIMESTAMP.sub("", text).splitlines(), last_written)
 
     def is_allowed(self, verb: str, resource: str, name: str = "") -> bool:
         kind, _, subresource = resource.partition("/")

@@ -7,12 +7,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from pydantic import ValidationError
 
 from tiltyard.artifacts.step_protocol import StepOutcome
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.runtime.kubernetes.api import Manifest
+from tiltyard.runtime.kubernetes.api import ContainerLog, KubernetesApi, Manifest
 from tiltyard.submission.runs import now
 
 _BAD_IMAGE = {"InvalidImageName", "ErrImageNeverPull"}
@@ -50,13 +51,26 @@ def program_fault(pod: Manifest, log: Sequence[str] = ()) -> TiltyardError | Non
     return None
 
 
-def has_restarted(pod: Manifest) -> bool:
-    """Whether the container that ended has been followed by another, so that its log is the previous one."""
-    return any("running" in container.get("state", {}) for container in _unready_containers(pod))
+def ended_log(api: KubernetesApi, pod: Manifest, last_lines: int) -> list[str]:
+    """The end of the log of the container that has ended, if one has.
+
+    The kubelet restarts a container before the pod's status shows it, so the status cannot say whether that log is the
+    current or the previous one. The current one is read first: a restart between the reads then makes it the previous.
+    """
+    if not (container := next(filter(_last_exit, _unready_containers(pod)), None)):
+        return []
+    read = partial(api.log, pod["metadata"]["name"], container["name"], last_lines=last_lines)
+    current, previous = read(), read(previous=True)
+    log = current if previous is None or _is_of_an_earlier_run(previous, container) else previous
+    return log.lines if log else []
 
 
-def has_ended_once(pod: Manifest) -> bool:
-    return any(map(_last_exit, _unready_containers(pod)))
+def _is_of_an_earlier_run(log: ContainerLog, container: Manifest) -> bool:
+    started = container.get("state", {}).get("terminated", {}).get("startedAt")
+    if not (started and container.get("lastState")):
+        return False
+    # A status has whole seconds, and the earlier run may have ended in the second in which this one began.
+    return log.last_written is None or log.last_written.replace(microsecond=0) <= datetime.fromisoformat(started)
 
 
 def last_death(pod: Manifest) -> str | None:

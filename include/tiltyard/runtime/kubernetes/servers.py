@@ -8,14 +8,7 @@ from functools import partial
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.runtime.kubernetes import labels, manifests
 from tiltyard.runtime.kubernetes.api import KubernetesApi, Manifest, is_over_quota
-from tiltyard.runtime.kubernetes.diagnosis import (
-    created,
-    has_ended_once,
-    has_restarted,
-    last_death,
-    pod_fault,
-    program_fault,
-)
+from tiltyard.runtime.kubernetes.diagnosis import created, ended_log, last_death, pod_fault, program_fault
 from tiltyard.runtime.kubernetes.manifests import ClusterTarget
 from tiltyard.runtime.servers import LOG_TAIL_LINES, ServerState
 from tiltyard.server.spec import ServerSpec
@@ -76,9 +69,8 @@ class KubernetesServers:
         current = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         if not current:
             return None, [], None
-        pod, log = max(current, key=created), []
-        if has_ended_once(pod):
-            log = self._api.log(pod["metadata"]["name"], last_lines=LOG_TAIL_LINES, previous=has_restarted(pod))
+        pod = max(current, key=created)
+        log = ended_log(self._api, pod, LOG_TAIL_LINES)
         return pod_fault(pod, schedule_timeout_seconds=0) or program_fault(pod, log), log, last_death(pod)
 
     def _object(self, name: str) -> str:
