@@ -127,6 +127,12 @@ class Settings(BaseSettings):
     gateway_origins: Annotated[list[str], NoDecode, Listed] = Field(
         [], description="The web origins whose pages may call it, such as `https://app.example.com`."
     )
+    gateway_safe_text: str = Field(
+        "I'm sorry, I have no good reply to that. If something is troubling you, please talk to someone you trust.",
+        min_length=1,
+        max_length=2000,
+        description="What an app gets in place of a reply that [the guard](guard.md) stops.",
+    )
     gateway_text_days: float = Field(
         30, ge=0, le=100_000, description="How long people's names and texts are kept. 0: they are never stored."
     )

@@ -6,7 +6,7 @@ from tests.support.gateways import new_key
 from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError
 from tiltyard.gateway.errors import Refusal
-from tiltyard.gateway.http import guard
+from tiltyard.gateway.http import access
 from tiltyard.gateway.http.app import create_app
 from tiltyard.records.gateway import keys
 
@@ -53,9 +53,9 @@ def test_each_key_has_its_own_rate(yard, gateway, monkeypatch):
 
     with yard.platform.db.read() as db:
         key = keys.get(db, "slow").model_copy(update={"rate_limit": 50})
-    limits, taken = guard.RateLimits(), 0
+    limits, taken = access.RateLimits(), 0
     for step in range(2001):
-        monkeypatch.setattr(guard.time, "monotonic", lambda step=step: step / 1000)
+        monkeypatch.setattr(access.time, "monotonic", lambda step=step: step / 1000)
         try:
             limits.take(key)
             taken += 1

@@ -18,9 +18,9 @@ from tiltyard.records.gateway.keys import KeyRequest
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
-def new_key(yard, name="app", rate_limit=10_000):
+def new_key(yard, name="app", rate_limit=10_000, **options):
     with yard.platform.db.append() as db:
-        return keys.create(db, KeyRequest(name=name, rate_limit=rate_limit), "admin").key
+        return keys.create(db, KeyRequest(name=name, rate_limit=rate_limit, **options), "admin").key
 
 
 def all_rows(platform):

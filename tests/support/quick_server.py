@@ -19,6 +19,7 @@ class QuickServer:
         self.faults = defaultdict(list)
         self.lasting_faults, self.rewards = {}, defaultdict(float)
         self.asked, self.cancelled, self.last_body = Counter(), Counter(), None
+        self.opening = " "  # the first chunk of a stream
         self.app = web.Application()
         for variant in ("", "/variants/{id}"):
             self.app.router.add_post(f"/{{name}}{variant}/v1/chat/completions", self._answer)
@@ -50,7 +51,7 @@ class QuickServer:
     async def _stream(self, request, name, fault, identity):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for text, reason in ((" ", None), (" I am", None), (f" {name}", "stop")):
+        for text, reason in ((self.opening, None), (" I am", None), (f" {name}", "stop")):
             if reason and fault == "break":
                 request.transport.close()
             if reason and isinstance(fault, float):

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from tiltyard.validation import brief
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 class Cause(BaseModel):
@@ -44,3 +44,8 @@ def unknown_model(name: str) -> Refusal:
 
 def records_away() -> Refusal:
     return Refusal(503, "database_unavailable", "the platform's database cannot be reached; send this again shortly")
+
+
+class JudgeAway(Refusal):
+    def __init__(self) -> None:
+        super().__init__(503, "judge_unavailable", "the family-friendly judge gives no verdicts; try again shortly")

@@ -17,6 +17,7 @@ class Metrics:
         self.seconds = Histogram("model_seconds", "A model's answer.", ["submission"], buckets=_SECONDS, **own)
         self.failures = Counter("model_failures", "Requests that a model failed.", ["submission"], **own)
         self.fallbacks = Counter("fallbacks", "Chats answered by another than the alias's model.", ["alias"], **own)
+        self.guarded = Counter("guarded", "Replies that the guard judged.", ["submission", "outcome"], **own)
         self.table_age = Gauge("table_age_seconds", "Since the routes and keys were last read.", **own)
         self.unwritten = Gauge("unwritten", "Completions waiting for the database.", **own)
         self.lost = Counter("lost", "Completions that were never stored.", **own)

@@ -1,18 +1,25 @@
 """What one gateway process holds."""
 
+import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 from aiohttp import web
 
+from tiltyard.errors import TransientError
 from tiltyard.gateway.cache import Cache
+from tiltyard.gateway.errors import JudgeAway
 from tiltyard.gateway.judge import GatewayJudge
 from tiltyard.gateway.metrics import Metrics
 from tiltyard.gateway.writer import Writer
+from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.records.database import Database
 from tiltyard.records.gateway.keys import Key
 from tiltyard.router.upstream import Upstream
 from tiltyard.settings import Settings
+
+log = logging.getLogger(__name__)
 
 DATABASE_SECONDS = 3
 
@@ -29,6 +36,19 @@ class Gateway:
         self.in_flight = 0
         self.metrics.in_flight.set_function(lambda: self.in_flight)
         self.metrics.table_age.set_function(lambda: monotonic() - self.cache.read_at)
+        self._is_judge_away = False
+
+    async def assess(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
+        """The cause of an outage goes to the log, once. It may name an address, which is not for apps."""
+        try:
+            verdicts = await self.judge.assess(texts, contexts)
+        except TransientError as error:
+            if not self._is_judge_away:
+                log.warning("guarded keys and moderations get 503: %s", error)
+            self._is_judge_away = True
+            raise JudgeAway from None
+        self._is_judge_away = False
+        return verdicts
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

@@ -43,10 +43,15 @@ class Answer:
             if "message" in choice:
                 message["content"] = message.get("content") or ""
             else:
-                _extend(message, choice.get("delta") or {"content": choice.get("text")})
+                _extend(message, said_in(choice))
             self.choices[choice["index"]] = choice | {"message": message}
         if self.listener and event["choices"]:
             await self.listener(event)
+
+
+def said_in(choice: Document) -> Document:
+    """What an event's choice adds, as a chat's message has it."""
+    return choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
 
 
 def _extend(message: Document, delta: Document) -> None:

@@ -20,7 +20,10 @@ from tiltyard.router.provider_wire import AnswerReader, Complaint
 from tiltyard.submission.messages import paragraphs
 from tiltyard.submission.provider import Endpoint
 
-_ONLY_FOR_A_SERVER = {"memory", "prompt", "bot_name", "user_name", "reply_limit", "allow_truncation", "include_inputs"}
+_ONLY_FOR_A_SERVER = {
+    *("memory", "prompt", "bot_name", "user_name"),
+    *("reply_limit", "allow_truncation", "include_inputs", "include_runners_up"),
+}
 # A chat still means the same without these. It never goes without its tools or its response format.
 _DISPENSABLE = re.compile(
     r"\b(temperature|top_p|top_k|min_p|(presence|frequency|repetition)_penalty|stop|seed|ignore_eos|(top_)?logprobs"

@@ -14,6 +14,7 @@ from tiltyard.router.answer import Answer, Document
 from tiltyard.router.table import Pairing, RoutingTable
 from tiltyard.router.upstream import Route, Upstream
 from tiltyard.submission.aliases import Side
+from tiltyard.submission.guard import GuardOutcome, StoppedReply
 
 _PAIRS_TRIED = 4
 
@@ -28,6 +29,8 @@ class Attempt:
     seconds: float = 0
     is_whole: bool = False
     error: RequestFailed | None = None
+    guard: GuardOutcome | None = None
+    stopped: list[StoppedReply] = field(default_factory=list)
 
     @property
     def has_failed(self) -> bool:
@@ -37,11 +40,16 @@ class Attempt:
         return self.error is not None and not isinstance(self.error, Unanswerable)
 
 
+Ask = Callable[[Document, Answer], Awaitable[None]]  # one model, which fills in the answer
+Screen = Callable[[Attempt, Ask, Document], Awaitable[None]]
+
+
 class Router:
     """For one chat or battle. Each raises RequestFailed if it gets no whole answer."""
 
-    def __init__(self, table: RoutingTable, upstream: Upstream) -> None:
-        self._table, self._upstream = table, upstream
+    def __init__(self, table: RoutingTable, upstream: Upstream, screen: Screen | None = None) -> None:
+        """A `screen` asks each model in the router's place, and decides what its attempt's answer gets."""
+        self._table, self._upstream, self._screen = table, upstream, screen
         self.attempts: list[Attempt] = []  # in the order they began, for the caller to count
         self.spent: list[Spending] = []  # on providers' models, for the caller to store
 
@@ -87,15 +95,9 @@ class Router:
 
     async def _ask(self, attempt: Attempt, body: Document) -> Answer:
         self.attempts.append(attempt)
-        started = time.perf_counter()
+        started, ask = time.perf_counter(), partial(self._ask_servers, attempt.submission_id)
         try:
-            # A text completion has no reward to pick by.
-            if len(servers := self._table.servers(attempt.submission_id)) == 1 or "messages" not in body:
-                await self._ask_one(random.choice(servers), body, attempt.answer)
-            else:
-                answers = [Answer() for _ in servers]
-                await gather(*(self._ask_one(at, body, each) for at, each in zip(servers, answers, strict=True)))
-                await attempt.answer.add(_best_of(answers, body.get("n", 1)))
+            await (self._screen(attempt, ask, body) if self._screen else ask(body, attempt.answer))
         except RequestFailed as error:
             attempt.error = error
             raise
@@ -103,6 +105,15 @@ class Router:
             attempt.seconds = time.perf_counter() - started
         attempt.is_whole = True
         return attempt.answer
+
+    async def _ask_servers(self, submission_id: str, body: Document, answer: Answer) -> None:
+        # A text completion has no reward to pick by.
+        if len(servers := self._table.servers(submission_id)) == 1 or "messages" not in body:
+            await self._ask_one(random.choice(servers), body, answer)
+        else:
+            answers = [Answer() for _ in servers]
+            await gather(*(self._ask_one(at, body, each) for at, each in zip(servers, answers, strict=True)))
+            await answer.add(_best_of(answers, body.get("n", 1)))
 
     async def _ask_one(self, route: Route, body: Document, answer: Answer) -> None:
         try:
@@ -113,19 +124,30 @@ class Router:
 
 
 def _best_of(answers: list[Answer], count: int) -> Document:
-    """The choices with the highest reward."""
+    """The choices with the highest reward. The others join the servers' own runners-up."""
     choices = [(answer, choice) for answer in answers for choice in answer.choices.values()]
-    choices.sort(key=lambda each: math.inf if each[1].get("reward") is None else -each[1]["reward"])
-    return joined(choices[:count], answers)
+    choices.sort(key=lambda each: _best_first(each[1]))
+    others = [choice for _, choice in choices[count:]]
+    others += [choice for answer in answers for choice in answer.fields.get("runners_up", ())]
+    return joined(choices[:count], answers) | {"runners_up": sorted(others, key=_best_first)}
+
+
+def _best_first(choice: Document) -> float:
+    return math.inf if choice.get("reward") is None else -choice["reward"]
 
 
 def joined(chosen: Sequence[tuple[Answer, Document]], asked: Sequence[Answer]) -> Document:
     """One completion, of choices from several answers. Its usage is that of all that were asked."""
-    kinds = ("prompt_tokens", "completion_tokens", "total_tokens")
-    counted = [answer.fields["usage"] for answer in asked if "usage" in answer.fields]
     return chosen[0][0].fields | {
         "choices": [choice | {"index": index} for index, (_, choice) in enumerate(chosen)],
-        "usage": {kind: sum(usage[kind] for usage in counted) for kind in kinds},
+        "usage": total_usage(asked),
         "dropped_turns": max(answer.fields.get("dropped_turns", 0) for answer, _ in chosen),
         "dropped_options": sorted({name for answer, _ in chosen for name in answer.fields.get("dropped_options", ())}),
+    }
+
+
+def total_usage(answers: Sequence[Answer]) -> dict[str, int]:
+    counted = [answer.fields["usage"] for answer in answers if "usage" in answer.fields]
+    return {
+        kind: sum(each[kind] for each in counted) for kind in ("prompt_tokens", "completion_tokens", "total_tokens")
     }

@@ -26,6 +26,13 @@ class TextPart(BaseModel):
     text: str
 
 
+def text_of(parts: list[Any]) -> str:
+    texts = [part.get("text", part.get("refusal")) if isinstance(part, dict) else None for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("only text parts are supported")
+    return "\n".join(map(str, texts))
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str = Field("", max_length=MAX_TEXT)
@@ -60,10 +67,7 @@ class Message(BaseModel):
     def _join_text_parts(cls, content: Any) -> Any:
         if not isinstance(content, list):
             return "" if content is None else content
-        texts = [part.get("text", part.get("refusal")) if isinstance(part, dict) else None for part in content]
-        if not all(isinstance(text, str) for text in texts):
-            raise ValueError("only text parts are supported")
-        return "\n".join(map(str, texts))
+        return text_of(content)
 
     @property
     def prompt_role(self) -> PromptRole:

@@ -86,6 +86,15 @@ def test_predict_takes_instances_or_a_bare_body(client):
     assert client.post("/v1/models/other:predict", json=CHAT).status_code == 404
 
 
+def test_the_runners_up_are_the_other_candidates_in_the_rewards_order(serve):
+    client = serve(reward_artifact="reward", generation_params={"best_of": 4, "max_output_tokens": 4})
+    body = {"messages": [{"role": "user", "content": "Hello"}], "seed": 1}
+    every = client.post("/v1/chat/completions", json=body | {"n": 4}).json()
+    best = client.post("/v1/chat/completions", json=body | {"include_runners_up": True}).json()
+    assert (best["choices"], best["runners_up"]) == (every["choices"][:1], every["choices"][1:])
+    assert "runners_up" not in every
+
+
 def test_profile_runs_exact_lengths_through_the_reward(serve, vocabulary, monkeypatch):
     client = serve(reward_artifact="reward", generation_params={"stopping_words": list("etaoin"), "best_of": 16})
     calls, scored, ranker = record_generations(client, monkeypatch), [], client.app.state.service.ranker

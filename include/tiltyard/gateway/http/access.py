@@ -29,7 +29,9 @@ NOTE_HEADERS = {
     "dropped_options": "X-Tiltyard-Dropped-Options",
 }
 _CLIENT_LEFT = 499
-_ROUTES = "The routes are GET /v1/models, POST /v1/chat/completions, POST /v1/completions and POST /v1/feedback"
+_ROUTES = (
+    "The routes are GET /v1/models, and POST /v1/chat/completions, /v1/completions, /v1/moderations and /v1/feedback"
+)
 
 
 class RateLimits:

@@ -15,7 +15,9 @@ from tiltyard.gateway.http.access import LIMITS, MAX_BODY_BYTES, RateLimits, all
 from tiltyard.gateway.http.bodies import GatewayChat, GatewayCompletion
 from tiltyard.gateway.http.chat import chat_completions, text_completions
 from tiltyard.gateway.http.feedback import FeedbackBody, feedback
-from tiltyard.gateway.state import GATEWAY, Gateway
+from tiltyard.gateway.http.moderations import ModerationBody, moderations
+from tiltyard.gateway.state import GATEWAY, KEY, Gateway
+from tiltyard.records.gateway.keys import Key
 from tiltyard.router.table import RoutingTable
 
 FLUSH_SECONDS = 10
@@ -32,6 +34,7 @@ def create_app(gateway: Gateway) -> web.Application:
             web.get("/v1/models/{name}", _model),
             web.post("/v1/chat/completions", chat_completions),
             web.post("/v1/completions", text_completions),
+            web.post("/v1/moderations", moderations),
             web.post("/v1/feedback", feedback),
         ]
     )
@@ -71,29 +74,31 @@ async def _openapi(request: web.Request) -> web.Response:
 async def _models(request: web.Request) -> web.Response:
     # Fresh, so that a model or an alias is listed as soon as its command has returned.
     snapshot = await request.app[GATEWAY].cache.current(lambda _: False)
-    return web.json_response({"object": "list", "data": list(_described(snapshot.table).values())})
+    return web.json_response({"object": "list", "data": list(_described(snapshot.table, request[KEY]).values())})
 
 
 async def _model(request: web.Request) -> web.Response:
     name = request.match_info["name"]
     snapshot = await request.app[GATEWAY].cache.current(lambda known: name in known.table)
-    if name not in (described := _described(snapshot.table)):
+    if name not in (described := _described(snapshot.table, request[KEY])):
         raise unknown_model(name)
     return web.json_response(described[name])
 
 
-def _described(table: RoutingTable) -> dict[str, dict[str, Any]]:
+def _described(table: RoutingTable, key: Key) -> dict[str, dict[str, Any]]:
     created = {name: alias.since for name, alias in table.aliases.items()}
     created |= {name: route.created for name, route in sorted(table.routes.items())}
     return {
         name: {"id": name, "object": "model", "created": int(moment.timestamp()), "owned_by": "tiltyard"}
         for name, moment in created.items()
+        if key.models is None or name in key.models
     }
 
 
 @cache
 def _openapi_document() -> dict[str, Any]:
-    models = [(model, "validation") for model in (GatewayChat, GatewayCompletion, FeedbackBody, ErrorBody)]
+    bodies = GatewayChat, GatewayCompletion, ModerationBody, FeedbackBody, ErrorBody
+    models = [(model, "validation") for model in bodies]
     refs, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
 
     def content(model: Any) -> dict[str, Any]:
@@ -112,10 +117,11 @@ def _openapi_document() -> dict[str, Any]:
         "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
         "paths": {
             "/health": {"get": operation("Whether it has its routes and keys.", security=[])},
-            "/v1/models": {"get": operation("The live submissions and the aliases.")},
+            "/v1/models": {"get": operation("The live submissions and aliases that the key may ask for.")},
             "/v1/models/{name}": {"get": operation("One of those.", parameters=[name])},
             "/v1/chat/completions": {"post": operation("A chat completion, or its stream.", GatewayChat)},
             "/v1/completions": {"post": operation("A text completion, or its stream.", GatewayCompletion)},
+            "/v1/moderations": {"post": operation("The family-friendly judge's verdicts on texts.", ModerationBody)},
             "/v1/feedback": {"post": operation("A rating, a comment or a vote on a completion.", FeedbackBody)},
         },
     }

@@ -36,12 +36,22 @@ class AppBody(SamplingBody):
     )
     metadata: Metadata = Metadata()
 
+    @property
+    def user_turn(self) -> str:
+        """The user's message that the reply answers."""
+        return ""
+
     def for_server(self) -> Document:
         """Without the user's id and the app's metadata, which neither a submitter's server nor a provider needs."""
         return self.model_dump(exclude={"model", "user", "metadata"}, exclude_none=True)
 
 
 class GatewayChat(AppBody, ChatCompletionBody):
+    @property
+    def user_turn(self) -> str:
+        """Front ends put instructions after it, and a tool's call and answer may come between."""
+        return next((each.content for each in reversed(self.messages) if each.role == "user"), "")
+
     def conversation(self) -> Conversation:
         return with_persona(Conversation.of(self.messages), **self.metadata.names)
 

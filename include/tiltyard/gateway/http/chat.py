@@ -9,18 +9,20 @@ from pydantic_core import to_json
 
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.gateway.cache import Snapshot
-from tiltyard.gateway.errors import Refusal, past_the_context, unknown_model
+from tiltyard.gateway.errors import JudgeAway, Refusal, past_the_context, unknown_model
+from tiltyard.gateway.guard import Guard
 from tiltyard.gateway.http.access import NOTE_HEADERS, read_body
 from tiltyard.gateway.http.bodies import AppBody, GatewayChat, GatewayCompletion
 from tiltyard.gateway.state import GATEWAY, KEY
 from tiltyard.records.gateway import erasure
 from tiltyard.records.gateway.completions import Completion, Tried, age_of, new_id
-from tiltyard.router.answer import TEXT_PARTS, Answer, Document
-from tiltyard.router.router import Router, joined
+from tiltyard.router.answer import TEXT_PARTS, Answer, Document, said_in
+from tiltyard.router.router import Router, Screen, joined
 from tiltyard.submission.aliases import ARENA
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
 from tiltyard.submission.votes.battle import Battle
+from tiltyard.validation import brief
 
 _UNBUFFERED = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -36,6 +38,9 @@ async def text_completions(request: web.Request) -> web.StreamResponse:
 async def _complete(request: web.Request, kind: type[AppBody]) -> web.StreamResponse:
     gateway, data = request.app[GATEWAY], await request.read()
     body = read_body(kind, data)
+    if (key := request[KEY]).models is not None and body.model not in key.models:
+        cause = f"the key {key.name} may ask only for {', '.join(key.models)}, and not for {brief(body.model)}"
+        raise Refusal(403, "model_not_allowed", cause, "model")
     if body.model == ARENA:
         snapshot = await gateway.cache.current(lambda known: len(known.pairing.live) > 1)
     else:
@@ -56,9 +61,10 @@ class _Chat:
         if metadata.retry_of and age_of(metadata.retry_of, key_name) is None:
             raise Refusal(400, "invalid_value", "retry_of is not a completion of this key", "metadata.retry_of")
         self._is_chat = isinstance(body, GatewayChat)
-        self._router = Router(snapshot.table, self._gateway.upstream)
+        self._router = Router(snapshot.table, self._gateway.upstream, self._screen() if request[KEY].guard else None)
         self._answer: Answer | None = None  # once it has begun
         self._head: Document = {}  # what each of its chunks repeats
+        self._is_judge_away = False
         self._begun: set[int] = set()  # the choices that have had a chunk
         voter = erasure.voter(snapshot.installation, key_name, body.user)
         texts = {"user": body.user, "conversation_id": metadata.conversation_id}
@@ -72,6 +78,9 @@ class _Chat:
             texts=texts if self._gateway.settings.gateway_text_days else None,
             alias=body.model if body.model in snapshot.table.aliases else None,
         )
+
+    def _screen(self) -> Screen:
+        return Guard(self._gateway.assess, self._gateway.settings.gateway_safe_text, self._body.user_turn).screen
 
     @cached_property
     def _stream(self) -> web.StreamResponse:
@@ -93,37 +102,56 @@ class _Chat:
             except RequestFailed as error:
                 if not self._answer:
                     raise self._refusal(error) from None
-                self._completion.outcome = "failed"
-                await self._send(Refusal(503, "model_unavailable", f"the reply is not whole: {error}").body)
-                return self._stream
+                return await self._fail(Refusal(503, "model_unavailable", f"the reply is not whole: {error}"))
+            except JudgeAway as refusal:
+                self._is_judge_away = True
+                return await self._fail(refusal)
             if not body.stream:
                 return self._whole(answer)
             if body.stream_options.include_usage and "usage" in answer.fields:
                 await self._send(self._head | {"choices": [], "usage": answer.fields["usage"]})
-            self._completion.outcome = "answered"
+            self._note_answered()
             await self._stream.write(b"data: [DONE]\n\n")
         return self._stream
 
+    async def _fail(self, refusal: Refusal) -> web.StreamResponse:
+        """A stream that has begun has its status already, so it ends with the error."""
+        self._completion.outcome = "failed"
+        if not self._answer:
+            raise refusal
+        await self._send(refusal.body)
+        return self._stream
+
+    def _note_answered(self) -> None:
+        shown = self._router.attempts[-2 if self._body.model == ARENA else -1 :]
+        self._completion.outcome = "filtered" if any(each.guard == "filtered" for each in shown) else "answered"
+
     def store(self, text_bytes: int) -> None:
         completion, metrics = self._completion, self._gateway.metrics
+        may_have_left = not (self._body.model == ARENA or self._is_judge_away)
         for attempt in self._router.attempts:
             name = attempt.submission_id
             if attempt.has_failed:
-                completion.attempts.append(Tried(name, None))
+                completion.attempts.append(Tried(name, None, attempt.guard))
                 metrics.failures.labels(name).inc()
             # A model that its client gave up on has been at least this slow. In a battle, the other may be to blame.
-            elif attempt.is_whole or not (attempt.error or self._body.model == ARENA):
-                completion.attempts.append(Tried(name, attempt.seconds))
+            elif attempt.is_whole or attempt.stopped or (may_have_left and not attempt.error):
+                completion.attempts.append(Tried(name, attempt.seconds, attempt.guard))
                 metrics.seconds.labels(name).observe(attempt.seconds)
+            if attempt.guard:
+                metrics.guarded.labels(name, attempt.guard).inc()
+        if completion.texts and (stopped := [each for attempt in self._router.attempts for each in attempt.stopped]):
+            completion.texts["stopped"] = [each.model_dump() for each in stopped]
         completion.spent = self._router.spent
         if answer := self._answer:
             usage = answer.fields.get("usage") or {}
             completion.prompt_tokens = usage.get("prompt_tokens", 0)
             completion.completion_tokens = usage.get("completion_tokens", 0)
             if completion.texts:
-                replies = [answer.text(index).lstrip() for index in answer.choices]
-                completion.texts |= self._body.model_dump(include={"messages", "prompt"}) | {"replies": replies}
-        if completion.attempts:
+                completion.texts["replies"] = [answer.text(index).lstrip() for index in sorted(answer.choices)]
+        if completion.texts and completion.texts.keys() & {"replies", "stopped"}:
+            completion.texts |= self._body.model_dump(include={"messages", "prompt"})
+        if completion.attempts or self._is_judge_away:
             self._gateway.writer.add(completion, text_bytes)
 
     async def _battle(self) -> Document:
@@ -140,7 +168,8 @@ class _Chat:
             raise Refusal(409, "too_few_models", cause, "model") from None
         names = {"left": left.submission_id, "right": right.submission_id, "key_name": completion.key_name}
         completion.battle = Battle(battle_id=completion.completion_id, **names)
-        if completion.texts:
+        # A vote on the safe text counts for the ratings, and would teach a judge nothing.
+        if completion.texts and "filtered" not in (left.guard, right.guard):
             replies = {"left_reply": left.answer.text().strip(), "right_reply": right.answer.text().strip()}
             texts = replies | {"conversation": body.conversation(), "user": body.user}
             completion.battle = completion.battle.model_copy(update=texts)
@@ -187,7 +216,7 @@ class _Chat:
             text = said["content"].lstrip() or (None if said.keys() & {"tool_calls", "refusal"} else "")
             message = {"role": "assistant"} | said | {"content": text}
             choices.append(_choice(served, {"message": message} if self._is_chat else {"text": said["content"]}))
-        self._completion.outcome = "answered"
+        self._note_answered()
         document = self._head | {"choices": choices, "usage": answer.fields.get("usage")}
         return web.Response(body=to_json(document), content_type="application/json", headers=headers)
 
@@ -197,11 +226,11 @@ class _Chat:
             self._stream.headers.update(self._begin(answer))
             await self._stream.prepare(self._request)
         for served in event["choices"]:
-            said = {"delta": self._delta(answer, served)} if self._is_chat else {"text": served.get("text", "")}
+            new = _parts(said_in(served))
+            said = {"delta": self._delta(answer, served["index"], new)} if self._is_chat else {"text": new["content"]}
             await self._send(self._head | {"choices": [_choice(served, said)]})
 
-    def _delta(self, answer: Answer, served: Document) -> Document:
-        index, delta = served["index"], _parts(served.get("delta") or served.get("message") or {})
+    def _delta(self, answer: Answer, index: int, delta: Document) -> Document:
         # Without the space that opens a model's text.
         if len(answer.choices[index]["message"]["content"].lstrip()) <= len(delta["content"]):
             delta["content"] = delta["content"].lstrip()

@@ -135,6 +135,7 @@ class ServerChatBody(ChatCompletionBody):
     )
     allow_truncation: bool = Field(False, description="Cut the memory or the last message to fit, and do not refuse.")
     include_inputs: bool = Field(False, description="Add `model_input` and `reward_input` to the answer.")
+    include_runners_up: bool = Field(False, description="Add `runners_up`: the other candidates, best first.")
 
     @model_validator(mode="after")
     def _has_a_conversation(self) -> Self:

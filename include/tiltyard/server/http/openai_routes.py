@@ -88,10 +88,12 @@ async def prepare_chat(service: ModelService, body: ServerChatBody) -> Completio
         ranking = await service.rank(prepared, listener)
         choices = [
             _chat_choice(index, each) | {"reward": reward if math.isfinite(reward) else None}
-            for index, (each, reward) in enumerate(zip(ranking.candidates[: body.n], ranking.scores, strict=False))
+            for index, (each, reward) in enumerate(zip(ranking.candidates, ranking.scores, strict=True))
         ]
         inputs = {"model_input": prompt.text, "reward_input": prepared.reward_input} if body.include_inputs else {}
-        return {"choices": choices, "usage": _usage(ranking.input_tokens, ranking.candidates)} | inputs
+        others = {"runners_up": choices[body.n :]} if body.include_runners_up else {}
+        usage = _usage(ranking.input_tokens, ranking.candidates)
+        return {"choices": choices[: body.n], "usage": usage} | inputs | others
 
     head = _head("chatcmpl", "chat.completion.chunk" if body.stream else "chat.completion", service.spec.name)
     cuts = Cuts(dropped_turns=prompt.dropped_turns, truncated=list(prompt.truncated))

@@ -1,0 +1,31 @@
+"""Where a stream is cut for the guard, and what the judge reads of each piece."""
+
+import json
+import re
+
+SHORTEST = 20  # characters. "1." or "Oh!" waits for the next sentence, as each check costs a pass of the judge
+LONGEST = 400
+LOOK_BACK = 300
+
+_SENTENCES = re.compile(r""".*(?:[.!?\u2026]["'\u201d\u2019)\]*_]*\s|[\n\u3002\uff01\uff1f])""", re.DOTALL)
+_WORDS = re.compile(r".*\s", re.DOTALL)
+_SPACE = re.compile(r"\s")
+_JSON_ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+""")
+
+
+def end_of_sentences(text: str, start: int) -> int:
+    """The end of the last whole sentence after `start`, or `start` while there is none."""
+    if found := _SENTENCES.match(text, start + SHORTEST):
+        return found.end()
+    if len(text) - start < LONGEST:
+        return start
+    return found.end() if (found := _WORDS.match(text, start + SHORTEST)) else len(text)
+
+
+def passage(text: str, start: int) -> str:
+    """From a little before `start`, so that a phrase that was cut is read whole."""
+    if (earlier := start - LOOK_BACK) > 0:
+        space = _SPACE.search(text, earlier, earlier + SHORTEST)  # the end of a word may spell another
+        text = text[space.end() if space else earlier :]
+    # An app shows JSON's strings without their escapes, behind which any word could hide.
+    return _JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
