@@ -3,12 +3,19 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.gateways import GatewayProcess, live_at, new_key
+from tests.support.judge_service import StandInJudge
 from tests.support.quick_server import QuickServer
 
 
 @pytest.fixture
 def server():
     with QuickServer().running() as running:
+        yield running
+
+
+@pytest.fixture
+def judge():
+    with StandInJudge().running() as running:
         yield running
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, move_alias, new_key
-from tests.support.judge_service import BAD_PHRASE, StandInJudge
+from tests.support.judge_service import BAD_PHRASE
 from tests.support.provider import HOSTED, chunk, refusal, stream, whole
 from tests.support.quick_server import USAGE
 from tests.support.scores import score
@@ -22,12 +22,6 @@ from tiltyard.records.gateway import completions
 pytestmark = on_sqlite
 
 SAFE, FINE, RUDE = "Let us talk of other things.", "What a fine morning it is. ", f"You are a {BAD_PHRASE}, sir. "
-
-
-@pytest.fixture
-def judge():
-    with StandInJudge().running() as running:
-        yield running
 
 
 @pytest.fixture

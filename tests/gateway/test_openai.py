@@ -176,7 +176,8 @@ def test_thoughts_come_apart_from_the_answer_and_stay_out_of_the_arena(yard, gat
     assert "One two" in blind and "Hmm" not in blind
 
 
-def test_no_input_gives_a_server_error(yard, gateway, model, served):
+def test_no_input_gives_a_server_error(yard, start_gateway, judge, model, served):
+    gateway = start_gateway(family_friendly_judge_url=judge.url)
     served.go_live(yard)
     schema = schemathesis.openapi.from_dict(gateway.client.get("/openapi.json").json())
     vote = until(lambda: gateway.chat("arena", max_tokens=1).json().get("id"))

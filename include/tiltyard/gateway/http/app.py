@@ -58,13 +58,14 @@ def create_metrics_app(gateway: Gateway) -> web.Application:
 
 async def _background_work(app: web.Application) -> AsyncIterator[None]:
     gateway = app[GATEWAY]
-    work = gateway.cache.follow(), gateway.writer.follow(), canary.watch(gateway.database)
-    tasks = [asyncio.create_task(each) for each in work]
+    work = gateway.cache.follow(), gateway.writer.follow(), gateway.judge.follow(gateway.cache)
+    tasks = [asyncio.create_task(each) for each in (*work, canary.watch(gateway.database))]
     yield
     await gateway.writer.drain(FLUSH_SECONDS)
     for task in tasks:
         task.cancel()
     await gateway.upstream.aclose()
+    await gateway.judge.aclose()
 
 
 async def _openapi(request: web.Request) -> web.Response:
