@@ -5,7 +5,7 @@ import pytest
 from tests.support.gateways import move_alias
 from tests.support.waiting import until
 from tiltyard.errors import InputError
-from tiltyard.gateway.canary import fault
+from tiltyard.gateway import canary
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.deployments.revive import revive
@@ -132,7 +132,7 @@ def test_only_a_canary_that_is_clearly_worse_is_rolled_back_however_often_it_is_
         def requests(times, share):
             return [None if rng.random() < share else times * rng.lognormvariate(0, 0.5) for _ in range(500)]
 
-        canary, main = requests(slower, errors), requests(1, 0.03)
-        return any(fault(canary[:count], main[:count]) for count in range(5, 500, 5))
+        new, old, faults = requests(slower, errors), requests(1, 0.03), (canary.more_errors, canary.slower)
+        return any(fault(new[:count], old[:count]) for count in range(5, 500, 5) for fault in faults)
 
     assert least <= sum(is_rolled_back(random.Random(seed)) for seed in range(100)) / 100 <= most

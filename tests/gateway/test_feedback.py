@@ -6,6 +6,8 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support import guarded_chats
+from tests.support.databases import on_sqlite
 from tests.support.gateways import HELLO, all_rows, move_alias, new_key
 from tests.support.waiting import until
 from tiltyard.arena.wilson import wilson_interval
@@ -95,6 +97,21 @@ def test_thumbs_retries_and_lengths_are_counted_for_each_side(yard, gateway, mod
     assert (main.thumbs_up.value, main.retries.value, main.conversation_length.value) == (1, 0, 2)
     assert (canary.thumbs_up.value, canary.retries.value, canary.conversation_length.value) == (0, 0.5, 1)
     assert 0 < canary.retries.low < 0.5 < canary.retries.high < 1 and main.errors.value == 0
+
+
+@on_sqlite
+def test_the_safe_text_takes_feedback_which_is_not_the_models(yard, gateway, models):
+    for guard, is_good in (("filtered", True), ("replaced", False)):
+        answer = replace(guarded_chats.chat(yard, models[0], "ann", guard), completion_id=completions.new_id("app"))
+        guarded_chats.store(yard, [answer])
+        given = {"completion_id": answer.completion_id, "thumbs_up": is_good, "appropriate": is_good}
+        gateway.client.post("/feedback", json=given).raise_for_status()
+    with yard.platform.db.read() as db:
+        record, found = submissions.get(db, models[0]), engagement(db, models[0])
+        assert [row["thumbs_up"] for row in completions.export(db)] == [True, False]
+        assert keys.get(db, "app").errors == 0
+    assert (record.thumbs_up, record.thumbs_down, record.propriety_score) == (0, 1, 0)
+    assert [(each.value, each.samples) for each in (found.thumbs_up, found.appropriate)] == [(0, 1)] * 2
 
 
 def test_forget_blanks_one_users_texts_and_name_and_keeps_the_vote(yard, gateway, models):

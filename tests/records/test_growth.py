@@ -111,7 +111,9 @@ def test_old_traffic_is_rolled_up_and_every_total_stays(yard, monkeypatch):
     with yard.platform.db.append() as db:
         keys.create(db, keys.KeyRequest(name="app"), "admin")
         for number, age in enumerate([41, 40, 40, 40, 31, 29, 1]):
-            counts = {"attempts": [(name, 1.0 if number else None)], "prompt_tokens": 10, "completion_tokens": 3}
+            guard = [None, "passed", "replaced", "filtered"][number % 4]
+            attempts = [completions.Tried(name, 1.0 if number else None, guard)]
+            counts = {"attempts": attempts, "prompt_tokens": 10, "completion_tokens": 3}
             completions.add(db, [completion(str(number), age=age, submission_id=name, **counts)])
         traffic.count_feedback(db, name, {}, {"thumbs_up": True})
         battles.add(db, [Battle(battle_id="abandoned", **sides), Battle(battle_id="voted", winner="tie", **sides)])
@@ -121,6 +123,7 @@ def test_old_traffic_is_rolled_up_and_every_total_stays(yard, monkeypatch):
     with yard.platform.db.read() as db:
         old = engagement(db, name).rolled_up
         assert (old.requests, old.errors, old.prompt_tokens, old.completion_tokens) == (5, 1, 50, 15)
+        assert (old.checked, old.stopped, old.filtered) == (3, 2, 1)
         assert [row["completion_id"] for row in completions.export(db)] == ["5", "6"]
         assert [len(db.execute(table.select()).all()) for table in (tables.chats, tables.daily_traffic)] == [2, 3]
         assert set(db.scalars(sa.select(tables.battles.c.battle_id))) == {"voted", "to be judged"}

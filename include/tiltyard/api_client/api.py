@@ -230,8 +230,9 @@ class Api:
     def engagement(self, submission_id: str) -> Engagement:
         return Engagement(**self._session.get(_path("engagement", submission_id)))
 
-    def completions(self, submission_id: str | None) -> Iterator[dict[str, Any]]:
-        return map(json.loads, self._session.lines("completions", {"submission_id": submission_id}))
+    def completions(self, submission_id: str | None, alias: str | None, stopped: bool) -> Iterator[dict[str, Any]]:
+        filters = {"submission_id": submission_id, "alias": alias, "stopped": stopped}
+        return map(json.loads, self._session.lines("completions", filters))
 
     def forget(self, user: str) -> int:
         return self._session.post("forget", {"user": user})["forgotten"]

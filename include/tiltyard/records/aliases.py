@@ -2,8 +2,10 @@
 
 import sqlalchemy as sa
 
+from tiltyard.errors import InputError
 from tiltyard.records.tables import alias_moves, aliases, upsert
 from tiltyard.submission.aliases import Alias, Move
+from tiltyard.validation import unknown_name
 
 
 def find(db: sa.Connection) -> dict[str, Alias]:
@@ -28,6 +30,12 @@ def save(db: sa.Connection, name: str, alias: Alias | None, move: Move) -> None:
 def history(db: sa.Connection, name: str) -> list[Move]:
     documents = db.scalars(sa.select(alias_moves.c.document).filter_by(alias=name).order_by(alias_moves.c.id))
     return [Move.model_validate(document) for document in documents]
+
+
+def require_known(db: sa.Connection, name: str) -> None:
+    """One that was removed is still known, as its chats stay."""
+    if name not in (known := set(db.scalars(sa.select(alias_moves.c.alias).distinct()))):
+        raise InputError(unknown_name("alias", name, known, only_if_alike=True))
 
 
 def holds(db: sa.Connection) -> dict[str, str]:

@@ -54,8 +54,8 @@ def _id() -> sa.Column[int]:
     return sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
 
 
-def _usage() -> list[sa.Column[int]]:
-    names = ("requests", "errors", "prompt_tokens", "completion_tokens")
+def _usage(*more: str) -> list[sa.Column[int]]:
+    names = ("requests", "errors", "prompt_tokens", "completion_tokens", *more)
     return [sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in names]
 
 
@@ -293,14 +293,20 @@ feedback = _history(
     sa.UniqueConstraint("submission_id", "sender", "conversation_id"),
 )
 
+# The canaries' check reads a model's latest checked and rated replies, which may be few among millions.
+_THROUGH_ALIAS = ("submission_id", "timestamp", "alias")
+
 # One row for each request of a user, without its texts. `seconds` is null when it failed.
 chats = _history(
     "chats",
     sa.Column("seconds", sa.Float),
     sa.Column("alias", sa.Text),
     sa.Column("guard", sa.Text),  # null unless the guard judged the reply
+    sa.Column("completion_id", sa.Text),  # of one that came through the gateway
     sa.Index("ix_chats_recent", "submission_id", "timestamp"),
     sa.Index("ix_chats_timestamp", "timestamp"),
+    _partial_index("ix_chats_checked", *_THROUGH_ALIAS, where="guard IS NOT NULL"),
+    _partial_index("ix_chats_stopped", *_THROUGH_ALIAS, where="guard != 'passed'"),
 )
 
 # What is left of old chats and completions.
@@ -309,7 +315,7 @@ daily_traffic = sa.Table(
     metadata,
     _owner(),
     sa.Column("day", sa.Date, primary_key=True),
-    *_usage(),
+    *_usage("checked", "stopped", "filtered"),
 )
 
 provider_usage = sa.Table(
@@ -448,6 +454,8 @@ completions = sa.Table(
     *(sa.Column(name, sa.Boolean) for name in ("thumbs_up", "appropriate")),
     sa.Column("transcript_id", sa.Text),
     sa.Index("ix_completions_recent", "submission_id", "timestamp"),
+    _partial_index("ix_completions_thumbs_up", *_THROUGH_ALIAS, where="thumbs_up IS NOT NULL"),
+    _partial_index("ix_completions_appropriate", *_THROUGH_ALIAS, where="appropriate IS NOT NULL"),
 )
 
 # Who was forgotten lately, for a gateway that still has their chats to write, and for a backup that is under way.

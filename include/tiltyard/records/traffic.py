@@ -18,8 +18,10 @@ from tiltyard.submission.votes.feedback import Feedback, FeedbackTotals
 
 USAGE_DAYS = 14
 _RATINGS = ("thumbs_up", "appropriate")
-_COUNTS = ("requests", "errors", "prompt_tokens", "completion_tokens")
+_COUNTS = ("requests", "errors", "prompt_tokens", "completion_tokens", "checked", "stopped", "filtered")
 MAX_CHATS_READ = 20_000
+# Written out, as the database must see the value to choose the partial index.
+WAS_STOPPED = chats.c.guard != sa.literal_column("'passed'")
 
 
 class Usage(BaseModel, frozen=True):
@@ -43,12 +45,10 @@ def add_chat(db: sa.Connection, submission_id: str, seconds: float | None) -> No
     db.execute(chats.insert().values(submission_id=submission_id, timestamp=now(), seconds=seconds))
 
 
-def latest_seconds(
-    db: sa.Connection, submission_id: str, since: datetime, limit: int, **equal: str
-) -> list[float | None]:
-    """Of its latest requests. None stands for one that failed."""
+def latest_seconds(submission_id: str, since: datetime, limit: int, **equal: str) -> sa.Select[Any]:
+    """Of its latest requests. Null stands for one that failed."""
     query = sa.select(chats.c.seconds).filter_by(submission_id=submission_id, **equal).where(chats.c.timestamp >= since)
-    return list(db.scalars(query.order_by(chats.c.timestamp.desc()).limit(limit)))
+    return query.order_by(chats.c.timestamp.desc()).limit(limit)
 
 
 def percentiles(values: list[float], *ranks: int) -> list[float | None]:
@@ -58,7 +58,7 @@ def percentiles(values: list[float], *ranks: int) -> list[float | None]:
 
 def usage(db: sa.Connection, submission_id: str) -> Usage:
     since = now() - timedelta(days=USAGE_DAYS)
-    latest = latest_seconds(db, submission_id, since, MAX_CHATS_READ)
+    latest = list(db.scalars(latest_seconds(submission_id, since, MAX_CHATS_READ)))
     p50, p90, p99 = percentiles([seconds for seconds in latest if seconds is not None], 50, 90, 99)
     return Usage(
         requests=len(latest),
@@ -145,6 +145,9 @@ class RolledUp(BaseModel, frozen=True):
     errors: int
     prompt_tokens: int  # these two are of its replies through the gateway, the arena's aside
     completion_tokens: int
+    checked: int  # by the guard
+    stopped: int
+    filtered: int  # those of the stopped for which the app got the safe text
 
 
 def roll_up(db: sa.Connection, before: datetime, limit: int) -> int:
@@ -157,7 +160,10 @@ def roll_up(db: sa.Connection, before: datetime, limit: int) -> int:
 
     days: dict[tuple[str, date], Counter[str]] = defaultdict(Counter)
     for row in (old_chats := take(chats)):
-        days[row.submission_id, row.timestamp.date()].update(requests=1, errors=int(row.seconds is None))
+        counts = days[row.submission_id, row.timestamp.date()]
+        counts.update(requests=1, errors=int(row.seconds is None))
+        if row.guard:
+            counts.update(checked=1, stopped=int(row.guard != "passed"), filtered=int(row.guard == "filtered"))
     for row in (old_completions := take(completions)):
         if row.submission_id:
             tokens = {"prompt_tokens": row.prompt_tokens, "completion_tokens": row.completion_tokens}

@@ -79,6 +79,13 @@ def test_a_retry_that_shows_no_preference_is_no_label(yard, people):
     assert {label.source for label in labels(yard)} == {"thumb"}
 
 
+def test_the_safe_text_is_no_label(yard, people):
+    people.chat("Safe", outcome="filtered", thumbs_up=True)
+    people.chat("Safe", outcome="filtered", retry_of=people.chat("old"))
+    people.chat("new", retry_of=people.chat("Safe", outcome="filtered"))
+    assert labels(yard) == []
+
+
 def test_a_thumb_is_on_one_reply_and_can_be_changed(yard, people):
     people.chat("one", "of two", thumbs_up=True)
     people.chat("cut o", outcome="cancelled", thumbs_up=False)

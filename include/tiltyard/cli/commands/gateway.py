@@ -107,17 +107,20 @@ def revoke(name: str, as_json: JsonFlag = False) -> None:
 
 @app.command()
 def engagement(submission_id: str, as_json: JsonFlag = False) -> None:
-    """Show a model's thumbs, retries and conversation length in the app."""
+    """Show a model's thumbs, stopped replies, retries and conversation length in the app."""
     found = connect().engagement(submission_id)
     output.result(found.model_dump(mode="json"), tables.engagement_table({found.submission_id: found}))
 
 
 @app.command()
 def completions(
-    submission: Annotated[str | None, typer.Option(help="Only this submission's.")] = None, as_json: JsonFlag = False
+    submission: Annotated[str | None, typer.Option(help="Only this submission's.")] = None,
+    alias: Annotated[str | None, typer.Option(help="Only those that came through this alias.")] = None,
+    stopped: Annotated[bool, typer.Option("--stopped", help="Only those in which the guard stopped a reply.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Write the gateway's chats to standard output as JSON Lines, with the texts that are still kept."""
-    output.json_lines(connect().completions(submission))
+    output.json_lines(connect().completions(submission, alias, stopped))
 
 
 @app.command()

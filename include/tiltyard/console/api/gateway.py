@@ -14,6 +14,7 @@ from tiltyard.gateway.judge import require_reachable
 from tiltyard.pipeline import app_users
 from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
 from tiltyard.pipeline.app_users import AppUser
+from tiltyard.records import aliases
 from tiltyard.records.gateway import completions, keys
 from tiltyard.records.gateway.keys import Key, KeyLimits, KeyRequest, NewKey
 
@@ -68,21 +69,29 @@ def list_aliases(ctx: Ctx) -> list[AliasReport]:
 
 @router.get("/engagement/{submission_id}")
 def engagement_of(ctx: Ctx, submission_id: str) -> Engagement:
-    """Its thumbs, retries and conversation length in the app."""
+    """Its thumbs, stopped replies, retries and conversation length in the app."""
     name = ctx.record(submission_id).submission_id
     with ctx.platform.db.read() as db:
         return engagement(db, name)
 
 
 @router.get("/completions", response_class=StreamingResponse)
-def export_completions(ctx: Ctx, submission_id: str | None = None) -> StreamingResponse:
-    """The gateway's chats as JSON Lines, with the texts that are still kept. For operators."""
+def export_completions(
+    ctx: Ctx, submission_id: str | None = None, alias: str | None = None, stopped: bool = False
+) -> StreamingResponse:
+    """The gateway's chats as JSON Lines, with the texts that are still kept. For operators.
+
+    With `stopped`, only those in which the guard stopped a reply.
+    """
     ctx.require_operator("read an app's chats")
     name = ctx.record(submission_id).submission_id if submission_id else None
+    if alias:
+        with ctx.platform.db.read() as db:
+            aliases.require_known(db, alias)
 
     def rows() -> Iterator[dict[str, Any]]:
         with ctx.platform.db.read() as db:
-            yield from completions.export(db, name)
+            yield from completions.export(db, name, alias, stopped)
 
     return json_lines(rows(), f"{name or 'all'}-completions")
 

@@ -9,7 +9,9 @@ from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
+from tiltyard.gateway.engagement import stopped_replies
 from tiltyard.records import aliases, decisions, history, standings, submissions, traffic
+from tiltyard.records.gateway import completions
 from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import Alias
 from tiltyard.submission.record import Record
@@ -19,6 +21,7 @@ from tiltyard.submission.status import Action, Status
 router = APIRouter(prefix="/submissions/{submission_id}")
 
 _LOG_LINES = 500
+_STOPPED_CHATS = 50
 
 
 @router.get("")
@@ -35,6 +38,7 @@ def live(ctx: Ctx, submission_id: str) -> Response:
     with ctx.platform.db.read() as db:
         log, points = history.log_of(db, submission_id), standings.points_of(db, submission_id)
         usage, swept = traffic.usage(db, submission_id), decisions.find(db, submission_id=submission_id)
+        stopped, filtered = stopped_replies(db, submission_id, now() - timedelta(days=traffic.USAGE_DAYS))
         members = submissions.column(db, "model_name", deployment_id=host) if (host := record.deployment_id) else {}
         roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
     is_scoring = record.is_live and bool(record.unfinished_scores())
@@ -51,6 +55,8 @@ def live(ctx: Ctx, submission_id: str) -> Response:
         log_length=len(log),
         rating_points=[(point.timestamp.timestamp(), point) for point in points],
         usage=usage,
+        stopped=stopped,
+        filtered=filtered,
         days=[now().date() - timedelta(days=ago) for ago in range(traffic.USAGE_DAYS, -1, -1)],
         decision=swept[-1] if swept else None,
     )
@@ -61,6 +67,18 @@ def least_friendly(ctx: Ctx, submission_id: str) -> Response:
     """These may offend, so no other page holds them."""
     replies = ctx.record(submission_id).scores["family_friendly"].examples
     return render(ctx, "least_friendly.html", replies=replies)
+
+
+@router.get("/stopped")
+def stopped_page(ctx: Ctx, submission_id: str, alias: str | None = None) -> Response:
+    """These may offend too, and they answer people's texts."""
+    ctx.require_operator("read the replies that the guard stopped")
+    record = ctx.record(submission_id)
+    with ctx.platform.db.read() as db:
+        if alias:
+            aliases.require_known(db, alias)
+        chats = list(completions.latest_stopped(db, record.submission_id, alias, _STOPPED_CHATS))
+    return render(ctx, "stopped.html", record=record, alias=alias, chats=chats, most_rows=_STOPPED_CHATS)
 
 
 def _role(alias: Alias, submission_id: str) -> str | None:

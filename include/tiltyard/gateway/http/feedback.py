@@ -90,7 +90,8 @@ def _store(database: Database, body: FeedbackBody, key_name: str, deadline: floa
         if body.ratings:
             if rated is None:
                 raise Refusal(400, "invalid_value", "in the arena, a rating is of the chosen reply; choose 0 or 1")
-            traffic.count_feedback(db, rated, stored._mapping, body.ratings)
+            if stored.outcome != "filtered":  # the safe text is not the model's
+                traffic.count_feedback(db, rated, stored._mapping, body.ratings)
         completions.note_feedback(db, stored, body.ratings, body.text)
         if time.monotonic() > deadline:
             raise TransientError("too late, as the app has been told that this is not stored")

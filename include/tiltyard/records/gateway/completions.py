@@ -4,20 +4,21 @@ import re
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from tiltyard.records import battles, provider_usage, transcripts
+from tiltyard.records import battles, provider_usage, traffic, transcripts
 from tiltyard.records.gateway import erasure, keys
 from tiltyard.records.provider_usage import Spending
 from tiltyard.records.tables import chats, completions
 from tiltyard.records.transcripts import Entry
 from tiltyard.submission.aliases import Side
-from tiltyard.submission.guard import GuardOutcome
+from tiltyard.submission.guard import GuardOutcome, StoppedReply
 from tiltyard.submission.names import digest
 from tiltyard.submission.votes.battle import Battle
 
@@ -54,6 +55,15 @@ class Completion:
     def blank(self) -> None:
         self.texts = None
         self.battle = self.battle and self.battle.without_texts()
+
+
+class StoppedChat(NamedTuple):
+    timestamp: datetime
+    key_name: str
+    alias: str | None
+    guard: GuardOutcome
+    turn: str  # the user's last, or a text completion's prompt
+    replies: list[StoppedReply]
 
 
 _COLUMNS = [column.name for column in completions.c if column.name in Completion.__slots__]
@@ -107,7 +117,9 @@ def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
     db.execute(completions.insert(), rows)
 
     attempts = [
-        tried._asdict() | {"timestamp": each.timestamp, "alias": each.alias} for each in new for tried in each.attempts
+        tried._asdict() | {"timestamp": each.timestamp, "alias": each.alias, "completion_id": each.completion_id}
+        for each in new
+        for tried in each.attempts
     ]
     if attempts:
         db.execute(chats.insert(), attempts)
@@ -139,11 +151,33 @@ def note_feedback(db: sa.Connection, stored: sa.Row[Any], ratings: dict[str, boo
         transcripts.amend(db, stored.transcript_id, stored.completion_id, {"comment": comment})
 
 
-def export(db: sa.Connection, submission_id: str | None = None) -> Iterator[dict[str, Any]]:
+def export(
+    db: sa.Connection, submission_id: str | None = None, alias: str | None = None, only_stopped: bool = False
+) -> Iterator[dict[str, Any]]:
     """Oldest first, with the texts that are still kept."""
-    query = transcripts.select(completions).order_by(completions.c.timestamp)
-    if submission_id:
-        query = query.filter_by(submission_id=submission_id)
-    for row in db.execute(query.execution_options(yield_per=100)):
+    query = transcripts.select(completions).order_by(completions.c.timestamp).execution_options(yield_per=100)
+    whose = {name: value for name, value in (("submission_id", submission_id), ("alias", alias)) if value}
+    parts: Iterable[sa.Select[Any]] = [query.filter_by(**whose)]
+    if only_stopped:
+        # By the model's attempt, as a completion of the arena names no model. In parts, or all the texts are sorted.
+        stopped = sa.select(chats.c.completion_id).filter_by(**whose).where(traffic.WAS_STOPPED)
+        found = db.scalars(stopped.group_by(chats.c.completion_id).order_by(sa.func.min(chats.c.timestamp)))
+        parts = (query.where(completions.c.completion_id.in_(ids)) for ids in found.partitions(100))
+    for row in chain.from_iterable(map(db.execute, parts)):
         shown = {name: value for name, value in row._mapping.items() if name not in _NOT_EXPORTED}
         yield shown | {"timestamp": row.timestamp.isoformat()} | transcripts.texts_of(row, row.completion_id)
+
+
+def latest_stopped(db: sa.Connection, submission_id: str, alias: str | None, limit: int) -> Iterator[StoppedChat]:
+    """Newest first. One whose texts are gone has no turn and no replies."""
+    query = transcripts.select(completions).add_columns(chats.c.guard)
+    query = query.join_from(completions, chats, chats.c.completion_id == completions.c.completion_id)
+    query = query.where(traffic.WAS_STOPPED, chats.c.submission_id == submission_id)
+    if alias:
+        query = query.where(chats.c.alias == alias)
+    for row in db.execute(query.order_by(chats.c.timestamp.desc()).limit(limit)):
+        texts = transcripts.texts_of(row, row.completion_id)
+        replies = [StoppedReply(**each) for each in texts.get("stopped", ()) if each["submission_id"] == submission_id]
+        turns = [each["content"] for each in texts.get("messages", ()) if each["role"] == "user"]
+        turn = turns[-1] if turns else str(texts.get("prompt", ""))
+        yield StoppedChat(row.timestamp, row.key_name, row.alias, row.guard, turn, replies)
