@@ -1,9 +1,12 @@
-# The family-friendly judge, so that no Airflow worker loads a model. Its image is set in kustomization.yaml.
+# The family-friendly judge, for scores and for the gateway's guard. Its image is set in kustomization.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tiltyard-judge
 spec:
+  replicas: 2  # while none is ready, guarded keys get 503
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/component: judge
@@ -14,6 +17,13 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: judge
       containers:
         - name: judge
           image: tiltyard-server
@@ -25,8 +35,21 @@ spec:
           resources:
             requests: {cpu: "4", memory: 4Gi}
             limits: {memory: 4Gi}
+          startupProbe:  # it listens once the model is downloaded and warm
+            httpGet: {path: /health, port: 8000}
+            periodSeconds: 2
+            failureThreshold: 900
           readinessProbe:
             httpGet: {path: /health, port: 8000}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /health, port: 8000}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          lifecycle:
+            preStop:  # it goes on judging until the Service has stopped sending it texts
+              exec: {command: [sleep, "5"]}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -55,5 +78,8 @@ spec:
         - namespaceSelector:
             matchLabels:
               kubernetes.io/metadata.name: airflow
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/component: gateway
       ports:
         - {protocol: TCP, port: 8000}

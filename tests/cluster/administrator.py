@@ -102,6 +102,7 @@ class Cluster:
         self.kubectl("delete", "configmap", JUDGE, "--ignore-not-found")
         self.kubectl("create", "configmap", JUDGE, "--from-file", folder)
         model = {
+            "/spec/replicas": 1,
             f"{_POD}/volumes": [{"name": "model", "configMap": {"name": JUDGE}}],
             f"{_CONTAINER}/volumeMounts": [{"name": "model", "mountPath": "/judge"}],
         }

@@ -77,6 +77,17 @@ def test_a_judge_is_where_the_preset_looks_and_serves_its_model(built, settings,
         assert [each for each, has in labelled.items() if selector.items() <= has.items()] == [name]
 
 
+def test_only_the_family_friendly_judge_admits_the_gateway_and_it_has_no_gap_in_an_update(built):
+    gateway = {"podSelector": built["Deployment"]["tiltyard-gateway"]["spec"]["selector"]}
+    for name, admits in {"tiltyard-judge": True, "tiltyard-judge-battles": False}.items():
+        (rule,) = built["NetworkPolicy"][name]["spec"]["ingress"]
+        assert (gateway in rule["from"]) == admits
+    judge = built["Deployment"]["tiltyard-judge"]["spec"]
+    assert judge["replicas"] > 1 and judge["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    # Without the first, the second would end a pod that is still downloading its model.
+    assert {"startupProbe", "livenessProbe", "readinessProbe"} <= judge["template"]["spec"]["containers"][0].keys()
+
+
 def test_the_gateways_metrics_are_neither_in_its_service_nor_open_to_all(built):
     deployment, service, policy = (
         built[kind]["tiltyard-gateway"]["spec"] for kind in ("Deployment", "Service", "NetworkPolicy")

@@ -4,6 +4,7 @@ import re
 import shlex
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
@@ -11,6 +12,8 @@ from huggingface_hub import HfApi
 from pydantic import BaseModel
 
 from tiltyard.errors import TiltyardError
+from tiltyard.gateway import judge
+from tiltyard.gateway.port import JUDGE_URL_FILE, uses_own_judge
 from tiltyard.judges.remote import RemoteBattleJudge
 from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.notices import build_notifier
@@ -21,6 +24,7 @@ from tiltyard.pipeline.rollout.reward import find_reward
 from tiltyard.private_files import is_exposed
 from tiltyard.records import claims, gateway_role, ledger, submissions, tables
 from tiltyard.records.claims import Kind, State
+from tiltyard.records.gateway import keys
 from tiltyard.runtime.kubernetes.manifests import HUB_SECRET
 from tiltyard.settings import SETTINGS_FILE, Settings
 from tiltyard.submission.kinds import Hosted
@@ -61,6 +65,8 @@ def probes_for(platform: Platform, read_executor: Callable[[], str] | None = Non
         probes["executor"] = lambda platform: _executor(platform.settings, read_executor())
     if platform.settings.battle_judge and platform.settings.battle_judge_url:
         probes["battle judge"] = _battle_judge
+    if _has_guarded_key(platform):
+        probes["guard"] = _guard
     if platform.settings.dataset or platform.settings.conversations_file:
         probes["conversations"] = _conversations
     if platform.settings.gateway_database_role:
@@ -112,6 +118,19 @@ def _battle_judge(platform: Platform) -> str:
         if not find_spec("torch"):
             raise
         return f"each task will load it, and judge slowly, as {error}"
+
+
+def _has_guarded_key(platform: Platform) -> bool:
+    with suppress(Exception), platform.db.read() as db:  # the database has a check of its own
+        return any(key.guard for key in keys.valid_by_hash(db).values())
+    return False
+
+
+def _guard(platform: Platform) -> str:
+    settings = platform.settings
+    if uses_own_judge(settings) and not platform.on_kubernetes and not (settings.home / JUDGE_URL_FILE).exists():
+        return "`tiltyard up` will start its judge. A gateway without `up` needs family_friendly_judge_url"
+    return judge.check(settings)
 
 
 def _providers(platform: Platform) -> str:

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import aiohttp
 from pydantic import ValidationError
 
 from tiltyard.errors import InputError, RequestFailed, TiltyardError, TransientError, cause_in_words
 from tiltyard.gateway.cache import REFRESH_SECONDS, Cache
-from tiltyard.gateway.port import judge_url, uses_own_judge
+from tiltyard.gateway.port import JUDGE_LOG, judge_url, uses_own_judge
 from tiltyard.judges.bodies import Case, Ruling, cases
 from tiltyard.judges.chat_endpoint import ChatEndpoint
 from tiltyard.judges.family_friendly.assessment import Assessment
@@ -35,13 +35,26 @@ def require_reachable(settings: Settings) -> None:
         )
 
 
+def check(settings: Settings) -> str:
+    """Asks the judge as a gateway does, and says what it found. A guard model is not asked, which would cost money."""
+
+    async def ask() -> None:
+        async with aclosing(GatewayJudge(settings)) as judge:
+            await judge.assess(["Hello."])
+
+    if settings.family_friendly_judge_kind == "guard":
+        return f"this process has what it takes to ask {_guard_endpoint(settings).model} at its provider"
+    asyncio.run(ask())
+    return f"its service judges with {settings.family_friendly_judge}"
+
+
 class GatewayJudge:
     """It belongs to the event loop that makes it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = CurrentSettings(settings)
         self._threads = ThreadPoolExecutor(_GUARD_THREADS, "guard")
-        self._answered: tuple[str, str] | None = None  # the address and the model of the last verdicts
+        self._answered_at = ""  # the address of the last verdicts. Each judge that `up` starts has a new one
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -68,17 +81,15 @@ class GatewayJudge:
             if cache.snapshot and any(key.guard for key in cache.snapshot.keys.values()):
                 with suppress(TiltyardError):
                     settings = self._settings.read()
-                    if uses_own_judge(settings) and self._may_be_starting(settings):
+                    if self._may_be_starting(settings):
                         await self._ask_service(settings, Case(spec=settings.judge_spec, texts=[]))
 
     def _may_be_starting(self, settings: Settings) -> bool:
-        return uses_own_judge(settings) and self._answered != (judge_url(settings), settings.family_friendly_judge)
+        return uses_own_judge(settings) and self._answered_at != judge_url(settings)
 
     async def _ask_guard(self, settings: Settings, case: Case) -> list[Assessment]:
-        require_reachable(settings)
-        hosted, seconds = settings.hosted(case.spec.model), _time_limit(settings, case, ANSWER_SECONDS)
-        assert hosted is not None
-        guard = GuardJudge(ChatEndpoint(Endpoint.of(settings.providers, hosted), seconds), case.spec)
+        seconds = _time_limit(settings, case, ANSWER_SECONDS)
+        guard = GuardJudge(ChatEndpoint(_guard_endpoint(settings), seconds), case.spec)
         try:
             async with asyncio.timeout(seconds):
                 return await asyncio.wrap_future(self._threads.submit(guard.judge, case.texts, case.contexts))
@@ -92,7 +103,7 @@ class GatewayJudge:
             async with asyncio.timeout(seconds):
                 verdicts = Ruling.model_validate_json(await self._post(f"{url}/judge", case)).verdicts
             if len(verdicts) == len(case.texts):
-                self._answered = url, case.spec.model
+                self._answered_at = url
                 return verdicts
             cause = f"it sent {len(verdicts)} for {len(case.texts)} texts"
         except ValidationError:
@@ -107,12 +118,10 @@ class GatewayJudge:
             cause = "its address should look like http://HOST:PORT"
         except (aiohttp.ClientError, OSError):
             cause = "the connection broke"
-        where = (
-            f"Its log is {settings.home / 'logs/judge.log'}"
-            if uses_own_judge(settings)
-            else "`tiltyard doctor` checks it"
-        )
-        raise TransientError(f"the judge service gave no verdicts: {cause}. {where}")
+        advice = "`tiltyard doctor` checks it"
+        if uses_own_judge(settings):
+            advice = f"`tiltyard up` runs it, and its log is {settings.home / JUDGE_LOG}"
+        raise TransientError(f"the judge service gave no verdicts: {cause}. {advice}")
 
     async def _post(self, url: str, case: Case, *, is_retry: bool = False) -> bytes:
         """Leaving early closes the connection, and the service drops its work."""
@@ -126,6 +135,13 @@ class GatewayJudge:
             if is_retry:
                 raise
             return await self._post(url, case, is_retry=True)
+
+
+def _guard_endpoint(settings: Settings) -> Endpoint:
+    require_reachable(settings)
+    hosted = settings.hosted(settings.family_friendly_judge)
+    assert hosted is not None
+    return Endpoint.of(settings.providers, hosted)
 
 
 def _time_limit(settings: Settings, case: Case, seconds: float) -> float:

@@ -13,6 +13,7 @@ from tiltyard.whole_file import write_whole
 # Below the ports that systems hand to outgoing connections, one of which could have it at the next start.
 _PORTS = range(20_000, 32_000)
 JUDGE_URL_FILE = "judge-url"  # in the home, while `up` runs
+JUDGE_LOG = "logs/judge.log"
 
 
 def gateway_port(settings: Settings) -> int:

@@ -1,23 +1,33 @@
 """Serves one sequence classifier as a judge of replies or of battles, so that no Airflow worker loads it."""
 
 import argparse
+import asyncio
+import gc
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import uvicorn
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request
 
-from tiltyard.errors import InputError, TiltyardError, TransientError
+from tiltyard.errors import InputError, Overloaded, TiltyardError, TransientError
+from tiltyard.judges.batching import Batcher
 from tiltyard.judges.battle import BattleJudge, learned_judge
 from tiltyard.judges.battle.reward import RewardJudge
 from tiltyard.judges.bodies import Case, Pair, Preference, Ruling
 from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
 from tiltyard.judges.files import JudgeFiles, fetch_judge
+from tiltyard.modeling import cpu_kernels
+from tiltyard.modeling.heap import keep_freed_memory
+from tiltyard.submission.scores.judge_spec import JudgeSpec
 from tiltyard.submission.votes.judge_names import split_revision
+
+_KEEP_ALIVE_SECONDS = 60  # longer than the gateway keeps an idle connection
 
 LoadedT = TypeVar("LoadedT")
 
@@ -28,7 +38,7 @@ class HeldClassifier:
     def __init__(self, name: str, load: Callable[[JudgeFiles], Any], hub_token: str | None) -> None:
         model, revision = split_revision(name)
         self.files = fetch_judge(model, hub_token, revision)
-        self._load, self._loaded = load, load(self.files)
+        self._load, self.loaded = load, load(self.files)
         self._hub_token, self._one_at_a_time = hub_token, threading.Lock()
         self._learned: BattleJudge | None = None
 
@@ -42,8 +52,8 @@ class HeldClassifier:
             if revision and not files.revision.startswith(revision):
                 files = fetch_judge(model, self._hub_token, revision)
             if (files, load) != (self.files, self._load):
-                self._loaded, self.files, self._load = load(files), files, load
-            yield self._loaded
+                self.loaded, self.files, self._load = load(files), files, load
+            yield self.loaded
 
     @contextmanager
     def judging(self, pair: Pair) -> Iterator[BattleJudge]:
@@ -67,19 +77,33 @@ class HeldClassifier:
 
 
 def create_app(classifier: HeldClassifier) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    def rule(case: Case) -> Ruling:
+        with classifier.using(case.spec.model, ReplyClassifier) as model:
+            chosen = judge_with(model, case.spec)
+            verdicts = chosen.judge(case.texts, case.contexts)
+            return Ruling(name=chosen.name, categories=chosen.categories, verdicts=verdicts)
+
+    app, batcher = FastAPI(openapi_url=None), Batcher(rule)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
+        if batcher.is_stuck:
+            raise HTTPException(503, "the model is stuck in one pass")
         return {"status": "alive", "name": classifier.files.name}
 
     @app.post("/judge")
-    def judge(case: Case) -> Ruling:
-        with classifier.using(case.spec.model, ReplyClassifier) as model:
-            chosen = judge_with(model, case.spec)
-            return Ruling(
-                name=chosen.name, categories=chosen.categories, verdicts=chosen.judge(case.texts, case.contexts)
-            )
+    async def judge(case: Case, request: Request) -> Ruling:
+        # Once the body is read, the only message left to receive is the disconnection.
+        judging, leaving = asyncio.create_task(batcher.judge(case)), asyncio.ensure_future(request.receive())
+        leaving.add_done_callback(lambda _: judging.cancel())
+        await asyncio.wait([judging])
+        leaving.cancel()
+        if judging.cancelled():
+            raise HTTPException(499, "the client has left")
+        try:
+            return judging.result()
+        except Overloaded as error:
+            raise HTTPException(429, str(error)) from None
 
     @app.post("/prefer")
     def prefer(pair: Pair) -> Preference:
@@ -89,15 +113,34 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
     return app
 
 
+def _warm_up(model: ReplyClassifier) -> None:
+    """The first pass is slow. The kind of judge comes with each request, so the labels suggest one."""
+    spec = JudgeSpec(model=model.files.model)
+    if "entailment" not in model.labels:
+        spec = JudgeSpec(model=spec.model, kind="classifier", labels=dict.fromkeys(model.labels, "any"))
+    judge_with(model, spec).judge(["I am well, thank you."], ["How are you?"])
+
+
 def main(load: Callable[[JudgeFiles], Any]) -> None:
     """The model is loaded before the service listens, in the form that `load` gives it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a hub repo or a folder")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--fd", type=int, help="an inherited socket, in place of the host and the port")
+    parser.add_argument("--kernel-cache", type=Path, help="a folder that keeps compiled kernels for the next start")
     options = parser.parse_args()
+    keep_freed_memory()
+    cpu_kernels.keep_in(options.kernel_cache)
     try:
         classifier = HeldClassifier(options.model, load, os.environ.get("HF_TOKEN"))
+        if isinstance(classifier.loaded, ReplyClassifier):
+            _warm_up(classifier.loaded)
     except TiltyardError as error:
         sys.exit(f"error: {error}")
-    uvicorn.run(create_app(classifier), host=options.host, port=options.port, log_level="warning")
+    gc.freeze()  # or a request would now and then wait for a search of torch's objects
+    config = uvicorn.Config(
+        create_app(classifier), options.host, options.port, log_level="warning", timeout_keep_alive=_KEEP_ALIVE_SECONDS
+    )
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run(None if options.fd is None else [socket.socket(fileno=options.fd)])

@@ -14,12 +14,14 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from tiltyard.errors import InputError, TiltyardError, TransientError
-from tiltyard.gateway.port import gateway_port
+from tiltyard.gateway import judge
+from tiltyard.gateway.port import JUDGE_LOG, JUDGE_URL_FILE, gateway_port, uses_own_judge
 from tiltyard.local.airflow_api import AirflowApi
 from tiltyard.local.airflow_home import ADMIN, AirflowHome, dags_folder
 from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import has_ended, poll
 from tiltyard.records import deployments, gateway_role
+from tiltyard.records.gateway import keys
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.runtime.processes import Detached
@@ -71,6 +73,20 @@ class Launcher:
                 return self._await_ready(launch)
             return self._start(leftover=launch)
 
+    def await_judge(self) -> None:
+        """If a key has the guard. A judge that does not answer is only a warning, as the rest of the platform works."""
+        with self.platform.db.read() as db:
+            if not any(key.guard for key in keys.valid_by_hash(db).values()):
+                return
+        try:
+            with self._working("Waiting for the judge of the guarded keys"):
+                judge.check(self.settings)
+        except TiltyardError as error:
+            log.warning("Guarded keys get 503 for now, as %s", error)
+            if uses_own_judge(self.settings) and (file := self.settings.home / JUDGE_LOG).exists():
+                for line in file.read_text(errors="replace").splitlines()[-1:]:
+                    log.warning("That log ends with %r", line)
+
     def down(self, *, with_records: bool = True) -> str:
         """Returns the address that the platform had. It needs only the home: the next `up` mends the records."""
         with self._launch_lock():
@@ -109,6 +125,7 @@ class Launcher:
         if launch := self._launch():
             launch.supervisor.stop(_STOP_SECONDS)
         self._launch_file.unlink(missing_ok=True)
+        (self.settings.home / JUDGE_URL_FILE).unlink(missing_ok=True)
         for name in self._local_servers.existing():
             self._local_servers.remove(name)
 

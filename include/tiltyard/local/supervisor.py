@@ -1,4 +1,4 @@
-"""Runs Airflow's components and the gateway, and restarts any that dies or hangs.
+"""Runs Airflow's components, the gateway and its judge, and restarts any that dies or hangs.
 
 `tiltyard up` starts it; SIGTERM stops it and them.
 `airflow standalone` would do, but it opens log servers on every interface and ignores SIGTERM.
@@ -17,7 +17,9 @@ import httpx
 
 from tiltyard.errors import TiltyardError
 from tiltyard.local.housekeeping import prune_if_due
+from tiltyard.local.judge import LocalJudge
 from tiltyard.runtime.processes import stop_orphans
+from tiltyard.settings import load_settings
 
 COMPONENTS = {
     "api-server": [],
@@ -89,6 +91,7 @@ def _keep_house() -> None:
 def main() -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    (judge := threading.Thread(target=LocalJudge(load_settings(), stopping).keep, daemon=True)).start()
     components = {name: _Component(name) for name in (*COMPONENTS, "gateway")}
     threading.Thread(target=_keep_house, daemon=True).start()
     next_health_check = time.monotonic()
@@ -103,6 +106,7 @@ def main() -> None:
         component.process.terminate()
     for component in components.values():
         component.process.wait()
+    judge.join()
 
 
 if __name__ == "__main__":

@@ -22,8 +22,9 @@ def up(as_json: JsonFlag = False) -> None:
     from tiltyard.local.airflow_home import ADMIN
     from tiltyard.local.launcher import Launcher
 
-    launcher = Launcher(local_platform("up"))
+    launcher = Launcher(local_platform("up"), output.working)
     url, password = start_platform(launcher.platform).url, launcher.airflow.password()
+    launcher.await_judge()
     readable = f"Tiltyard is up at {url}\nLog in as {ADMIN} with the password {password}"
     if gateway_url := launcher.gateway_url():
         readable += f"\nThe OpenAI address for apps is {gateway_url}"
