@@ -8,12 +8,14 @@ from contextlib import aclosing
 import pytest
 from aiohttp import web
 
+from tests.support.gateways import GatewayProcess
 from tests.support.judge_service import BAD_PHRASE, StandInJudge
 from tests.support.provider import StandInProvider, whole
-from tests.support.waiting import free_port
+from tests.support.waiting import free_port, until
 from tiltyard.errors import InputError, TransientError
 from tiltyard.gateway.judge import GatewayJudge, require_reachable
 from tiltyard.gateway.port import JUDGE_URL_FILE
+from tiltyard.records.gateway import keys
 from tiltyard.settings import Settings
 
 
@@ -117,6 +119,15 @@ def test_a_guard_model_is_asked_at_its_provider_and_never_at_a_connection(using,
         require_reachable(Settings(**guard))
     with pytest.raises(TransientError, match="Connections"):
         using(one_text, **guard)
+
+
+def test_the_homes_judge_is_woken_once_a_key_has_the_guard(yard, service):
+    (yard.platform.settings.home / JUDGE_URL_FILE).write_text(service.url)
+    with GatewayProcess(yard.platform, "unused"):
+        assert not service.cases
+        with yard.platform.db.append() as db:
+            keys.create(db, keys.KeyRequest(name="kids", guard=True), "admin")
+        assert until(lambda: service.cases)[0].texts == []
 
 
 def test_the_gateway_imports_nothing_that_its_image_lacks():
