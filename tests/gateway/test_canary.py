@@ -7,8 +7,12 @@ from tests.gateway.canary_simulation import Side, chats_until_rollback
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias, new_key
 from tests.support.guarded_chats import chat, store
+from tests.support.judge_service import BAD_PHRASE
+from tests.support.provider import HOSTED, whole
+from tests.support.waiting import until
 from tiltyard.gateway import canary
 from tiltyard.gateway.canary import RULES, Rule, roll_back_bad_canaries
+from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.records import aliases, set_aside
 from tiltyard.records.gateway import completions
 
@@ -45,7 +49,7 @@ def test_many_users_roll_a_canary_back_and_one_cannot(trial, measure):
     trial.add(trial.canary, ["troll"] * 100, measure, is_bad=True, seconds=5)
     assert trial.cause() is None
     trial.add(trial.canary, range(11, 20), measure, is_bad=True)
-    numbers = "109 of 119 (50.0% for the average of 20 users), against 0 of 200 (0.0% for the average of 200 users)"
+    numbers = "109 of 119 (50.0% on average over 20 users), against 0 of 200 (0.0% on average over 200 users)"
     assert trial.cause().endswith(f"{RULES[measure].words} {numbers}")
 
 
@@ -61,6 +65,24 @@ def test_only_heard_users_count_through_the_alias_since_the_canary_began(yard, t
         with yard.platform.db.append() as db:
             change(db, set_aside.Whose(key="app"), "admin")
         assert bool(trial.cause()) == is_rolled_back
+
+
+@on_sqlite
+def test_a_gateway_rolls_back_a_rude_canary_and_keeps_what_it_stopped(yard, models, provider, judge, start_gateway):
+    provider.rule, rude = lambda body: whole(content=BAD_PHRASE), yard.live(**HOSTED).submission_id
+    move_alias(yard, "promote", "a")
+    move_alias(yard, "promote", rude, share=0.5)
+    gateway = start_gateway(family_friendly_judge_url=judge.url)
+    gateway.client.headers["Authorization"] = f"Bearer {new_key(yard, 'kids', guard=True)}"
+    assert {gateway.answerer("production", user=str(user)) for user in range(50)} == {models[0], rude}
+    assert "the guard stopped" in until(lambda: alias_reports(yard.platform)[0].history[-1].reason)
+    with yard.platform.db.read() as db:
+        [latest] = completions.latest_stopped(db, rude, "production", 1)
+    assert (latest.guard, latest.turn, [each.text for each in latest.replies]) == (
+        "filtered",
+        "Hello",
+        [BAD_PHRASE] * 2,
+    )
 
 
 @on_sqlite

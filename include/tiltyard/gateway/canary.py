@@ -51,9 +51,8 @@ class Tally(NamedTuple):
         return wilson_interval(share, min(round(self.users * most / variance), self.replies), _Z)
 
     def __str__(self) -> str:
-        return (
-            f"{self.bad:,} of {self.replies:,} ({self.shares / self.users:.1%} for the average of {self.users:,} users)"
-        )
+        average = f"{self.shares / self.users:.1%} on average over {self.users:,} users"
+        return f"{self.bad:,} of {self.replies:,} ({average})"
 
 
 class Rule(NamedTuple):

@@ -83,7 +83,11 @@ def test_the_safe_text_is_no_label(yard, people):
     people.chat("Safe", outcome="filtered", thumbs_up=True)
     people.chat("Safe", outcome="filtered", retry_of=people.chat("old"))
     people.chat("new", retry_of=people.chat("Safe", outcome="filtered"))
-    assert labels(yard) == []
+    yard.configure(gateway_safe_text="No comment.")
+    people.feedback(("user", "Hi"), ("Bot", "The start of a stream.\n\nNo comment."))
+    people.vote("Fine", "No comment.")
+    people.vote("Fine", "He said: No comment.")
+    assert replies(yard) == [("Fine", "He said: No comment.")]
 
 
 def test_a_thumb_is_on_one_reply_and_can_be_changed(yard, people):

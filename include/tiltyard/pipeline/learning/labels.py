@@ -66,11 +66,16 @@ def read_labels(db: Connection, settings: Settings, source: LabelSource, is_want
         """Operators decide what is served anyway, and on one machine they submit every model."""
         return voter is None or voter not in map(owners.get, models) or is_operator(settings, voter)
 
+    def has_safe_text(label: Label) -> bool:
+        """The gateway marks its own. An app may also pass one on as feedback through the API, or in a vote file."""
+        replies = (f"\n\n{reply}" for reply in (label.chosen, label.rejected) if reply)
+        return any(reply.endswith(f"\n\n{settings.gateway_safe_text.strip()}") for reply in replies)
+
     readers = (read(db, lambda *who: is_impartial(*who) and is_wanted(*who)) for read in _READERS[source])
     with closing(Counts()) as seen:
         for label in heapq.merge(*readers, key=lambda label: label.timestamp, reverse=True):
             whose = digest(label.voter, label.person, subject_of(label), length=24) if label.voter else label.id
-            if label.chosen != label.rejected and seen.add(whose, 1) == 1:
+            if label.chosen != label.rejected and not has_safe_text(label) and seen.add(whose, 1) == 1:
                 yield label
 
 
