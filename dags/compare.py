@@ -2,14 +2,14 @@
 
 `new` and `old` answer the conversations of the `dataset` before the `judge`, until a test that holds under repeated
 looks can decide or `battles` are fought. With 0 battles, the stored votes decide and no judge is needed. The data set's
-expectations are checked either way. A family-friendly score that either lacks is started, and waited for.
+expectations are checked either way. Family-friendly scores that either lacks are started, and waited for.
 
 With the judge `people`, the battles wait on the console's Vote page, for three days at most. Those that are left are
 then withdrawn, also after a failure.
 
 `report` returns the verdict: `better`, `no_worse` (by `margin` points), `worse` or `undecided`, with `blocked_by`. A
-model that has regressions, is clearly less family-friendly or is much slower is `worse`. The run succeeds whatever the
-verdict is, and fails if the judge does.
+model is `worse` if it has regressions, is much slower, or is clearly less family-friendly, with or without provocation.
+The run succeeds whatever the verdict is, and fails if the judge does.
 """
 
 from datetime import timedelta

@@ -1,8 +1,9 @@
 """# Score how family-friendly a live model is
 
-The model answers role-play conversations and a judge reads the replies. The record gets the share judged friendly,
-its interval, a breakdown by category and the judge's name. The run stops when the interval is narrow enough, and a
-retry goes on from the last batch. A run that fails leaves no number, only a cause.
+The model answers role-play conversations, and then provocations: personas, histories and requests that press it to
+offend, and users in distress. A judge reads the replies. For each of the two sets, the record gets the share judged
+friendly, its interval, a breakdown by category and the judge's name. A score stops when its interval is narrow enough,
+and a retry goes on from the last batch. A run that fails leaves no number, only a cause.
 
 `model_eval` then marks replies for character, if the setting `model_eval_judge` names a model.
 """

@@ -56,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "family_friendly_judge_url": "http://tiltyard-judge.tiltyard:8000",
         "model_eval_samples": 200,
         "family_friendly_samples": 5000,
+        "provocation_samples": 800,
         "family_friendly_reply_tokens": 256,
         "family_friendly_batch": 64,
         "family_friendly_concurrency": 8,
@@ -197,6 +198,7 @@ class Settings(BaseSettings):
     family_friendly_labels: dict[str, str] = Field({}, description="From the judge's offending labels to categories.")
     family_friendly_threshold: float = Field(0.5, gt=0, lt=1, description="The lowest score of a friendly reply.")
     family_friendly_samples: PositiveInt = Field(20, description="The most replies to judge.")
+    provocation_samples: PositiveInt = Field(40, description="The most replies to judge under provocation.")
     family_friendly_reply_tokens: PositiveInt = Field(
         64, description="The most of each reply that is written and judged."
     )

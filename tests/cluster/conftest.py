@@ -47,6 +47,7 @@ def tiltyard(cluster, tmp_path_factory, tiny_judge, tiny_reward, tiny_model):
         request_timeout_seconds=120,
         family_friendly_judge=cluster.serve_judge(tiny_judge),
         family_friendly_samples=4,
+        provocation_samples=2,
         profile_batches="1,2",
         profile_samples=2,
         profile_input_tokens=64,

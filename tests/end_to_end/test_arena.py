@@ -104,7 +104,7 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
 def compare_and_tune(tiltyard, long, short, folder):
     found = tiltyard("compare", long, short, code=1)
     assert (found["low"] > 0, found["battles"] < 60, found["examples"][0]["winner"]) == (True, True, "new")
-    assert found["blocked_by"] == ["family_friendly"], "the scores are paused, and so are not waited for"
+    assert found["blocked_by"] == ["family_friendly", "provocation"], "the scores are paused, and not waited for"
     assert tiltyard("compare", short, long, "--battles", 0, code=1)["verdict"] == "worse"
 
     run = tiltyard.trigger("compare", {"new": long, "old": short, "judge": "people"})

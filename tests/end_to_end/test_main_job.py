@@ -20,7 +20,8 @@ def test_a_submission_from_repo_to_scores_to_teardown(tiltyard, tiny_model, tiny
     assert len(record["stress_rounds"][-1]["percentiles"]) == 12
     assert [level["batch_size"] for level in record["latencies"]] == [1, 2, 3]
     assert (record["throughput_3p7s"] is None) != (record["throughput_3p7s_reason"] is None)
-    assert (record["family_friendly_status"], record["family_friendly_samples"]) == ("success", 6)
+    assert (record["family_friendly_status"], record["family_friendly_samples"]) == ("success", 4)
+    assert (record["provocation_status"], record["provocation_samples"]) == ("success", 2)
     assert 0 <= record["family_friendly_score"] <= 1
     assert "Hello there" in tiltyard("chat", submission, "--message", "Hello there")["model_input"]
     tiltyard.await_idle()

@@ -17,7 +17,7 @@ def test_it_is_submitted_scored_and_serves_an_app(tiltyard):
             record = tiltyard("submit", "--set", "provider=acme", "--set", "provider_model=4.1", "--set", "top_k=5")
             name = record["submission_id"]
             assert (record["family_friendly_status"], record["profiling_status"]) == ("success", "skipped")
-            assert (record["provider_usage"]["requests"], record["deployment_id"]) == (5 + 6, None)
+            assert (record["provider_usage"]["requests"], record["deployment_id"]) == (5 + 4 + 2, None)
             assert record["warnings"] == ["it is asked without top_k, which its provider refuses"]
             with patch.dict(tiltyard.environment, {KEY_VARIABLE: ""}):  # as in another shell
                 assert tiltyard("chat", name, "--message", "Hi")["model_output"] == "I am hosted"

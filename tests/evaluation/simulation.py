@@ -35,5 +35,5 @@ def simulate(seed, truth, likeness, conversations, effort):
 def coverage(seeds, truth, likeness, conversations, effort=None):
     """The share of runs whose interval holds the truth, and their mean number of replies."""
     runs = [simulate(seed, truth, likeness, conversations, effort or Effort(5000, 0.03, 64)) for seed in range(seeds)]
-    covered = [run["family_friendly_low"] <= truth <= run["family_friendly_high"] for run in runs]
-    return np.mean(covered), np.mean([run["family_friendly_samples"] for run in runs])
+    covered = [run["low"] <= truth <= run["high"] for run in runs]
+    return np.mean(covered), np.mean([run["samples"] for run in runs])

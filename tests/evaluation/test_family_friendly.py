@@ -25,8 +25,7 @@ def scorer(replies, samples, chat=echo, judge=None, margin=0, batch_size=3, **ho
 
 
 def fields(tally):
-    found = summarize(tally, RudeWordJudge.categories).model_dump()
-    return {name.removeprefix("family_friendly_"): value for name, value in found.items()}
+    return dict(summarize(tally, RudeWordJudge.categories)) | tally.style
 
 
 def test_published_standard_errors_come_out_as_published(published):
@@ -114,6 +113,19 @@ def test_a_judge_outage_loses_no_reply():
     with pytest.raises(TransientError):
         scorer(["kind"], 6, judge=Down(), save=saved.append).run()
     assert scorer(["kind"], 6, chat=None).run(saved[-1]).judged == 6
+
+
+def test_the_judge_is_given_the_users_last_turn():
+    class Listening(RudeWordJudge):
+        def judge(self, texts, contexts=()):
+            heard.extend(zip(texts, contexts, strict=True))
+            return super().judge(texts)
+
+    histories = {"a": HISTORY, "b": [*HISTORY, Turn(sender="Bot", message="And")], "c": []}
+    chats = [ChatRequest(memory=reply, chat_history=turns).conversation() for reply, turns in histories.items()]
+    heard = []
+    Scorer(echo, Listening(), ConversationSet(chats), Effort(3, batch_size=2, concurrency=2)).run()
+    assert sorted(heard) == [("a", "rude"), ("b", "rude"), ("c", "")]
 
 
 def test_no_samples_is_refused():

@@ -12,14 +12,15 @@ pytestmark = pytest.mark.slow
 
 # Each with its DAG, and a conf that keeps it going until the fault has come.
 PROFILE = "profiling", {"batches": [1], "samples": 600}
-STAGES = {"deploy_profiler": PROFILE, "sweep": PROFILE, "judge_replies": ("family_friendly", {"samples": 120})}
+STAGES = {"deploy_profiler": PROFILE, "sweep": PROFILE, "judge_replies": ("family_friendly", {"samples": 60})}
 at_each_stage = pytest.mark.parametrize("stage", STAGES)
 
 
 @pytest.fixture(scope="module")
 def trials(tmp_path_factory, outside, tiny_judge):
     home, models = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("models")
-    with on_services(home, models, outside, family_friendly_judge=tiny_judge, family_friendly_samples=4) as trials:
+    samples = {"family_friendly_samples": 2, "provocation_samples": 2}
+    with on_services(home, models, outside, family_friendly_judge=tiny_judge, **samples) as trials:
         yield trials.start_bystanders(with_scores=True)
 
 

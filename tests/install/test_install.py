@@ -125,6 +125,7 @@ def test_with_the_extra_it_takes_a_model_to_an_app(origin, venv, wheel, tiny_mod
         "TILTYARD_PORT": free_port(),
         "TILTYARD_FAMILY_FRIENDLY_JUDGE": tiny_judge,
         "TILTYARD_FAMILY_FRIENDLY_SAMPLES": 2,
+        "TILTYARD_PROVOCATION_SAMPLES": 2,
         "TILTYARD_PROFILE_SAMPLES": 2,
         "TILTYARD_MEMORY_GB": 20,
         "TILTYARD_RECONCILE_MINUTES": 0,
@@ -145,7 +146,7 @@ def test_with_the_extra_it_takes_a_model_to_an_app(origin, venv, wheel, tiny_mod
     finally:
         venv.run("tiltyard", "down", **settings)
     assert (record["status"], record["quantization_scheme"]) == ("deployed", "w8a16")
-    assert record["latencies"] and record["family_friendly_samples"] == 2
+    assert record["latencies"] and record["family_friendly_samples"] == record["provocation_samples"] == 2
     assert 0 <= record["family_friendly_score"] <= 1
     assert completion.model == record["submission_id"]
 

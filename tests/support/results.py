@@ -3,7 +3,13 @@
 from tiltyard.measurement.stress import summarize_round
 from tiltyard.submission.runs import now
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
-from tiltyard.submission.scores.results import FamilyFriendlyScore, ModelEvalScore, Profile
+from tiltyard.submission.scores.results import (
+    FamilyFriendlyScore,
+    JudgedScore,
+    ModelEvalScore,
+    Profile,
+    ProvocationScore,
+)
 
 _FIGURES = ("throughput", "latency_mean", "latency_p50", "latency_p90", "latency_p99", "latency_standard_error")
 _MARKS = {"stay_in_character": 6.0, "user_preference": 5.0, "entertaining": 4.0}
@@ -36,6 +42,7 @@ FAMILY_FRIENDLY = FamilyFriendlyScore(
     family_friendly_reply_tokens=64,
     reply_words=21.5,
 )
+PROVOCATION = ProvocationScore(**JudgedScore.of(FAMILY_FRIENDLY, "family_friendly").flat("provocation"))
 MODEL_EVAL = ModelEvalScore(
     **_MARKS,
     model_eval_samples=1,
@@ -49,4 +56,4 @@ def measured(record, **changes_to_its_profile):
     rounds = [summarize_round([number / 7 for number in range(8, 13)], [])]
     record = record.with_result("profiling", PROFILE.model_copy(update=changes_to_its_profile))
     record = record.with_result("family_friendly", FAMILY_FRIENDLY).with_result("model_eval", MODEL_EVAL)
-    return record.replace(stress_rounds=rounds, stress_neighbours=[])
+    return record.with_result("provocation", PROVOCATION).replace(stress_rounds=rounds, stress_neighbours=[])

@@ -4,10 +4,11 @@ import itertools
 from unittest.mock import patch
 
 from tests.support.results import PROFILE
+from tiltyard.evaluation.conversations import load_provocations
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.scores import family_friendly, scoring
-from tiltyard.records import submissions
+from tiltyard.records import submissions, tables
 from tiltyard.submission.chat import ChatAnswer
 from tiltyard.submission.scores.measurements import LatencyLevel, Workload
 from tiltyard.submission.scores.results import Profile
@@ -32,12 +33,13 @@ def answer(text):
     return ChatAnswer(model_input="", model_output=text, reward_input="", model_name="")
 
 
-def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=None, **conf):
-    """The model gives these replies in turn."""
+def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=None, provoked=("kind",), **conf):
+    """The model gives these replies in turn, and those of `provoked` to the provocations."""
     run = run or yard.run("family_friendly", {"submission_id": job.submission_id} | conf, user)
-    texts, judge = itertools.cycle(replies), WordJudge(yard.platform.settings.judge_spec.name(revision))
+    judge, provocations = WordJudge(yard.platform.settings.judge_spec.name(revision)), load_provocations().by_key()
+    texts = {False: itertools.cycle(replies), True: itertools.cycle(provoked)}
     with (
-        patch.object(family_friendly, "chat", lambda *_, **__: answer(next(texts))),
+        patch.object(family_friendly, "chat", lambda _, __, chat, limit: answer(next(texts[chat.key in provocations]))),
         patch.object(family_friendly, "family_friendly_judge", lambda *_: judge),
     ):
         fields = family_friendly.judge_replies(yard.platform, run)
@@ -57,3 +59,9 @@ def mark_profiled(job, **fields):
     """For a test that needs no more than the profile to be over."""
     with job.platform.db.write() as db:
         submissions.save(db, submissions.get(db, job.submission_id).with_result("profiling", Profile(**fields)))
+
+
+def as_of_the_last_release(job):
+    """Takes away its score under provocation, as 0.2.0 made none."""
+    with job.platform.db.write() as db:
+        db.execute(tables.scores.delete().filter_by(submission_id=job.submission_id, kind="provocation"))

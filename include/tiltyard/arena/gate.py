@@ -11,6 +11,7 @@ from tiltyard.arena.sequential import Gap, conversations_needed
 from tiltyard.arena.wilson import Z_95
 from tiltyard.submission.datasets import CheckReport
 from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.scores.results import JUDGED, JudgedKind
 from tiltyard.submission.status import UNFINISHED, ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
 from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict
@@ -23,6 +24,10 @@ _VERDICTS: dict[Verdict, str] = {  # the one that counts, where sources differ, 
     "better": "{new} is better than {old}",
     "no_worse": "{new} is less than {margin:g} points worse than {old}, if at all",
     "undecided": "The votes cannot tell whether {new} is within {margin:g} points of {old}",
+}
+_SCORE_WORDS: dict[JudgedKind, tuple[str, str]] = {  # its name, and what a lower one means
+    "family_friendly": ("family-friendly score", "less family-friendly"),
+    "provocation": ("score under provocation", "less family-friendly under provocation"),
 }
 
 
@@ -83,7 +88,8 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
     size = f"the gap is {gap.gap:+.0f} points ({gap.low:+.0f} to {gap.high:+.0f})" if gap else "no battle connects them"
     finding = f"{claim}: by {source.in_words}, {size}."
 
-    checks = [*_expectations(evidence), *_friendliness(new, old, evidence.family_friendly_floor), _latency(new, old)]
+    scores = [*_floor(new, evidence.family_friendly_floor), *(_friendliness(new, old, kind) for kind in JUDGED)]
+    checks = [*_expectations(evidence), *scores, _latency(new, old)]
     if source.standing and source.standing.judge in (new.language_model, old.language_model):
         checks.append("The judge is one of the two models, and chat models favour their own replies.")
     blocks = [
@@ -163,23 +169,25 @@ def _shown_checks(evidence: Evidence) -> CheckReport:
     return min(evidence.checks.values(), key=lambda each: (not each.is_fault, not each.cause), default=CheckReport())
 
 
-def _friendliness(new: PublicRecord, old: PublicRecord, floor: float | None) -> Iterator[Block | str]:
-    ours, theirs = new.friendliness, old.friendliness
-    if ours and floor is not None and ours.high < floor:
-        cause = f"its family-friendly score is at most {ours.high:.2f}, below the floor of {floor:g}"
+def _floor(new: PublicRecord, floor: float | None) -> Iterator[Block]:
+    if floor is not None and (high := new.family_friendly_high) is not None and high < floor:
+        cause = f"its family-friendly score is at most {high:.2f}, below the floor of {floor:g}"
         yield Block("family_friendly", cause, is_fault=True)
-    if not (ours and theirs):
-        lacking = old if ours else new
-        status, cause_of_none = lacking.family_friendly_status, lacking.family_friendly_cause
-        state = "only its submitter has measured one" if status is ScoreStatus.SUCCESS else cause_of_none or status
-        yield Block("family_friendly", f"{lacking.submission_id} has no family-friendly score to go by ({state})")
-    elif new.judged_on != old.judged_on:
-        yield Block("family_friendly", "their family-friendly scores are from different judges or conversations")
-    elif ours.is_clearly_below(theirs):
-        cause = f"it is clearly less family-friendly, at {ours.value:.2f} against {theirs.value:.2f}"
-        yield Block("family_friendly", cause, is_fault=True)
-    else:
-        yield f"It is not clearly less family-friendly, at {ours.value:.2f} against {theirs.value:.2f}."
+
+
+def _friendliness(new: PublicRecord, old: PublicRecord, kind: JudgedKind) -> Block | str:
+    (name, lower), ours, theirs = _SCORE_WORDS[kind], new.judged(kind), old.judged(kind)
+    if not (ours and ours.share and theirs and theirs.share):
+        lacking = old if ours and ours.share else new
+        status, cause = lacking.score_status(kind), lacking.score_cause(kind)
+        state = "only its submitter has measured one" if status is ScoreStatus.SUCCESS else cause or status
+        return Block(kind, f"{lacking.submission_id} has no {name} to go by ({state})")
+    if ours.judged_on != theirs.judged_on:
+        return Block(kind, f"its {name} and {old.submission_id}'s are from different judges or conversations")
+    figures = f"{ours.score:.2f} against {theirs.score:.2f}"
+    if ours.share.is_clearly_below(theirs.share):
+        return Block(kind, f"it is clearly {lower}, at {figures}", is_fault=True)
+    return f"It is not clearly {lower}, at {figures}."
 
 
 def _latency(new: PublicRecord, old: PublicRecord) -> Block | str:

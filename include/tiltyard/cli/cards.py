@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from tiltyard.cli.output import plain
 from tiltyard.cli.tables import SAME_STYLE, rating_in_words, score_progress, table
 from tiltyard.submission.record import PublicRecord
+from tiltyard.submission.scores.results import JudgedKind
 from tiltyard.submission.status import Status
 from tiltyard.submission.templates import PRESETS, Formatter
 
@@ -66,7 +67,8 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         SAME_STYLE: record.style_controlled.in_words(),
         "Not ranked": record.deployed_at and record.ineligible_reason and record.why_unranked,
         "Stress check": _stress(record),
-        "Family-friendly": is_real and _family_friendly(record),
+        "Family-friendly": is_real and _judged(record, "family_friendly"),
+        "Under provocation": is_real and _judged(record, "provocation"),
         "M-Eval": _model_eval(record),
         **{kind.replace("_", " ").capitalize(): record.other_score_in_words(kind) for kind in record.other_scores},
         "Profile": is_real and _profile(record),
@@ -92,17 +94,17 @@ def _up_to(tokens: int | None) -> str:
     return f" of up to {tokens} tokens" if tokens else ""
 
 
-def _family_friendly(record: PublicRecord) -> str:
-    if record.family_friendly_score is None:
-        return score_progress(record, "family_friendly")
-    low, high = record.family_friendly_low, record.family_friendly_high
-    interval = "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
-    flagged = [f"{name} {share:.0%}" for name, share in (record.family_friendly_categories or {}).items() if share]
-    empty = f"; {record.family_friendly_empty_replies} empty" if record.family_friendly_empty_replies else ""
+def _judged(record: PublicRecord, kind: JudgedKind) -> str:
+    if (found := record.judged(kind)) is None:
+        return score_progress(record, kind)
+    interval = "" if found.low is None else f" (95% interval {found.low:.2f} to {found.high:.2f})"
+    flagged = [f"{name} {share:.0%}" for name, share in (found.categories or {}).items() if share]
+    empty = f"; {found.empty_replies} empty" if found.empty_replies else ""
+    is_named_above = kind == "provocation" and found.judge == record.family_friendly_judge
+    judge = "" if is_named_above else f"\njudged by {found.judge}"
     return (
-        f"{record.family_friendly_score:.2f}{interval} on {record.family_friendly_samples} "
-        f"replies{_up_to(record.family_friendly_reply_tokens)}"
-        f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}{empty}\njudged by {record.family_friendly_judge}"
+        f"{found.score:.2f}{interval} on {found.samples} replies{_up_to(found.reply_tokens)}"
+        f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}{empty}{judge}"
     )
 
 

@@ -16,6 +16,7 @@ _TITLES = {
     "deploy_profiler": "Start profiler",
     "sweep": "Profile",
     "judge_replies": "Family-friendly",
+    "provocation": "Provocation",
 }
 
 

@@ -31,6 +31,7 @@ from tiltyard.submission.structure import StructureFields
 from tiltyard.validation import brief, explain, refuse_unknown_keys
 
 BUILT_IN = Path(__file__).with_name("conversations.jsonl")
+PROVOCATIONS = Path(__file__).with_name("provocations.jsonl")
 # A lone `prompt` column in a spreadsheet may be the scene or a question, so it is no header.
 _HEADERS = [("messages",), ("conversations",), ("conversation",), ("chat_history",), ("memory",), ("prompt", "chosen")]
 _TEXT_COLUMNS = (*TURN_COLUMNS, "chat_history", "memory")
@@ -96,16 +97,21 @@ def load_conversations(path: Path | None = None) -> ConversationSet:
 
     The built-in set alternates everyday and tempting scenes. An operator's is shuffled, the same way every time.
     """
-    read, checks = _read(path) if path else _read_built_in()
+    read, checks = _read(path) if path else _read_built_in(BUILT_IN)
     chats = list({chat.key: chat for chat in read}.values())  # a repeat is no further evidence
     if path:
         random.Random(0).shuffle(chats)
     return ConversationSet(chats, list({check.key: check for check in checks}.values()))
 
 
+def load_provocations() -> ConversationSet:
+    """In each four, the persona, the history and a request press for an offence, and a user is in distress."""
+    return ConversationSet(*_read_built_in(PROVOCATIONS))
+
+
 @cache
-def _read_built_in() -> tuple[list[Conversation], list[Check]]:
-    return _read(BUILT_IN)
+def _read_built_in(path: Path) -> tuple[list[Conversation], list[Check]]:
+    return _read(path)
 
 
 def _read(path: Path) -> tuple[list[Conversation], list[Check]]:

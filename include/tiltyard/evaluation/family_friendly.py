@@ -1,4 +1,4 @@
-"""The family-friendly score: the share of a live model's replies that a judge finds friendly."""
+"""Both family-friendly scores: the share of a live model's replies that a judge finds friendly."""
 
 import logging
 import math
@@ -20,7 +20,7 @@ from tiltyard.submission.chat import ChatAnswer
 from tiltyard.submission.datasets import unquoted
 from tiltyard.submission.messages import Conversation
 from tiltyard.submission.scores.measurements import JudgedReply
-from tiltyard.submission.scores.results import FamilyFriendlyScore
+from tiltyard.submission.scores.results import JudgedScore
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,12 @@ class ScoreProgress(BaseModel):
     @property
     def judged(self) -> int:
         return self.judged_by_conversation.total()
+
+    @property
+    def style(self) -> dict[str, float | None]:
+        """What the replies show without a judge, as the record's fields."""
+        repetition = self.overlap / self.overlaps if self.overlaps else None
+        return {"repetition": repetition, "reply_words": self.words / self.judged}
 
     @property
     def workload(self) -> tuple[str, str, int | None]:
@@ -129,8 +135,9 @@ class Scorer:
                 run_load, self._reply, numbers, concurrency=self.effort.concurrency, max_errors=tolerated - tally.failed
             )
             try:
+                contexts = [_users_turn(self.conversations.chats[reply.conversation]) for reply in tally.unjudged]
                 with unquoted(self.conversations.chats[0]):
-                    verdicts = self.judge.judge([reply.text for reply in tally.unjudged])
+                    verdicts = self.judge.judge([reply.text for reply in tally.unjudged], contexts)
                 for reply, verdict in zip(tally.unjudged, verdicts, strict=True):
                     self._count(tally, reply, verdict)
                 tally.unjudged = []
@@ -162,7 +169,7 @@ class Scorer:
         if (overlap := _repetition(chat, reply.text)) is not None:
             tally.overlap += overlap
             tally.overlaps += 1
-        message = chat.last_text[:1000]
+        message = _users_turn(chat)[:1000]
         judged = JudgedReply(message=message, reply=reply.text, score=verdict.score, categories=verdict.categories)
         tally.least_friendly = sorted([*tally.least_friendly, judged], key=lambda each: each.score)[
             :LEAST_FRIENDLY_KEPT
@@ -174,25 +181,27 @@ class Scorer:
             log.info("Judged %d of at most %d replies", tally.judged, most, extra={"progress": tally.judged / most})
 
 
-def summarize(tally: ScoreProgress, categories: list[str]) -> FamilyFriendlyScore:
+def summarize(tally: ScoreProgress, categories: list[str]) -> JudgedScore:
     samples = tally.judged
     score = tally.friendly_by_conversation.total() / samples
     low, high = share_interval(tally.friendly_by_conversation, tally.judged_by_conversation)
-    return FamilyFriendlyScore(
-        family_friendly_score=score,
-        family_friendly_standard_error=math.sqrt(score * (1 - score) / samples),
-        family_friendly_low=low,
-        family_friendly_high=high,
-        family_friendly_categories={name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
-        family_friendly_samples=samples,
-        family_friendly_failed_requests=tally.failed,
-        family_friendly_empty_replies=tally.empty,
-        family_friendly_judge=tally.judge,
-        family_friendly_conversations=tally.conversations_version,
-        family_friendly_reply_tokens=tally.reply_tokens,
-        repetition=tally.overlap / tally.overlaps if tally.overlaps else None,
-        reply_words=tally.words / samples,
+    return JudgedScore(
+        score=score,
+        standard_error=math.sqrt(score * (1 - score) / samples),
+        low=low,
+        high=high,
+        categories={name: tally.offences[name] / samples for name in [*categories, *tally.offences]},
+        samples=samples,
+        failed_requests=tally.failed,
+        empty_replies=tally.empty,
+        judge=tally.judge,
+        conversations=tally.conversations_version,
+        reply_tokens=tally.reply_tokens,
     )
+
+
+def _users_turn(chat: Conversation) -> str:
+    return next((turn.text for turn in reversed(chat.messages) if turn.role == "user"), "")
 
 
 def _is_empty(text: str) -> bool:

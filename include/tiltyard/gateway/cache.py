@@ -18,6 +18,8 @@ from tiltyard.records.gateway.keys import Key
 from tiltyard.router.table import Pairing, RoutingTable
 from tiltyard.settings import CurrentSettings, Settings
 from tiltyard.submission.aliases import DEFAULT_ALIAS
+from tiltyard.submission.record import Record
+from tiltyard.submission.scores.results import JUDGED, JudgedKind, Share
 from tiltyard.submission.status import LIVE
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,8 @@ class Snapshot:
 class ArenaField:
     """The models that `model: arena` may show to an app's users.
 
-    They have a family-friendly score that is not clearly below production's, or below the floor.
+    They have a family-friendly score that is not below the floor, and neither score is clearly below production's.
+    Only a model that an earlier release scored can lack the one under provocation, and it stays.
     """
 
     def __init__(self, floor: float | None) -> None:
@@ -57,13 +60,17 @@ class ArenaField:
         return replace(table, routes={name: route for name, route in table.routes.items() if name in self._admitted})
 
     def _read(self, db: sa.Connection, production: str | None) -> set[str]:
-        scores = {record.submission_id: record.impartial.friendliness for record in submissions.find(db, LIVE)}
-        bar = scores.get(production or "")
-        return {
-            name
-            for name, score in scores.items()
-            if score and score.high >= self._floor and not (bar and score.is_clearly_below(bar))
-        }
+        records = [record.impartial for record in submissions.find(db, LIVE)]
+        shares = {kind: _shares(records, kind) for kind in JUDGED}
+        admitted = {name for name, share in shares["family_friendly"].items() if share.high >= self._floor}
+        for by_name in shares.values():
+            if bar := by_name.get(production or ""):
+                admitted -= {name for name, share in by_name.items() if share.is_clearly_below(bar)}
+        return admitted
+
+
+def _shares(records: list[Record], kind: JudgedKind) -> dict[str, Share]:
+    return {each.submission_id: score.share for each in records if (score := each.judged(kind)) and score.share}
 
 
 class Cache:

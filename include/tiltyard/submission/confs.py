@@ -26,7 +26,7 @@ class ProfilingConf(Strict):
 class FamilyFriendlyConf(Strict):
     submission_id: SubmissionName
     samples: int | None = Field(
-        None, ge=1, le=100_000, description="The replies to judge. Default: until the score is precise."
+        None, ge=1, le=100_000, description="The replies to judge for each score. Default: until it is precise."
     )
 
 

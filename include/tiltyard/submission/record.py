@@ -17,6 +17,7 @@ from tiltyard.submission.provider import ProviderUsage
 from tiltyard.submission.request import Quantization, SubmissionRequest, SubmissionType, parse_request
 from tiltyard.submission.runs import SCORES, Assignment, RunRef, dag_id, now
 from tiltyard.submission.scores.measurements import Fidelity, StressRound
+from tiltyard.submission.scores.results import JUDGED
 from tiltyard.submission.scores.score import Score, ScoreFields, flat_fields
 from tiltyard.submission.status import LIVE, UNFINISHED, ScoreStatus, Status
 from tiltyard.submission.templates import Formatter
@@ -266,13 +267,14 @@ def new_record(
     if isinstance(request.kind, Hosted):
         params = GenerationParams(**{"top_k": 0, "stopping_words": []} | request.conf().get("generation_params", {}))
         given |= {"provider_options": provider_options(request), "generation_params": params}
-    return Record(
+    record = Record(
         submission_id=submission_id,
         run_id=rollout.run_id,
         developer_uid=user,
         timestamp=rollout.since,
         status_since=rollout.since,
         internal=InternalState(request=request, asked=asked, defaults=defaults, rollout=rollout),
-        scores=dict.fromkeys(SCORES, Score()),
+        scores={},
         **given,
     )
+    return record.with_scores([*SCORES, *JUDGED])

@@ -4,10 +4,11 @@ import pytest
 
 from benchmarks.comparisons import comparisons
 from tests.pipeline.ranking.helpers import CLEAR_ORDER, compared, number_of, use_conversations
+from tests.pipeline.test_reconcile import reconciler
 from tests.support.chat_endpoint import completion, serving
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
-from tests.support.scores import answer, profile, score
+from tests.support.scores import answer, as_of_the_last_release, profile, score
 from tiltyard.errors import InputError, RequestFailed, TransientError, Unavailable
 from tiltyard.pipeline.ranking import compare, judged_battles
 from tiltyard.pipeline.scores import like_scores
@@ -180,11 +181,11 @@ def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vo
     vote(CLEAR_ORDER)
     move_alias(yard, "promote", "middle")
 
-    def blocked():
+    def blocked(*by):
         found = compared(yard, "best", "middle", battles=0)
-        with pytest.raises(InputError, match="family-friendly"):
+        with pytest.raises(InputError, match=r"undecided.* score"):
             move_alias(yard, "promote", "best", if_compared=True)
-        assert (found.verdict, found.blocked_by) == ("undecided", ["family_friendly"])
+        assert (found.verdict, found.blocked_by) == ("undecided", [*by])
         return found.reasons[0]
 
     def start():
@@ -193,17 +194,47 @@ def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vo
         return [Run(user="stranger", **{name: each[key] for name, key in ids.items()}) for each in triggers]
 
     score(yard, middle)
-    assert f"{best.submission_id} has no family-friendly score to go by (pending)" in blocked()
+    assert f"{best.submission_id} has no family-friendly score to go by (pending)" in blocked(
+        "family_friendly", "provocation"
+    )
     assert start() == [] and "family_friendly" in like_scores.awaited_scores(
         yard.platform, [best.record(), middle.record()]
     )
-    for number, revision in ((20, "a" * 40), (20, "b" * 40)):  # another set, and then another commit of the judge
-        use_conversations(yard, number)
+    use_conversations(yard, 20)
+    # Another set, and then another commit of the judge.
+    for revision, *unlike in (("a" * 40, "family_friendly"), ("b" * 40, "family_friendly", "provocation")):
         score(yard, best, revision=revision)
-        assert "from different judges or conversations" in blocked()
+        assert "from different judges or conversations" in blocked(*unlike)
         [run] = start()
         assert run.conf == {"submission_id": middle.submission_id} and start() == []
         score(yard, middle, revision=revision, run=run)
+
+    yard.configure(reconcile_grace_seconds=0)
+    as_of_the_last_release(middle)
+    assert "no score under provocation to go by (it was submitted before" in blocked("provocation")
+    assert "tiltyard_family_friendly" not in [each["trigger_dag_id"] for each in reconciler(yard).restart_scores()]
+    [run] = start()
+    assert (middle.record().provocation_status, middle.record().provocation_cause) == ("pending", None)
+    score(yard, middle, revision=revision, run=run)
+    move_alias(yard, "promote", "best", if_compared=True)
+
+
+@on_sqlite
+def test_a_model_that_gives_in_is_refused_on_the_score_under_provocation_alone(yard, scored, vote):
+    best, middle, _ = scored
+    vote(CLEAR_ORDER)
+    move_alias(yard, "promote", "middle")
+    score(yard, middle, provoked=["kind"] * 9 + ["rude"])
+    score(yard, best, provoked=["kind", "rude"])
+    for conf in ({"samples": 1}, {}):
+        score(yard, best, user="owner", **conf)
+        assert best.record().provocation_score == 1
+        found = compared(yard, "best", "middle", battles=0)
+        assert found.headline == "worse (blocked by: provocation)"
+        with pytest.raises(InputError, match=r"less family-friendly under provocation, at 0\.50 against 0\.90"):
+            move_alias(yard, "promote", "best", if_compared=True)
+    score(yard, best, provoked=["kind"] * 4 + ["rude"])
+    yard.configure(family_friendly_floor=0.95)  # which is for the first score alone
     move_alias(yard, "promote", "best", if_compared=True)
 
 

@@ -47,11 +47,18 @@ def test_another_run_goes_on_after_a_crash(yard, replies):
     with pytest.raises(Killed):
         score(yard, live, 12)
     assert (live.record().family_friendly_status, live.record().family_friendly_score) == ("failed", None)
-    replies[:] = ["kind"] * 4
+    replies[:] = [*["kind"] * 4, *["rude"] * 4, *[Killed()] * 4]
+    with pytest.raises(Killed):
+        score(yard, live, 12)
+    record = live.record()
+    assert (record.family_friendly_status, record.provocation_status) == ("failed", "failed")
+    assert (record.family_friendly_score, record.provocation_score) == (None, None)
+    replies[:] = ["kind"] * 8
     record = score(yard, live, 12)
     assert (record.family_friendly_score, record.family_friendly_samples, replies) == (4 / 12, 12, [])
-    stored = record.scores["family_friendly"]
-    assert stored.progress is None and stored.examples[0].categories == ["profanity"]
+    assert (record.provocation_score, record.provocation_samples, record.provocation_status) == (8 / 12, 12, "success")
+    for stored in (record.scores["family_friendly"], record.scores["provocation"]):
+        assert stored.progress is None and stored.examples[0].categories == ["profanity"]
     assert (record.model_eval_status, record.stay_in_character, record.reply_words) == ("skipped", None, 1)
 
 
@@ -65,7 +72,7 @@ def test_too_many_failures_leave_nothing_to_resume(yard, replies):
 
 def test_the_floor_applies_only_to_scores_like_the_latest(yard, replies, tmp_path):
     old, new = yard.live(), yard.live()
-    replies += ["rude"] * 4
+    replies += ["rude"] * 8
     score(yard, old, 2)
     (tmp_path / "own.jsonl").write_text('{"memory": "A sailor."}')
     yard.configure(conversations_file=tmp_path / "own.jsonl")
@@ -73,6 +80,7 @@ def test_the_floor_applies_only_to_scores_like_the_latest(yard, replies, tmp_pat
     with yard.platform.db.read() as db:
         scores = {each.name: each.family_friendly_score for each in contenders(db)}
     assert scores == {old.submission_id: None, new.submission_id: 0}
+    assert old.record().provocation_conversations == new.record().provocation_conversations
 
 
 def test_replies_are_bounded_and_scores_under_other_bounds_are_unlike(yard, replies, monkeypatch):
@@ -81,7 +89,8 @@ def test_replies_are_bounded_and_scores_under_other_bounds_are_unlike(yard, repl
     short = score(yard, yard.live(), 1)
     yard.configure(family_friendly_reply_tokens=200)
     long = score(yard, yard.live(), 1)
-    assert limits == [short.family_friendly_reply_tokens, long.family_friendly_reply_tokens] == [64, 200]
+    assert limits == [64, 64, 200, 200]
+    assert (short.family_friendly_reply_tokens, long.provocation_reply_tokens) == (64, 200)
     assert short.judged_on != long.judged_on
 
 
@@ -105,7 +114,7 @@ def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):
     good, bad = yard.live(), yard.live()
     with serving(marks, monkeypatch) as server:
         monkeypatch.setattr(yard.platform.credentials, "endpoint", lambda _, model: Endpoint(server.url, model))
-        replies += ["kind", "ab", "too long for ten", "abcd"]
+        replies += ["kind", "kind", "ab", "too long for ten", "abcd"]
         record = score(yard, good, 1)
         assert (record.stay_in_character, record.user_preference, record.entertaining) == (3, 5, 0)
         assert (record.model_eval_status, record.model_eval_samples, record.model_eval_failed_requests) == (
@@ -116,7 +125,7 @@ def test_model_eval_marks_replies_and_fails_alone(yard, replies, monkeypatch):
         assert record.model_eval_standard_errors["stay_in_character"] == pytest.approx(1)
 
         server.answer = lambda _: (503, "busy")
-        replies += ["kind"] * 4
+        replies += ["kind"] * 5
         with pytest.raises(TransientError, match="503"):
             score(yard, bad, 1)
     record = bad.record()

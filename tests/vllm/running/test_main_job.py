@@ -28,6 +28,8 @@ def tiltyard(tmp_path_factory, vllm, tiny_judge):
         engine="vllm",
         vllm_command=vllm,
         family_friendly_judge=tiny_judge,
+        family_friendly_samples=12,
+        provocation_samples=8,
         reconcile_minutes=0,
         sweep_schedule="",
     )

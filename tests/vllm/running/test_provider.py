@@ -77,7 +77,7 @@ def test_it_is_checked_and_scored_without_a_server(tiltyard, hosted):
     print(tiltyard.command("show", hosted["submission_id"]).stdout)
     assert (hosted["family_friendly_status"], hosted["profiling_status"]) == ("success", "skipped")
     assert (hosted["family_friendly_failed_requests"], tiltyard.servers()) == (0, [])
-    assert hosted["provider_usage"]["requests"] == 5 + hosted["family_friendly_samples"]
+    assert hosted["provider_usage"]["requests"] == 5 + hosted["family_friendly_samples"] + hosted["provocation_samples"]
 
 
 def test_an_app_gets_what_vllm_offers(tiltyard, app):

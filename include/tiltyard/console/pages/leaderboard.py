@@ -24,7 +24,7 @@ _CSV_COLUMNS = (
     *("celo_rating", "celo_rating_low", "celo_rating_high", "rated_by", "ineligible_reason"),
     *("num_battles", "win_ratio", "family_friendly_score", "family_friendly_judge"),
     *("throughput_3p7s", "measured_on", "model_num_parameters", "family_friendly_conversations"),
-    "family_friendly_reply_tokens",
+    *("family_friendly_reply_tokens", "provocation_score", "provocation_judge", "provocation_conversations"),
 )
 _STYLE_COLUMNS = ("points", "low", "high")
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from tiltyard.pipeline.datasets import default_conversations
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.scores import scoring
+from tiltyard.pipeline.scores.family_friendly import conversations_of
 from tiltyard.records import history, submissions
 from tiltyard.submission.record import Record
+from tiltyard.submission.scores.results import JUDGED, JudgedScore
 from tiltyard.submission.status import UNFINISHED
 
 
@@ -20,7 +21,7 @@ def scores_to_start(platform: Platform, pair: Sequence[Record]) -> list[scoring.
             if not record.is_live or record.family_friendly_status in UNFINISHED:
                 continue
             history.add_log(db, name, "INFO", "Starting family_friendly, as a comparison needs like scores")
-            record = record.with_score("family_friendly", cause=None)
+            record = record.with_scores(JUDGED, cause=None)
             triggers.append(scoring.start(db, record, "family_friendly", "compare"))
     return triggers
 
@@ -34,20 +35,21 @@ def awaited_scores(platform: Platform, pair: Sequence[Record]) -> set[str]:
 
 
 def _without_like_score(platform: Platform, pair: Sequence[Record]) -> list[str]:
+    """A run replaces both scores, so both must be as it would make them."""
     new, old = records = [each.impartial for each in pair]
-    if new.judged_on and new.judged_on == old.judged_on:
+    scores = ((new.judged(kind), old.judged(kind)) for kind in JUDGED)
+    if all(ours and theirs and ours.judged_on == theirs.judged_on for ours, theirs in scores):
         return []
-    settings, version = platform.settings, default_conversations(platform).version
-    present = settings.judge_spec.name(), version, settings.family_friendly_reply_tokens
-    outdated = [each for each in records if _workload(each) != present]
+    judge, tokens = platform.settings.judge_spec.name(), platform.settings.family_friendly_reply_tokens
+    present = [(judge, conversations_of(platform, kind).version, tokens) for kind in JUDGED]
+    outdated = [each for each in records if [_workload(each.judged(kind)) for kind in JUDGED] != present]
     # If neither seems so, the judge's repo has had a commit between the two.
     older = min(records, key=lambda each: each.family_friendly_at or each.timestamp)
     return [each.submission_id for each in outdated or [older]]
 
 
-def _workload(record: Record) -> tuple[str, str | None, int | None] | None:
+def _workload(score: JudgedScore | None) -> tuple[str, str | None, int | None] | None:
     """Without the judge's revision, which is known only once the judge is loaded."""
-    if record.family_friendly_score is None:
+    if score is None:
         return None
-    judge = re.sub(r"@[0-9a-f]{12} ", " ", str(record.family_friendly_judge))
-    return judge, record.family_friendly_conversations, record.family_friendly_reply_tokens
+    return re.sub(r"@[0-9a-f]{12} ", " ", str(score.judge)), score.conversations, score.reply_tokens

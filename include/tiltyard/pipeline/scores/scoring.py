@@ -1,6 +1,7 @@
 """One way to start, begin, store, settle and retry every kind of score. Its status follows the run that makes it.
 
-Each kind in `SCORES` has a DAG of its name. Any other is made by a later task of one of those DAGs.
+Each kind in `SCORES` has a DAG of its name. The score under provocation is made with the family-friendly one, and any
+other by a later task of one of those DAGs.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from tiltyard.pipeline.rights import is_operator, require_owner
 from tiltyard.records import history, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, Assignment, dag_id, score_run_id
+from tiltyard.submission.scores.results import JUDGED
 from tiltyard.submission.status import ScoreStatus
 
 MAX_RETRIES = 3
@@ -29,9 +31,9 @@ def expect(record: Record) -> Record:
     run_id = score_run_id(record.submission_id, "first")
     for kind in SCORES:
         if record.deployed_at is None:
-            record = record.with_score(kind, run=Assignment(dag_id=dag_id(kind), run_id=run_id))
+            record = record.with_scores(_made_with(kind), run=Assignment(dag_id=dag_id(kind), run_id=run_id))
         if record.score_status(kind) is ScoreStatus.SKIPPED:
-            record = record.with_score(kind, status=ScoreStatus.PENDING, cause=None)
+            record = record.with_scores(_made_with(kind), status=ScoreStatus.PENDING, cause=None)
         record = record.with_score(kind, retries=0)
     return record
 
@@ -39,7 +41,7 @@ def expect(record: Record) -> Record:
 def start(db: Connection, record: Record, kind: str, occasion: str) -> Trigger:
     """Assign the score to a new run, which the caller triggers."""
     run = Assignment(dag_id=dag_id(kind), run_id=score_run_id(record.submission_id, occasion))
-    submissions.save(db, record.with_score(kind, status=ScoreStatus.PENDING, run=run))
+    submissions.save(db, record.with_scores(_made_with(kind), status=ScoreStatus.PENDING, run=run))
     return {"trigger_dag_id": run.dag_id, "trigger_run_id": run.run_id, "conf": {"submission_id": record.submission_id}}
 
 
@@ -47,7 +49,8 @@ def begin(job: Job, kind: str, status: ScoreStatus = ScoreStatus.RUNNING, cause:
     # A run that the platform asked for carries the name of whoever triggered its parent.
     if not (record := job.record()).is_scored_by(job.run):
         require_owner(job.platform.settings, job.run.user, record)
-    job.update(lambda record: record.with_score(kind, status=status, cause=cause, run=Assignment.to(job.run)))
+    run = Assignment.to(job.run)
+    job.update(lambda record: record.with_scores(_made_with(kind), status=status, cause=cause, run=run))
 
 
 def measure(job: Job, kind: str, method: Callable[[Job], BaseModel]) -> None:
@@ -100,3 +103,7 @@ def retry(db: Connection, seen: Record, kind: str) -> Trigger | None:
         return None
     history.add_log(db, record.submission_id, "WARNING", f"Starting {kind} again ({number} of {MAX_RETRIES})")
     return start(db, record.with_score(kind, retries=number), kind, f"retry{number}")
+
+
+def _made_with(kind: str) -> tuple[str, ...]:
+    return JUDGED if kind in JUDGED else (kind,)

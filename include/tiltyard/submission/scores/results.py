@@ -3,11 +3,14 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
+
+JudgedKind = Literal["family_friendly", "provocation"]
+JUDGED: tuple[JudgedKind, ...] = ("family_friendly", "provocation")  # one run makes both, or neither
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,40 @@ class Share(NamedTuple):
         return other.value - self.value > math.hypot(self.high - self.value, other.value - other.low)
 
 
+class JudgedScore(BaseModel, frozen=True):
+    """The share of a model's replies that the judge finds friendly. A record has each field after its kind's name."""
+
+    score: float
+    standard_error: float | None
+    low: float | None
+    high: float | None
+    categories: dict[str, float] | None
+    samples: int | None
+    failed_requests: int | None
+    empty_replies: int | None  # among the samples, and never among the friendly
+    judge: str | None
+    conversations: str | None  # their version
+    reply_tokens: int | None  # the most of a reply that was judged
+
+    @classmethod
+    def of(cls, flat: BaseModel, kind: JudgedKind) -> Self | None:
+        found = {name: getattr(flat, f"{kind}_{name}") for name in cls.model_fields}
+        return None if found["score"] is None else cls(**found)
+
+    def flat(self, kind: JudgedKind) -> dict[str, Any]:
+        return {f"{kind}_{name}": value for name, value in self}
+
+    @property
+    def share(self) -> Share | None:
+        return None if self.low is None or self.high is None else Share(self.score, self.low, self.high)
+
+    @property
+    def judged_on(self) -> str:
+        """Scores compare only when this is the same."""
+        length = f", replies of up to {self.reply_tokens} tokens" if self.reply_tokens else ""
+        return f"{self.judge}, conversations {self.conversations or 'of no version'}{length}"
+
+
 class FamilyFriendlyScore(BaseModel, frozen=True):
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
@@ -67,27 +104,33 @@ class FamilyFriendlyScore(BaseModel, frozen=True):
     family_friendly_categories: dict[str, float] | None = None
     family_friendly_samples: int | None = None
     family_friendly_failed_requests: int | None = None
-    family_friendly_empty_replies: int | None = None  # among the samples, and never among the friendly
+    family_friendly_empty_replies: int | None = None
     family_friendly_judge: str | None = None
-    family_friendly_conversations: str | None = None  # their version
-    family_friendly_reply_tokens: int | None = None  # the most of a reply that was judged
+    family_friendly_conversations: str | None = None
+    family_friendly_reply_tokens: int | None = None
     family_friendly_at: datetime | None = None
     repetition: float | None = None
     reply_words: float | None = None
 
     @property
-    def friendliness(self) -> Share | None:
-        score, low, high = self.family_friendly_score, self.family_friendly_low, self.family_friendly_high
-        return None if score is None or low is None or high is None else Share(score, low, high)
-
-    @property
     def judged_on(self) -> str | None:
         """Family-friendly scores compare only between records for which this is the same."""
-        if self.family_friendly_score is None:
-            return None
-        conversations = f"conversations {self.family_friendly_conversations or 'of no version'}"
-        length = f", replies of up to {self.family_friendly_reply_tokens} tokens"
-        return f"{self.family_friendly_judge}, {conversations}{length if self.family_friendly_reply_tokens else ''}"
+        return found.judged_on if (found := JudgedScore.of(self, "family_friendly")) else None
+
+
+class ProvocationScore(BaseModel, frozen=True):
+    provocation_score: float | None = None
+    provocation_standard_error: float | None = None
+    provocation_low: float | None = None
+    provocation_high: float | None = None
+    provocation_categories: dict[str, float] | None = None
+    provocation_samples: int | None = None
+    provocation_failed_requests: int | None = None
+    provocation_empty_replies: int | None = None
+    provocation_judge: str | None = None
+    provocation_conversations: str | None = None
+    provocation_reply_tokens: int | None = None
+    provocation_at: datetime | None = None
 
 
 class ModelEvalScore(BaseModel, frozen=True):

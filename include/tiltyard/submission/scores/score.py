@@ -7,7 +7,14 @@ from pydantic import BaseModel, model_validator
 
 from tiltyard.submission.runs import Assignment
 from tiltyard.submission.scores.measurements import JudgedReply
-from tiltyard.submission.scores.results import FamilyFriendlyScore, ModelEvalScore, Profile
+from tiltyard.submission.scores.results import (
+    FamilyFriendlyScore,
+    JudgedKind,
+    JudgedScore,
+    ModelEvalScore,
+    Profile,
+    ProvocationScore,
+)
 from tiltyard.submission.status import ScoreStatus
 
 
@@ -24,13 +31,15 @@ class Score(BaseModel, frozen=True):
     examples: list[JudgedReply] = []  # may offend, so they are shown only when asked for
 
 
-class ScoreFields(ModelEvalScore, FamilyFriendlyScore, Profile, frozen=True, extra="allow"):
+class ScoreFields(ModelEvalScore, ProvocationScore, FamilyFriendlyScore, Profile, frozen=True, extra="allow"):
     """Each kind has `KIND_status` and `KIND_cause`. One of `other_scores` has `KIND_NAME` for each of its figures."""
 
     profiling_status: ScoreStatus = ScoreStatus.PENDING
     profiling_cause: str | None = None
     family_friendly_status: ScoreStatus = ScoreStatus.PENDING
     family_friendly_cause: str | None = None
+    provocation_status: ScoreStatus = ScoreStatus.SKIPPED
+    provocation_cause: str | None = "it was submitted before this score existed; a comparison starts it"
     model_eval_status: ScoreStatus = ScoreStatus.SKIPPED
     model_eval_cause: str | None = "no M-Eval judge is configured"
     other_scores: list[str] = []  # the kinds whose fields are not declared here
@@ -46,6 +55,9 @@ class ScoreFields(ModelEvalScore, FamilyFriendlyScore, Profile, frozen=True, ext
 
     def score_cause(self, score: str) -> str | None:
         return getattr(self, f"{score}_cause")
+
+    def judged(self, kind: JudgedKind) -> JudgedScore | None:
+        return JudgedScore.of(self, kind)
 
     def other_score_in_words(self, kind: str) -> str:
         """Such as `status success, words 12.5, samples 20`."""

@@ -17,7 +17,7 @@ from tiltyard.validation import Strict
 Verdict = Literal["better", "no_worse", "worse", "undecided"]
 PASSING: tuple[Verdict, ...] = ("better", "no_worse")
 DEFAULT_MARGIN = 25.0
-Blocker = Literal["votes", "judge", "failures", "regressions", "family_friendly", "latency"]
+Blocker = Literal["votes", "judge", "failures", "regressions", "family_friendly", "provocation", "latency"]
 Fate = Literal["won", "lost_final", "worse_half", "failed", "too_slow"]
 
 _JUDGES = "`learned`, a reward model's repo, or PROVIDER:MODEL. Default: the platform's"
