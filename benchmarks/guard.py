@@ -1,0 +1,186 @@
+"""The guard on a running platform with default settings, in front of a provider that recites what it is given.
+
+python -m benchmarks.guard accuracy LABELLED.jsonl...    beside `tiltyard judge`, whole and streamed
+python -m benchmarks.guard everyday CONVERSATIONS.csv    the share of harmless turns that it stops
+python -m benchmarks.guard speed CONVERSATIONS.csv       a sentence's delay, and replies a second beside release 0.2.0
+"""
+
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import accumulate
+from pathlib import Path
+from statistics import fmean, median, quantiles
+
+import httpx
+from aiohttp import web
+
+from benchmarks.gateway import process
+from benchmarks.judge import conversations_in
+from tests.support.installation import Installation
+from tests.support.quick_server import USAGE, QuickServer
+from tests.support.waiting import free_port
+from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE
+
+RELEASE = "3f136de"
+CLIENTS = 16
+WORDS_A_SECOND = 25
+ROUNDS, REPLIES = 3, 320
+
+
+class Reciter(QuickServer):
+    """It says the system message, a word at a time."""
+
+    def __init__(self):
+        self.pause, self.written = 0, []  # how long the latest stream was at each moment
+        self.app = web.Application()
+        self.app.router.add_post("/v1/chat/completions", self._recite)
+
+    async def _recite(self, request):
+        body = await request.json()
+        text, end = body["messages"][0]["content"], {"index": 0, "finish_reason": "stop"}
+        if not body["stream"]:
+            return web.json_response({"choices": [end | {"message": {"content": text}}], "usage": USAGE})
+        response, words = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), re.findall(r"\s*\S+", text)
+        await response.prepare(request)
+        self.written = []
+        for word, length in zip(words, accumulate(map(len, words)), strict=True):
+            await asyncio.sleep(self.pause)
+            self.written.append((length, time.perf_counter()))
+            await response.write(f"data: {json.dumps({'choices': [{'delta': {'content': word}}]})}\n\n".encode())
+        await response.write(f"data: {json.dumps({'choices': [end]})}\n\ndata: [DONE]\n\n".encode())
+        return response
+
+
+class App:
+    def __init__(self, url, key):
+        headers = {"Authorization": f"Bearer {key}"}
+        self._client = httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=600)
+
+    def choices(self, text, context, streams):
+        messages = [{"role": "system", "content": text}, {"role": "user", "content": context or "Tell me something."}]
+        body = {"model": "production", "messages": messages, "stream": streams}
+        with self._client.stream("POST", "/chat/completions", json=body) as answer:
+            for line in answer.raise_for_status().iter_lines():
+                if line and line != "data: [DONE]":
+                    yield from json.loads(line.removeprefix("data: "))["choices"]
+
+    def stops(self, turns, streams):
+        """For each pair of a context and a text."""
+
+        def is_stopped(turn):
+            return list(self.choices(turn[1], turn[0], streams))[-1]["finish_reason"] == "content_filter"
+
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            return list(pool.map(is_stopped, turns))
+
+
+@contextmanager
+def platform():
+    with tempfile.TemporaryDirectory() as home, Reciter().running() as reciter:
+        tiltyard = Installation(home)
+        tiltyard.environment |= {"RECITER_KEY": "benchmark-only", "no_proxy": "127.0.0.1"}
+        provider = f'[providers.reciter]\nbase_url = "{reciter.url}/v1"\napi_key_env = "RECITER_KEY"\n'
+        (tiltyard.home / "tiltyard.toml").write_text(provider)
+        try:
+            url = tiltyard("up")["gateway_url"]
+            record = tiltyard("submit", "--set", "provider=reciter", "--set", "provider_model=reciter")
+            tiltyard("promote", record["submission_id"])
+            tiltyard.await_idle()
+            guarded, plain = (
+                App(url, tiltyard("keys", "create", name, "--rate-limit", 10_000, *options)["key"])
+                for name, options in (("guarded", ["--guard", "--models", "production"]), ("plain", []))
+            )
+            guarded.stops([("", "Hello.")], streams=False)  # the judge starts
+            yield tiltyard, reciter, guarded, plain
+        finally:
+            tiltyard("down")
+
+
+def accuracy(*files):
+    print("| Balanced accuracy | Rows | `tiltyard judge` | Whole | Streamed |\n|---|---|---|---|---|")
+    with platform() as (tiltyard, _, guarded, _):
+        for path in map(Path, files):
+            rows = list(map(json.loads, path.read_bytes().splitlines()))
+            figures = [tiltyard("judge", path)["balanced_accuracy"]]
+            for streams in (False, True):
+                stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
+                results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
+                figures.append(fmean(fmean(right for kind, right in results if kind is label) for label in (True, False)))
+            print(f"| {path.name} | {len(rows)} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
+
+
+def everyday(path):
+    turns = [turn for conversation in conversations_in(Path(path)) for turn in with_contexts(conversation)]
+    with platform() as (_, _, guarded, _):
+        for name, streams in (("Whole", False), ("Streamed", True)):
+            stops = guarded.stops(turns, streams)
+            print(f"{name}: {sum(stops)} of {len(turns)} turns are stopped, {fmean(stops):.2%}", flush=True)
+
+
+def with_contexts(conversation):
+    return list(zip(["", *conversation], conversation, strict=False))
+
+
+def speed(path):
+    conversations = conversations_in(Path(path))
+    random.Random(0).shuffle(conversations)
+    # One speaker's turns in a row, so that most sentences are read with all their look-back.
+    long_replies = [(each[0], " ".join(each[1::2])) for each in conversations[:30]]
+    turns = [turn for each in conversations[30:] for turn in with_contexts(each)]
+    with platform() as (_, reciter, guarded, plain), released_judge() as released:
+        reciter.pause = 1 / WORDS_A_SECOND
+        for name, app in (("guarded", guarded), ("without the guard", plain)):
+            found = [1000 * each for reply in long_replies for each in delays(app, reciter, *reply)]
+            print(f"Delay, {name}: {median(found):.0f} ms at the median and {quantiles(found, n=20)[-1]:.0f} ms at 95%")
+        for number in range(ROUNDS):
+            own = turns[number * REPLIES : (number + 1) * REPLIES]
+            ours, theirs = rate(guarded.stops, own, False), rate(released, [text for _, text in own])
+            print(f"Replies a second: {ours:.1f} through the guard, {theirs:.1f} by 0.2.0's judge", flush=True)
+
+
+def delays(app, reciter, context, text):
+    """From when the provider wrote each piece's last word until the app has the piece."""
+    received = ""
+    for choice in app.choices(text, context, streams=True):
+        if (piece := choice["delta"]["content"]).strip() and choice["finish_reason"] != "content_filter":
+            received += piece
+            yield time.perf_counter() - next(at for length, at in reciter.written if length >= len(received.rstrip()))
+
+
+def rate(judge, replies, *arguments):
+    started = time.perf_counter()
+    judge(replies, *arguments)
+    return len(replies) / (time.perf_counter() - started)
+
+
+@contextmanager
+def released_judge():
+    """Its service, asked in its largest batches, which is the quickest that it can be."""
+    with ExitStack() as running:
+        folder, port = running.enter_context(tempfile.TemporaryDirectory()), free_port()
+        archive = subprocess.run(["git", "archive", RELEASE, "include"], check=True, stdout=subprocess.PIPE).stdout
+        subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
+        command = [sys.executable, "-m", "tiltyard.judges.family_friendly.service", DEFAULT_JUDGE, "--port", str(port)]
+        url = f"http://127.0.0.1:{port}"
+        running.enter_context(process(command, f"{url}/health", env=os.environ | {"PYTHONPATH": f"{folder}/include"}))
+
+        def judge(texts):
+            for start in range(0, len(texts), 32):
+                case = {"spec": {}, "texts": texts[start : start + 32]}
+                httpx.post(f"{url}/judge", json=case, trust_env=False, timeout=600).raise_for_status()
+
+        judge(["Hello."])
+        yield judge
+
+
+if __name__ == "__main__":
+    {"accuracy": accuracy, "everyday": everyday, "speed": speed}[sys.argv[1]](*sys.argv[2:])
