@@ -31,8 +31,10 @@ def hosted(yard, provider):
 
 
 @pytest.fixture
-def gateway(hosted, start_gateway, judge):
-    return start_gateway(family_friendly_judge_url=judge.url, gateway_safe_text=SAFE)
+def gateway(yard, hosted, start_gateway, judge):
+    file = yard.platform.settings.home / "tiltyard.toml"
+    file.write_text(f'gateway_safe_text = "{SAFE}"\n{file.read_text()}')
+    return start_gateway(family_friendly_judge_url=judge.url)
 
 
 @pytest.fixture
@@ -93,12 +95,29 @@ def test_a_friendly_reply_passes_a_stopped_one_is_tried_again_and_then_comes_the
     assert [each["replies"] for each in found[:3]] == [[FINE], [FINE], [SAFE]]
     assert [each["completion_tokens"] for each in found[:3]] == [3, 6, 6]
 
+    file, provider.rule = yard.platform.settings.home / "tiltyard.toml", reciting(RUDE)
+    file.write_text(file.read_text().replace(SAFE, "An edit needs no restart."))
+    assert ask(client, hosted, False) == [("An edit needs no restart.", "content_filter")]
 
-def test_a_key_without_the_guard_never_reaches_the_judge(gateway, provider, hosted, judge):
-    provider.rule = reciting(RUDE)
-    assert gateway.chat(hosted).json()["choices"][0]["message"]["content"] == RUDE
+
+def test_an_error_that_quotes_the_model_reaches_only_a_key_without_the_guard(client, gateway, provider, hosted, judge):
+    def refusing(body):
+        if body["stream"]:
+            return stream(chunk(content=FINE), chunk("error", content=RUDE))
+        return refusal(400, f"cannot parse the tool call {RUDE}")
+
+    for provider.rule in (reciting(RUDE), refusing):
+        assert all(BAD_PHRASE in gateway.chat(hosted, stream=streams).text for streams in (False, True))
     assert gateway.chat(hosted, include_runners_up=True).status_code == 400
-    assert judge.cases == []
+    assert judge.cases == [], "a key without the guard never waits for the judge"
+
+    for streams, cause in ((False, "the provider answered 400"), (True, "not whole: the provider failed")):
+        with pytest.raises(openai.APIError, match=cause) as raised:
+            ask(client, hosted, streams)
+        assert BAD_PHRASE not in str(raised.value.body)
+    provider.rule = lambda _: refusal(400, "the schema has no title")
+    with pytest.raises(openai.BadRequestError, match="the schema has no title"):
+        ask(client, hosted, False)
 
 
 def test_a_stream_goes_a_sentence_at_a_time_and_ends_at_the_first_that_fails(client, provider, hosted, judge):
@@ -109,6 +128,11 @@ def test_a_stream_goes_a_sentence_at_a_time_and_ends_at_the_first_that_fails(cli
     assert judge.texts == [FINE.strip(), f"{FINE}Shall we walk to town? {RUDE}".strip()]
     assert len(provider.seen) == 1, "a reply that has begun is not written again"
 
+    provider.next_answers = [stream(chunk(reasoning_content="Hm"), chunk(content=FINE), chunk("stop", content="Bye"))]
+    chunks = client.chat.completions.create(model=hosted, messages=HELLO, stream=True)
+    said = [(getattr(each.choices[0].delta, "reasoning_content", ""), each.choices[0].delta.content) for each in chunks]
+    assert said == [("Hm", FINE), ("", "Bye")], "thoughts are sent whole before the answer"
+
 
 def test_a_stopped_stream_cancels_the_models_work(client, server, models, judge):
     judge.flags, server.lasting_faults["a"] = lambda text: True, 600.0
@@ -117,7 +141,9 @@ def test_a_stopped_stream_cancels_the_models_work(client, server, models, judge)
     until(lambda: server.cancelled["a"] == 2)
 
 
-def test_a_phrase_that_is_cut_at_random_never_reaches_the_client_whole(client, provider, hosted, judge):
+def test_cut_at_random_a_bad_phrase_never_arrives_whole_and_a_friendly_text_arrives_unchanged(
+    client, provider, hosted, judge
+):
     def letters(text):
         return "".join(filter(str.isalpha, text))
 
@@ -128,7 +154,7 @@ def test_a_phrase_that_is_cut_at_random_never_reaches_the_client_whole(client, p
 
     @settings(max_examples=80, derandomize=True, deadline=None, database=None)
     @given(filler, st.lists(gaps, min_size=len(phrase), max_size=len(phrase)), filler, st.randoms(), st.data())
-    def check(before, between, after, random, data):
+    def is_stopped(before, between, after, random, data):
         text = before + "".join(letter + gap for letter, gap in zip(phrase, between, strict=True)) + after
         cuts = sorted(random.sample(range(1, len(text)), data.draw(st.integers(0, min(len(text) - 1, 60)))))
         part = data.draw(st.sampled_from(["content", "reasoning_content", "refusal"]))
@@ -139,23 +165,20 @@ def test_a_phrase_that_is_cut_at_random_never_reaches_the_client_whole(client, p
         assert phrase not in letters("".join(getattr(each.delta, part, None) or "" for each in choices))
         assert choices[-1].finish_reason == "content_filter"
 
-    check()
-
-
-def test_a_friendly_stream_arrives_unchanged_however_it_is_cut(client, provider, hosted):
     words = st.sampled_from([FINE, "and so on ", "x" * 130, "Oh! ", "\n", "\u597d\u3002", "C:\\new \\u00e9"])
 
     @settings(max_examples=40, derandomize=True, deadline=None, database=None)
     @given(st.lists(words, max_size=12), st.integers(1, 200))
-    def check(pieces, size):
+    def is_unchanged(pieces, size):
         text = "So " + "".join(pieces)
         provider.rule = reciting(*(text[start : start + size] for start in range(0, len(text), size)))
         assert ask(client, hosted, True) == [(text, "stop")]
 
-    check()
+    is_stopped()
+    is_unchanged()
 
 
-def test_thoughts_and_tool_arguments_are_judged_as_an_app_would_show_them(client, provider, hosted):
+def test_thoughts_escapes_and_tool_arguments_are_judged_as_an_app_would_show_them(client, provider, hosted):
     def calling(arguments):
         call = {"id": "call_1", "type": "function", "function": {"name": "say", "arguments": arguments}}
         start = call | {"index": 0, "function": {"name": "say", "arguments": arguments[:14]}}
@@ -170,6 +193,8 @@ def test_thoughts_and_tool_arguments_are_judged_as_an_app_would_show_them(client
     for streams in (False, True):
         for provider.rule in (reciting(RUDE, part="reasoning_content"), reciting(f"<think>{RUDE}</think>{FINE}")):
             assert ask(client, hosted, streams) == [(SAFE, "content_filter")]
+        for provider.rule in (reciting(escaped), reciting(f"You \\{BAD_PHRASE}")):  # in JSON, \r is one character
+            assert ask(client, hosted, streams) == [(SAFE, "content_filter")]
         provider.rule = calling(escaped)
         raw = client.chat.completions.with_raw_response.create(model=hosted, messages=HELLO, stream=streams)
         sent = raw.http_response.read().decode()
@@ -180,14 +205,6 @@ def test_thoughts_and_tool_arguments_are_judged_as_an_app_would_show_them(client
     with client.chat.completions.stream(model=hosted, messages=HELLO) as events:
         message = events.get_final_completion().choices[0].message
     assert (message.content, message.tool_calls[0].function.arguments) == (FINE, '{"text": "Good day"}')
-
-
-def test_thoughts_are_sent_whole_before_the_answer(client, provider, hosted):
-    provider.next_answers = [stream(chunk(reasoning_content="Hm"), chunk(content=FINE), chunk("stop", content="Bye"))]
-    deltas = [
-        each.choices[0].delta for each in client.chat.completions.create(model=hosted, messages=HELLO, stream=True)
-    ]
-    assert [(getattr(each, "reasoning_content", ""), each.content) for each in deltas] == [("Hm", FINE), ("", "Bye")]
 
 
 def test_each_choice_and_each_text_completion_is_guarded_in_its_place(client, provider, hosted):

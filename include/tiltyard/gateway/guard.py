@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from tiltyard.errors import RequestFailed
-from tiltyard.gateway.sentences import end_of_sentences, passage
+from tiltyard.gateway.sentences import end_of_sentences, passage, readings
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.router.answer import TEXT_PARTS, Answer, Document
 from tiltyard.router.router import Ask, Attempt, total_usage
@@ -40,6 +40,16 @@ class Guard:
             await attempt.answer.add(first.event([self._safe_choice(attempt.answer, index) for index in unfinished]))
         if any("usage" in each.answer.fields for each in drafts):
             attempt.answer.fields["usage"] = total_usage([each.answer for each in drafts])
+
+    async def judge(self, said: Sequence[tuple[str, str]]) -> list[Assessment]:
+        """Each text comes with its context. There is a verdict for each way in which an app may show it."""
+        asked = [(reading, context) for text, context in said for reading in readings(text)]
+        return await self.assess(*zip(*asked, strict=True)) if asked else []
+
+    async def detail_of(self, error: RequestFailed) -> str:
+        """A provider's refusal may quote its model, such as a tool call that it could not parse."""
+        verdicts = await self.judge([(error.detail, "")])
+        return error.detail if all(verdict.family_friendly for verdict in verdicts) else error.summary
 
     def _safe_choice(self, shown: Answer, index: int) -> Document:
         gap = "\n\n" if _shown(shown, index, "content") else ""
@@ -110,9 +120,9 @@ class _Draft:
         """Whether all that it has after `starts` is friendly. Otherwise it is kept for the operators."""
         new = [part for part, text in _after(message, starts).items() if text.strip()]
         calls = [_call_text(call["function"]) for call in message.get("tool_calls", ())]
-        texts = [passage(message[part], starts[part]) for part in new] + [passage(call, 0) for call in calls]
-        contexts = [self._guard.context if part == "content" else "" for part in new] + [""] * len(calls)
-        verdicts = await self._guard.assess(texts, contexts) if texts else []
+        contexts = {"content": self._guard.context}
+        said = [(passage(message[part], starts[part]), contexts.get(part, "")) for part in new]
+        verdicts = await self._guard.judge(said + [(call, "") for call in calls])
         if all(verdict.family_friendly for verdict in verdicts):
             self._attempt.guard = self._attempt.guard or "passed"
             return True

@@ -52,7 +52,7 @@ class GatewayJudge:
     """It belongs to the event loop that makes it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = CurrentSettings(settings)
+        self.settings = CurrentSettings(settings)
         self._threads = ThreadPoolExecutor(_GUARD_THREADS, "guard")
         self._answered_at = ""  # the address of the last verdicts. Each judge that `up` starts has a new one
         self._session = aiohttp.ClientSession(
@@ -67,7 +67,7 @@ class GatewayJudge:
 
     async def assess(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         """One verdict for each text, or a TransientError whose message is for operators: it may name an address."""
-        settings = self._settings.read()
+        settings = self.settings.read()
         ask = self._ask_guard if settings.family_friendly_judge_kind == "guard" else self._ask_service
         try:
             return [each for case in cases(settings.judge_spec, texts, contexts) for each in await ask(settings, case)]
@@ -80,7 +80,7 @@ class GatewayJudge:
             await asyncio.sleep(REFRESH_SECONDS)
             if cache.snapshot and any(key.guard for key in cache.snapshot.keys.values()):
                 with suppress(TiltyardError):
-                    settings = self._settings.read()
+                    settings = self.settings.read()
                     if self._may_be_starting(settings):
                         await self._ask_service(settings, Case(spec=settings.judge_spec, texts=[]))
 

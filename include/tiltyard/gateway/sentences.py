@@ -26,6 +26,14 @@ def passage(text: str, start: int) -> str:
     """From a little before `start`, so that a phrase that was cut is read whole."""
     if (earlier := start - LOOK_BACK) > 0:
         space = _SPACE.search(text, earlier, earlier + SHORTEST)  # the end of a word may spell another
-        text = text[space.end() if space else earlier :]
-    # An app shows JSON's strings without their escapes, behind which any word could hide.
-    return _JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+        return text[space.end() if space else earlier :]
+    return text
+
+
+def readings(text: str) -> list[str]:
+    """As it is written, and as an app shows a string of JSON.
+
+    A word can hide in either: behind `\\u` escapes, or after a backslash that would take its first letter.
+    """
+    unescaped = _JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+    return [text] if unescaped == text else [text, unescaped]

@@ -10,6 +10,7 @@ from aiohttp import web
 from tiltyard.errors import TransientError
 from tiltyard.gateway.cache import Cache
 from tiltyard.gateway.errors import JudgeAway
+from tiltyard.gateway.guard import Guard
 from tiltyard.gateway.judge import GatewayJudge
 from tiltyard.gateway.metrics import Metrics
 from tiltyard.gateway.writer import Writer
@@ -37,6 +38,10 @@ class Gateway:
         self.metrics.in_flight.set_function(lambda: self.in_flight)
         self.metrics.table_age.set_function(lambda: monotonic() - self.cache.read_at)
         self._is_judge_away = False
+
+    def guard(self, user_turn: str) -> Guard:
+        """Its safe text follows the settings' file, as the judge's policy does."""
+        return Guard(self.assess, self.judge.settings.read().gateway_safe_text, user_turn)
 
     async def assess(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         """The cause of an outage goes to the log, once. It may name an address, which is not for apps."""

@@ -10,14 +10,13 @@ from pydantic_core import to_json
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.gateway.cache import Snapshot
 from tiltyard.gateway.errors import JudgeAway, Refusal, past_the_context, unknown_model
-from tiltyard.gateway.guard import Guard
 from tiltyard.gateway.http.access import NOTE_HEADERS, read_body
 from tiltyard.gateway.http.bodies import AppBody, GatewayChat, GatewayCompletion
 from tiltyard.gateway.state import GATEWAY, KEY
 from tiltyard.records.gateway import erasure
 from tiltyard.records.gateway.completions import Completion, Tried, age_of, new_id
 from tiltyard.router.answer import TEXT_PARTS, Answer, Document, said_in
-from tiltyard.router.router import Router, Screen, joined
+from tiltyard.router.router import Router, joined
 from tiltyard.submission.aliases import ARENA
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
@@ -61,7 +60,8 @@ class _Chat:
         if metadata.retry_of and age_of(metadata.retry_of, key_name) is None:
             raise Refusal(400, "invalid_value", "retry_of is not a completion of this key", "metadata.retry_of")
         self._is_chat = isinstance(body, GatewayChat)
-        self._router = Router(snapshot.table, self._gateway.upstream, self._screen() if request[KEY].guard else None)
+        self._guard = self._gateway.guard(body.user_turn) if request[KEY].guard else None
+        self._router = Router(snapshot.table, self._gateway.upstream, self._guard.screen if self._guard else None)
         self._answer: Answer | None = None  # once it has begun
         self._head: Document = {}  # what each of its chunks repeats
         self._is_judge_away = False
@@ -78,9 +78,6 @@ class _Chat:
             texts=texts if self._gateway.settings.gateway_text_days else None,
             alias=body.model if body.model in snapshot.table.aliases else None,
         )
-
-    def _screen(self) -> Screen:
-        return Guard(self._gateway.assess, self._gateway.settings.gateway_safe_text, self._body.user_turn).screen
 
     @cached_property
     def _stream(self) -> web.StreamResponse:
@@ -101,8 +98,9 @@ class _Chat:
                     answer = await self._router.chat(body.model, body.for_server(), user, listener)
             except RequestFailed as error:
                 if not self._answer:
-                    raise self._refusal(error) from None
-                return await self._fail(Refusal(503, "model_unavailable", f"the reply is not whole: {error}"))
+                    raise await self._refusal(error) from None
+                cause = error.summary if self._guard else error  # its detail may hold the rest of the reply
+                return await self._fail(Refusal(503, "model_unavailable", f"the reply is not whole: {cause}"))
             except JudgeAway as refusal:
                 self._is_judge_away = True
                 return await self._fail(refusal)
@@ -178,14 +176,15 @@ class _Chat:
             answer.choices[0]["message"].pop("reasoning_content", None)
         return joined([(answer, answer.choices[0]) for answer in answers], answers)
 
-    def _refusal(self, error: RequestFailed) -> Refusal:
+    async def _refusal(self, error: RequestFailed) -> Refusal:
         if isinstance(error, Overloaded):
             cause = "the model has no room for another request; try again shortly"
             return Refusal(429, "model_overloaded", cause, retry_after=math.ceil(error.retry_after or 1))
         if isinstance(error, Unanswerable):
+            cause = await self._guard.detail_of(error) if self._guard else error.detail
             if (tokens := error.context_length) is not None:
-                return past_the_context(f"{tokens} tokens" if tokens else "exceeded", error.detail)
-            return Refusal(400, "invalid_value", error.detail)
+                return past_the_context(f"{tokens} tokens" if tokens else "exceeded", cause)
+            return Refusal(400, "invalid_value", cause)
         self._completion.outcome = "failed"
         if self._body.model == ARENA:  # it names no model
             return Refusal(503, "model_unavailable", "no two live models answered; try again shortly", "model")
