@@ -14,7 +14,7 @@ from tiltyard.gateway import canary
 from tiltyard.gateway.canary import RULES, Rule, roll_back_bad_canaries
 from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.records import aliases, set_aside
-from tiltyard.records.gateway import completions
+from tiltyard.records.gateway import completions, keys
 
 
 class Trial:
@@ -123,6 +123,14 @@ def test_guarded_replies_are_timed_only_against_guarded_ones(trial, guard, other
     assert trial.cause() is None
     trial.add(trial.main, range(1, 31), guard=guard)
     assert trial.cause().endswith(f"its median answer took 5.00 s for 30 {words}, against 1.00 s")
+
+
+def test_a_canary_that_a_guarded_app_gives_up_on_is_slow(yard, trial):
+    with yard.platform.db.append() as db:
+        keys.update(db, "app", keys.KeyLimits(guard=True))
+    trial.add(trial.main, range(1, 31))
+    trial.add(trial.canary, range(1, 31), guard=None, seconds=10)
+    assert trial.cause().endswith("its median answer took 10.00 s for 30 users behind the guard, against 1.00 s")
 
 
 @on_sqlite

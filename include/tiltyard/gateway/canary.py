@@ -15,7 +15,7 @@ from tiltyard.gateway.engagement import INAPPROPRIATE, STOPPED, THUMBS_DOWN, Con
 from tiltyard.records import aliases, history, notices, set_aside, traffic
 from tiltyard.records.database import Database
 from tiltyard.records.notices import Notice
-from tiltyard.records.tables import chats, completions
+from tiltyard.records.tables import chats, completions, gateway_keys
 from tiltyard.submission.aliases import Alias, Canary, Move
 from tiltyard.submission.runs import SYSTEM_USER
 
@@ -109,7 +109,13 @@ def _faults(db: sa.Connection, alias: Alias, canary: Canary) -> Iterator[str | N
     yield more_errors(*(list(db.scalars(query)) for query in requests))
 
     # A guarded reply also waits for the judge. A stopped one is not timed, as it was tried twice or cut short.
-    kinds = {"users": chats.c.guard.is_(None), "users behind the guard": chats.c.guard == "passed"}
+    # One that its client gave up on may have no verdict, and then its key tells.
+    has_guard = completions.c.key_name.in_(sa.select(gateway_keys.c.name).where(gateway_keys.c.guard))
+    has_no_verdict = chats.c.guard.is_(None)
+    kinds = {
+        "users": has_no_verdict & ~has_guard,
+        "users behind the guard": (chats.c.guard == "passed") | (has_no_verdict & has_guard),
+    }
     means = [sa.func.avg(chats.c.seconds).filter(kind) for kind in kinds.values()]
     new, old = (
         db.execute(by_user(db, _REQUESTS.with_users, rows, *means).select()).all() for rows in latest(_REQUESTS)
