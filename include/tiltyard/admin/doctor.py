@@ -122,7 +122,7 @@ def _battle_judge(platform: Platform) -> str:
 
 def _has_guarded_key(platform: Platform) -> bool:
     with suppress(Exception), platform.db.read() as db:  # the database has a check of its own
-        return any(key.guard for key in keys.valid_by_hash(db).values())
+        return keys.any_guarded(db)
     return False
 
 

@@ -76,7 +76,7 @@ class Launcher:
     def await_judge(self) -> None:
         """If a key has the guard. A judge that does not answer is only a warning, as the rest of the platform works."""
         with self.platform.db.read() as db:
-            if not any(key.guard for key in keys.valid_by_hash(db).values()):
+            if not keys.any_guarded(db):
                 return
         try:
             with self._working("Waiting for the judge of the guarded keys"):

@@ -152,6 +152,10 @@ def valid_by_hash(db: sa.Connection) -> dict[str, Key]:
     return {row["secret_hash"]: Key.model_validate(dict(row)) for row in rows}
 
 
+def any_guarded(db: sa.Connection) -> bool:
+    return any(key.guard for key in valid_by_hash(db).values())
+
+
 def lock(db: sa.Connection, names: list[str]) -> None:
     """Until the commit. Writing a key's chats and erasing its users both begin here, so neither misses the other."""
     for name in sorted(names):
