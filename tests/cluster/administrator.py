@@ -14,6 +14,7 @@ JUDGE = "tiltyard-judge"
 GATEWAY = "tiltyard-gateway"
 GATEWAY_ROLE = "tiltyard_gateway"
 HUB_TOKEN = "hf_not_a_real_token"
+_JUDGE_MODEL = "/judge"
 _POD, _CONTAINER = "/spec/template/spec", "/spec/template/spec/containers/0"
 
 
@@ -104,17 +105,18 @@ class Cluster:
         model = {
             "/spec/replicas": 1,
             f"{_POD}/volumes": [{"name": "model", "configMap": {"name": JUDGE}}],
-            f"{_CONTAINER}/volumeMounts": [{"name": "model", "mountPath": "/judge"}],
+            f"{_CONTAINER}/volumeMounts": [{"name": "model", "mountPath": _JUDGE_MODEL}],
         }
-        argument = {"op": "replace", "path": f"{_CONTAINER}/args/0", "value": "/judge"}
+        argument = {"op": "replace", "path": f"{_CONTAINER}/args/0", "value": _JUDGE_MODEL}
         self._fit_to_node(JUDGE, self.given["server_image"], model, argument)
-        return "/judge"
+        return _JUDGE_MODEL
 
     @contextmanager
     def gateway(self):
         """The shipped Deployment, with its two replicas. Gives its Service's address."""
         url = f"postgresql://{GATEWAY_ROLE}:{self._gateway_password}@{self.given['database_url'].rpartition('@')[2]}"
-        self.apply("Secret", GATEWAY, stringData={"TILTYARD_DATABASE_URL": url})
+        settings = {"TILTYARD_DATABASE_URL": url, "TILTYARD_FAMILY_FRIENDLY_JUDGE": _JUDGE_MODEL}
+        self.apply("Secret", GATEWAY, stringData=settings)
         self._fit_to_node(GATEWAY, self.given["gateway_image"], {"/spec/replicas": 2})
         try:
             self.kubectl("rollout", "status", "deployment", GATEWAY, "--timeout=110s")

@@ -123,16 +123,20 @@ def test_a_judge_is_trained_in_a_pod_that_takes_no_gpu_and_outlives_a_reconcile(
 
 
 def chats_through_the_gateway(cluster, tiltyard, pod, names):
-    """Asked from a pod, through the gateway's Service. Returns who answered."""
+    """Asked from a pod, through the gateway's Service, with a guarded key. Returns who answered.
+
+    The tiny judge may pass a reply or stop it, and either is an answer. A judge out of the gateway's reach gives 503.
+    """
     script = (
         "import httpx, sys; url, *names = sys.argv[1:]; key = {'Authorization': f'Bearer {input()}'}; "
         "hello = [{'role': 'user', 'content': 'Hello'}]; "
         "client = httpx.Client(base_url=url, headers=key, timeout=60, transport=httpx.HTTPTransport(retries=5)); "
-        "print(*(client.post('/chat/completions', json={'model': name, 'messages': hello}).json()['model'] "
-        "for name in names))"
+        "print(*(client.post('/chat/completions', json={'model': name, 'messages': hello}).raise_for_status()"
+        ".json()['model'] for name in names)); "
+        "client.post('/moderations', json={'input': 'Hello'}).raise_for_status()"
     )
     with cluster.gateway() as url:
-        key = tiltyard("keys", "create", "app")["key"]
+        key = tiltyard("keys", "create", "app", "--guard")["key"]
         command = ("exec", "--stdin", pod["metadata"]["name"], "--", "python", "-c", script, url, *names)
         return cluster.kubectl(*command, stdin=key).split()
 
