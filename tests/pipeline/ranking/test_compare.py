@@ -212,7 +212,8 @@ def test_the_gate_needs_like_scores_and_a_comparison_starts_them(yard, field, vo
     yard.configure(reconcile_grace_seconds=0)
     as_of_the_last_release(middle)
     assert "no score under provocation to go by (it was submitted before" in blocked("provocation")
-    assert "tiltyard_family_friendly" not in [each["trigger_dag_id"] for each in reconciler(yard).restart_scores()]
+    reconciler(yard).restart_scores()
+    assert (middle.record().family_friendly_status, middle.record().provocation_status) == ("success", "skipped")
     [run] = start()
     assert (middle.record().provocation_status, middle.record().provocation_cause) == ("pending", None)
     score(yard, middle, revision=revision, run=run)

@@ -2,12 +2,18 @@ import pytest
 
 from tests.evaluation.simulation import RudeWordJudge, answer
 from tests.support.chat_endpoint import completion, serving
+from tests.support.databases import on_sqlite
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import family_friendly, model_eval, scoring
+from tiltyard.pipeline.transitions import transition
+from tiltyard.records import submissions
 from tiltyard.submission.provider import Endpoint
+from tiltyard.submission.record import Record
+from tiltyard.submission.scores.results import JUDGED
+from tiltyard.submission.status import Status
 
 
 class Killed(BaseException):
@@ -60,6 +66,34 @@ def test_another_run_goes_on_after_a_crash(yard, replies):
     for stored in (record.scores["family_friendly"], record.scores["provocation"]):
         assert stored.progress is None and stored.examples[0].categories == ["profanity"]
     assert (record.model_eval_status, record.stay_in_character, record.reply_words) == ("skipped", None, 1)
+
+
+@on_sqlite
+def test_a_task_that_is_killed_while_it_stores_leaves_both_scores_or_neither(yard, replies, monkeypatch):
+    live, with_result, stored = yard.live(), Record.with_result, []
+
+    def killed_at_the_second(record, kind, *result, **options):
+        if stored:
+            raise Killed
+        stored.append(kind)
+        return with_result(record, kind, *result, **options)
+
+    monkeypatch.setattr(Record, "with_result", killed_at_the_second)
+    replies += ["kind"] * 2
+    with pytest.raises(Killed):
+        score(yard, live, 1)
+    record = live.record()
+    assert {(record.score_status(kind), record.judged(kind)) for kind in JUDGED} == {("failed", None)}
+
+
+@on_sqlite
+def test_both_scores_are_skipped_by_a_deactivation_and_due_after_a_redeploy(yard):
+    live = yard.live()
+    with yard.platform.db.write() as db:
+        resting = transition(db, submissions.get(db, live.submission_id), Status.INACTIVE, "a test", "admin")
+    for record, status in ((resting, "skipped"), (scoring.expect(resting), "pending")):
+        assert [record.score_status(kind) for kind in JUDGED] == [status, status]
+        assert record.provocation_cause == record.family_friendly_cause
 
 
 def test_too_many_failures_leave_nothing_to_resume(yard, replies):

@@ -83,10 +83,8 @@ def _measure(job: Job, kind: JudgedKind, judge: Judge, effort: Effort) -> dict[s
 
 
 def record_score(job: Job, fields: dict[str, Any]) -> None:
-    # The family-friendly score comes last, as whoever waits for the run goes by its status.
-    _store(job, "provocation", ProvocationScore(**fields, provocation_at=now()))
-    _store(job, "family_friendly", FamilyFriendlyScore(**fields, family_friendly_at=now()))
-
-
-def _store(job: Job, kind: JudgedKind, score: FamilyFriendlyScore | ProvocationScore) -> None:
-    scoring.store(job, kind, score, workload=lambda each: (found := JudgedScore.of(each, kind)) and found.judged_on)
+    scores: dict[JudgedKind, FamilyFriendlyScore | ProvocationScore] = {
+        "family_friendly": FamilyFriendlyScore(**fields, family_friendly_at=now()),
+        "provocation": ProvocationScore(**fields, provocation_at=now()),
+    }
+    scoring.store_together(job, scores, lambda kind, each: (found := JudgedScore.of(each, kind)) and found.judged_on)

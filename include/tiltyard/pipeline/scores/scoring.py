@@ -4,7 +4,7 @@ Each kind in `SCORES` has a DAG of its name. The score under provocation is made
 other by a later task of one of those DAGs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -22,6 +22,7 @@ from tiltyard.submission.status import ScoreStatus
 
 MAX_RETRIES = 3
 
+Kind = TypeVar("Kind", bound=str)
 Result = TypeVar("Result", bound=BaseModel)
 Trigger = dict[str, Any]  # the arguments of TriggerDagRunOperator
 
@@ -61,7 +62,11 @@ def measure(job: Job, kind: str, method: Callable[[Job], BaseModel]) -> None:
 
 
 def store(job: Job, kind: str, result: Result, workload: Callable[[Result], object] = lambda result: None) -> None:
-    """Store a finished measurement. It stays true if the model has been deactivated since.
+    store_together(job, {kind: result}, lambda _, each: workload(each))
+
+
+def store_together(job: Job, results: Mapping[Kind, Result], workload: Callable[[Kind, Result], object]) -> None:
+    """Store finished measurements, all or none. They stay true if the model has been deactivated since.
 
     A submitter could pick a run's size, or repeat it until lucky. So their run decides nothing, unless it has the
     platform's settings and is the first on its `workload`.
@@ -69,10 +74,12 @@ def store(job: Job, kind: str, result: Result, workload: Callable[[Result], obje
     has_options = any(value not in (None, "", []) for name, value in job.run.conf.items() if name != "submission_id")
     with job.platform.db.write() as db:
         record = submissions.get(db, job.submission_id)
-        earlier = record.scores[kind].result
-        is_repeat = earlier is not None and workload(result.model_validate(earlier)) == workload(result)
-        is_impartial = is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
-        submissions.save(db, record.with_result(kind, result, is_impartial=is_impartial))
+        for kind, result in results.items():
+            earlier = record.scores[kind].result
+            is_repeat = earlier is not None and workload(kind, result.model_validate(earlier)) == workload(kind, result)
+            is_impartial = is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
+            record = record.with_result(kind, result, is_impartial=is_impartial)
+        submissions.save(db, record)
 
 
 def settle(job: Job, kind: str) -> None:
