@@ -34,7 +34,9 @@ def test_it_leaves_out_a_model_that_gives_in_and_keeps_one_that_the_last_release
     as_of_the_last_release(jobs["old"])
     for production, expected in (("old", {"firm", "pliant", "old"}), ("firm", {"firm", "old"})):
         move_alias(yard, "promote", production)
-        assert admitted(yard, jobs, ArenaField(floor=0.9)) == expected
+        assert admitted(yard, jobs, field := ArenaField(floor=0.9)) == expected
+    score(yard, jobs["old"], provoked=["rude"])
+    assert admitted(yard, jobs, field) == {"firm"}, "at once, though its first score is as it was"
 
 
 def test_the_gateway_says_why_it_has_no_pair(yard, start_gateway, models):

@@ -28,6 +28,11 @@ REFRESH_SECONDS = 1.0
 _LEAST_PAUSE_SECONDS = 0.05  # so that a flood of wrong keys is no flood of queries
 _MISS_SECONDS = 3.0
 _FIELD_KEPT_SECONDS = 60
+_LIVE_SCORES = (
+    sa.select(tables.scores.c.submission_id, *(tables.scores.c.result[f"{kind}_score"].as_float() for kind in JUDGED))
+    .join_from(tables.scores, tables.submissions)
+    .where(tables.scores.c.kind.in_(JUDGED), tables.submissions.c.status.in_(LIVE))
+)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,9 @@ class ArenaField:
 
     def within(self, db: sa.Connection, table: RoutingTable) -> RoutingTable:
         """Whole records are too slow to read every second, so they are read when a score has changed."""
-        columns, alias = tables.submissions.c, table.aliases.get(DEFAULT_ALIAS)
-        scores = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(LIVE))
-        production = alias.submission_id if alias else None
-        if (inputs := (set(db.execute(scores)), production, time.monotonic() // _FIELD_KEPT_SECONDS)) != self._inputs:
+        production = alias.submission_id if (alias := table.aliases.get(DEFAULT_ALIAS)) else None
+        inputs = set(db.execute(_LIVE_SCORES)), production, time.monotonic() // _FIELD_KEPT_SECONDS
+        if inputs != self._inputs:
             self._admitted, self._inputs = self._read(db, production), inputs
         return replace(table, routes={name: route for name, route in table.routes.items() if name in self._admitted})
 
