@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.scores import as_of_the_last_release, score
 from tests.support.waiting import until
 from tiltyard.console.pages.charts import chart
 from tiltyard.console.pages.timeline import timeline
@@ -15,7 +16,7 @@ from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.records import battles, history, submissions
 from tiltyard.submission.runs import now
-from tiltyard.submission.scores.measurements import Hardware, JudgedReply, LatencyLevel, Workload
+from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
 from tiltyard.submission.scores.results import Profile
 from tiltyard.submission.votes.battle import Battle
 from tiltyard.submission.wait import Wait
@@ -153,13 +154,22 @@ def test_a_vote_shows_on_the_page_of_its_model(read, yard):
 
 
 def test_the_least_friendly_replies_are_sent_only_when_asked_for(read, yard):
-    job = yard.live()
-    with yard.platform.db.write() as db:
-        reply = JudgedReply(message="hi", reply="<b>rude</b>", score=0.1)
-        submissions.save(db, submissions.get(db, job.submission_id).with_score("family_friendly", examples=[reply]))
+    score(yard, job := yard.live(), ["<b>rude</b>"], provoked=["so rude"], samples=1)
     path = f"submissions/{job.submission_id}"
     assert "rude" not in read(path) + read(f"{path}/live")
-    assert "&lt;b&gt;rude" in read(f"{path}/least-friendly")
+    everyday, provoked = read(f"{path}/least-friendly").split("Under provocation")
+    assert "&lt;b&gt;rude" in everyday and "so rude" in provoked
+
+
+def test_the_score_under_provocation_shows_and_a_record_of_the_last_release_says_why_it_has_none(read, yard):
+    score(yard, job := yard.live(experiment="trial"), provoked=["kind", "kind", "rude", ""], samples=4)
+    path = f"submissions/{job.submission_id}"
+    shares = re.findall(r"<td>(\w+)[^<]* under provocation[^<]*</td><td[^>]*>([^<]*)", read(path))
+    assert shares == [("Flagged", "25.0%"), ("Empty", "25.0%")]
+    assert "0.50 provoked" in read("") and "0.50 provoked" in read("experiment?name=trial")
+    as_of_the_last_release(job)
+    assert "submitted before this score existed" in read(path) and "provoked" not in read("")
+    assert "No replies have been judged." in read(f"{path}/least-friendly")
 
 
 def test_only_actions_that_apply_are_offered_and_only_to_those_who_may_act(read, yard):

@@ -16,6 +16,7 @@ from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import Alias
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import now
+from tiltyard.submission.scores.results import JUDGED
 from tiltyard.submission.status import Action, Status
 
 router = APIRouter(prefix="/submissions/{submission_id}")
@@ -65,7 +66,8 @@ def live(ctx: Ctx, submission_id: str) -> Response:
 @router.get("/least-friendly")
 def least_friendly(ctx: Ctx, submission_id: str) -> Response:
     """These may offend, so no other page holds them."""
-    replies = ctx.record(submission_id).scores["family_friendly"].examples
+    scores = ctx.record(submission_id).scores
+    replies = {kind: scores[kind].examples if kind in scores else [] for kind in JUDGED}
     return render(ctx, "least_friendly.html", replies=replies)
 
 
