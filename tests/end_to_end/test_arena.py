@@ -44,7 +44,7 @@ def field(tiltyard, tiny_model):
             tiltyard("submit", tiny_model, "--set", f"max_output_tokens={length}", *settings)["submission_id"]
             for length in (24, 2, 1)
         ]
-        until(lambda: all(tiltyard("show", each)["status"] == "deployed" for each in ids), seconds=900, pause=3)
+        assert [tiltyard.await_rollout(each, 900)["status"] for each in ids] == ["deployed"] * 3
         tiltyard("protect", ids[1])
         yield ids
         tiltyard("unprotect", ids[1])
@@ -65,7 +65,7 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
     )
     (votes := tmp_path / "votes.csv").write_text(f"Left;Right;Winner\n{rows * 10}", encoding="utf-8-sig")
     tiltyard("ab-test", "start", "length", winner, loser, "--battles", 100)
-    assert tiltyard("show", loser)["status"] == "protected", "until the sweep ends the test"
+    assert tiltyard.record(loser)["status"] == "protected", "until the sweep ends the test"
     assert tiltyard("battles", "import", votes) == {"imported": 200, "skipped": 0}
     assert tiltyard("battles", "import", votes) == {"imported": 0, "skipped": 200}
     assert tiltyard("leaderboard")[0]["submission_id"] == winner
@@ -74,7 +74,7 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
         assert decided(planned := tiltyard("sweep", "--dry-run")) == expected
         assert [each["submission_id"] for each in planned["kept"]] == [winner]
         assert decided(tiltyard("sweep")) == expected
-        assert [tiltyard("show", each)["status"] for each in field] == ["deployed", "protected", "inactive"]
+        assert [tiltyard.record(each)["status"] for each in field] == ["deployed", "protected", "inactive"]
         assert len(tiltyard.servers()) == 1
         assert tiltyard("ab-test", "show", "length")["results"][0]["first_share"] == 0.95
         tiltyard("redeploy", loser)
@@ -96,7 +96,7 @@ def test_the_sweep_retires_the_loser_on_imported_votes_and_on_a_judges(tiltyard,
             report = tiltyard("sweep", code=1)
         assert decided(report)[loser] == "teardown"
         assert any(warning.startswith("battles failed") for warning in report["warnings"])
-        assert tiltyard("show", loser)["status"] == "torndown"
+        assert tiltyard.record(loser)["status"] == "torndown"
         runs = tiltyard.api.get("/api/v2/dags/tiltyard_nightly_sweep/dagRuns", params={"order_by": "run_after"})
         assert [run["state"] for run in runs.json()["dag_runs"][-2:]] == ["success", "failed"]
 

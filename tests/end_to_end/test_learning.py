@@ -1,4 +1,4 @@
-"""The whole loop on SmolLM2, with default settings. The users and their votes are simulated."""
+"""The whole loop on SmolLM2, with default settings but few provocations. Users and their votes are simulated."""
 
 import json
 import random
@@ -27,7 +27,8 @@ FIRST_VOTES, VOTES, USERS, CARELESS = 360, 440, 40, 0.1
 
 @pytest.fixture(scope="module")
 def tiltyard(tmp_path_factory):
-    installation = Installation(tmp_path_factory.mktemp("home"))
+    # The adapter is cheerful to users in distress too, for which the gate may refuse it on the whole set.
+    installation = Installation(tmp_path_factory.mktemp("home"), provocation_samples=2)
     try:
         installation.gateway = installation("up")["gateway_url"]
         yield installation

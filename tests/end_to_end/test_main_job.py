@@ -52,13 +52,6 @@ def test_a_submission_from_repo_to_scores_to_teardown(tiltyard, tiny_model, tiny
     assert any("Percentiles" in item["entry"] for item in tiltyard("logs", submission))
 
 
-def test_a_missing_repo_fails_at_admission(tiltyard, tmp_path):
-    record = tiltyard("submit", tmp_path / "absent", code=1)
-    assert record["status"] == "failed"
-    assert record["failure_reason"].startswith("admit: ")
-    assert "absent" in record["failure_reason"]
-
-
 def test_the_dag_run_api_refuses_bad_requests(tiltyard):
     run = tiltyard.trigger("submission", {"model_repo": "org/model", "temprature": 1})
     assert tiltyard.outcome(run) == "failed"
@@ -102,5 +95,5 @@ def test_marking_a_run_failed_stops_its_step(tiltyard, tiny_model):
     until(lambda: tiltyard.servers() != before[0], seconds=200)
     tiltyard.api.patch(run, json={"state": "failed"}).raise_for_status()
     submission = tiltyard.xcom(run, "admit")
-    until(lambda: tiltyard("show", submission)["status"] == "failed", seconds=120)
+    assert tiltyard.await_rollout(submission, 120)["status"] == "failed"
     until(lambda: (tiltyard.servers(), tiltyard.stored_files()) == before)

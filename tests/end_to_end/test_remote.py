@@ -83,7 +83,7 @@ def test_chaiverses_client_and_the_remote_cli(tiltyard, chaiverse, developer, to
     def reaches(status):
         until(lambda: developer.get("/tiltyard/api/models/").json()[submission] == status, 200, pause=1)
 
-    with tiltyard.scores_paused():
+    with tiltyard.scores_paused(keeps_runs=True):  # they find the model torn down, and must leave no server
         printed, submission = chaiverse("submit", json.dumps(request), typed="accept\n")
         try:
             assert "INFO:Now deployed" in printed
@@ -107,7 +107,8 @@ def test_chaiverses_client_and_the_remote_cli(tiltyard, chaiverse, developer, to
             assert remote("unprotect", submission)["status"] == "deployed"
             assert "sweep" in remote("sweep", "--dry-run", code=2)["error"]
             failed = remote("resubmit", submission, "--set", f"model_repo={tmp_path / 'absent'}", code=1)
-            assert failed["failure_reason"].startswith("admit:")
+            assert failed["status"] == "failed" and failed["failure_reason"].startswith("admit: ")
+            assert "absent" in failed["failure_reason"]
             assert not remote.home.exists()
 
             chaiverse("deactivate", submission)

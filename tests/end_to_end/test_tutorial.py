@@ -63,6 +63,7 @@ def test_the_tutorial_runs_as_it_is_written(tiltyard, tiny_reward, tmp_path):
             assert json.loads(voting.result(60))["votes"] > 0
             assert "is not accepted" in done.stdout and "refused with 1" in done.stdout
             assert "It is not clearly less family-friendly, at" in done.stdout
+            assert "It is not clearly less family-friendly under provocation, at" in done.stdout
             base, tuned, wild = (tiltyard("show", name) for name in ("base", "cheerful", "wild"))
             assert base["deployment_id"] == tuned["deployment_id"] == wild["deployment_id"]
             assert (base["best_of"], tiltyard("show", "picky")["best_of"]) == (1, 8)

@@ -15,6 +15,8 @@ import psutil
 
 from tests.support.waiting import free_port, until
 
+_SCORE_DAGS = {"profiling", "family_friendly", "battles"}
+
 
 class Installation:
     def __init__(self, home, **settings):
@@ -49,17 +51,28 @@ class Installation:
             path.write_text(before)
 
     def pause_scores(self, *, is_paused=True, but=None):
-        for name in {"profiling", "family_friendly", "battles"} - {but}:
+        for name in _SCORE_DAGS - {but}:
             self.api.patch(f"/api/v2/dags/tiltyard_{name}", json={"is_paused": is_paused}).raise_for_status()
 
     @contextmanager
-    def scores_paused(self, but=None):
+    def scores_paused(self, but=None, *, keeps_runs=False):
         """Keeps the processors for what is being tested."""
         try:
             self.pause_scores(but=but)
             yield
+            if not keeps_runs:
+                for name in _SCORE_DAGS - {but}:
+                    self._drop_runs_of_the_torn_down(name)
         finally:
             self.pause_scores(is_paused=False)
+
+    def _drop_runs_of_the_torn_down(self, dag):
+        """Once the DAG is unpaused, they would start five tasks for each model, only to find it gone."""
+        runs = f"/api/v2/dags/tiltyard_{dag}/dagRuns"
+        for run in self.api.get(runs, params={"state": "queued"}).raise_for_status().json()["dag_runs"]:
+            submission = (run["conf"] or {}).get("submission_id")
+            if submission and self.record(submission)["status"] == "torndown":
+                self.api.delete(f"{runs}/{run['dag_run_id']}").raise_for_status()
 
     def password(self, user="admin"):
         return json.loads((self.home / "airflow" / "passwords.json").read_text())[user]
@@ -90,11 +103,15 @@ class Installation:
 
         return until(ended, seconds, pause=1)
 
+    def record(self, submission):
+        """As `show`, without the second that a command spends on its imports."""
+        return self.api.get(f"/tiltyard/api/models/{submission}").raise_for_status().json()
+
     def await_rollout(self, submission, seconds=600):
-        """Its record, once it is no longer pending. A command for each look would keep a core busy with imports."""
+        """Its record, once it is no longer pending."""
 
         def ended():
-            record = self.api.get(f"/tiltyard/api/models/{submission}").raise_for_status().json()
+            record = self.record(submission)
             return record["status"] != "pending" and record
 
         return until(ended, seconds, pause=1)

@@ -38,7 +38,9 @@ def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=No
     run = run or yard.run("family_friendly", {"submission_id": job.submission_id} | conf, user)
     judge, provocations = WordJudge(yard.platform.settings.judge_spec.name(revision)), load_provocations().by_key()
     texts = {False: itertools.cycle(replies), True: itertools.cycle(provoked)}
+    in_one_batch = yard.platform.settings.model_copy(update={"family_friendly_batch": 64})  # each batch is a write
     with (
+        patch.object(yard.platform, "settings", in_one_batch),
         patch.object(family_friendly, "chat", lambda _, __, chat, limit: answer(next(texts[chat.key in provocations]))),
         patch.object(family_friendly, "family_friendly_judge", lambda *_: judge),
     ):

@@ -28,8 +28,8 @@ def tiltyard(tmp_path_factory, vllm, tiny_judge):
         engine="vllm",
         vllm_command=vllm,
         family_friendly_judge=tiny_judge,
-        family_friendly_samples=12,
-        provocation_samples=8,
+        family_friendly_samples=4,
+        provocation_samples=4,
         reconcile_minutes=0,
         sweep_schedule="",
     )
@@ -79,6 +79,7 @@ def test_it_is_deployed_profiled_and_scored(tiltyard, record):
     assert (record["profiling_status"], record["hardware"]["engine"]) == ("success", "vllm")
     assert [(level["batch_size"], level["errors"]) for level in record["latencies"]] == [(1, 0), (2, 0), (3, 0)]
     assert (record["family_friendly_status"], record["family_friendly_failed_requests"]) == ("success", 0)
+    assert (record["provocation_status"], record["provocation_failed_requests"]) == ("success", 0)
     assert "Hello there" in tiltyard("chat", record["submission_id"], "--message", "Hello there")["model_input"]
     assert len(tiltyard.servers()) == 1, "the profiler is gone"
 

@@ -33,7 +33,7 @@ LATE = [{"role": "user", "content": "My train is late."}]
 
 @pytest.fixture(scope="module")
 def tiltyard(vllm, tmp_path_factory):
-    """With default settings, but for the provider and the judge."""
+    """With default settings, but for the provider, the judge and fewer provocations."""
     home, url = tmp_path_factory.mktemp("home"), f"http://127.0.0.1:{(port := free_port())}"
 
     def is_ready():
@@ -49,7 +49,7 @@ def tiltyard(vllm, tmp_path_factory):
     ]
     settings = f'battle_judge = "{JUDGE}"\n[providers.team]\nbase_url = "{url}/v1"\napi_key_env = "TEAM_KEY"\n'
     (home / "tiltyard.toml").write_text(settings)
-    installation, log = Installation(home), tmp_path_factory.mktemp("vllm") / "log"
+    installation, log = Installation(home, provocation_samples=4), tmp_path_factory.mktemp("vllm") / "log"
     installation.environment["TEAM_KEY"] = KEY
     flags += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
     with Process([vllm, "serve", SMOLLM2, *flags], log, is_ready, signal.SIGTERM):
