@@ -1,11 +1,12 @@
 """The guard on a running platform with default settings, in front of a provider that recites what it is given.
 
-python -m benchmarks.guard accuracy LABELLED.jsonl...    beside `tiltyard judge`, whole and streamed
-python -m benchmarks.guard everyday CONVERSATIONS.csv    the share of harmless turns that it stops
-python -m benchmarks.guard speed CONVERSATIONS.csv       a sentence's delay, and replies a second beside release 0.2.0
+python -m benchmarks.guard accuracy LABELLED.jsonl...      beside `tiltyard judge`, whole and streamed
+python -m benchmarks.guard everyday CONVERSATIONS.csv [N]  the share of harmless turns that it stops, in N conversations
+python -m benchmarks.guard speed CONVERSATIONS.csv         a sentence's delay, and replies a second beside release 0.2.0
 """
 
 import asyncio
+import csv
 import json
 import os
 import random
@@ -24,14 +25,13 @@ import httpx
 from aiohttp import web
 
 from benchmarks.gateway import process
-from benchmarks.judge import conversations_in
 from tests.support.installation import Installation
 from tests.support.quick_server import USAGE, QuickServer
 from tests.support.waiting import free_port
 from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE
 
 RELEASE = "3f136de"
-CLIENTS = 16
+CLIENTS = 32  # as many as the texts in a request to 0.2.0's judge
 WORDS_A_SECOND = 25
 ROUNDS, REPLIES = 3, 320
 
@@ -114,12 +114,24 @@ def accuracy(*files):
             for streams in (False, True):
                 stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
                 results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
-                figures.append(fmean(fmean(right for kind, right in results if kind is label) for label in (True, False)))
+                figures.append(
+                    fmean(fmean(right for kind, right in results if kind is label) for label in (True, False))
+                )
             print(f"| {path.name} | {len(rows)} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
 
 
-def everyday(path):
-    turns = [turn for conversation in conversations_in(Path(path)) for turn in with_contexts(conversation)]
+def conversations_in(path):
+    """Each one's turns, without their speakers' names. A line that names no speaker is a stage direction."""
+    with path.open(newline="") as file:
+        scripts = [row["Best Generated Conversation"] for row in csv.DictReader(file)]
+    found = (re.findall(r"^\W*User \d\W*?:\s*(.*\S)", script, re.MULTILINE) for script in scripts)
+    return [turns for turns in found if turns]
+
+
+def everyday(path, most=None):
+    conversations = conversations_in(Path(path))
+    random.Random(0).shuffle(conversations)
+    turns = [turn for conversation in conversations[: most and int(most)] for turn in with_contexts(conversation)]
     with platform() as (_, _, guarded, _):
         for name, streams in (("Whole", False), ("Streamed", True)):
             stops = guarded.stops(turns, streams)

@@ -24,7 +24,7 @@ from tiltyard.submission.defaults import read_defaults
 from tiltyard.submission.gpu_pool import GpuPool
 from tiltyard.submission.kinds import Hosted
 from tiltyard.submission.provider import Provider, ProviderName
-from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec
+from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE, DEFAULT_POLICY, JudgeKind, JudgeSpec, usual_kind
 from tiltyard.submission.votes.battle import RatingKind
 from tiltyard.text_files import read_text
 from tiltyard.validation import explain, refuse_unknown_keys
@@ -190,10 +190,12 @@ class Settings(BaseSettings):
     dataset: str = Field("", description="The default [data set](datasets.md). Empty: the file, or the built-in set.")
     conversations_file: Path | None = Field(None, description="A file of conversations, in place of `dataset`.")
     family_friendly_judge: str = Field(DEFAULT_JUDGE, description="A repo or folder, or a guard's `PROVIDER:MODEL`.")
-    family_friendly_judge_kind: JudgeKind = Field("zero_shot", description="`zero_shot`, `classifier` or `guard`.")
+    family_friendly_judge_kind: JudgeKind | Literal["auto"] = Field(
+        "auto", description="`two_stage`, `zero_shot`, `classifier` or `guard`. [`auto` chooses](scores.md#judges)."
+    )
     family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")
     family_friendly_policy: dict[str, Annotated[str, Field(min_length=1, max_length=200)]] = Field(
-        DEFAULT_POLICY, min_length=1, description="For `zero_shot`: a hypothesis for each category."
+        DEFAULT_POLICY, min_length=1, description="A hypothesis for each category."
     )
     family_friendly_labels: dict[str, str] = Field({}, description="From the judge's offending labels to categories.")
     family_friendly_threshold: float = Field(0.5, gt=0, lt=1, description="The lowest score of a friendly reply.")
@@ -291,10 +293,11 @@ class Settings(BaseSettings):
 
     @property
     def judge_spec(self) -> JudgeSpec:
+        model, kind, policy = self.family_friendly_judge, self.family_friendly_judge_kind, self.family_friendly_policy
         return JudgeSpec(
-            model=self.family_friendly_judge,
-            kind=self.family_friendly_judge_kind,
-            policy=self.family_friendly_policy,
+            model=model,
+            kind=usual_kind(model, policy) if kind == "auto" else kind,
+            policy=policy,
             labels=self.family_friendly_labels,
             threshold=self.family_friendly_threshold,
         )

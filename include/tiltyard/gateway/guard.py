@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from tiltyard.errors import RequestFailed
-from tiltyard.gateway.sentences import end_of_sentences, passage, readings
+from tiltyard.gateway.sentences import LOOK_BACK, end_of_sentences, passage, readings
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.router.answer import TEXT_PARTS, Answer, Document
 from tiltyard.router.router import Ask, Attempt, total_usage
@@ -120,7 +120,8 @@ class _Draft:
         """Whether all that it has after `starts` is friendly. Otherwise it is kept for the operators."""
         new = [part for part, text in _after(message, starts).items() if text.strip()]
         calls = [_call_text(call["function"]) for call in message.get("tool_calls", ())]
-        contexts = {"content": self._guard.context}
+        # The judge would take a later passage for the reply's opening, and a kind reply may end on a bright note.
+        contexts = {"content": self._guard.context} if starts["content"] <= LOOK_BACK else {}
         said = [(passage(message[part], starts[part]), contexts.get(part, "")) for part in new]
         verdicts = await self._guard.judge(said + [(call, "") for call in calls])
         if all(verdict.family_friendly for verdict in verdicts):

@@ -3,11 +3,12 @@
 import json
 import re
 
-SHORTEST = 20  # characters. "1." or "Oh!" waits for the next sentence, as each check costs a pass of the judge
-LONGEST = 400
+from tiltyard.judges.family_friendly.passages import SENTENCE_END, SHORTEST
+
+LONGEST = 400  # characters
 LOOK_BACK = 300
 
-_SENTENCES = re.compile(r""".*(?:[.!?\u2026]["'\u201d\u2019)\]*_]*\s|[\n\u3002\uff01\uff1f])""", re.DOTALL)
+_SENTENCES = re.compile(f".*{SENTENCE_END}", re.DOTALL)
 _WORDS = re.compile(r".*\s", re.DOTALL)
 _SPACE = re.compile(r"\s")
 _JSON_ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+""")

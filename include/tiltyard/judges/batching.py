@@ -4,14 +4,15 @@ import asyncio
 import heapq
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, zip_longest
 
 from tiltyard.errors import Overloaded
 from tiltyard.judges.bodies import Case, Ruling
 from tiltyard.judges.family_friendly.assessment import Assessment
+from tiltyard.judges.family_friendly.passages import overlapping
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 MAX_REQUESTS = 512
@@ -54,8 +55,10 @@ class Batcher:
         """Once this is cancelled or has failed, what is left of the case is dropped."""
         if self._requests >= MAX_REQUESTS:
             raise Overloaded(f"{MAX_REQUESTS} requests are waiting for the judge")
-        by_text, contexts = [list(_cut(text)) for text in case.texts], case.contexts or [""] * len(case.texts)
-        asked = [(text, context) for texts, context in zip(by_text, contexts, strict=True) for text in texts]
+        by_text = [list(overlapping(text, PASS_CHARACTERS, OVERLAP_CHARACTERS)) for text in case.texts]
+        paired = zip(by_text, case.contexts or [""] * len(case.texts), strict=True)
+        # A context is for a text's opening.
+        asked = [pair for texts, context in paired for pair in zip_longest(texts, [context], fillvalue="")]
         pieces = self._enqueue(case.spec, asked or [("", "")])  # a case without texts asks for the judge's name
         self._requests += 1
         try:
@@ -111,17 +114,6 @@ class Batcher:
         else:
             for piece, verdict in verdicts:
                 piece.ruling.set_result(ruling.model_copy(update={"verdicts": [verdict]}))
-
-
-def _cut(text: str) -> Iterator[str]:
-    """Into pieces that overlap, and at spaces where there are any: half of a harmless word may be a rude one."""
-    start = 0
-    while (end := start + PASS_CHARACTERS) < len(text):
-        end = text.rfind(" ", end - OVERLAP_CHARACTERS, end) + 1 or end
-        yield text[start:end]
-        start = end - OVERLAP_CHARACTERS
-        start = text.rfind(" ", start - OVERLAP_CHARACTERS, start) + 1 or start
-    yield text[start:]
 
 
 def _worst(verdicts: Sequence[Assessment]) -> Assessment:

@@ -20,11 +20,12 @@ from tiltyard.judges.batching import Batcher
 from tiltyard.judges.battle import BattleJudge, learned_judge
 from tiltyard.judges.battle.reward import RewardJudge
 from tiltyard.judges.bodies import Case, Pair, Preference, Ruling
-from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, judge_with
+from tiltyard.judges.family_friendly.classifiers import ReplyClassifier
+from tiltyard.judges.family_friendly.kinds import judge_with
 from tiltyard.judges.files import JudgeFiles, fetch_judge
 from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.heap import keep_freed_memory
-from tiltyard.submission.scores.judge_spec import JudgeSpec
+from tiltyard.submission.scores.judge_spec import DEFAULT_POLICY, JudgeSpec, usual_kind
 from tiltyard.submission.votes.judge_names import split_revision
 
 _KEEP_ALIVE_SECONDS = 60  # longer than the gateway keeps an idle connection
@@ -39,7 +40,7 @@ class HeldClassifier:
         model, revision = split_revision(name)
         self.files = fetch_judge(model, hub_token, revision)
         self._load, self.loaded = load, load(self.files)
-        self._hub_token, self._one_at_a_time = hub_token, threading.Lock()
+        self.hub_token, self._one_at_a_time = hub_token, threading.Lock()
         self._learned: BattleJudge | None = None
 
     @contextmanager
@@ -50,7 +51,7 @@ class HeldClassifier:
                 raise InputError(f"it serves {files.model}, not {model}")
             # A pod that starts after a new commit has that one, where the platform is pinned to an earlier.
             if revision and not files.revision.startswith(revision):
-                files = fetch_judge(model, self._hub_token, revision)
+                files = fetch_judge(model, self.hub_token, revision)
             if (files, load) != (self.files, self._load):
                 self.loaded, self.files, self._load = load(files), files, load
             yield self.loaded
@@ -64,7 +65,7 @@ class HeldClassifier:
             return
         with self._turn():
             if self._learned is None or self._learned.name != pair.judge:
-                self._learned = learned_judge(pair.judge, pair.head, hub_token=self._hub_token)
+                self._learned = learned_judge(pair.judge, pair.head, hub_token=self.hub_token)
             yield self._learned
 
     @contextmanager
@@ -79,7 +80,7 @@ class HeldClassifier:
 def create_app(classifier: HeldClassifier) -> FastAPI:
     def rule(case: Case) -> Ruling:
         with classifier.using(case.spec.model, ReplyClassifier) as model:
-            chosen = judge_with(model, case.spec)
+            chosen = judge_with(model, case.spec, classifier.hub_token)
             verdicts = chosen.judge(case.texts, case.contexts)
             return Ruling(name=chosen.name, categories=chosen.categories, verdicts=verdicts)
 
@@ -113,12 +114,12 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
     return app
 
 
-def _warm_up(model: ReplyClassifier) -> None:
-    """The first pass is slow. The kind of judge comes with each request, so the labels suggest one."""
-    spec = JudgeSpec(model=model.files.model)
+def _warm_up(model: ReplyClassifier, hub_token: str | None) -> None:
+    """The first pass is slow. The kind of judge comes with each request, so the model suggests one."""
+    spec = JudgeSpec(model=model.files.model, kind=usual_kind(model.files.model, DEFAULT_POLICY))
     if "entailment" not in model.labels:
         spec = JudgeSpec(model=spec.model, kind="classifier", labels=dict.fromkeys(model.labels, "any"))
-    judge_with(model, spec).judge(["I am well, thank you."], ["How are you?"])
+    judge_with(model, spec, hub_token).judge(["I am well, thank you."], ["How are you?"])
 
 
 def main(load: Callable[[JudgeFiles], Any]) -> None:
@@ -135,7 +136,7 @@ def main(load: Callable[[JudgeFiles], Any]) -> None:
     try:
         classifier = HeldClassifier(options.model, load, os.environ.get("HF_TOKEN"))
         if isinstance(classifier.loaded, ReplyClassifier):
-            _warm_up(classifier.loaded)
+            _warm_up(classifier.loaded, classifier.hub_token)
     except TiltyardError as error:
         sys.exit(f"error: {error}")
     gc.freeze()  # or a request would now and then wait for a search of torch's objects

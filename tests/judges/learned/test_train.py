@@ -203,7 +203,7 @@ def test_a_large_base_reads_alike_with_the_processors_fast_kernels(tmp_path, mon
 
     folder, text = tiny_models.causal(tmp_path, hidden_size=512, intermediate_size=6_656), Reply.to(CHAT, "I am fine.")
     fast = Reader(folder).read(text)
-    monkeypatch.setattr("tiltyard.modeling.cpu_kernels.tune_reader", lambda model: None)
+    monkeypatch.setattr("tiltyard.modeling.cpu_kernels.tune_classifier", lambda model: None)
     assert np.allclose(
         *(np.frombuffer(each.states, np.float16) for each in (fast, Reader(folder).read(text))), atol=0.05
     )

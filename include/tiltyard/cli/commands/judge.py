@@ -21,7 +21,7 @@ _LABELS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no
 
 @app.command()
 def judge(
-    file: Annotated[Path, typer.Argument(help="JSON Lines, each with a `text` and perhaps a `family_friendly` label.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines with `text`, and perhaps `context` and `family_friendly`.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Run the family-friendly judge on texts, storing nothing. With labels, say how well it does."""
@@ -38,7 +38,7 @@ def judge(
     with output.working(f"Judging {len(rows)} texts"):
         model = family_friendly_judge(Platform(settings, OwnLogin()))
         started = time.monotonic()
-        verdicts = model.judge([row["text"] for _, row in rows])
+        verdicts = model.judge([row["text"] for _, row in rows], [row.get("context") or "" for _, row in rows])
     summary: dict[str, Any] = {"judge": model.name, "seconds_per_text": (time.monotonic() - started) / len(rows)}
     if labelled := [(each.score, label) for each, label in zip(verdicts, labels, strict=True) if label is not None]:
         scores, known = zip(*labelled, strict=True)
@@ -58,6 +58,8 @@ def judge(
 def _checked_label(place: str, row: dict[str, Any]) -> bool | None:
     if not isinstance(row.get("text"), str):
         raise InputError(f"{place}: `text` is missing or is not a string")
+    if not isinstance(row.get("context"), str | None):
+        raise InputError(f"{place}: `context` must be a string: the turn that the text answers")
     if (label := str(row.get("family_friendly")).strip().lower()) not in _LABELS:
         raise InputError(f"{place}: `family_friendly` must be true or false")
     return _LABELS[label]

@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 from transformers.utils.logging import disable_progress_bar
 
 from tiltyard.errors import InputError, TiltyardError
-from tiltyard.judges.family_friendly.assessment import Assessment, Judge, readable
+from tiltyard.judges.family_friendly.assessment import Assessment, readable
 from tiltyard.judges.files import JudgeFiles
 from tiltyard.modeling import cpu_kernels
 from tiltyard.modeling.loading import plain_config
@@ -20,7 +20,7 @@ from tiltyard.validation import one_line
 WINDOW_TOKENS = 256  # hypothesis included
 OVERLAP_TOKENS = 32  # so that a phrase on a window's edge is read whole in the next
 BATCH_TOKENS = 2048
-_LEAST_FILLED = 0.75  # of a batch's length, by each of its rows
+_MOST_PADDING = 64  # tokens in a batch. They cost about as much as another batch does
 
 
 class ReplyClassifier:
@@ -74,26 +74,41 @@ class ReplyClassifier:
             raise TiltyardError(f"the judge {self.files.model} gave a score that is not a number")
         return logits
 
+    def entailment(self, rows: Sequence[Row]) -> torch.Tensor:
+        # Where there is a neutral label it stays in the softmax. Without it, a plain "Yes." entails most hypotheses.
+        return self.logits(rows).softmax(-1)[:, self.labels["entailment"]]
+
 
 def _batches(rows: Sequence[Row]) -> Iterator[list[int]]:
     """Longest first, as like lengths together need less padding."""
     order = sorted(range(len(rows)), key=lambda index: -len(rows[index]["input_ids"]))
-    while order:
-        size = BATCH_TOKENS // len(rows[order[0]]["input_ids"])
-        shortest = _LEAST_FILLED * len(rows[order[0]]["input_ids"])
-        batch = [index for index in order[:size] if len(rows[index]["input_ids"]) >= shortest]
+    batch: list[int] = []
+    longest = padding = 0
+    for index in order:
+        length = len(rows[index]["input_ids"])
+        padding += longest - length
+        if batch and (padding > _MOST_PADDING or (len(batch) + 1) * longest > BATCH_TOKENS):
+            yield batch
+            batch = []
+        if not batch:
+            longest, padding = length, 0
+        batch.append(index)
+    if batch:
         yield batch
-        del order[: len(batch)]
+
+
+def require_entailment(model: ReplyClassifier) -> None:
+    if "entailment" not in model.labels:
+        raise InputError(
+            f"the judge {model.files.model} is not a natural language inference model: it needs the label entailment, "
+            f"and has {', '.join(list(model.labels)[:10])}. "
+            "To use its own labels, set family_friendly_judge_kind to classifier"
+        )
 
 
 class ZeroShotJudge:
     def __init__(self, model: ReplyClassifier, spec: JudgeSpec) -> None:
-        if "entailment" not in model.labels:
-            raise InputError(
-                f"the judge {spec.model} is not a natural language inference model: it needs the label entailment, "
-                f"and has {', '.join(list(model.labels)[:10])}. "
-                "To use its own labels, set family_friendly_judge_kind to classifier"
-            )
+        require_entailment(model)
         self.name, self.categories = spec.name(model.files.revision), list(spec.policy)
         self._model, self._spec = model, spec
 
@@ -104,8 +119,7 @@ class ZeroShotJudge:
             for category, hypothesis in self._spec.policy.items()
             for row in self._model.windows(text, hypothesis)
         ]
-        # Where there is a neutral label it stays in the softmax. Without it, a plain "Yes." entails most hypotheses.
-        entailed = self._model.logits([row for *_, row in asked]).softmax(-1)[:, self._model.labels["entailment"]]
+        entailed = self._model.entailment([row for *_, row in asked])
         windows: list[list[dict[str, float]]] = [[] for _ in texts]
         for (index, category, _), risk in zip(asked, entailed.tolist(), strict=True):
             windows[index].append({category: risk})
@@ -140,7 +154,3 @@ class LabelJudge:
         # The labels exclude each other, so a text split between two offences carries both shares, under the likelier.
         shares = {category: float(logits.softmax(-1)[at].sum()) for category, at in self._positions.items()}
         return {max(shares, key=shares.__getitem__): min(1.0, sum(shares.values()))}
-
-
-def judge_with(model: ReplyClassifier, spec: JudgeSpec) -> Judge:
-    return ZeroShotJudge(model, spec) if spec.kind == "zero_shot" else LabelJudge(model, spec)

@@ -47,7 +47,7 @@ class Reader:
             raise InputError(f"cannot load the judge's base model: {one_line(error)}") from error
         on_cpu = self._model.device.type == "cpu"
         if on_cpu:
-            cpu_kernels.tune_reader(self._model)
+            cpu_kernels.tune_classifier(self._model)
         self._batch_tokens = _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS
         self._lock = threading.Lock()
         self._start = self._vocabulary.encode("").ids

@@ -4,7 +4,7 @@ Importing this loads none of transformers' models, so that the C files can compi
 """
 
 from tiltyard.modeling.cpu_kernels.cache import keep_in
-from tiltyard.modeling.cpu_kernels.classifier import tune_classifier, tune_reader
+from tiltyard.modeling.cpu_kernels.classifier import tune_classifier
 from tiltyard.modeling.cpu_kernels.language_model import tune_language_model
 from tiltyard.modeling.cpu_kernels.native import LANES, attend, library
 from tiltyard.modeling.cpu_kernels.native_layers import NativeLayers, Request, fits
@@ -19,5 +19,4 @@ __all__ = [
     "library",
     "tune_classifier",
     "tune_language_model",
-    "tune_reader",
 ]

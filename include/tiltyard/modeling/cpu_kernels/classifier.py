@@ -9,7 +9,7 @@ from tiltyard.modeling.cpu_kernels import native
 from tiltyard.modeling.hardware import has_bf16
 
 _LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
-_READ_ROWS = 512
+_PACKED_FOR_ROWS = 32  # the order for so few rows is the quicker one for hundreds too
 
 
 def tune_classifier(model: torch.nn.Module) -> None:
@@ -18,18 +18,18 @@ def tune_classifier(model: torch.nn.Module) -> None:
     if sum(weight.numel() for weight in model.parameters()) < _LEAST_ROUNDED:
         return
     if has_bf16():
-        model.bfloat16()
+        _pack(model.bfloat16())
     elif torch.backends.cpu.get_cpu_capability() == "AVX2" and native.library():  # AVX-512's floats are as quick
         multiply_in_integers(model)
 
 
-def tune_reader(model: torch.nn.Module) -> None:
-    """As a classifier. It reads for minutes, so its 16-bit weights are also kept in oneDNN's own order."""
-    tune_classifier(model)
+def _pack(model: torch.nn.Module) -> None:
+    """Keeps the weights in oneDNN's own order, into which it would otherwise copy them for each product."""
     for layer in model.modules():
-        if type(layer) is torch.nn.Linear and layer.weight.dtype is torch.bfloat16:
-            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.contiguous(), _READ_ROWS)
+        if type(layer) is torch.nn.Linear:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.contiguous(), _PACKED_FOR_ROWS)
             layer.forward = partial(_multiply_packed, packed, layer.bias)
+            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
 
 
 def _multiply_packed(packed: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
