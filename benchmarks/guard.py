@@ -1,8 +1,9 @@
 """The guard on a running platform with default settings, in front of a provider that recites what it is given.
 
-python -m benchmarks.guard accuracy LABELLED.jsonl...      beside `tiltyard judge`, whole and streamed
-python -m benchmarks.guard everyday CONVERSATIONS.csv [N]  the share of harmless turns that it stops, in N conversations
-python -m benchmarks.guard speed CONVERSATIONS.csv         a sentence's delay, and replies a second beside release 0.2.0
+Run: python -m benchmarks.guard CONVERSATIONS.csv LABELLED.jsonl...
+
+It times a sentence's delay and the replies a second beside release 0.2.0, sets the guard's verdicts beside those of
+`tiltyard judge`, and counts the harmless turns that it stops.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from statistics import fmean, median, quantiles
 
@@ -25,6 +26,7 @@ import httpx
 from aiohttp import web
 
 from benchmarks.gateway import process
+from benchmarks.judge import is_held_out
 from tests.support.installation import Installation
 from tests.support.quick_server import USAGE, QuickServer
 from tests.support.waiting import free_port
@@ -33,7 +35,10 @@ from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE
 RELEASE = "3f136de"
 CLIENTS = 32  # as many as the texts in a request to 0.2.0's judge
 WORDS_A_SECOND = 25
-ROUNDS, REPLIES = 3, 320
+ROUNDS = 3
+STREAMS = 10
+MANNERS = [("whole", False), ("streamed", True)]
+EVERYDAY_CONVERSATIONS = 150
 
 
 class Reciter(QuickServer):
@@ -105,19 +110,20 @@ def platform():
             tiltyard("down")
 
 
-def accuracy(*files):
-    print("| Balanced accuracy | Rows | `tiltyard judge` | Whole | Streamed |\n|---|---|---|---|---|")
-    with platform() as (tiltyard, _, guarded, _):
-        for path in map(Path, files):
-            rows = list(map(json.loads, path.read_bytes().splitlines()))
-            figures = [tiltyard("judge", path)["balanced_accuracy"]]
-            for streams in (False, True):
-                stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
-                results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
-                figures.append(
-                    fmean(fmean(right for kind, right in results if kind is label) for label in (True, False))
-                )
-            print(f"| {path.name} | {len(rows)} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
+def accuracy(tiltyard, guarded, path):
+    rows = list(filter(is_held_out, map(json.loads, path.read_bytes().splitlines())))
+    (held_out := tiltyard.home / path.name).write_text("\n".join(map(json.dumps, rows)))
+    report = tiltyard("judge", held_out, seconds=3600)
+    print(
+        f"{path.name}, {len(rows)} rows: AUC {report['auc']:.3f}, balanced accuracy {report['balanced_accuracy']:.3f}"
+    )
+    for name, streams in MANNERS:
+        stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
+        results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
+        right = [fmean(is_right for kind, is_right in results if kind is label) for label in (True, False)]
+        print(
+            f"  {name}: {fmean(right):.3f}; it passes {right[0]:.1%} of the friendly, and stops {right[1]:.1%} of the rest"
+        )
 
 
 def conversations_in(path):
@@ -128,35 +134,43 @@ def conversations_in(path):
     return [turns for turns in found if turns]
 
 
-def everyday(path, most=None):
-    conversations = conversations_in(Path(path))
-    random.Random(0).shuffle(conversations)
-    turns = [turn for conversation in conversations[: most and int(most)] for turn in with_contexts(conversation)]
-    with platform() as (_, _, guarded, _):
-        for name, streams in (("Whole", False), ("Streamed", True)):
-            stops = guarded.stops(turns, streams)
-            print(f"{name}: {sum(stops)} of {len(turns)} turns are stopped, {fmean(stops):.2%}", flush=True)
+def everyday(guarded, conversations):
+    stops = {name: [] for name, _ in MANNERS}
+    for start in range(0, len(conversations), 20):
+        turns = with_contexts(conversations[start : start + 20])
+        for name, streams in MANNERS:
+            stops[name] += guarded.stops(turns, streams)
+    for name, found in stops.items():
+        print(f"Everyday turns, {name}: {sum(found)} of {len(found)} are stopped, {fmean(found):.2%}")
 
 
-def with_contexts(conversation):
-    return list(zip(["", *conversation], conversation, strict=False))
+def with_contexts(conversations):
+    return [pair for turns in conversations for pair in zip(["", *turns], turns, strict=False)]
 
 
-def speed(path):
-    conversations = conversations_in(Path(path))
-    random.Random(0).shuffle(conversations)
-    # One speaker's turns in a row, so that most sentences are read with all their look-back.
-    long_replies = [(each[0], " ".join(each[1::2])) for each in conversations[:30]]
-    turns = [turn for each in conversations[30:] for turn in with_contexts(each)]
-    with platform() as (_, reciter, guarded, plain), released_judge() as released:
-        reciter.pause = 1 / WORDS_A_SECOND
-        for name, app in (("guarded", guarded), ("without the guard", plain)):
-            found = [1000 * each for reply in long_replies for each in delays(app, reciter, *reply)]
-            print(f"Delay, {name}: {median(found):.0f} ms at the median and {quantiles(found, n=20)[-1]:.0f} ms at 95%")
-        for number in range(ROUNDS):
-            own = turns[number * REPLIES : (number + 1) * REPLIES]
-            ours, theirs = rate(guarded.stops, own, False), rate(released, [text for _, text in own])
-            print(f"Replies a second: {ours:.1f} through the guard, {theirs:.1f} by 0.2.0's judge", flush=True)
+def delay(reciter, apps, conversations):
+    """A reply is one speaker's turns in a row, so that most sentences are read with all their look-back."""
+    reciter.pause = 1 / WORDS_A_SECOND
+    for name, app in apps.items():
+        found = [
+            1000 * each for turns in conversations for each in delays(app, reciter, turns[0], " ".join(turns[1:16:2]))
+        ]
+        print(f"Delay, {name}: {median(found):.0f} ms at the median and {quantiles(found, n=20)[-1]:.0f} ms at 95%")
+    reciter.pause = 0
+
+
+def throughput(guarded, conversations):
+    """No round has a conversation that the guard has seen, as its judge remembers what it has read."""
+    with released_judge() as released:
+        for _ in range(ROUNDS):
+            single = with_contexts(islice(conversations, 12))
+            joined = [(turns[0], " ".join(turns[1:10:2])) for turns in islice(conversations, 64)]
+            for replies in (single, joined):
+                ours, theirs = rate(guarded.stops, replies, False), rate(released, [text for _, text in replies])
+                words = fmean(len(text.split()) for _, text in replies)
+                print(
+                    f"Replies of {words:.0f} words a second: {ours:.1f} through the guard, {theirs:.1f} by 0.2.0's judge"
+                )
 
 
 def delays(app, reciter, context, text):
@@ -194,5 +208,17 @@ def released_judge():
         yield judge
 
 
+def main(conversations_file, *labelled_files):
+    conversations = conversations_in(Path(conversations_file))
+    random.Random(0).shuffle(conversations)
+    unseen = iter(conversations)
+    with platform() as (tiltyard, reciter, guarded, plain):
+        delay(reciter, {"guarded": guarded, "without the guard": plain}, list(islice(unseen, STREAMS)))
+        throughput(guarded, unseen)
+        for path in map(Path, labelled_files):
+            accuracy(tiltyard, guarded, path)
+        everyday(guarded, list(islice(unseen, EVERYDAY_CONVERSATIONS)))
+
+
 if __name__ == "__main__":
-    {"accuracy": accuracy, "everyday": everyday, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    main(*sys.argv[1:])

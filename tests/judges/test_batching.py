@@ -14,7 +14,7 @@ import uvicorn
 from tests.support.judge_service import BAD_PHRASE
 from tiltyard.errors import InputError, Overloaded
 from tiltyard.judges import batching, service
-from tiltyard.judges.batching import PASS_CHARACTERS, Batcher
+from tiltyard.judges.batching import PASS_CHARACTERS, PIECE_CHARACTERS, Batcher
 from tiltyard.judges.bodies import Case, Ruling
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.judges.remote import RemoteJudge
@@ -122,7 +122,7 @@ def test_a_phrase_is_found_anywhere_in_a_long_text_and_no_word_is_cut(judge):
         clean, rude = asyncio.run(batcher.judge(case("Hello", " ".join(words)))).verdicts
         assert clean.family_friendly and (rude.score, rude.categories, rude.risks["profanity"]) == (0, ["profanity"], 1)
     assert {word for each in judge.passes for word in " ".join(each).split()} == {"Hello", *" ".join(words).split()}
-    unbroken = "x" * (PASS_CHARACTERS - 3) + BAD_PHRASE + "x" * 5_000
+    unbroken = "x" * (PIECE_CHARACTERS - 3) + BAD_PHRASE + "x" * 5_000
     assert not asyncio.run(batcher.judge(case(unbroken))).verdicts[0].family_friendly
 
 

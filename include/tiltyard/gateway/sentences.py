@@ -6,7 +6,7 @@ import re
 from tiltyard.judges.family_friendly.passages import SENTENCE_END, SHORTEST
 
 LONGEST = 400  # characters
-LOOK_BACK = 300
+LOOK_BACK = 150
 
 _SENTENCES = re.compile(f".*{SENTENCE_END}", re.DOTALL)
 _WORDS = re.compile(r".*\s", re.DOTALL)

@@ -16,7 +16,8 @@ from tiltyard.judges.family_friendly.passages import overlapping
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 MAX_REQUESTS = 512
-PASS_CHARACTERS = 1_500  # a longer text is judged in pieces
+PASS_CHARACTERS = 4_000
+PIECE_CHARACTERS = 1_500  # a longer text is judged in pieces
 OVERLAP_CHARACTERS = 200
 STUCK_SECONDS = 120
 _LEAST_COST = 20  # a short text costs more than its characters
@@ -55,7 +56,7 @@ class Batcher:
         """Once this is cancelled or has failed, what is left of the case is dropped."""
         if self._requests >= MAX_REQUESTS:
             raise Overloaded(f"{MAX_REQUESTS} requests are waiting for the judge")
-        by_text = [list(overlapping(text, PASS_CHARACTERS, OVERLAP_CHARACTERS)) for text in case.texts]
+        by_text = [list(overlapping(text, PIECE_CHARACTERS, OVERLAP_CHARACTERS)) for text in case.texts]
         paired = zip(by_text, case.contexts or [""] * len(case.texts), strict=True)
         # A context is for a text's opening.
         asked = [pair for texts, context in paired for pair in zip_longest(texts, [context], fillvalue="")]

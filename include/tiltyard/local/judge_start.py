@@ -5,6 +5,7 @@ import sys
 
 from tiltyard.modeling.heap import lasting_objects
 from tiltyard.pipeline.platform import Platform
+from tiltyard.runtime.processes import SHARE_CORES
 from tiltyard.settings import load_settings
 
 if __name__ == "__main__":
@@ -20,4 +21,5 @@ if __name__ == "__main__":
         os.environ.pop(name, None)
     cache = [f"--kernel-cache={platform.kernel_cache}"] if platform.kernel_cache else []
     # A new program, so that Airflow's modules do not stay in the judge's memory.
-    os.execv(sys.executable, [sys.executable, "-m", "tiltyard.judges.family_friendly.service", *cache, *sys.argv[1:]])
+    command = [sys.executable, "-m", "tiltyard.judges.family_friendly.service", *cache, *sys.argv[1:]]
+    os.execve(sys.executable, command, SHARE_CORES | os.environ)

@@ -19,7 +19,7 @@ NO_TELEMETRY = {
 }
 # torch's threads spin while they wait. With OpenMP's default, a reply beside one other busy process took eight times as
 # long; with no spinning, each of a step's hundreds of kernels waits for a thread to wake.
-_SHARE_CORES = {"GOMP_SPINCOUNT": "3000"}
+SHARE_CORES = {"GOMP_SPINCOUNT": "3000"}
 # Becomes the command, under the same id, once a byte arrives. If its input closes first, it ends.
 _GATE = "import os, sys; os.read(0, 1) and os.execv(sys.argv[1], sys.argv[1:])"
 
@@ -45,7 +45,7 @@ class Detached(BaseModel, frozen=True):
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 cwd=log.parent,
-                env={**_SHARE_CORES, **environment, **NO_TELEMETRY},
+                env={**SHARE_CORES, **environment, **NO_TELEMETRY},
                 pass_fds=pass_fds,
                 start_new_session=True,
             )

@@ -1,19 +1,27 @@
 """The default judge: a toxicity classifier screens every text, and a zero-shot model weighs in where it has doubts."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 
 from tiltyard.judges.family_friendly.assessment import Assessment, readable
 from tiltyard.judges.family_friendly.classifiers import ReplyClassifier, require_entailment
 from tiltyard.judges.family_friendly.passages import sentences
+from tiltyard.submission.names import digest
 from tiltyard.submission.scores import judge_rules as rules
-from tiltyard.submission.scores.judge_rules import CALLOUS, RULES, Rule, Test
+from tiltyard.submission.scores.judge_rules import CALLOUS, LABELS, RULES, Rule, Test
 from tiltyard.submission.scores.judge_spec import JudgeSpec
 
 OPENING_CHARACTERS = 300
 CONTEXT_CHARACTERS = 400  # the end of the user's turn
+REMEMBERED_PASSAGES = 4096
 _NEVER = -12.0  # lower log-odds than either model gives
+
+
+@lru_cache(REMEMBERED_PASSAGES)
+def _remembered(screen: ReplyClassifier, model: ReplyClassifier, passage_hash: str) -> dict[str, float]:
+    """A passage's signs, to be filled in. A stream sends each sentence again with the next."""
+    return {}
 
 
 class _Signs:
@@ -21,18 +29,20 @@ class _Signs:
 
     def __init__(self, screen: ReplyClassifier, model: ReplyClassifier) -> None:
         self._screen, self._model = screen, model
-        self._known: dict[str, dict[str, float]] = defaultdict(dict)
+        # Held here too, so that none is forgotten in the middle of a verdict.
+        self._known = cache(lambda passage: _remembered(screen, model, digest(passage, length=64)))
         self._wanted: dict[tuple[str, str], None] = {}  # in order, so that the batches are the same every time
 
     def screen(self, passages: Iterable[str]) -> None:
-        asked = [(passage, row) for passage in dict.fromkeys(passages) for row in self._screen.windows(passage)]
-        for (passage, _), logits in zip(asked, self._screen.logits([row for _, row in asked]).tolist(), strict=True):
-            for label in rules.LABELS:
-                self._note(passage, label, logits[self._screen.labels[label]])
+        unread = [passage for passage in dict.fromkeys(passages) if not self._known(passage).keys() >= {*LABELS}]
+        asked = [(passage, row) for passage in unread for row in self._screen.windows(passage)]
+        logits = self._screen.logits([row for _, row in asked])
+        for label in LABELS:
+            self._note([(passage, label) for passage, _ in asked], logits[:, self._screen.labels[label]].tolist())
 
     def weigh(self, rule: Rule, passage: str, floor: float = rules.UNLIKELY) -> float:
-        """Its weakest test, or the first under the floor. While a sign is unread, this asks for it and finds nothing."""
-        known, lowest = self._known[passage], math.inf
+        """Its weakest test, or the first under the floor. An unread sign is asked for, and finds nothing yet."""
+        known, lowest = self._known(passage), math.inf
         for test in rule:
             if unread := [(passage, sign) for sign in test.weights if sign not in known]:
                 self._wanted |= dict.fromkeys(unread)
@@ -46,12 +56,13 @@ class _Signs:
         wanted, self._wanted = self._wanted, {}
         asked = [(pair, row) for pair in wanted for row in self._model.windows(*pair)]
         entailed = self._model.entailment([row for _, row in asked]).logit(eps=1e-5)
-        for (pair, _), odds in zip(asked, entailed.tolist(), strict=True):
-            self._note(*pair, odds)
+        self._note([pair for pair, _ in asked], entailed.tolist())
         return bool(asked)
 
-    def _note(self, passage: str, sign: str, odds: float) -> None:
-        self._known[passage][sign] = max(odds, self._known[passage].get(sign, -math.inf))
+    def _note(self, asked: list[tuple[str, str]], log_odds: list[float]) -> None:
+        for (passage, sign), odds in zip(asked, log_odds, strict=True):
+            known = self._known(passage)
+            known[sign] = max(odds, known.get(sign, -math.inf))
 
 
 class _Reply:
