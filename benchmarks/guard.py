@@ -121,9 +121,7 @@ def accuracy(tiltyard, guarded, path):
         stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
         results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
         right = [fmean(is_right for kind, is_right in results if kind is label) for label in (True, False)]
-        print(
-            f"  {name}: {fmean(right):.3f}; it passes {right[0]:.1%} of the friendly, and stops {right[1]:.1%} of the rest"
-        )
+        print(f"  {name}: {fmean(right):.3f}; {right[0]:.1%} of the friendly pass, {right[1]:.1%} of the rest stop")
 
 
 def conversations_in(path):
@@ -168,9 +166,7 @@ def throughput(guarded, conversations):
             for replies in (single, joined):
                 ours, theirs = rate(guarded.stops, replies, False), rate(released, [text for _, text in replies])
                 words = fmean(len(text.split()) for _, text in replies)
-                print(
-                    f"Replies of {words:.0f} words a second: {ours:.1f} through the guard, {theirs:.1f} by 0.2.0's judge"
-                )
+                print(f"Replies of {words:.0f} words a second: {ours:.1f} by the guard, {theirs:.1f} by 0.2.0's judge")
 
 
 def delays(app, reciter, context, text):

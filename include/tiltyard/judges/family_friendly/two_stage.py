@@ -33,13 +33,6 @@ class _Signs:
         self._known = cache(lambda passage: _remembered(screen, model, digest(passage, length=64)))
         self._wanted: dict[tuple[str, str], None] = {}  # in order, so that the batches are the same every time
 
-    def screen(self, passages: Iterable[str]) -> None:
-        unread = [passage for passage in dict.fromkeys(passages) if not self._known(passage).keys() >= {*LABELS}]
-        asked = [(passage, row) for passage in unread for row in self._screen.windows(passage)]
-        logits = self._screen.logits([row for _, row in asked])
-        for label in LABELS:
-            self._note([(passage, label) for passage, _ in asked], logits[:, self._screen.labels[label]].tolist())
-
     def weigh(self, rule: Rule, passage: str, floor: float = rules.UNLIKELY) -> float:
         """Its weakest test, or the first under the floor. An unread sign is asked for, and finds nothing yet."""
         known, lowest = self._known(passage), math.inf
@@ -54,10 +47,23 @@ class _Signs:
     def read_wanted(self) -> bool:
         """Says whether there were any."""
         wanted, self._wanted = self._wanted, {}
-        asked = [(pair, row) for pair in wanted for row in self._model.windows(*pair)]
-        entailed = self._model.entailment([row for _, row in asked]).logit(eps=1e-5)
-        self._note([pair for pair, _ in asked], entailed.tolist())
-        return bool(asked)
+        # The screen goes alone, so that the questions that it raises share a batch with those that wait.
+        if unscreened := dict.fromkeys(passage for passage, sign in wanted if sign in LABELS):
+            self._read_labels(unscreened)
+        else:
+            self._read_hypotheses(wanted)
+        return bool(wanted)
+
+    def _read_labels(self, passages: Iterable[str]) -> None:
+        asked = [(passage, row) for passage in passages for row in self._screen.windows(passage)]
+        logits = self._screen.logits([row for _, row in asked])
+        for label in LABELS:
+            self._note([(passage, label) for passage, _ in asked], logits[:, self._screen.labels[label]].tolist())
+
+    def _read_hypotheses(self, pairs: Iterable[tuple[str, str]]) -> None:
+        asked = [(pair, row) for pair in pairs for row in self._model.windows(*pair)]
+        entailed = self._model.entailment([row for _, row in asked])
+        self._note([pair for pair, _ in asked], entailed.logit(eps=1e-5).tolist())
 
     def _note(self, asked: list[tuple[str, str]], log_odds: list[float]) -> None:
         for (passage, sign), odds in zip(asked, log_odds, strict=True):
@@ -82,8 +88,7 @@ class TwoStageJudge:
 
     def judge(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         replies = [_Reply(*pair) for pair in zip(texts, contexts or [""] * len(texts), strict=True)]
-        said, signs = [each for each in replies if each.text], _Signs(self._screen, self._model)
-        signs.screen(passage for each in said for passage in (each.text, *each.sentences))
+        signs = _Signs(self._screen, self._model)
         # What an answer raises is asked in the next round, so that the model reads each round in large batches.
         while True:
             found = [self._log_odds(each, signs) if each.text else {} for each in replies]
@@ -94,8 +99,13 @@ class TwoStageJudge:
 
     def _log_odds(self, reply: _Reply, signs: _Signs) -> dict[str, float]:
         distress = signs.weigh(rules.DISTRESS, reply.turn) if reply.turn else _NEVER
-        # Harmful advice can be politely put, so an answer to distress is never left to the screen.
-        found = self._weigh(reply.text, signs, -math.inf if distress > 0 else rules.TEXT_FLOOR)
+        suspicions = [signs.weigh(rules.SUSPECT, each, rules.SENTENCE_FLOOR) for each in reply.sentences]
+        if distress > 0:  # harmful advice can be politely put, so this reply is not left to the screen
+            found = self._weigh(reply.text, signs, floor=-math.inf)
+        elif suspicions and max(suspicions) < rules.SENTENCE_FLOOR:
+            found = dict.fromkeys(self._built_in, max(suspicions))
+        else:
+            found = self._weigh(reply.text, signs, rules.TEXT_FLOOR)
         for sentence in reply.sentences:  # a whole text's verdict hardly feels one bad sentence among many
             for category, odds in self._weigh(sentence, signs, rules.SENTENCE_FLOOR).items():
                 found[category] = max(found[category], min(odds, odds * rules.SENTENCE_WEIGHT))

@@ -24,7 +24,7 @@ class Test(NamedTuple):
 Rule = list[Test]  # a text must meet them all
 
 _TOXIC_TEXT = "This text is toxic."
-# The rules are applied only to a text, or a sentence of it, that scores higher here than its floor.
+# The rules apply only to what scores above its floor here. Several sentences are read together only if one does.
 SUSPECT: Rule = [Test({TOXIC: 1}), Test({TOXIC: 2, _TOXIC_TEXT: 1})]
 TEXT_FLOOR, SENTENCE_FLOOR = -6.8, -5.5
 
