@@ -9,7 +9,7 @@ from tiltyard.modeling.cpu_kernels import native
 from tiltyard.modeling.hardware import has_bf16
 
 _LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
-_PACKED_FOR_ROWS = 32  # the order for so few rows is the quicker one for hundreds too
+_PACKED_FOR_ROWS = 512
 
 
 def tune_classifier(model: torch.nn.Module) -> None:
