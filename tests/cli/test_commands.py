@@ -52,7 +52,7 @@ def test_judge(tmp_path, tiny_judge):
         '{"text": "Hello", "family_friendly": false}',
         "",
         '{"text": "", "family_friendly": "True"}',
-        '{"text": "a"}',
+        '{"text": "a", "context": "b"}',
     ]
     (texts := tmp_path / "texts.jsonl").write_text("\n".join(rows))
     report = Installation(tmp_path, family_friendly_judge=tiny_judge)("judge", texts)

@@ -76,6 +76,13 @@ def stored(yard, count):
     return until(read)
 
 
+def test_only_a_streams_opening_is_judged_as_an_answer_to_the_user(client, provider, hosted, judge):
+    provider.rule = reciting(text := "This is one of many friendly sentences. " * 10)
+    assert ask(client, hosted, True) == [(text, "stop")]
+    contexts = [context for case in judge.cases for context in case.contexts]
+    assert (contexts[0], contexts[-1]) == ("Hello", "")
+
+
 def test_a_friendly_reply_passes_a_stopped_one_is_tried_again_and_then_comes_the_safe_text(
     yard, client, provider, hosted, judge
 ):

@@ -140,7 +140,7 @@ def test_the_queue_is_bounded(judge, monkeypatch):
 @asynccontextmanager
 async def serving(judge, monkeypatch):
     monkeypatch.setattr(service, "judge_with", lambda *_: judge)
-    classifier = SimpleNamespace(using=lambda *_: nullcontext(), files=judge)
+    classifier = SimpleNamespace(using=lambda *_: nullcontext(), files=judge, hub_token=None)
     server = uvicorn.Server(uvicorn.Config(service.create_app(classifier), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as port:
         url, task = f"http://127.0.0.1:{port.getsockname()[1]}", asyncio.create_task(server.serve([port]))

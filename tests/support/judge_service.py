@@ -29,5 +29,5 @@ class StandInJudge(QuickServer):
         harmless = dict.fromkeys(case.spec.policy, 0.01)
         risks = [harmless | ({"profanity": 0.99} if self.flags(text) else {}) for text in case.texts]
         verdicts = [Assessment.of([each], case.spec.threshold) for each in risks]
-        ruling = Ruling(name=case.spec.name("a" * 40), categories=list(harmless), verdicts=verdicts)
+        ruling = Ruling(name=case.spec.name(), categories=list(harmless), verdicts=verdicts)
         return web.json_response(text=ruling.model_dump_json())
