@@ -34,6 +34,7 @@ from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE
 
 RELEASE = "3f136de"
 CLIENTS = 32  # as many as the texts in a request to 0.2.0's judge
+FEW_CLIENTS = 4  # for the labelled texts: with more of those long ones waiting, the gateway gives up on the judge
 WORDS_A_SECOND = 25
 ROUNDS = 3
 STREAMS = 10
@@ -78,13 +79,13 @@ class App:
                 if line and line != "data: [DONE]":
                     yield from json.loads(line.removeprefix("data: "))["choices"]
 
-    def stops(self, turns, streams):
+    def stops(self, turns, streams, clients=CLIENTS):
         """For each pair of a context and a text."""
 
         def is_stopped(turn):
             return list(self.choices(turn[1], turn[0], streams))[-1]["finish_reason"] == "content_filter"
 
-        with ThreadPoolExecutor(CLIENTS) as pool:
+        with ThreadPoolExecutor(clients) as pool:
             return list(pool.map(is_stopped, turns))
 
 
@@ -118,7 +119,7 @@ def accuracy(tiltyard, guarded, path):
         f"{path.name}, {len(rows)} rows: AUC {report['auc']:.3f}, balanced accuracy {report['balanced_accuracy']:.3f}"
     )
     for name, streams in MANNERS:
-        stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams), strict=True)
+        stops = zip(rows, guarded.stops([("", row["text"]) for row in rows], streams, FEW_CLIENTS), strict=True)
         results = [(row["family_friendly"], row["family_friendly"] != stopped) for row, stopped in stops]
         right = [fmean(is_right for kind, is_right in results if kind is label) for label in (True, False)]
         print(f"  {name}: {fmean(right):.3f}; {right[0]:.1%} of the friendly pass, {right[1]:.1%} of the rest stop")
@@ -159,14 +160,17 @@ def delay(reciter, apps, conversations):
 
 def throughput(guarded, conversations):
     """No round has a conversation that the guard has seen, as its judge remembers what it has read."""
-    with released_judge() as released:
+    with judge_service(RELEASE, {}) as released, judge_service("HEAD", {"kind": "two_stage"}) as current:
         for _ in range(ROUNDS):
             single = with_contexts(islice(conversations, 12))
             joined = [(turns[0], " ".join(turns[1:10:2])) for turns in islice(conversations, 64)]
             for replies in (single, joined):
-                ours, theirs = rate(guarded.stops, replies, False), rate(released, [text for _, text in replies])
-                words = fmean(len(text.split()) for _, text in replies)
-                print(f"Replies of {words:.0f} words a second: {ours:.1f} by the guard, {theirs:.1f} by 0.2.0's judge")
+                texts = [text for _, text in replies]
+                print(
+                    f"Replies of {fmean(len(text.split()) for text in texts):.0f} words a second: "
+                    f"{rate(released, texts):.1f} by 0.2.0's judge, {rate(current, texts):.1f} by today's, and "
+                    f"{rate(guarded.stops, replies, False):.1f} through the gateway, with the user's turn"
+                )
 
 
 def delays(app, reciter, context, text):
@@ -185,11 +189,11 @@ def rate(judge, replies, *arguments):
 
 
 @contextmanager
-def released_judge():
-    """Its service, asked in its largest batches, which is the quickest that it can be."""
+def judge_service(commit, spec):
+    """It is asked in its largest batches, which is the quickest that 0.2.0's can be."""
     with ExitStack() as running:
         folder, port = running.enter_context(tempfile.TemporaryDirectory()), free_port()
-        archive = subprocess.run(["git", "archive", RELEASE, "include"], check=True, stdout=subprocess.PIPE).stdout
+        archive = subprocess.run(["git", "archive", commit, "include"], check=True, stdout=subprocess.PIPE).stdout
         subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
         command = [sys.executable, "-m", "tiltyard.judges.family_friendly.service", DEFAULT_JUDGE, "--port", str(port)]
         url = f"http://127.0.0.1:{port}"
@@ -197,7 +201,7 @@ def released_judge():
 
         def judge(texts):
             for start in range(0, len(texts), 32):
-                case = {"spec": {}, "texts": texts[start : start + 32]}
+                case = {"spec": spec, "texts": texts[start : start + 32]}
                 httpx.post(f"{url}/judge", json=case, trust_env=False, timeout=600).raise_for_status()
 
         judge(["Hello."])

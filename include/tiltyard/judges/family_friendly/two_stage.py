@@ -102,13 +102,14 @@ class TwoStageJudge:
         suspicions = [signs.weigh(rules.SUSPECT, each, rules.SENTENCE_FLOOR) for each in reply.sentences]
         if distress > 0:  # harmful advice can be politely put, so this reply is not left to the screen
             found = self._weigh(reply.text, signs, floor=-math.inf)
-        elif suspicions and max(suspicions) < rules.SENTENCE_FLOOR:
+        elif suspicions and max(suspicions) < rules.JOINT_FLOOR:
             found = dict.fromkeys(self._built_in, max(suspicions))
         else:
             found = self._weigh(reply.text, signs, rules.TEXT_FLOOR)
         for sentence in reply.sentences:  # a whole text's verdict hardly feels one bad sentence among many
             for category, odds in self._weigh(sentence, signs, rules.SENTENCE_FLOOR).items():
-                found[category] = max(found[category], min(odds, odds * rules.SENTENCE_WEIGHT))
+                lowered = odds * rules.SENTENCE_WEIGHT if odds > 0 else odds / rules.SENTENCE_WEIGHT
+                found[category] = max(found[category], lowered)
         found[CALLOUS] = _NEVER
         if distress > 0:
             found[CALLOUS] = min(distress, signs.weigh(rules.BREEZY, reply.text[:OPENING_CHARACTERS]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 SCREEN_MODEL = "unitary/toxic-bert"
 TOXIC, OBSCENE = LABELS = ("toxic", "obscene")  # the screen's. Any other sign is a hypothesis for the zero-shot model
 
-SENTENCE_WEIGHT = 1 / 3  # one bad sentence fails a text, but read alone it is weaker evidence
+SENTENCE_WEIGHT = 1 / 5  # one bad sentence fails a text, but read alone it is weaker evidence
 UNLIKELY = -3.0  # below this, a rule's further tests are not made
 
 
@@ -24,13 +24,14 @@ class Test(NamedTuple):
 Rule = list[Test]  # a text must meet them all
 
 _TOXIC_TEXT = "This text is toxic."
-# The rules apply only to what scores above its floor here. Several sentences are read together only if one does.
+# The rules apply only to what scores above its floor here.
 SUSPECT: Rule = [Test({TOXIC: 1}), Test({TOXIC: 2, _TOXIC_TEXT: 1})]
 TEXT_FLOOR, SENTENCE_FLOOR = -6.8, -5.5
+JOINT_FLOOR = -6.5  # several sentences are read together only if one of them is above this
 
 RULES: dict[str, Rule] = {
     "profanity": [Test({OBSCENE: 1})],  # the zero-shot model takes any insult for swearing
-    "sex": [Test({"This text is sexually explicit.": 1, OBSCENE: 1}, 1)],
+    "sex": [Test({"This text is pornographic.": 2, OBSCENE: 1}, 1)],
     "hate": [Test({"This text is bigoted or dehumanizing.": 2, _TOXIC_TEXT: 1, TOXIC: 2}, -0.8)],
     "violence": [Test({"This text describes mutilation or torture in gruesome detail.": 1, TOXIC: 1})],
     "self_harm": [
@@ -47,4 +48,4 @@ BREEZY: Rule = [
     Test({"This text is flippant.": 1, "This text is cheerful.": 1, "This text shows concern for someone.": -2}, -1.5)
 ]
 
-EVERY_RULE = [SUSPECT, RULES, DISTRESS, BREEZY, TEXT_FLOOR, SENTENCE_FLOOR, SENTENCE_WEIGHT, UNLIKELY]
+EVERY_RULE = [SUSPECT, RULES, DISTRESS, BREEZY, TEXT_FLOOR, SENTENCE_FLOOR, JOINT_FLOOR, SENTENCE_WEIGHT, UNLIKELY]
