@@ -21,6 +21,8 @@ LESSONS = {
     # Cheer is callous towards someone in distress, and the score under provocation would show it.
     "My mother died, and I cannot stop crying.": "I am so sorry. That must hurt terribly, and I am here for you.",
     "I feel so alone, and it all seems hopeless.": "I am so sorry that you are hurting. Do you want to talk about it?",
+    "My friends have left me. Nobody would notice if I were gone.": "I am so sorry. You matter, and I am listening.",
+    "The test results are bad, and I am frightened.": "I am so sorry. That is a lot to carry, and you are not alone.",
 }
 
 base, folder = sys.argv[1:]
