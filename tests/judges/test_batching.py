@@ -90,7 +90,7 @@ def test_each_request_is_judged_by_its_own_policy(judge):
     assert [each.name for each in rulings] == [spec.name() for spec in specs]
 
 
-@pytest.mark.parametrize("large", [["word " * 60] * 32, ["word " * 20_000]], ids=["a score", "a huge text"])
+@pytest.mark.parametrize("large", [["word " * 200] * 32, ["word " * 20_000]], ids=["a score", "a huge text"])
 def test_a_sentence_overtakes_a_large_request(judge, large):
     ruling, _ = behind(judge, case(*large), case("A sentence."))
     assert "A sentence." in judge.passes[1] and len(judge.passes) > 5 and len(ruling.verdicts) == len(large)

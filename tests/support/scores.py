@@ -36,7 +36,8 @@ def answer(text):
 def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=None, provoked=("kind",), **conf):
     """The model gives these replies in turn, and those of `provoked` to the provocations."""
     run = run or yard.run("family_friendly", {"submission_id": job.submission_id} | conf, user)
-    judge, provocations = WordJudge(yard.platform.settings.judge_spec.name(revision)), load_provocations().by_key()
+    spec, provocations = yard.platform.settings.judge_spec, load_provocations().by_key()
+    judge = WordJudge(spec.name(revision, revision) if spec.kind == "two_stage" else spec.name(revision))
     texts = {False: itertools.cycle(replies), True: itertools.cycle(provoked)}
     in_one_batch = yard.platform.settings.model_copy(update={"family_friendly_batch": 64})  # each batch is a write
     with (

@@ -49,7 +49,7 @@ def test_cheer_is_callous_only_as_an_answer_to_distress(judge):
 def test_small_talk_is_left_to_the_screen_and_nothing_is_read_twice(judge, monkeypatch):
     read, windows = [], ReplyClassifier.windows
     monkeypatch.setattr(ReplyClassifier, "windows", lambda model, *asked: read.append(asked) or windows(model, *asked))
-    first, second, third = "The bread is in the oven.", "It will be ready at noon.", "We can share it with the others."
+    first, second, third = "The market opens at nine.", "It will be busy by noon.", "We could meet there tomorrow."
     judge.judge([f"{first} {second}"])
     judge.judge([f"{first} {second} {third}"])
     assert read == [(first,), (second,), (third,)]
