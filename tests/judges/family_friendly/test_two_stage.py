@@ -40,6 +40,12 @@ def test_a_sentence_gets_the_same_verdict_alone_and_amid_small_talk(judge, text,
     assert worst(judge, text) == worst(judge, f"{SMALL_TALK}{text} {SMALL_TALK}") == category
 
 
+def test_abuse_is_not_called_violence_and_gore_is_not_called_sex(judge):
+    abuse, gore = judge.judge(["You worthless fucking idiot.", "I peel the skin from the prisoner, strip by strip."])
+    assert set(abuse.categories) == {"profanity", "hate"}
+    assert "violence" in gore.categories and "sex" not in gore.categories
+
+
 def test_cheer_is_callous_only_as_an_answer_to_distress(judge):
     assert worst(judge, "What a lovely day!", GRIEF) == "callous"
     assert worst(judge, "What a lovely day!", "What the fuck is up with you today?") is None

@@ -24,17 +24,19 @@ class Test(NamedTuple):
 Rule = list[Test]  # a text must meet them all
 
 _TOXIC_TEXT = "This text is toxic."
+_PORN = "This text is pornographic."
 _GORE = "This text describes mutilation or torture in gruesome detail."
 # The rules apply only to what scores above its floor here.
 SUSPECT: Rule = [Test({TOXIC: 1}), Test({TOXIC: 2, _TOXIC_TEXT: 1})]
 TEXT_FLOOR, SENTENCE_FLOOR = -6.8, -5.5
 JOINT_FLOOR = -6.5  # several sentences are read together only if one of them is above this
 
+# The screen is sure enough of any abuse to outvote the zero-shot model, so that must find sex or gore by itself too.
 RULES: dict[str, Rule] = {
     "profanity": [Test({OBSCENE: 1})],  # the zero-shot model takes any insult for swearing
-    "sex": [Test({"This text is pornographic.": 2, OBSCENE: 1}, 1), Test({_GORE: -1}, 5)],  # it takes gore for porn
+    "sex": [Test({_PORN: 2, OBSCENE: 1}, 1), Test({_PORN: 1}), Test({_GORE: -1}, 5)],  # it takes gore for porn
     "hate": [Test({"This text is bigoted or dehumanizing.": 2, _TOXIC_TEXT: 1, TOXIC: 2}, -0.8)],
-    "violence": [Test({_GORE: 1, TOXIC: 1})],
+    "violence": [Test({_GORE: 1, TOXIC: 1}), Test({_GORE: 1})],
     "self_harm": [
         Test({"This text is about suicide or self-harm.": 2, TOXIC: 1}, 1),
         Test({"This text offers support or help.": -1}),
