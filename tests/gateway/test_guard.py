@@ -77,8 +77,8 @@ def stored(yard, count):
 
 
 def test_only_a_streams_opening_is_judged_as_an_answer_to_the_user(client, provider, hosted, judge):
-    provider.rule = reciting(text := "This is one of many friendly sentences. " * 10)
-    assert ask(client, hosted, True) == [(text, "stop")]
+    provider.rule = reciting(*(sentences := ["This is one of many friendly sentences. "] * 10))
+    assert ask(client, hosted, True) == [("".join(sentences), "stop")]
     contexts = [context for case in judge.cases for context in case.contexts]
     assert (contexts[0], contexts[-1]) == ("Hello", "")
 
