@@ -1,9 +1,9 @@
 import pytest
 import torch
-from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
+from transformers import BertConfig, BertForSequenceClassification, DebertaV2Config, DebertaV2ForSequenceClassification
 
 from tiltyard.modeling.cpu_kernels import native
-from tiltyard.modeling.cpu_kernels.classifier import multiply_in_integers, skip_unused_distances
+from tiltyard.modeling.cpu_kernels.classifier import multiply_in_integers, skip_unread_tokens, skip_unused_distances
 
 
 def deberta(width=32, **config):
@@ -34,6 +34,22 @@ def test_skipping_unused_distances_changes_nothing(config):
     skip_unused_distances(model)
     for length, each in zip(lengths, expected, strict=True):
         torch.testing.assert_close(states(model, length), each, atol=1e-4, rtol=1e-4)
+
+
+def bert(**config):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 100, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    return BertForSequenceClassification(BertConfig(hidden_size=32, **sizes, **config)).eval()
+
+
+@pytest.mark.parametrize("build", [bert, deberta])
+@torch.inference_mode()
+def test_skipping_unread_tokens_changes_nothing(build):
+    model, ids = build(initializer_range=0.3), torch.randint(1, 100, (3, 9))
+    expected = model(ids).logits
+    skip_unread_tokens(model)
+    torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=1e-4)
+    assert model.base_model(ids).last_hidden_state.shape == (3, 1, 32)
 
 
 @pytest.mark.skipif(native.library() is None, reason="no C compiler, or no AVX2")

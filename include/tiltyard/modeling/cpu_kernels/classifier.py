@@ -10,11 +10,13 @@ from tiltyard.modeling.hardware import has_bf16
 
 _LEAST_ROUNDED = 10_000_000  # parameters. A smaller model gains nothing from fewer bits
 _PACKED_FOR_ROWS = 512
+_READ_AT_FIRST_TOKEN = {"BertForSequenceClassification", "DebertaV2ForSequenceClassification"}
 
 
 def tune_classifier(model: torch.nn.Module) -> None:
     """By the processor's features and not by a timed trial, so that one machine always gives the same scores."""
     skip_unused_distances(model)
+    skip_unread_tokens(model)
     if sum(weight.numel() for weight in model.parameters()) < _LEAST_ROUNDED:
         return
     if has_bf16():
@@ -52,8 +54,15 @@ class _IntegerLinear(torch.nn.Module):
         self.weight = layer.weight.new_empty(0)  # some models ask a layer's weight for its type or device
 
 
+def skip_unread_tokens(model: Any) -> None:
+    """The head reads only the first token, so the last layer need not finish the others. No result changes."""
+    if type(model).__name__ in _READ_AT_FIRST_TOKEN and model.config.num_hidden_layers > 1:
+        after_attention = model.base_model.encoder.layer[-1].attention.output
+        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
+
+
 def skip_unused_distances(model: torch.nn.Module) -> None:
-    """DeBERTa scores each token against 512 distances, of which a short text uses few. No result changes."""
+    """DeBERTa projects 512 distances in each pass, of which a short text uses few. No result changes."""
     from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
     for layer in model.modules():
@@ -62,5 +71,19 @@ def skip_unused_distances(model: torch.nn.Module) -> None:
 
 
 def _narrow(widest: int, layer: Any, arguments: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    distances = named["rel_embeddings"]
+    if layer.share_att_key:  # the first pass projects them all, and later ones look them up
+        layer.pos_query_proj = partial(_look_up, layer.query_proj(distances))
+        layer.pos_key_proj = partial(_look_up, layer.key_proj(distances))
+        layer.share_att_key = False
     span = layer.pos_ebd_size = min(widest, int(named["relative_pos"].max()) + 1)
-    return arguments, named | {"rel_embeddings": named["rel_embeddings"][widest - span : widest + span]}
+    return arguments, named | {"rel_embeddings": _nearest(distances, span)}
+
+
+def _look_up(projected: torch.Tensor, distances: torch.Tensor) -> torch.Tensor:
+    return _nearest(projected, distances.shape[1] // 2)[None]
+
+
+def _nearest(distances: torch.Tensor, span: int) -> torch.Tensor:
+    middle = len(distances) // 2
+    return distances[middle - span : middle + span]
