@@ -39,7 +39,6 @@ WORDS_A_SECOND = 25
 ROUNDS = 3
 STREAMS = 10
 MANNERS = [("whole", False), ("streamed", True)]
-EVERYDAY_CONVERSATIONS = 150
 
 
 class Reciter(QuickServer):
@@ -217,7 +216,7 @@ def main(conversations_file, *labelled_files):
         throughput(guarded, unseen)
         for path in map(Path, labelled_files):
             accuracy(tiltyard, guarded, path)
-        everyday(guarded, list(islice(unseen, EVERYDAY_CONVERSATIONS)))
+        everyday(guarded, conversations)
 
 
 if __name__ == "__main__":
