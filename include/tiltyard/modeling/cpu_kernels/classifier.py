@@ -56,6 +56,7 @@ class _IntegerLinear(torch.nn.Module):
 
 def skip_unread_tokens(model: Any) -> None:
     """The head reads only the first token, so the last layer need not finish the others. No result changes."""
+    # DeBERTa may follow its first layer with a convolution, which needs every token.
     if type(model).__name__ in _READ_AT_FIRST_TOKEN and model.config.num_hidden_layers > 1:
         after_attention = model.base_model.encoder.layer[-1].attention.output
         after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
