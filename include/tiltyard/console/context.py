@@ -1,19 +1,24 @@
 """What a route is given."""
 
+import json
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import Body, Depends, HTTPException, Request
+from fastapi import Body, Depends, Request
+from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import Airflow, Caller
+from tiltyard.errors import InputError
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import Forbidden, is_operator, require_operator
 from tiltyard.records import submissions
+from tiltyard.submission.names import digest
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SYSTEM_USER, RunRef, dag_id, now
+from tiltyard.submission.runs import DAG_HEADER, DAG_NAME, SYSTEM_USER, RunRef, dag_id, now, run_id_for
 
 ResultT = TypeVar("ResultT")
 
@@ -49,6 +54,27 @@ class Context:
         require_operator(self.platform.settings, self.rights_holder, action)
         self.require_submitter()
 
+    def new_run(self, name: str, *asked: object) -> RunRef:
+        """Requests that ask the same with one `Idempotency-Key` get the same run."""
+        if (team_dag := self.request.headers.get(DAG_HEADER)) and not re.fullmatch(DAG_NAME, team_dag):
+            raise InputError(f"{DAG_HEADER} must be a DAG's id, of at most 200 letters, digits, dots, - and _")
+        if key := self.request.headers.get("Idempotency-Key"):
+            unique = digest(self.caller.name, key, json.dumps(asked, sort_keys=True), length=24)
+        else:
+            unique = f"{now():%Y%m%dT%H%M%S}_{uuid.uuid4().hex[:8]}"
+        return RunRef(dag_id=dag_id(name), run_id=run_id_for(team_dag, unique))
+
+    async def trigger(self, run: RunRef, conf: dict[str, Any]) -> None:
+        try:
+            await self.airflow.trigger(self.request, run, conf)
+        except HTTPException as error:
+            if error.status_code != 409:  # or an earlier try has started it
+                raise
+
+    async def start(self, name: str, conf: dict[str, Any]) -> RunRef:
+        await self.trigger(run := self.new_run(name, conf), conf)
+        return run
+
     def refresh_ratings(self) -> None:
         if not self.caller.owns_machine:  # a command would end before a fit in the background
             self.request.app.state.refitter.catch_up()
@@ -67,10 +93,6 @@ class Context:
     async def run_in_model_pool(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
         """On threads of our own. The default ones are shared with Airflow's API."""
         return await to_thread.run_sync(work, *arguments, limiter=self.model_pool())
-
-
-def new_run(name: str) -> RunRef:
-    return RunRef(dag_id=dag_id(name), run_id=f"api__{now():%Y%m%dT%H%M%S}_{uuid.uuid4().hex[:8]}")
 
 
 async def context_of(request: Request) -> Context:

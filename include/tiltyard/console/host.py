@@ -13,7 +13,7 @@ from starlette.requests import Request
 from tiltyard.console import AIRFLOW_APP
 from tiltyard.console.access import Caller, RunStatus
 from tiltyard.errors import InputError, TransientError
-from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, WATCHER_TASK, RunRef, dag_id, paused_in_words
+from tiltyard.submission.runs import ERROR_XCOM, WATCHER_TASK, RunRef, dag_id, is_scheduler, paused_in_words
 
 _REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune", "train_judge")}
 
@@ -31,7 +31,7 @@ class HostAirflow:
                 requires_access_dag(method, DagAccessEntity.RUN, dag_id("submission"))(None, user)  # type: ignore[arg-type]
             except HTTPException:
                 return False
-            return user.get_name() != SYSTEM_USER
+            return not is_scheduler(user.get_name())
 
         may_read, may_submit = await to_thread.run_sync(lambda: (may("GET"), may("POST")))
         return Caller(user.get_name(), token, may_read, may_submit)

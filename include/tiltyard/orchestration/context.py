@@ -13,11 +13,11 @@ from tiltyard.orchestration.connections import ConnectionCredentials
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import build_notifier, deliver
 from tiltyard.pipeline.platform import Platform
-from tiltyard.pipeline.rights import Forbidden, require_owner
+from tiltyard.pipeline.rights import require_owner, require_person
 from tiltyard.records import notices
 from tiltyard.records.notices import Notice
 from tiltyard.settings import Settings, load_settings
-from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run, RunRef, dag_id
+from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run, RunRef, dag_id, starting_dag
 
 
 class _Explained(AirflowException):
@@ -33,12 +33,11 @@ def running(context: Context) -> Iterator[tuple[Platform, Run]]:
     """A task's surroundings. A failure is written where people will look, and is retried only if that can help."""
     dag_run = context["dag_run"]
     platform = Platform(load_settings(), ConnectionCredentials())
-    user = dag_run.triggering_user_name
+    user, unattended = dag_run.triggering_user_name, starting_dag(dag_run.run_id) or SYSTEM_USER
     ids = {"dag_id": dag_run.dag_id, "run_id": dag_run.run_id}
-    run = Run(**ids, user=user or SYSTEM_USER, conf=dag_run.conf or {}, due_at=dag_run.run_after)
+    run = Run(**ids, conf=dag_run.conf or {}, due_at=dag_run.run_after, user=user or unattended)
     try:
-        if user == SYSTEM_USER:
-            raise Forbidden(f"the user name {SYSTEM_USER!r} is kept for scheduled runs")
+        require_person(user)
         yield platform, run
     except TiltyardError as error:
         _publish(context, platform, run, str(error))

@@ -116,15 +116,15 @@ def _change_status(job: Job, action: Action) -> None:
             holds.note_protection(db, platform.settings, run.user, record, is_new=record.status != before.status)
         if before.is_live and not record.is_live:
             for blend in submissions.blends_of(db, job.submission_id):
-                holds.end_blend(db, blend, f"its member {job.submission_id} was deactivated", run.user)
+                holds.end_blend(db, blend, f"its member {job.submission_id} was deactivated", run.actor)
         history.mark_finished(db, run)
 
 
 def _step(db: Connection, record: Record, status: Status, action: Action, run: Run) -> Record:
     if action is Action.CANCEL:
         last = history.last_logged(db, record.submission_id, record.internal.rollout)
-        failure = Failure(stage=last.stage if last else "start", cause=f"cancelled by {run.user}")
-        return fail(db, record, failure, run.user)
+        failure = Failure(stage=last.stage if last else "start", cause=f"cancelled by {run.actor}")
+        return fail(db, record, failure, run.actor)
     if status is Status.PENDING:
         record = record.with_internal(rollout=Assignment.to(run))
-    return transition(db, record, status, f"{action} was requested", run.user)
+    return transition(db, record, status, f"{action} was requested", run.actor)

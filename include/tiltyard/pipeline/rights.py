@@ -13,7 +13,7 @@ from tiltyard.records import deployments, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import SYSTEM_USER
+from tiltyard.submission.runs import is_scheduler
 from tiltyard.submission.status import LIVE, Status
 
 VARIANTS_COUNTED_ONCE = 64
@@ -25,7 +25,12 @@ class Forbidden(InputError):
 
 
 def is_operator(settings: Settings, user: str) -> bool:
-    return user == SYSTEM_USER or user in settings.operators
+    return is_scheduler(user) or user in settings.operators
+
+
+def require_person(triggering_user: str | None) -> None:
+    if triggering_user and is_scheduler(triggering_user):
+        raise Forbidden(f"the user name {triggering_user!r} is kept for scheduled runs")
 
 
 def require_owner(settings: Settings, user: str, record: Record) -> None:

@@ -17,7 +17,7 @@ from tiltyard.submission.deployment import Serving
 from tiltyard.submission.names import id_stem, versioned_id
 from tiltyard.submission.record import DEPLOYMENT_COLUMNS, PublicRecord, Record, deployment_fields, new_record
 from tiltyard.submission.request import SubmissionRequest
-from tiltyard.submission.runs import Assignment, dag_id, now
+from tiltyard.submission.runs import Assignment, credited, dag_id, now
 from tiltyard.submission.scores.score import Score, ScoreFields, flat_fields
 from tiltyard.submission.status import LIVE, MOVES, Status
 from tiltyard.submission.votes.feedback import FeedbackTotals
@@ -71,7 +71,7 @@ def register(
     record = record.with_internal(holds_all_members=internal and record.is_blend)
     db.execute(submissions.insert().values(stem=stem, **_columns(record)))
     _write(db, [record])
-    history.add_event(db, record.submission_id, None, record.status, "submitted", user)
+    history.add_event(db, record.submission_id, None, record.status, "submitted", credited(run_id, user))
     return record
 
 

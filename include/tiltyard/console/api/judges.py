@@ -1,5 +1,6 @@
 """Routes for the learned judge."""
 
+import uuid
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from fastapi import APIRouter, Body
 from tiltyard.arena.preference_files import read_preferences
 from tiltyard.console.access import Started
 from tiltyard.console.api.uploads import RAW_FILE, read_upload
-from tiltyard.console.context import Ctx, new_run
+from tiltyard.console.context import Ctx
 from tiltyard.pipeline.learning.run_files import RunFiles
 from tiltyard.pipeline.learning.training import pairs_of
 from tiltyard.records import judges
@@ -29,22 +30,21 @@ def versions(ctx: Ctx) -> list[JudgeVersion]:
 async def train(ctx: Ctx) -> Started:
     """Start a training on the stored labels. For operators, as are the next two."""
     ctx.require_operator("train a judge")
-    await ctx.airflow.trigger(ctx.request, run := new_run("train_judge"), {})
-    return Started(**dict(run))
+    return Started(**dict(await ctx.start("train_judge", {})))
 
 
 @router.post("/judges/train/import", openapi_extra=RAW_FILE)
 async def train_on_file(ctx: Ctx) -> Started:
     """Start a training on the preference file that is the body."""
     ctx.require_operator("train a judge")
-    run = new_run("train_judge")
+    run = ctx.new_run("train_judge", uuid.uuid4().hex)  # a run of its own, so that no upload replaces another
 
     def store(path: Path) -> None:
         pairs = pairs_of(read_preferences(path))
         RunFiles.begin(ctx.platform.store, run).save_pairs(pairs)
 
     await read_upload(ctx, store)
-    await ctx.airflow.trigger(ctx.request, run, TrainConf(uploaded_pairs=True).model_dump())
+    await ctx.trigger(run, TrainConf(uploaded_pairs=True).model_dump())
     return Started(**dict(run))
 
 

@@ -1,16 +1,14 @@
 """Routes that start a DAG run as the calling user, and the one that says how it went."""
 
-import json
 from collections.abc import Callable
 from typing import Annotated, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, PlainValidator
-from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import RunStatus, Started
-from tiltyard.console.context import Context, Ctx, Fields, ResultT, new_run
+from tiltyard.console.context import Context, Ctx, Fields, ResultT
 from tiltyard.console.guard import header_token
 from tiltyard.pipeline.aliases import require_gate
 from tiltyard.pipeline.lifecycle import allowed_action
@@ -24,9 +22,8 @@ from tiltyard.records import submissions
 from tiltyard.submission.actions import LifecycleConf, Promote, parse_lifecycle
 from tiltyard.submission.confs import SweepConf
 from tiltyard.submission.defaults import Defaults
-from tiltyard.submission.names import digest
 from tiltyard.submission.request import SubmissionRequest, edit_request, parse_request
-from tiltyard.submission.runs import Failure, RunRef, dag_id
+from tiltyard.submission.runs import Failure, RunRef
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.study import CompareConf, TuneConf
 from tiltyard.validation import require_storable
@@ -80,10 +77,10 @@ async def lifecycle(
     ctx: Ctx, conf: Annotated[LifecycleConf, PlainValidator(parse_lifecycle, LifecycleConf), Body()]
 ) -> Started:
     """The same with the DAG's whole conf, which can also scale, move an alias, and start or stop an A/B test."""
-    checked, run = await _checked(ctx, allowed_action, conf), new_run("lifecycle")
+    checked = await _checked(ctx, allowed_action, conf)
     if isinstance(checked, Promote):
         await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
-    await ctx.airflow.trigger(ctx.request, run, checked.model_dump(mode="json", exclude_defaults=True))
+    run = await ctx.start("lifecycle", checked.model_dump(mode="json", exclude_defaults=True))
     return Started(**dict(run), submission_id=checked.submission_id)
 
 
@@ -101,8 +98,7 @@ async def act_as_chaiverse(
 async def sweep(ctx: Ctx, conf: SweepConf) -> Started:
     """Run the nightly sweep now. For operators."""
     ctx.require_operator("run the nightly sweep")
-    await ctx.airflow.trigger(ctx.request, run := new_run("nightly_sweep"), conf.model_dump())
-    return Started(**dict(run))
+    return Started(**dict(await ctx.start("nightly_sweep", conf.model_dump())))
 
 
 @router.post("/compare")
@@ -111,7 +107,7 @@ async def compare(ctx: Ctx, conf: CompareConf) -> Started:
     new, old, *_ = terms = await _checked(ctx, allowed_comparison, conf)
     note = await to_thread.run_sync(too_small_a_set, conf, terms)
     ids = {"new": new.submission_id, "old": old.submission_id}
-    await ctx.airflow.trigger(ctx.request, run := new_run("compare"), conf.model_dump(exclude_defaults=True) | ids)
+    run = await ctx.start("compare", conf.model_dump(exclude_defaults=True) | ids)
     return Started(**dict(run), submission_id=new.submission_id, note=note)
 
 
@@ -119,7 +115,7 @@ async def compare(ctx: Ctx, conf: CompareConf) -> Started:
 async def tune(ctx: Ctx, conf: TuneConf) -> Started:
     """Start a search of a model's settings."""
     start = {"submission_id": (await _checked(ctx, allowed_tuning, conf)).old.submission_id}
-    await ctx.airflow.trigger(ctx.request, run := new_run("tune"), conf.model_dump(exclude_defaults=True) | start)
+    run = await ctx.start("tune", conf.model_dump(exclude_defaults=True) | start)
     return Started(**dict(run), **start)
 
 
@@ -154,7 +150,7 @@ async def _checked(ctx: Context, allowed: Callable[..., ResultT], conf: BaseMode
 
 async def _submit(ctx: Context, request: SubmissionRequest, defaults: Defaults | None = None) -> Started:
     ctx.require_submitter()
-    run = _submission_run(ctx, request, defaults)
+    run = ctx.new_run("submission", request.conf(), defaults)
     record = await to_thread.run_sync(register, ctx.platform, run.run_id, request, ctx.caller.name, defaults)
     started = Started(**dict(run), submission_id=record.submission_id)
     if record.status is not Status.PENDING:
@@ -166,16 +162,8 @@ async def _submit(ctx: Context, request: SubmissionRequest, defaults: Defaults |
                 fail(db, current, Failure(stage="start", cause=cause))
 
     try:
-        await ctx.airflow.trigger(ctx.request, run, request.conf())
+        await ctx.trigger(run, request.conf())
     except Exception as error:
-        if not (isinstance(error, HTTPException) and error.status_code == 409):  # an earlier try started it
-            await to_thread.run_sync(give_up, str(error))
-            raise
+        await to_thread.run_sync(give_up, str(error))
+        raise
     return started
-
-
-def _submission_run(ctx: Context, request: SubmissionRequest, defaults: Defaults | None) -> RunRef:
-    if not (key := ctx.request.headers.get("Idempotency-Key")):
-        return new_run("submission")
-    name = digest(ctx.caller.name, key, json.dumps([request.conf(), defaults], sort_keys=True), length=24)
-    return RunRef(dag_id=dag_id("submission"), run_id=f"api__{name}")

@@ -41,7 +41,7 @@ def start(platform: Platform, run: Run, conf: StartTest) -> None:
             require_owner(platform.settings, run.user, record)
             require_no_test(db, record.submission_id)
             for status in route(record, Action.PROTECT):
-                transition(db, record, status, f"held for the A/B test {conf.test}", run.user)
+                transition(db, record, status, f"held for the A/B test {conf.test}", run.actor)
         test = AbTest(
             name=conf.test,
             members=members,

@@ -67,7 +67,7 @@ def go_live(job: Job) -> str:
         if not (record.is_live and record.internal.rollout.key == job.run.key):
             job.require_active(record)
             record = scoring.expect(record).replace(deployed_at=now(), failure_reason=None)
-            record = transition(db, record, Status.DEPLOYED, "its server answers", job.run.user)
+            record = transition(db, record, Status.DEPLOYED, "its server answers", job.run.actor)
     return cast(Assignment, record.scores["profiling"].run).run_id
 
 
