@@ -4,6 +4,8 @@ import errno
 import json
 import re
 import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 _MAX_DETAIL = 300
 _NETWORK_FAULTS = {
@@ -19,8 +21,31 @@ class TiltyardError(Exception):
     """The work failed, and trying again would not help."""
 
 
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in an input. Where the message names a second field, that stands in backticks."""
+
+    message: str
+    field: str | None = None  # such as `top_p` or `messages.0.role`
+
+    @property
+    def key(self) -> str | None:
+        return self.field and self.field.partition(".")[0]
+
+
 class InputError(TiltyardError):
-    """The input was refused."""
+    """The input was refused. A form shows each of the `problems` at its field."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.problems = [Problem(message, field)]
+
+    @staticmethod
+    def of(problems: Iterable[Problem]) -> "InputError":
+        found = list(problems)
+        error = InputError("; ".join(problem.message for problem in found))
+        error.problems = found
+        return error
 
 
 class ContextExceeded(InputError):

@@ -30,7 +30,7 @@ def test_a_dry_run_resolves_the_request_and_touches_nothing(tiltyard):
     ("arguments", "message"),
     [
         (["submit", "org/model", "--set", "temprature=1"], "did you mean 'temperature'"),
-        (["submit", "org/model", "--set", "best_of=99"], "less than or equal to 64"),
+        (["submit", "org/model", "--set", "best_of=99"], "at most 64"),
         (["submit", "--file", "absent.yaml"], "absent.yaml"),
         (["submit", "org/model", "--wait", "forever"], "'forever' is not one of"),
         (["show"], "Missing argument"),

@@ -58,7 +58,7 @@ def test_bad_limits_are_refused_in_words_and_change_nothing(yard, api):
     yard.act(gone, "teardown")
     api.create_key("app", **HELD)
     for given, message in [
-        ({"rate_limit": 0}, "rate_limit: should be greater"),
+        ({"rate_limit": 0}, "rate_limit: should be at least 0.001"),
         ({"models": []}, "models: name at least one"),
         ({"models": [" "]}, "models: name at least one"),
         ({"models": ["arena", ""]}, "a name is blank"),

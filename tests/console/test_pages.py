@@ -250,7 +250,7 @@ def test_a_refused_run_is_found_from_the_form_and_its_cause_stays_in_view(read, 
     [failed] = re.findall(r'href="/tiltyard/([^"]+)">Your refused', read("submit"))
     [page] = set(re.findall(r'href="/tiltyard/(submissions/[^"]+)"', read(html.unescape(failed))))
     [form] = re.findall(r'href="/tiltyard/([^"]+)">edit its request', read(page))
-    assert all("top_p: should be less than or equal to 1, not 5" in read(path) for path in (page, form))
+    assert all("top_p: should be at most 1, not 5" in read(path) for path in (page, form))
     assert 'name="top_k" value="7"' in read(form) and "Pinned" not in read(form)
 
 

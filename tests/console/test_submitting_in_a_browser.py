@@ -45,7 +45,7 @@ def test_the_form_is_pinned_follows_its_fields_and_submits_once(console, yard):
         page.evaluate("fetch('api/me').then((answer) => answer.json())")  # time for the script to read it
         assert "is not a folder" in forecast.text_content()
         top_p.fill("5")
-        expect(preview).to_contain_text("top_p: should be less than or equal to 1")
+        expect(preview).to_contain_text("top_p: should be at most 1")
         top_p.fill("0,5")
         expect(preview).to_contain_text("not '0,5'")
         top_p.fill("0.5")

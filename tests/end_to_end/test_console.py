@@ -147,7 +147,7 @@ def test_airflows_form_keeps_what_is_typed_or_refuses_it_in_words(tiltyard, tiny
         outcome, refused = trigger(top_p="5")
         assert outcome == "failed"
         page.goto(f"{tiltyard.url}/tiltyard/submissions/{refused['submission_id']}")
-        expect(page.locator("main")).to_contain_text("top_p: should be less than or equal to 1, not '5'")
+        expect(page.locator("main")).to_contain_text("top_p: should be at most 1, not '5'")
 
         typed = {"top_p": "0.9", "max_output_tokens": "200", "best_of": "1", "stopping_words": "You:"}
         outcome, record = trigger(**typed, bot_template=r"{bot_name}: {message}\n\n")

@@ -130,7 +130,7 @@ def test_its_exceptions_show_the_cause(client, model):
     overflow = "This model's maximum context length is .*context_length_exceeded"
     for fields, kind, cause in [
         ({"model": "absent"}, openai.NotFoundError, "no live submission or alias 'absent'"),
-        ({"top_p": 5}, openai.BadRequestError, "top_p: should be less than or equal to 1"),
+        ({"top_p": 5}, openai.BadRequestError, "top_p: should be at most 1"),
         ({"n": 2}, openai.BadRequestError, "n must be 1 at temperature 0"),
         ({"tool_choice": "required"}, openai.BadRequestError, "`required` needs tools"),
         ({"max_tokens": 5000, "stream": True}, openai.BadRequestError, overflow),

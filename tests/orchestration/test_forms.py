@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tiltyard.cli.request_input import read_request
 from tiltyard.errors import InputError
@@ -15,6 +17,7 @@ from tiltyard.submission.actions import parse_lifecycle
 from tiltyard.submission.confs import ProfilingConf
 from tiltyard.submission.request import parse_request
 from tiltyard.submission.templates import Formatter
+from tiltyard.submission.typed_text import read_stop_words, write_stop_words
 from tiltyard.validation import parse
 
 DESCRIBE = """
@@ -132,7 +135,7 @@ def test_a_refused_run_leaves_a_failed_record_with_all_that_was_valid(yard, empt
         "max_output_tokens": "200",
     }
     record = refused(yard, empty_form | typed)
-    assert "top_p: should be less than or equal to 1, not '5'" in record.failure_reason
+    assert "top_p: should be at most 1, not '5'" in record.failure_reason
     assert (record.submission_id, record.model_name, record.max_output_tokens) == ("org-model_v1", "Mine", 200)
     assert record.warnings[0].endswith("lack the refused top_p, best_of")
     assert yard.holdings() == (0, 0, 0)
@@ -144,3 +147,61 @@ def test_so_does_a_run_with_no_repo_a_token_or_no_quota_left(yard):
     yard.configure(live_quota=1)
     yard.admitted()
     assert "the quota is 1" in refused(yard, {"model_repo": str(yard.model), "dedicated": True}).failure_reason
+
+
+@pytest.mark.parametrize(
+    ("typed", "fields"),
+    [
+        ({"labels": "run=4", "top_p": "5"}, ["labels", "top_p"]),
+        (
+            {"formatter": "chat-ml", "stopping_words": '["You:"', "best_of": "1,5"},
+            ["best_of", "formatter", "stopping_words"],
+        ),
+        (
+            {"min_replicas": "3", "max_replicas": "2", "top_k": "x", "model_repo": None},
+            ["min_replicas", "model_repo", "top_k"],
+        ),
+        ({"model_repo": "https://huggingface.co/datasets/a/b", "top_p": "5"}, ["model_repo", "top_p"]),
+        ({"formatter": "chat_template", "bot_template": "{message}", "topp": 1}, ["bot_template", "topp"]),
+        ({"max_replicas": "x", "min_replicas": "3"}, ["max_replicas"]),
+    ],
+)
+def test_every_mistake_in_a_request_is_explained_once(yard, empty_form, typed, fields):
+    conf = empty_form | {"model_repo": "org/model"} | typed
+    with pytest.raises(InputError) as refusal:
+        parse_request(conf)
+    problems = refusal.value.problems
+    assert sorted(problem.field for problem in problems) == fields
+    assert all(problem.message in refused(yard, conf).failure_reason for problem in problems)
+    assert "generation_params" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "fields"),
+    [
+        ({"action": "promote", "alias": "a b", "margin": "5"}, ["alias", "margin"]),
+        ({"action": "protect", "test": "t", "rivals": "a", "battles": "0"}, ["battles", "rivals"]),
+        ({"action": "protect", "test": "t", "rivals": "b", "until": "soon"}, ["until"]),
+        ({"action": "scale", "replicas": "0", "shares": "1"}, ["replicas", "shares"]),
+    ],
+)
+def test_so_is_every_mistake_in_an_action(typed, fields):
+    with pytest.raises(InputError) as refusal:
+        parse_lifecycle({"submission_id": "a"} | typed)
+    assert sorted(problem.field for problem in refusal.value.problems) == fields
+
+
+def test_a_template_has_the_same_escapes_in_the_form_and_on_the_command_line(yard, empty_form):
+    typed, meant = "{message}\\t\\\\n\\r\\n\\d\n", "{message}\t\\n\r\n\\d\n"
+    assert yard.admitted(**empty_form | {"bot_template": typed}).record().formatter.bot_template == meant
+    assert read_request("org/model", [f"bot_template={typed}"]).formatter.bot_template == meant
+
+
+def test_a_field_that_takes_one_item_a_line_has_room_for_lines(forms):
+    listed = [field for form in forms.values() for field in form.values() if "ne a line" in (field["hint"] or "")]
+    assert listed and all(field["type"][1] == "array" or field.get("format") == "multiline" for field in listed)
+
+
+@given(st.lists(st.text('[]"\\n\n\r\t 1,', min_size=1, max_size=5), max_size=3))
+def test_stop_words_are_read_back_as_a_form_writes_them(words):
+    assert read_stop_words(write_stop_words(words)) == words

@@ -33,7 +33,7 @@ def test_a_conf_becomes_its_action_with_or_without_the_forms_blanks(given, kind)
         ({"action": None}, "action: should be one of protect, unprotect, "),
         ({"action": ["scale"]}, "action: should be one of"),
         ({"action": "scale"}, "to scale, give either replicas, or any of min_replicas"),
-        ({"action": "scale", "replicas": 0}, "replicas: should be greater than or equal to 1, not 0"),
+        ({"action": "scale", "replicas": 0}, "replicas: should be at least 1, not 0"),
         ({"action": "cancel", "submission_id": None}, "submission_id is required to cancel"),
         ({"action": "cancel", "replicas": 0}, "`replicas` goes with scale"),
         ({"action": "cancel", "alias": "beta"}, "`alias` goes with promote, rollback or unalias"),

@@ -12,7 +12,7 @@ import yaml
 from tiltyard.api_client.folders import REPO_KEYS, locate_repos
 from tiltyard.errors import InputError
 from tiltyard.submission.request import FLAT_KEYS, IDENTITIES, SubmissionRequest, edit_request, parse_request
-from tiltyard.submission.typed_text import read_list, read_stop_words, with_line_breaks
+from tiltyard.submission.typed_text import read_list, read_stop_words, unescaped
 from tiltyard.text_files import LENIENT, read_text
 from tiltyard.validation import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, brief, require_storable
 
@@ -95,8 +95,10 @@ def read_pairs(pairs: Sequence[str], other_labels: Mapping[str, str] | None = No
 
 
 def _read_value(key: str, text: str) -> Any:
-    if key.endswith("_template") or key == "system_prompt":
-        return with_line_breaks(text)
+    if key.endswith("_template"):
+        return unescaped(text)
+    if key == "system_prompt":  # prose, in which `\times` or `C:\temp` has no tab
+        return text.replace("\\n", "\n")
     if key.startswith(_LABEL):
         return text
     if key in _TEXT_KEYS:

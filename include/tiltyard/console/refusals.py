@@ -1,9 +1,15 @@
 """The API's errors: a status, a code for programs and a message for people."""
 
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
 from enum import StrEnum
+from typing import Any
 
-from pydantic import BaseModel
-from starlette.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from tiltyard.errors import Problem
 
 
 class Code(StrEnum):
@@ -34,8 +40,12 @@ _USUAL_CODES = {
 class Refusal(BaseModel):
     error: str
     code: Code
+    problems: list[Problem] = Field([], description="The parts of `error`, if any of them is about one field.")
 
 
-def refusal(status: int, message: str, code: Code | None = None) -> JSONResponse:
-    error = message.encode(errors="replace").decode()
-    return JSONResponse({"error": error, "code": code or _USUAL_CODES.get(status, Code.INVALID_INPUT)}, status)
+def refusal(status: int, message: str, code: Code | None = None, problems: Sequence[Problem] = ()) -> Response:
+    body: dict[str, Any] = {"error": message, "code": code or _USUAL_CODES.get(status, Code.INVALID_INPUT)}
+    if any(problem.field for problem in problems):
+        body["problems"] = list(map(asdict, problems))
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    return Response(text.encode(errors="replace"), status, media_type="application/json")

@@ -7,7 +7,6 @@ Numbers have their limits in the hint and not in the schema, and the task refuse
 browser would move a value inside them without saying so, and the API would answer with the whole schema.
 """
 
-import json
 from typing import Any, get_args
 
 from airflow.sdk import Param
@@ -20,6 +19,7 @@ from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.request import QUANTIZATION_ALIASES, Quantization, SubmissionRequest, SubmissionType
 from tiltyard.submission.status import Action
 from tiltyard.submission.templates import PRESETS, Formatter
+from tiltyard.submission.typed_text import escaped
 from tiltyard.submission.votes.study import DEFAULT_MARGIN
 
 Form = dict[str, Param]
@@ -130,7 +130,7 @@ def _sampling_fields() -> Form:
         title, description, default = field["title"].capitalize(), field["description"], default_in_words(name)
         if name == "stopping_words":
             hint = rf"{description} One a line, with \n for a line break, or a JSON list. Default: {default}"
-            form[name] = _optional(title, hint, "string", "array", section="Sampling")
+            form[name] = _optional(title, hint, "string", "array", format="multiline", section="Sampling")
         else:
             hint = f"{description} Default: {default}."
             form |= _number(GenerationParams, name, title, hint, section="Sampling")
@@ -146,7 +146,9 @@ def _formatter_fields(prefix: str, section: str, default_format: str) -> Form:
         if isinstance(default, bool):
             field = _optional(title, "Drop old turns whole.", "boolean", section=section)
         else:
-            help_text = rf'\n is a line break, and "" an empty template. In pygmalion: {json.dumps(default)[1:-1]}'
+            help_text = (
+                rf'\n is a line break, \\ a backslash, and "" an empty template. In pygmalion: {escaped(default)}'
+            )
             field = _optional(title, help_text, format="multiline", section=section)
         form[f"{prefix}{name}"] = field
     return form

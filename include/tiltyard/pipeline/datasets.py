@@ -18,7 +18,7 @@ from tiltyard.submission.datasets import Dataset, NewDataset, TrafficConversatio
 from tiltyard.submission.messages import Conversation, Message
 from tiltyard.submission.names import digest
 from tiltyard.submission.runs import now
-from tiltyard.validation import unknown_name
+from tiltyard.validation import about_field, unknown_name
 
 LATEST_CHATS = 200_000  # among which a sample is drawn
 MOST_OF_A_CHAT = 3
@@ -59,7 +59,8 @@ def find(platform: Platform) -> list[Dataset]:
 
 
 def add_file(platform: Platform, asked: NewDataset, path: Path, user: str) -> Dataset:
-    read = load_conversations(path)
+    with about_field("file"):
+        read = load_conversations(path)
     counts = {"conversations": len(read.chats), "expectations": len(read.checks)}
     return _add(platform, asked, read.as_json(), **counts, alias=None, version=read.version, created_by=user)
 
@@ -68,10 +69,11 @@ def add_traffic(platform: Platform, asked: TrafficSample, user: str) -> Dataset:
     with platform.db.read() as db:
         if not (ids := _sample(db, asked)):
             if asked.alias not in (known := aliases.find(db)):
-                raise InputError(unknown_name("alias", asked.alias, known, only_if_alike=True))
+                raise InputError(unknown_name("alias", asked.alias, known, only_if_alike=True), "alias")
             raise InputError(
                 f"the gateway has answered no chat for {asked.alias} in the last {asked.days:g} days whose texts are "
-                f"still kept (gateway_text_days is {platform.settings.gateway_text_days:g})"
+                f"still kept (gateway_text_days is {platform.settings.gateway_text_days:g})",
+                "days",
             )
     counts = {"conversations": len(ids), "expectations": 0}
     return _add(platform, asked, ids, **counts, alias=asked.alias, version=digest(*ids), created_by=user)
@@ -92,7 +94,9 @@ def _add(platform: Platform, asked: NewDataset, content: Any, **about: Any) -> D
         if asked.replace or asked.name not in datasets.names(db):
             datasets.save(db, Dataset(name=asked.name, created_at=now(), **about), content)
         elif datasets.content(db, asked.name) != content:
-            raise InputError(f"there is a data set named {asked.name} already; choose another name, or use --replace")
+            raise InputError(
+                f"there is a data set named {asked.name} already; choose another name, or use `--replace`", "name"
+            )
         return _described(db, platform.settings, asked.name)
 
 

@@ -22,6 +22,7 @@ from tiltyard.submission.actions import (
     AliasMove,
     ChangeStatus,
     LifecycleConf,
+    Promote,
     Scale,
     StartTest,
     StopTest,
@@ -31,6 +32,7 @@ from tiltyard.submission.actions import (
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Action, Status
+from tiltyard.validation import about_field
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +71,14 @@ def act(platform: Platform, run: Run) -> bool:
 
 def allowed_action(db: Connection, settings: Settings, user: str, conf: LifecycleConf) -> LifecycleConf:
     """Raises what `act` would. The conf comes back with an id, as an alias could move before the task runs."""
-    rivals = conf.rivals if isinstance(conf, StartTest) else []
-    records = [submissions.named(db, name) for name in (conf.submission_id, *rivals) if name]
+    if isinstance(conf, StartTest):
+        first, *_ = ab_tests.allowed_start(db, settings, user, conf)
+        return conf.model_copy(update={"submission_id": first.submission_id})
+    records = [submissions.named(db, conf.submission_id)] if conf.submission_id else []
     if isinstance(conf, AliasMove):
-        aliases.allowed_move(db, settings, user, conf)
+        is_canary = isinstance(conf, Promote) and conf.share < 1 and records[0].is_live
+        with about_field("share" if is_canary else "submission_id" if records else "alias"):
+            aliases.allowed_move(db, settings, user, conf)
     elif isinstance(conf, StopTest):
         ab_tests.allowed_stop(db, settings, user, conf)
     elif conf.action is Action.UNPROTECT:

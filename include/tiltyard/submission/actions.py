@@ -10,19 +10,28 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, Problem
 from tiltyard.submission.aliases import DEFAULT_ALIAS, AliasName
 from tiltyard.submission.deployment import MAX_REPLICAS, RANGE_FIELDS, IdleMinutes, MaxReplicas, MinReplicas
 from tiltyard.submission.kinds import Checkpoint
 from tiltyard.submission.record import PublicRecord
-from tiltyard.submission.request import Name
+from tiltyard.submission.request import Name, require_range
 from tiltyard.submission.status import ALIAS_ACTIONS, Action, Status
 from tiltyard.submission.typed_text import read_list
-from tiltyard.validation import Strict, brief, explain_each, refuse_unknown_keys, require_storable
+from tiltyard.validation import (
+    FieldError,
+    Strict,
+    brief,
+    problem_of,
+    refuse_unknown_keys,
+    require_storable,
+    with_every_problem,
+)
 
 
 class ChangeStatus(Strict):
@@ -43,9 +52,10 @@ class Scale(Strict):
     @model_validator(mode="after")
     def _is_a_count_or_a_range(self) -> Self:
         if bool(self.replicas) == bool(self._range):
-            raise ValueError("to scale, give either replicas, or any of min_replicas, max_replicas and idle_minutes")
-        if self.min_replicas and self.max_replicas and self.min_replicas > self.max_replicas:
-            raise ValueError(f"min_replicas is {self.min_replicas}, which is above max_replicas, {self.max_replicas}")
+            message = "to scale, give either replicas, or any of min_replicas, max_replicas and idle_minutes"
+            raise FieldError(message, "replicas")
+        if self.min_replicas and self.max_replicas:
+            require_range(self.min_replicas, self.max_replicas)
         return self
 
     @property
@@ -70,7 +80,7 @@ class StartTest(Strict):
     action: Literal[Action.PROTECT]
     submission_id: Name
     test: Name
-    rivals: Annotated[list[Name], Field(max_length=15), BeforeValidator(read_list)] = []
+    rivals: Annotated[list[Name], Field(max_length=15), BeforeValidator(read_list)] = Field([], validate_default=True)
     until: datetime | None = None
     battles: int | None = Field(None, ge=1, le=1_000_000)
 
@@ -79,12 +89,17 @@ class StartTest(Strict):
     def _assume_utc(cls, moment: datetime | None) -> datetime | None:
         return moment and (moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
+    @field_validator("rivals")
+    @classmethod
+    def _are_others(cls, rivals: list[str], info: ValidationInfo) -> list[str]:
+        if len({info.data.get("submission_id"), *rivals}) < max(2, 1 + len(rivals)):
+            raise FieldError("an A/B test needs at least two submissions, each named once")
+        return rivals
+
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if len({self.submission_id, *self.rivals}) < max(2, 1 + len(self.rivals)):
-            raise ValueError("an A/B test needs at least two submissions, each named once")
+    def _has_an_end(self) -> Self:
         if not (self.until or self.battles):
-            raise ValueError("an A/B test needs an end: give until, battles or both")
+            raise FieldError("an A/B test needs an end: give `battles`, `until` or both", "battles")
         return self
 
 
@@ -105,7 +120,7 @@ class Promote(Strict):
     @model_validator(mode="after")
     def _margin_has_an_effect(self) -> Self:
         if self.margin is not None and not self.if_compared:
-            raise ValueError("`margin` goes with `if_compared`")
+            raise FieldError("`margin` goes with `if_compared`", "margin")
         return self
 
 
@@ -166,17 +181,21 @@ _REMEDIES = {
 def parse_lifecycle(given: object) -> LifecycleConf:
     if not isinstance(given, Mapping):
         raise InputError(f"the conf must be an object of named fields, not {brief(given)}")
+    return with_every_problem(_read_lifecycle, given)
+
+
+def _read_lifecycle(given: Mapping[str, Any]) -> LifecycleConf:
     require_storable(given)
     refuse_unknown_keys(given, LIFECYCLE_KEYS)
     conf = {key: value for key, value in given.items() if not _is_blank(key, value)}
     if (action := conf.get("action")) not in list(Action):
-        raise InputError(f"action: should be one of {', '.join(Action)}, not {brief(action)}")
+        raise InputError(f"action: should be one of {', '.join(Action)}, not {brief(action)}", "action")
     # `protect` and `unprotect` have a second meaning, which a test's name selects.
     is_test = "test" in conf and action in (Action.PROTECT, Action.UNPROTECT)
     try:
         return (_TEST_BY_ACTION if is_test else _BY_ACTION).validate_python(conf)
     except ValidationError as error:
-        raise InputError("; ".join(map(_in_words, error.errors()[:10]))) from None
+        raise InputError.of(map(_problem, error.errors())) from None
 
 
 def _is_blank(key: str, value: object) -> bool:
@@ -184,13 +203,13 @@ def _is_blank(key: str, value: object) -> bool:
     return value is None or (key == "if_compared" and value is False) or (key == "rivals" and read_list(value) == [])
 
 
-def _in_words(problem: Mapping[str, Any]) -> str:
-    action, *place = problem["loc"]
-    if problem["type"] == "missing":
-        return f"{place[0]} is required to {action}"
-    if problem["type"] == "extra_forbidden":
-        return f"`{place[0]}` goes with {_GOES_WITH[place[0]]}"
-    return explain_each([{**problem, "loc": place}])
+def _problem(error: Mapping[str, Any]) -> Problem:
+    action, *place = error["loc"]
+    if error["type"] == "missing":
+        return Problem(f"{place[0]} is required to {action}", place[0])
+    if error["type"] == "extra_forbidden":
+        return Problem(f"`{place[0]}` goes with {_GOES_WITH[place[0]]}", place[0])
+    return problem_of({**error, "loc": place})
 
 
 def route(record: PublicRecord, action: Action) -> list[Status]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, Problem
 from tiltyard.submission.deployment import IdleMinutes, MaxReplicas, MinReplicas
 from tiltyard.submission.generation import GenerationParams
 from tiltyard.submission.kinds import Blend, Checkpoint, Hosted, SubmissionKind, kind_of
@@ -14,7 +14,18 @@ from tiltyard.submission.names import read_hub_address
 from tiltyard.submission.template_kwargs import TemplateKwargs
 from tiltyard.submission.templates import PRESETS, Formatter, template_warnings
 from tiltyard.submission.typed_text import read_list, read_stop_words
-from tiltyard.validation import TOO_DEEP, Strict, brief, parse, refuse_unknown_keys, require_storable, unknown_name
+from tiltyard.validation import (
+    TOO_DEEP,
+    FieldError,
+    Strict,
+    about_field,
+    brief,
+    parse,
+    refuse_unknown_keys,
+    require_storable,
+    unknown_name,
+    with_every_problem,
+)
 
 SubmissionType = Literal["basic", "blend", "reward_blend"]
 Quantization = Literal["auto", "none", "w8a16", "w8a8", "fp8", "w4a16", "w4a16_gptq"]
@@ -44,6 +55,11 @@ Repo = Annotated[
 ]
 LabelName = Annotated[str, StringConstraints(pattern=r"^[^=]*$"), *get_args(Name)[1:]]
 Label = Annotated[str, Field(coerce_numbers_to_str=True, max_length=999), AfterValidator(_printable)]
+
+
+def require_range(least: int, most: int) -> None:
+    if least > most:
+        raise FieldError(f"min_replicas is {least}, which is above max_replicas, {most}", "min_replicas")
 
 
 class SubmissionRequest(Strict):
@@ -85,28 +101,33 @@ class SubmissionRequest(Strict):
         return None if value == "default" else value
 
     @model_validator(mode="after")
-    def _suits_its_kind(self) -> Self:
-        if self.submissions and not self.is_blend:
-            raise ValueError("submissions needs a submission_type of 'blend' or 'reward_blend'")
-        match self.kind:
-            case Blend(members):
-                if len(set(members)) < max(2, len(members)):
-                    raise ValueError("a blend needs at least two submissions, each named once")
-                if changed := _changed(self, type(self).model_fields.keys() - _BLEND_FIELDS):
-                    raise ValueError(f"a blend cannot set {changed[0]}: its members keep their own settings")
-            case _ if (self.provider is None) != (self.provider_model is None):
-                raise ValueError("provider and provider_model go together: a provider's name, and its name for a model")
-            case Hosted():
-                if changed := self._changed_for_own_server():
-                    raise ValueError(f"a provider's model cannot set {changed[0]}, as the provider serves it")
-            case Checkpoint(repo=""):
-                raise ValueError("model_repo is required: a hub repo, a folder or an s3:// prefix")
+    def _has_a_range(self) -> Self:
+        if "max_replicas" in self.model_fields_set:
+            require_range(self.min_replicas, self.max_replicas)
         return self
 
     @model_validator(mode="after")
-    def _has_a_range(self) -> Self:
-        if "max_replicas" in self.model_fields_set and self.min_replicas > self.max_replicas:
-            raise ValueError(f"min_replicas is {self.min_replicas}, which is above max_replicas, {self.max_replicas}")
+    def _suits_its_kind(self) -> Self:
+        if self.submissions and not self.is_blend:
+            raise FieldError("submissions needs a submission_type of 'blend' or 'reward_blend'", "submissions")
+        match self.kind:
+            case Blend(members):
+                if changed := _changed(self, type(self).model_fields.keys() - _BLEND_FIELDS):
+                    raise FieldError(
+                        f"a blend cannot set {changed[0]}: its members keep their own settings", changed[0]
+                    )
+                if len(set(members)) < max(2, len(members)):
+                    raise FieldError("a blend needs at least two submissions, each named once", "submissions")
+            case _ if (self.provider is None) != (self.provider_model is None):
+                message = "provider and provider_model go together: a provider's name, and its name for a model"
+                raise FieldError(message, "provider_model" if self.provider else "provider")
+            case Hosted():
+                if changed := self._changed_for_own_server():
+                    raise FieldError(
+                        f"a provider's model cannot set {changed[0]}, as the provider serves it", changed[0]
+                    )
+            case Checkpoint(repo=""):
+                raise FieldError("model_repo is required: a hub repo, a folder or an s3:// prefix", "model_repo")
         return self
 
     def _changed_for_own_server(self) -> list[str]:
@@ -199,17 +220,26 @@ def _changed(model: Strict, among: Collection[str]) -> list[str]:
 
 def parse_request(conf: object) -> SubmissionRequest:
     """Read a request whose fields may be nested, flat, or both."""
-    return _request(_nested(conf, base={}))
+    return _edited({}, conf)
 
 
 def edit_request(request: SubmissionRequest, edits: Mapping[str, Any]) -> SubmissionRequest:
     """Apply edits to a request. They replace its values and do not conflict with them."""
-    return _request(_nested(edits, base=request.conf()))
+    return _edited(request.conf(), edits)
+
+
+def _edited(base: dict[str, Any], conf: object) -> SubmissionRequest:
+    if not isinstance(conf, Mapping):
+        raise InputError(f"a request must be an object of named fields, not {brief(conf)}")
+    return with_every_problem(lambda given: _request(_nested(given, base)), conf)
 
 
 def _request(nested: dict[str, Any]) -> SubmissionRequest:
     """A newline ends a turn in a text format. A chat template has a token for that, which the server finds."""
-    params = (request := parse(SubmissionRequest, nested)).generation_params
+    try:
+        params = (request := parse(SubmissionRequest, nested)).generation_params
+    except InputError as error:
+        raise InputError.of(map(_by_flat_key, error.problems)) from None
     if "stopping_words" in params.model_fields_set or not request.formatter.chat_template_enabled:
         return request
     values: dict[str, Any] = dict(params, stopping_words=[])
@@ -217,9 +247,15 @@ def _request(nested: dict[str, Any]) -> SubmissionRequest:
     return request.model_copy(update={"generation_params": still_unset})
 
 
-def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(conf, Mapping):
-        raise InputError(f"a request must be an object of named fields, not {brief(conf)}")
+def _by_flat_key(problem: Problem) -> Problem:
+    """As the forms and `--set` name the field."""
+    for key, (group, field) in FLAT_KEYS.items():
+        if problem.field and f"{problem.field}.".startswith(f"{(place := f'{group}.{field}')}."):
+            return Problem(problem.message.replace(place, key, 1), problem.field.replace(place, key, 1))
+    return problem
+
+
+def _nested(conf: Mapping[str, Any], base: dict[str, Any]) -> dict[str, Any]:
     require_storable(conf)
     given = _with_hub_names(_known_fields(conf))
     nested = base | {key: value for key, value in given.items() if key not in FLAT_KEYS}
@@ -236,7 +272,9 @@ def _nested(conf: object, base: dict[str, Any]) -> dict[str, Any]:
                 continue
             value = _from_form(field, given[key])
             if field in explicit and explicit[field] != value:
-                raise InputError(f"{key} is {brief(value)} but {group}.{field} is {brief(explicit[field])}; give one")
+                raise InputError(
+                    f"{key} is {brief(value)} but {group}.{field} is {brief(explicit[field])}; give one", key
+                )
             explicit[field] = value
         if group == "reward_formatter" and preset == dict(Formatter()):  # the default, asked for by name
             nested["reward_chat_template"] = given.get("reward_chat_template", False)
@@ -252,7 +290,8 @@ def _known_fields(conf: Mapping[str, Any]) -> dict[str, Any]:
     if token := next((key for key in _TOKEN_KEYS if conf.get(key)), None):
         raise InputError(
             f"{token} is refused, as a request is stored and shown. An operator puts the hub token in the Connection "
-            "tiltyard_huggingface, as its password"
+            "tiltyard_huggingface, as its password",
+            token,
         )
     fields = {key: value for key, value in conf.items() if key != "platform" and key not in _TOKEN_KEYS}
     _refuse_unknown(fields, REQUEST_KEYS, "key")
@@ -262,7 +301,7 @@ def _known_fields(conf: Mapping[str, Any]) -> dict[str, Any]:
 def _refuse_unknown(given: Mapping[str, Any], valid: list[str], what: str) -> None:
     for key in given:
         if _OUR_NAMES.get(key) in valid:
-            raise InputError(f"unknown {what} {key!r}; did you mean {_OUR_NAMES[key]!r}?")
+            raise InputError(f"unknown {what} {key!r}; did you mean {_OUR_NAMES[key]!r}?", key)
     refuse_unknown_keys(given, valid, what)
 
 
@@ -270,11 +309,13 @@ def _with_hub_names(given: dict[str, Any]) -> dict[str, Any]:
     """A pasted address becomes a repo and a revision."""
     for repo, revision in (("model_repo", "revision"), ("base_repo", "base_revision")):
         if isinstance(given.get(repo), str):
-            given[repo], given[revision] = read_hub_address(given[repo], given.get(revision))
+            with about_field(repo):
+                given[repo], given[revision] = read_hub_address(given[repo], given.get(revision))
     if isinstance(given.get("reward_repo"), str):
-        given["reward_repo"], branch = read_hub_address(given["reward_repo"], None)
-        if branch not in (None, "main"):
-            raise InputError(f"reward_repo names the revision {brief(branch)}, and only its main branch is served")
+        with about_field("reward_repo"):
+            given["reward_repo"], branch = read_hub_address(given["reward_repo"], None)
+            if branch not in (None, "main"):
+                raise InputError(f"reward_repo names the revision {brief(branch)}, and only its main branch is served")
     return {key: value for key, value in given.items() if value is not None}
 
 
@@ -284,10 +325,10 @@ def _read_group(group: str, value: Any) -> tuple[dict[str, Any], dict[str, Any]]
         value = _decode(group, value)
     if isinstance(value, str) and group != "generation_params":
         if (preset := PRESETS.get(value.strip().lower())) is None:
-            raise InputError(unknown_name(f"{group} preset", value, PRESETS))
+            raise InputError(unknown_name(f"{group} preset", value, PRESETS), group)
         return dict(preset), {}
     if not isinstance(value, Mapping):
-        raise InputError(f"{group} must be an object of named fields, not {brief(value)}")
+        raise InputError(f"{group} must be an object of named fields, not {brief(value)}", group)
     _refuse_unknown(value, _GROUP_FIELDS[group], f"{group} key")
     return {}, {field: item for field, item in value.items() if item is not None}
 
@@ -303,6 +344,6 @@ def _decode(name: str, text: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise InputError(f"{name} {TOO_DEEP}") from None
+        raise InputError(f"{name} {TOO_DEEP}", name) from None
     except ValueError:
-        raise InputError(f'{name} must be JSON such as {{"name": "value"}}, not {brief(text)}') from None
+        raise InputError(f'{name} must be JSON such as {{"name": "value"}}, not {brief(text)}', name) from None

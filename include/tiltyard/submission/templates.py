@@ -12,7 +12,7 @@ from tiltyard.errors import InputError
 from tiltyard.submission.chat import ChatRequest, Turn
 from tiltyard.submission.markers import Markers, markers_in
 from tiltyard.submission.messages import Conversation, Message
-from tiltyard.validation import Strict
+from tiltyard.validation import FieldError, Strict
 
 Template = Annotated[str, Field(max_length=10_000)]
 MAX_RENDERED = 1_000_000
@@ -43,7 +43,7 @@ class Formatter(Strict):
     def _has_one_format(self) -> Self:
         changed = [name for name in _FILLED if getattr(self, name) != type(self).model_fields[name].default]
         if self.chat_template_enabled and changed:
-            raise ValueError(f"{changed[0]} would have no effect beside the model's own chat template")
+            raise FieldError(f"{changed[0]} would have no effect beside the model's own chat template", changed[0])
         return self
 
     @property

@@ -105,7 +105,7 @@ def test_the_request_wins_over_the_platform_and_that_over_the_repo(yard, chat):
     params = record.generation_params
     assert (params.temperature, params.top_p, params.top_k, params.min_p) == (0.6, 0.8, 40, 0)
     assert (record.system_prompt, record.quantization, record.labels) == ("Be kind.", "none", {"team": "a", "run": "1"})
-    assert "min_p: should be less than or equal to 1" in record.warnings[0]
+    assert "min_p: should be at most 1" in record.warnings[0]
     opted_out = yard.admitted(system_prompt="", quantization="auto").record()
     assert (opted_out.system_prompt, opted_out.quantization) == ("", "auto")
 

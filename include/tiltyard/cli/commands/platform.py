@@ -24,11 +24,20 @@ def up(as_json: JsonFlag = False) -> None:
 
     launcher = Launcher(local_platform("up"), output.working)
     url, password = start_platform(launcher.platform).url, launcher.airflow.password()
+    extra_logins = []
+    for name, _, role in (login.partition(":") for login in launcher.settings.extra_logins):
+        try:
+            extra_logins.append({"username": name, "role": role, "password": launcher.airflow.password(name)})
+        except KeyError:  # the setting has changed while the platform ran
+            output.note(f"{name} has no login yet. Run `tiltyard down` and `tiltyard up` to add it.", "yellow")
     launcher.await_judge()
     readable = f"Tiltyard is up at {url}\nLog in as {ADMIN} with the password {password}"
+    for login in extra_logins:
+        readable += "\nOr as {username} ({role}) with the password {password}".format(**login)
     if gateway_url := launcher.gateway_url():
         readable += f"\nThe OpenAI address for apps is {gateway_url}"
-    output.result({"url": url, "gateway_url": gateway_url, "username": ADMIN, "password": password}, readable)
+    logins = {"username": ADMIN, "password": password, "extra_logins": extra_logins}
+    output.result({"url": url, "gateway_url": gateway_url} | logins, readable)
 
 
 @app.command()

@@ -20,7 +20,7 @@ from tiltyard.pipeline.rights import Forbidden
 from tiltyard.records.battles import AlreadyVoted, UnknownBattle
 from tiltyard.records.datasets import UnknownDataset
 from tiltyard.records.submissions import UnknownSubmission
-from tiltyard.validation import TOO_DEEP, explain_each
+from tiltyard.validation import TOO_DEEP, refusal_of
 
 EXPLAINED = (TiltyardError, HTTPException, RequestValidationError)
 # The quickest to import come first, as a command imports them only until it has its route.
@@ -61,7 +61,12 @@ def add_routes(app: FastAPI, router: APIRouter) -> None:
 
 
 async def refuse(request: Request, error: Exception) -> Response:
-    return refusal(*explain(error))
+    invalid = _as_input_error(error) if isinstance(error, RequestValidationError) else error
+    return refusal(*explain(error), invalid.problems if isinstance(invalid, InputError) else ())
+
+
+def _as_input_error(error: RequestValidationError) -> InputError:
+    return refusal_of([{**item, "loc": item["loc"][1:]} for item in error.errors()])
 
 
 def explain(error: Exception) -> tuple[int, str, Code | None]:
@@ -73,5 +78,5 @@ def explain(error: Exception) -> tuple[int, str, Code | None]:
     if isinstance(error, HTTPException):
         return error.status_code, str(error.detail), None
     if isinstance(error, RequestValidationError):
-        return 422, explain_each([{**item, "loc": item["loc"][1:]} for item in error.errors()]), None
+        return 422, str(_as_input_error(error)), None
     return next((status, str(error), code) for kind, status, code in _ANSWERS if isinstance(error, kind))

@@ -26,9 +26,11 @@ from tiltyard.submission.request import SubmissionRequest, edit_request, parse_r
 from tiltyard.submission.runs import Failure, RunRef
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.study import CompareConf, TuneConf
-from tiltyard.validation import require_storable
+from tiltyard.validation import about_field, require_storable
 
 router = APIRouter(tags=["runs"])
+
+_LifecycleBody = Annotated[LifecycleConf, PlainValidator(parse_lifecycle, LifecycleConf), Body()]
 
 
 @router.post("/models/submit")
@@ -73,15 +75,21 @@ async def act(ctx: Ctx, submission_id: str, action: Action) -> Started:
 
 
 @router.post("/lifecycle")
-async def lifecycle(
-    ctx: Ctx, conf: Annotated[LifecycleConf, PlainValidator(parse_lifecycle, LifecycleConf), Body()]
-) -> Started:
+async def lifecycle(ctx: Ctx, conf: _LifecycleBody) -> Started:
     """The same with the DAG's whole conf, which can also scale, move an alias, and start or stop an A/B test."""
-    checked = await _checked(ctx, allowed_action, conf)
-    if isinstance(checked, Promote):
-        await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
+    checked = await check_lifecycle(ctx, conf)
     run = await ctx.start("lifecycle", checked.model_dump(mode="json", exclude_defaults=True))
     return Started(**dict(run), submission_id=checked.submission_id)
+
+
+@router.post("/lifecycle/check")
+async def check_lifecycle(ctx: Ctx, conf: _LifecycleBody) -> LifecycleConf:
+    """Refuse what `POST /lifecycle` would refuse, and start nothing. The answer is the conf as it was read."""
+    checked = await _checked(ctx, allowed_action, conf)
+    if isinstance(checked, Promote):
+        with about_field("if_compared"):
+            await to_thread.run_sync(require_gate, ctx.platform, ctx.caller.name, checked)
+    return checked
 
 
 @router.get("/models/{submission_id}/{action}")

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 
 from tiltyard.arena.duel import Duel
 from tiltyard.arena.wilson import Z_95, wilson_interval
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, Problem
 from tiltyard.pipeline import holds
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_operator, require_owner
@@ -19,32 +19,26 @@ from tiltyard.pipeline.transitions import transition
 from tiltyard.records import ab_tests, history, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.actions import StartTest, StopTest, route
+from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER, Run, now
 from tiltyard.submission.status import Action, Status
 from tiltyard.submission.votes.study import AbTest, HeadToHead
+from tiltyard.validation import about_field
 
 _MIXTURE_BATTLES = 20  # the bound for any look is tightest near eight times as many
 
 
 def start(platform: Platform, run: Run, conf: StartTest) -> None:
     with platform.db.write() as db:
-        for existing in ab_tests.find(db, name=conf.test):
-            if existing.run_id == run.run_id:
-                return
-            raise InputError(f"there is an A/B test named {conf.test!r} already")
-        if conf.until and conf.until <= now():
-            raise InputError(f"until, {conf.until:%Y-%m-%d %H:%M %Z}, has passed")
-        records = [submissions.named(db, member) for member in (conf.submission_id, *conf.rivals)]
-        if len(set(members := [record.submission_id for record in records])) < len(members):
-            raise InputError("an A/B test needs each submission named once")
+        if any(existing.run_id == run.run_id for existing in ab_tests.find(db, name=conf.test)):
+            return
+        records = allowed_start(db, platform.settings, run.user, conf)
         for record in records:
-            require_owner(platform.settings, run.user, record)
-            require_no_test(db, record.submission_id)
             for status in route(record, Action.PROTECT):
                 transition(db, record, status, f"held for the A/B test {conf.test}", run.actor)
         test = AbTest(
             name=conf.test,
-            members=members,
+            members=[record.submission_id for record in records],
             started_by=run.user,
             run_id=run.run_id,
             started_at=now(),
@@ -56,6 +50,30 @@ def start(platform: Platform, run: Run, conf: StartTest) -> None:
             protected_before=[record.submission_id for record in records if record.status is Status.PROTECTED],
         )
         ab_tests.save(db, test)
+
+
+def allowed_start(db: Connection, settings: Settings, user: str, conf: StartTest) -> list[Record]:
+    """The members. A refusal names every mistake."""
+    with about_field("rivals"):
+        records = [submissions.named(db, member) for member in (conf.submission_id, *conf.rivals)]
+        for record in records:
+            require_owner(settings, user, record)
+    problems = []
+    if ab_tests.find(db, name=conf.test):
+        problems.append(Problem(f"there is an A/B test named {conf.test!r} already", "test"))
+    if conf.until and conf.until <= now():
+        problems.append(Problem(f"until, {conf.until:%Y-%m-%d %H:%M %Z}, has passed", "until"))
+    if len({record.submission_id for record in records}) < len(records):
+        problems.append(Problem("an A/B test needs each submission named once", "rivals"))
+    for record in records:
+        try:
+            require_no_test(db, record.submission_id)
+            route(record, Action.PROTECT)
+        except InputError as error:
+            problems.append(Problem(str(error), "rivals"))
+    if problems:
+        raise InputError.of(problems)
+    return records
 
 
 def stop(platform: Platform, run: Run, conf: StopTest) -> None:

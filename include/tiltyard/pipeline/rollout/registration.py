@@ -21,7 +21,7 @@ from tiltyard.submission.record import Record, new_record
 from tiltyard.submission.request import FLAT_KEYS, IDENTITIES, REQUEST_KEYS, SubmissionRequest, parse_request
 from tiltyard.submission.runs import Assignment, Failure, Run
 from tiltyard.submission.status import Status
-from tiltyard.submission.typed_text import with_line_breaks
+from tiltyard.submission.typed_text import unescaped
 
 
 def register_run(platform: Platform, run: Run) -> Record:
@@ -137,6 +137,6 @@ def _as_meant(conf: Mapping[str, Any]) -> dict[str, Any]:
     # A task is not told which door its run came through, but only the form sends every field, the empty ones as null.
     is_typed = conf.keys() >= FLAT_KEYS.keys() - {"chat_template_enabled"}
     return {
-        key: with_line_breaks(value) if is_typed and key.endswith("_template") and isinstance(value, str) else value
+        key: unescaped(value) if is_typed and key.endswith("_template") and isinstance(value, str) else value
         for key, value in conf.items()
     }
