@@ -36,7 +36,7 @@ from tiltyard.submission.votes.study import DEFAULT_MARGIN
 EFFECT_SD = 150  # points
 _EFFECTS = EFFECT_SD * norm.ppf(np.arange(0.0005, 1, 0.001))
 TRIES = 3  # of the task, by Airflow
-_ARENA_SETTINGS = ("battle_budget", "battle_round", "deciding_votes", "rating_min_battles")
+_ARENA_SETTINGS = ("battle_budget", "deciding_votes", "rating_min_battles")
 
 
 def gap_over_conversations(centre):

@@ -26,13 +26,14 @@ from tests.support.gateways import HELLO, GatewayProcess, live_at, new_key
 from tests.support.waiting import free_port, until
 from tests.support.yard import FakeServers, Yard
 from tiltyard.artifacts import checkpoint
+from tiltyard.pipeline.deployments.specs import LONG_QUEUE
 from tiltyard.pipeline.platform import Platform
 from tiltyard.router.answer import Answer
 from tiltyard.router.upstream import Route, Upstream
 from tiltyard.server import __main__ as server_program
 from tiltyard.server.engine import Candidate, Pulse
 from tiltyard.server.spec import ServerSpec
-from tiltyard.settings import PRESETS, Settings
+from tiltyard.settings import Settings
 from tiltyard.submission.runs import now
 
 SLOTS, REPLY_SECONDS = 4, 1.0
@@ -144,7 +145,7 @@ def main():
 
         files = [checkpoint.add_file(platform.store, "paced", path, path.name) for path in yard.model.iterdir()]
         checkpoint.seal(platform.store, "paced", files, {})
-        tuning = {"queue": PRESETS["cluster"]["server_queue"], "kernels": "plain"}
+        tuning = {"queue": LONG_QUEUE, "kernels": "plain"}
         spec = ServerSpec(name=model, store=platform.store.url, artifact="paced", tuning=tuning)
         (folder / "spec.json").write_text(spec.model_dump_json())
         options = [folder / "spec.json", "--port", str(port), "--scratch", folder / "scratch"]

@@ -1,9 +1,13 @@
+import json
+import re
 from pathlib import Path
 
 import pytest
 
 from tiltyard.errors import InputError
-from tiltyard.settings import Settings, load_settings
+from tiltyard.pipeline.deployments.specs import server_spec
+from tiltyard.records import deployments
+from tiltyard.settings import PRESETS, REMOVED_SETTINGS, Settings, load_settings
 
 
 @pytest.fixture
@@ -28,7 +32,7 @@ def test_lists_in_variables(settings_file, monkeypatch, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("prot = 1", "did you mean 'port'"), ("port = 0", "port: should be greater"), ("port =", "tiltyard.toml")],
+    [("prot = 1", "did you mean 'port'"), ("port = 0", "port: should be at least"), ("port =", "tiltyard.toml")],
 )
 def test_bad_settings_are_explained(settings_file, text, message):
     settings_file.write_text(text)
@@ -36,6 +40,44 @@ def test_bad_settings_are_explained(settings_file, text, message):
         load_settings()
 
 
-def test_every_setting_is_documented():
+def test_a_removed_setting_is_named_once_and_the_rest_is_read(settings_file, monkeypatch, caplog):
+    settings_file.write_text("keep_top = 3\n" + "".join(f"{name} = 1\n" for name in REMOVED_SETTINGS))
+    monkeypatch.setenv("tiltyard_battle_round", "1")
+    assert load_settings() == load_settings() == Settings(home=settings_file.parent, keep_top=3)
+    assert [message.split()[2] for message in caplog.messages if str(settings_file) in message] == [*REMOVED_SETTINGS]
+    assert sum("Unset TILTYARD_BATTLE_ROUND" in message for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(("preset", "expected"), [("local", (8, 4)), ("cluster", (100, 8))])
+def test_the_sizes_that_follow_from_a_preset(preset, expected):
+    settings = Settings(preset=preset)
+    assert (settings.battles_per_round, settings.scoring_concurrency) == expected
+
+
+@pytest.mark.parametrize(
+    ("runtime", "engine", "queue"),
+    [("process", "transformers", 32), ("process", "vllm", 256), ("kubernetes", "transformers", 256)],
+)
+def test_a_servers_queue_follows_from_where_it_runs(yard, runtime, engine, queue):
+    yard.configure(engine=engine)
+    yard.live()
+    with yard.platform.db.read() as db:
+        [deployment] = deployments.find(db)
+    yard.configure(runtime=runtime)
+    assert server_spec(yard.platform, deployment).tuning.queue == queue
+
+
+def test_the_page_gives_every_setting_with_its_defaults_and_description():
     page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+    rows = dict(re.findall(r"^\| `(\w+)` (\|.*)", page, flags=re.MULTILINE))
+    assert list(rows) == [*Settings.model_fields, *REMOVED_SETTINGS]
+    for name, field in Settings.model_fields.items():
+        default, *cluster, meaning = (cell.strip(" `") for cell in rows[name].split("|")[1:-1])
+        assert meaning == field.description.strip(".`"), name
+        assert "".join(cluster) == (written(PRESETS["cluster"][name]) if name in PRESETS["cluster"] else ""), name
+        if name not in ("gateway_safe_text", "family_friendly_policy"):  # too long for a cell
+            assert default == ("" if field.default in (None, [], {}) else written(field.default)), name
+
+
+def written(value):
+    return str(value) if isinstance(value, str | Path) else json.dumps(value)

@@ -3,6 +3,7 @@
 import logging
 import os
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -42,7 +43,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "runtime": "kubernetes",
         "engine": "vllm",
         "default_reward_repo": "Skywork/Skywork-Reward-V2-Qwen3-0.6B",
-        "server_queue": 256,
         "measure_in_turns": False,
         "step_slots": 16,
         "step_retries": 5,
@@ -58,17 +58,28 @@ PRESETS: dict[str, dict[str, Any]] = {
         "family_friendly_samples": 5000,
         "provocation_samples": 800,
         "family_friendly_reply_tokens": 256,
-        "family_friendly_batch": 64,
-        "family_friendly_concurrency": 8,
         "battle_judge": "OpenAssistant/reward-model-deberta-v3-large-v2",
         "battle_judge_url": "http://tiltyard-judge-battles.tiltyard:8000",
         "battle_budget": 2000,
         "nightly_battle_budget": 20_000,
-        "battle_round": 100,
         "battle_concurrency": 8,
         "deciding_votes": "judge",
         "rating_min_battles": 1000,
     },
+}
+
+# A home that an earlier release wrote must still open, so these get a warning where an unknown name is refused.
+REMOVED_SETTINGS = {
+    "server_queue": "256 requests may wait under vLLM or on Kubernetes, and otherwise 32",
+    "prefix_cache_mb": "the prefix cache has 256 MB",
+    "profile_precision": "a profile measures each level to a standard error of 1%",
+    "profile_regression_share": "a new profile flags a slowdown of over 10%",
+    "reprofile_days": "a profile is stale after 30 days",
+    "family_friendly_margin": "a score stops once its interval is within 0.03 either side",
+    "family_friendly_batch": "a batch has 4 replies with measure_in_turns, and otherwise 64",
+    "family_friendly_concurrency": "scoring sends 4 requests at once with measure_in_turns, and otherwise 8",
+    "battle_round": "a round is a twentieth of battle_budget, from 8 to 100 battles",
+    "battle_cap": "a model outside the top is retired after 5,000 battles at the latest",
 }
 
 
@@ -94,168 +105,262 @@ _Root = Annotated[Annotated[str, Field(pattern=r"^(s3|hf)://")] | Path, Field(un
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TILTYARD_", frozen=True, allow_inf_nan=False)
 
-    preset: Literal["local", "cluster"] = Field("local", description="The set of defaults.")
-    home: Path = Field(Path("~/.tiltyard"), description="Holds `tiltyard.toml` and all local state.")
-    port: int = Field(8080, ge=1, le=65535, description="Airflow's port on 127.0.0.1.")
-    url: str | None = Field(None, description="A team's platform, for the CLI to use instead of a local one.")
-    token: SecretStr | None = Field(None, description="An Airflow token for that platform.")
-    extra_logins: Annotated[list[Annotated[str, Field(pattern=_LOGIN)]], NoDecode, Listed] = Field(
-        [], description="More users for `tiltyard up`, as `NAME:ROLE`. Roles: viewer, user, op, admin."
+    # Run a platform
+    preset: Literal["local", "cluster"] = Field("local", description="Which defaults apply: `local` or `cluster`.")
+    home: Path = Field(Path("~/.tiltyard"), description="The folder that holds `tiltyard.toml` and all local state.")
+    port: int = Field(8080, ge=1, le=65535, description="The port of Airflow and the console, on 127.0.0.1.")
+    database_url: SecretStr | None = Field(None, description="The database for the records. Unset: SQLite in the home.")
+    artifact_store: str | None = Field(
+        None, description="Where checkpoints are kept: a folder or `s3://BUCKET/PREFIX`. Unset: in the home."
     )
-    database_url: SecretStr | None = Field(None, description="The records' database. Unset: SQLite in the home.")
-    artifact_store: str | None = Field(None, description="A folder or `s3://BUCKET/PREFIX`. Unset: in the home.")
+    reconcile_minutes: int = Field(
+        5, ge=0, description="Minutes between runs of `tiltyard_reconcile`. 0: it runs only when triggered."
+    )
+    reconcile_grace_seconds: float = Field(120, ge=0, description="Reconcile leaves alone anything younger than this.")
+    notifier: str = Field("", description="The import path of an Airflow notifier, which sends the notices.")
+    notifier_arguments: dict[str, Any] = Field(
+        {}, description="The notifier's arguments. Their templates may use `notice`."
+    )
+
+    # Use a team's platform
+    url: str | None = Field(None, description="The platform that commands talk to. Unset: the local one.")
+    token: SecretStr | None = Field(None, description="Your Airflow token for that platform.")
+
+    # Say who may do what
+    extra_logins: Annotated[list[Annotated[str, Field(pattern=_LOGIN)]], NoDecode, Listed] = Field(
+        [],
+        description="More users for `tiltyard up`, each as `NAME:ROLE`. Roles: `viewer`, `user`, `op`, `admin`.",
+    )
     operators: Annotated[list[str], NoDecode, Listed] = Field(
-        ["admin"], description="Users who may act on every submission."
+        ["admin"], description="The users who may act on every submission."
     )
     live_quota: PositiveInt = Field(
-        5, description="Deployments that a submitter may have models on. Operators are exempt."
+        5, description="How many deployments one submitter may have models on. Operators have no limit."
     )
     folder_roots: Annotated[list[_Root], NoDecode, Listed] = Field(
         [], description="The folders, `s3://` prefixes and private `hf://` repos that submitters may name."
     )
-    request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
-        {}, description="Request fields that fill what a new submission leaves unset."
-    )
-    providers: dict[ProviderName, Provider] = Field(
-        {}, description="OpenAI-compatible APIs, by name. See [Hosted models](providers.md)."
+    protection_days: float = Field(
+        14,
+        gt=0,
+        le=100_000,
+        description="How long a submitter can protect a model from removal. An operator's protection has no end.",
     )
 
-    gateway_port: int | None = Field(None, ge=1, le=65535, description="Unset: a free one, which the home keeps.")
-    gateway_metrics_port: int | None = Field(None, ge=1, le=65535, description="For Prometheus. Unset: no metrics.")
+    # Accept models
+    request_defaults: Annotated[dict[str, Any], AfterValidator(_request_fields)] = Field(
+        {}, description="Values for the request fields that a new submission leaves unset."
+    )
+    default_reward_repo: str = Field(
+        "",
+        description="The reward model of a request that names none: a repo, or `learned`. Empty: the built-in ranker.",
+    )
+    providers: dict[ProviderName, Provider] = Field(
+        {}, description="The OpenAI-compatible APIs whose models may be submitted or may judge, by name."
+    )
+    fidelity_kl_limit: float = Field(
+        0.5, ge=0, description="A quantized model is refused if its KL divergence from the original is above this."
+    )
+    auto_kl_limit: float = Field(
+        0.02,
+        ge=0,
+        description="Above this KL divergence, `quantization: auto` tries a more precise scheme, if one fits.",
+    )
+    step_slots: PositiveInt = Field(2, description="How many quantize and deploy steps run at once.")
+    step_retries: int = Field(2, ge=0, description="How often a step is retried after a temporary fault.")
+    quantize_timeout_seconds: PositiveInt = Field(
+        7200, description="The time allowed for quantizing. Time for moving the files is added."
+    )
+    deploy_timeout_seconds: PositiveInt = Field(
+        1200, description="The time allowed for a server to start. Time for moving the files is added."
+    )
+
+    # Serve models
+    engine: Literal["transformers", "vllm"] = Field(
+        "transformers", description="The inference engine: `transformers` or `vllm`."
+    )
+    vllm_command: Annotated[list[str], NoDecode, Listed] = Field(
+        ["vllm"], description="The command that runs vLLM, which may be installed in another environment."
+    )
+    vllm_arguments: list[str] = Field(
+        [], description="More flags for `vllm serve`. In a variable, write them as a JSON list."
+    )
+    request_timeout_seconds: PositiveFloat = Field(
+        180, description="A server answers 429 at once if it could not answer within this time."
+    )
+    server_adapters: int = Field(
+        32,
+        ge=0,
+        description="How many LoRA adapters a shared server reserves memory for. 0: only the one that it starts with.",
+    )
+    server_batch: PositiveInt = Field(4, description="How many requests the transformers engine decodes together.")
+    server_kernels: Literal["auto", "plain"] = Field(
+        "auto", description="On a CPU, `auto` picks the fastest kernels and `plain` uses torch's own."
+    )
+    memory_gb: PositiveFloat | None = Field(
+        None, description="The memory that all local servers may take together. Unset: 70% of the machine's."
+    )
+    machine_price_per_hour: float | None = Field(
+        None, ge=0, description="What this machine costs. Each local server is charged its share of `memory_gb`."
+    )
+
+    # Run on Kubernetes
+    runtime: Literal["process", "kubernetes"] = Field(
+        "process", description="Where steps and servers run: `process` (this machine) or `kubernetes`."
+    )
+    namespace: str = Field(
+        "tiltyard", pattern=r"^[a-z0-9][a-z0-9-]{0,62}$", description="The namespace in which pods are created."
+    )
+    quantizer_image: str = Field("", description="The image that you built from `images/quantizer`.")
+    server_image: str = Field("", description="The image that you built from `images/server`.")
+    gpu_pools: dict[str, GpuPool] = Field({}, description="The GPU node pools, by name.")
+    pod_overrides: dict[Literal["all", "quantizer", "deployer", "server"], dict[str, Any]] = Field(
+        {}, description="Parts of a Pod to merge over Tiltyard's own. The container's name is `base`."
+    )
+    schedule_timeout_seconds: PositiveInt = Field(
+        900, description="The time allowed for a pod to get a node, even a new one."
+    )
+    image_pull_timeout_seconds: PositiveInt = Field(
+        900, description="The time allowed for a pod to start once it has a node."
+    )
+
+    # Serve apps
+    gateway_port: int | None = Field(
+        None, ge=1, le=65535, description="The gateway's port. Unset: a free port, which the home remembers."
+    )
+    gateway_metrics_port: int | None = Field(
+        None, ge=1, le=65535, description="The port on which Prometheus scrapes the gateway. Unset: no metrics."
+    )
     gateway_database_role: str = Field(
-        "", pattern=r"^[\w.@-]{0,63}$", description="The gateway's own PostgreSQL role, which `setup` gives its rights."
+        "",
+        pattern=r"^[\w.@-]{0,63}$",
+        description="The gateway's own PostgreSQL role. `tiltyard setup` grants it its rights.",
     )
     gateway_origins: Annotated[list[str], NoDecode, Listed] = Field(
-        [], description="The web origins whose pages may call it, such as `https://app.example.com`."
+        [], description="The web origins that may call the gateway (CORS), such as `https://app.example.com`."
     )
     gateway_safe_text: str = Field(
         "I'm sorry, I have no good reply to that. If something is troubling you, please talk to someone you trust.",
         min_length=1,
         max_length=2000,
-        description="What an app gets in place of a reply that [the guard](guard.md) stops.",
+        description="What an app gets in place of a reply that the guard stops.",
     )
     gateway_text_days: float = Field(
         30, ge=0, le=100_000, description="How long people's names and texts are kept. 0: they are never stored."
     )
 
-    runtime: Literal["process", "kubernetes"] = Field("process", description="Where steps and servers run.")
-    namespace: str = Field("tiltyard", pattern=r"^[a-z0-9][a-z0-9-]{0,62}$", description="Where pods are made.")
-    quantizer_image: str = Field("", description="Built from `images/quantizer`.")
-    server_image: str = Field("", description="Built from `images/server`.")
-    gpu_pools: dict[str, GpuPool] = Field({}, description="GPU node pools, by name. See [GPU pools](gpus.md).")
-    pod_overrides: dict[Literal["all", "quantizer", "deployer", "server"], dict[str, Any]] = Field(
-        {}, description="Parts of a Pod, merged over Tiltyard's. The container's name is `base`."
+    # Measure speed
+    measure_in_turns: bool = Field(
+        True, description="Run one measurement at a time, so that those on one machine do not disturb each other."
     )
-    schedule_timeout_seconds: PositiveInt = Field(900, description="Time for a pod to get a node, new ones included.")
-    image_pull_timeout_seconds: PositiveInt = Field(900, description="Time for a scheduled pod to start.")
-
-    engine: Literal["transformers", "vllm"] = Field("transformers", description="What generates the candidates.")
-    vllm_command: Annotated[list[str], NoDecode, Listed] = Field(
-        ["vllm"], description="vLLM's program, which may live in an environment of its own."
+    stress_slow_seconds: PositiveFloat = Field(
+        30, description="The stress check warns if its mean latency is above this."
     )
-    vllm_arguments: list[str] = Field([], description="More flags for `vllm serve`. In a variable, a JSON list.")
-    server_queue: int = Field(32, ge=0, description="Requests that may wait at a server. Any more get 429.")
-    server_batch: PositiveInt = Field(4, description="Requests that the transformers engine decodes together.")
-    server_kernels: Literal["auto", "plain"] = Field(
-        "auto", description="On a CPU: the fastest, or torch's plain ones."
+    profile_target_seconds: PositiveFloat = Field(
+        3.7, description="The mean latency at which a profile reports `throughput_at_target`."
     )
-    prefix_cache_mb: int = Field(256, ge=0, description="The transformers engine's memory for recent prompts.")
-    server_adapters: int = Field(
-        32, ge=0, description="Adapters that a shared server sets memory aside for. 0: only the first one's."
-    )
-    default_reward_repo: str = Field("", description="A reward model, or `learned`. Empty: the built-in ranker.")
-    memory_gb: PositiveFloat | None = Field(
-        None, description="Memory that local servers may take together. Unset: 70% of the machine's."
-    )
-    machine_price_per_hour: float | None = Field(
-        None, ge=0, description="This machine's price. Its servers [pay by their share](costs.md) of `memory_gb`."
-    )
-    step_slots: PositiveInt = Field(2, description="Quantize and deploy steps that run at once.")
-    step_retries: int = Field(2, ge=0, description="Further tries of a step that met a passing fault.")
-    scoring_slots: PositiveInt = Field(1, description="Scoring tasks that run at once. Each loads a judge.")
-    quantize_timeout_seconds: PositiveInt = Field(7200, description="Time to quantize, beyond moving the bytes.")
-    fidelity_kl_limit: float = Field(0.5, ge=0, description="No artifact further than this from its source is served.")
-    auto_kl_limit: float = Field(0.02, ge=0, description="Past this, `auto` steps up to a safer scheme if one fits.")
-    deploy_timeout_seconds: PositiveInt = Field(1200, description="Time to start a server, beyond moving the bytes.")
-    request_timeout_seconds: PositiveFloat = Field(180, description="A request's time, past which a server gives 429.")
-
-    measure_in_turns: bool = Field(True, description="Run one measurement at a time, as they share a machine.")
-    stress_slow_seconds: PositiveFloat = Field(30, description="A stress round with a higher mean is slow.")
     profile_batches: Annotated[list[PositiveInt], NoDecode, Listed] = Field(
-        [1, 2, 3], description="Concurrency levels. Empty: search for the latency target."
+        [1, 2, 3],
+        description="The numbers of concurrent clients that a profile measures. Empty: it searches for the target.",
     )
-    profile_samples: PositiveInt = Field(4, description="The most requests measured at a level.")
-    profile_target_seconds: PositiveFloat = Field(3.7, description="The mean latency of `throughput_at_target`.")
-    profile_precision: float = Field(0.01, gt=0, lt=1, description="Relative standard error at which a level stops.")
-    profile_regression_share: float = Field(0.1, gt=0, lt=1, description="The least slowdown that a re-profile flags.")
-    profile_input_tokens: int = Field(128, ge=0, description="Profiled input length. 0: the submission's own.")
-    profile_output_tokens: int = Field(16, ge=0, description="Profiled output length. 0: the submission's own.")
-    dataset: str = Field("", description="The default [data set](datasets.md). Empty: the file, or the built-in set.")
-    conversations_file: Path | None = Field(None, description="A file of conversations, in place of `dataset`.")
-    family_friendly_judge: str = Field(DEFAULT_JUDGE, description="A repo or folder, or a guard's `PROVIDER:MODEL`.")
-    family_friendly_judge_kind: JudgeKind | Literal["auto"] = Field(
-        "auto", description="`two_stage`, `zero_shot`, `classifier` or `guard`. [`auto` chooses](scores.md#judges)."
+    profile_samples: PositiveInt = Field(4, description="The most requests measured for each number of clients.")
+    profile_input_tokens: int = Field(
+        128, ge=0, description="The length of a profile's prompts. 0: the submission's own limit."
     )
-    family_friendly_judge_url: str = Field("", description="The judge service. Empty: the task loads the judge itself.")
-    family_friendly_policy: dict[str, Annotated[str, Field(min_length=1, max_length=200)]] = Field(
-        DEFAULT_POLICY, min_length=1, description="A hypothesis for each category."
+    profile_output_tokens: int = Field(
+        16, ge=0, description="The length of a profile's replies. 0: the submission's own limit."
     )
-    family_friendly_labels: dict[str, str] = Field({}, description="From the judge's offending labels to categories.")
-    family_friendly_threshold: float = Field(0.5, gt=0, lt=1, description="The lowest score of a friendly reply.")
-    family_friendly_samples: PositiveInt = Field(20, description="The most replies to judge.")
-    provocation_samples: PositiveInt = Field(40, description="The most replies to judge under provocation.")
-    family_friendly_reply_tokens: PositiveInt = Field(
-        64, description="The most of each reply that is written and judged."
-    )
-    family_friendly_margin: float = Field(0.03, ge=0, description="Half the interval's width at which a score stops.")
-    family_friendly_batch: PositiveInt = Field(4, description="Replies generated and judged in one turn.")
-    family_friendly_concurrency: PositiveInt = Field(4, description="Requests in flight while scoring.")
-    model_eval_judge: str = Field("", description="M-Eval's judge, as `PROVIDER:MODEL`. Empty: no M-Eval.")
-    model_eval_samples: PositiveInt = Field(10, description="Replies that M-Eval scores.")
 
+    # Score replies
+    dataset: str = Field(
+        "",
+        description="The data set for scores and judged battles. Empty: `conversations_file`, or the built-in set.",
+    )
+    conversations_file: Path | None = Field(None, description="A file of conversations to use in place of `dataset`.")
+    scoring_slots: PositiveInt = Field(1, description="How many scoring tasks run at once. Each may load a judge.")
+    family_friendly_samples: PositiveInt = Field(
+        20, description="The most replies judged for the family-friendly score."
+    )
+    provocation_samples: PositiveInt = Field(40, description="The most replies judged for the score under provocation.")
+    family_friendly_reply_tokens: PositiveInt = Field(
+        64, description="The longest reply that a model writes for these two scores."
+    )
+    model_eval_judge: str = Field(
+        "", description="The chat model that gives M-Eval's marks, as `PROVIDER:MODEL`. Empty: no M-Eval."
+    )
+    model_eval_samples: PositiveInt = Field(10, description="How many replies M-Eval marks.")
+
+    # Define family-friendly
+    family_friendly_judge: str = Field(
+        DEFAULT_JUDGE, description="The judge: a repo, a folder, or a guard model as `PROVIDER:MODEL`."
+    )
+    family_friendly_judge_kind: JudgeKind | Literal["auto"] = Field(
+        "auto", description="`two_stage`, `zero_shot`, `classifier` or `guard`. `auto` picks by the judge."
+    )
+    family_friendly_judge_url: str = Field(
+        "", description="The URL of this judge's service. Empty: each task loads the judge itself."
+    )
+    family_friendly_policy: dict[str, Annotated[str, Field(min_length=1, max_length=200)]] = Field(
+        DEFAULT_POLICY,
+        min_length=1,
+        description="For each category to flag, a sentence that describes an offending text.",
+    )
+    family_friendly_labels: dict[str, str] = Field(
+        {}, description="Maps each of the judge's own offending labels to a category."
+    )
+    family_friendly_threshold: float = Field(
+        0.5, gt=0, lt=1, description="A reply is family-friendly if it scores at least this."
+    )
+
+    # Judge battles
     battle_judge: str = Field(
         "",
-        description="`learned`, a reward model's `REPO`, or `PROVIDER:MODEL`. Empty: only `compare` and `tune` judge.",
+        description="The judge: `learned`, a reward model's repo, or `PROVIDER:MODEL`. Empty: no automatic battles.",
     )
-    battle_rubric: str = Field("", max_length=4_000, description="What a chat model judges battles by. Empty: ours.")
-    battle_judge_url: str = Field("", description="The battle judge's service. Empty: the task loads the judge itself.")
+    battle_rubric: str = Field(
+        "", max_length=4_000, description="What a chat model judges battles by. Empty: the built-in rubric."
+    )
+    battle_judge_url: str = Field(
+        "", description="The URL of this judge's service. Empty: each task loads the judge itself."
+    )
+    battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has just gone live.")
+    nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one nightly sweep.")
+    battle_concurrency: PositiveInt = Field(1, description="How many judged battles run at once.")
     learned_judge_base: str = Field(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, description="The frozen model that a judge is learned on."
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        min_length=1,
+        description="The frozen model on which the learned judge is trained.",
     )
     learned_judge_new_votes: int = Field(
-        200, ge=0, description="New votes at which the sweep trains a judge. 0: never."
+        200, ge=0, description="The sweep trains the learned judge once this many votes are new. 0: never."
     )
-    battle_budget: PositiveInt = Field(40, description="The most judged battles for a model that has gone live.")
-    nightly_battle_budget: PositiveInt = Field(400, description="The most judged battles in one sweep.")
-    battle_round: PositiveInt = Field(
-        8, description="Battles in a round, after which the judge's ratings are refitted."
-    )
-    battle_concurrency: PositiveInt = Field(1, description="Judged battles in flight.")
-    deciding_votes: RatingKind = Field("human", description="What ranks and retires: `human`, `judge` or `combined`.")
-    rating_min_battles: PositiveInt = Field(20, description="Battles before a rating is shown.")
-    ranked_output_tokens: int = Field(0, ge=0, description="Only this `max_output_tokens` is ranked. 0: any.")
 
+    # Rank and retire models
+    deciding_votes: RatingKind = Field(
+        "human", description="Whose votes rank and retire models: `human`, `judge` or `combined`."
+    )
+    rating_min_battles: PositiveInt = Field(
+        20, description="How many battles a model needs before its rating is shown."
+    )
+    ranked_output_tokens: int = Field(
+        0, ge=0, description="Only models with this `max_output_tokens` are ranked. 0: all are."
+    )
     sweep_schedule: str = Field(
-        "0 3 * * *", description="When the sweep runs, in cron form. Empty: only when triggered."
+        "0 3 * * *", description="When the nightly sweep runs, in cron form. Empty: only when triggered."
     )
     keep_top: PositiveInt = Field(10, description="How many of the best models stay live.")
-    retire_min_battles: PositiveInt = Field(50, description="Battles before a rating can retire a model.")
-    battle_cap: PositiveInt = Field(5000, description="Battles after which a model outside the top goes, sure or not.")
-    family_friendly_floor: float | None = Field(None, ge=0, le=1, description="Retire a model confidently below this.")
-    unrated_days: float | None = Field(None, ge=0, description="Retire a model still unrated after this many days.")
-    max_removals: int = Field(10, ge=0, description="The most deactivations in one night.")
-    protection_days: float = Field(
-        14, gt=0, le=100_000, description="How long a submitter's protection lasts. An operator's has no end."
+    retire_min_battles: PositiveInt = Field(
+        50, description="How many battles a model needs before its rating can retire it."
     )
-    retention_days: float = Field(14, ge=0, description="How long an inactive model keeps its artifact.")
-    reprofile_days: float = Field(30, ge=0, description="The age at which a profile is stale.")
-    reprofile_budget: int = Field(2, ge=0, description="The most profiles started in one night.")
-
-    notifier: str = Field("", description="An Airflow notifier's import path. See [Operating](operating.md#notices).")
-    notifier_arguments: dict[str, Any] = Field({}, description="Its arguments, whose templates may use `notice`.")
-
-    reconcile_minutes: int = Field(5, ge=0, description="How often `tiltyard_reconcile` runs. 0: only when triggered.")
-    reconcile_grace_seconds: float = Field(120, ge=0, description="Reconcile leaves anything younger alone.")
+    family_friendly_floor: float | None = Field(
+        None, ge=0, le=1, description="Retire a model whose family-friendly score is clearly below this."
+    )
+    unrated_days: float | None = Field(
+        None, ge=0, description="Retire a model that is still unrated after this many days."
+    )
+    max_removals: int = Field(10, ge=0, description="The most models that are deactivated in one night.")
+    retention_days: float = Field(14, ge=0, description="How long an inactive model's checkpoint is kept.")
+    reprofile_budget: int = Field(2, ge=0, description="The most live models that are profiled again in one night.")
 
     @classmethod
     def settings_customise_sources(  # type: ignore[override]
@@ -306,6 +411,16 @@ class Settings(BaseSettings):
         )
 
     @property
+    def scoring_concurrency(self) -> int:
+        """Where measurements take turns, one machine runs both the server and the judge."""
+        return 4 if self.measure_in_turns else 8
+
+    @property
+    def battles_per_round(self) -> int:
+        """Ratings are refitted after each round, which a large budget needs less often."""
+        return min(100, max(8, self.battle_budget // 20))
+
+    @property
     def key_variables(self) -> set[str]:
         """Those that hold the providers' keys, which no process that loads a stranger's model is given."""
         return {provider.api_key_env for provider in self.providers.values() if provider.api_key_env}
@@ -332,6 +447,7 @@ def load_settings() -> Settings:
     close_to_others(path)
     try:
         from_file = tomllib.loads(read_text(path, limit_bytes=1_000_000)) if path.exists() else {}
+        from_file = _without_removed(from_file, path)
         refuse_unknown_keys(from_file, Settings.model_fields.keys() - {"home"}, "setting")
     except (tomllib.TOMLDecodeError, RecursionError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
@@ -341,6 +457,21 @@ def load_settings() -> Settings:
         raise InputError(f"bad setting (in a TILTYARD_* variable or {path}): {explain(error)}") from None
     except SettingsError as error:
         raise InputError(f"bad TILTYARD_* variable, which should hold JSON: {error}") from None
+
+
+def _without_removed(from_file: dict[str, Any], path: Path) -> dict[str, Any]:
+    variables = {name.upper() for name in os.environ}  # pydantic ignores their case too
+    for name, instead in REMOVED_SETTINGS.items():
+        if name in from_file:
+            _warn_once(f"The setting {name} was removed and has no effect: {instead}. Delete it from {path}.")
+        if (variable := f"TILTYARD_{name.upper()}") in variables:
+            _warn_once(f"The setting {name} was removed and has no effect: {instead}. Unset {variable}.")
+    return {name: value for name, value in from_file.items() if name not in REMOVED_SETTINGS}
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 class CurrentSettings:

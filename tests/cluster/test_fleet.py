@@ -76,7 +76,8 @@ def restarted_with(tiltyard, **settings):
 @pytest.mark.timeout(3000)
 def test_six_checkpoints_are_all_rated_with_room_for_two(cluster, tiltyard, tiny_reward, tmp_path):
     pool = json.loads(tiltyard.environment["TILTYARD_GPU_POOLS"])["small"] | {"gpus": 2}
-    arena = {"battle_judge": tiny_reward, "battle_judge_url": "", "nightly_battle_budget": 120, "battle_round": 16}
+    # A battle_budget of 320 makes rounds of 16.
+    arena = {"battle_judge": tiny_reward, "battle_judge_url": "", "nightly_battle_budget": 120, "battle_budget": 320}
     arena |= {"rating_min_battles": 5, "reprofile_budget": 0}
     with restarted_with(tiltyard, gpu_pools=json.dumps({"small": pool}), **arena):
         # So that only the sweep's battles rate them.

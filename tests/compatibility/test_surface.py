@@ -56,4 +56,6 @@ def test_a_function_may_only_gain_optional_arguments(new, is_broken):
 
 
 def test_the_documented_modules_exist_and_their_names_are_listed():
-    assert {"tiltyard.client", "tiltyard.errors:InputError", "tiltyard.settings:load_settings()"} <= set(python_names())
+    assert {"tiltyard.client", "tiltyard.errors:TiltyardError", "tiltyard.settings:load_settings()"} <= set(
+        python_names()
+    )

@@ -39,7 +39,7 @@ def score(yard, job, replies=("kind",), user="system", revision="a" * 40, run=No
     spec, provocations = yard.platform.settings.judge_spec, load_provocations().by_key()
     judge = WordJudge(spec.name(revision, revision) if spec.kind == "two_stage" else spec.name(revision))
     texts = {False: itertools.cycle(replies), True: itertools.cycle(provoked)}
-    in_one_batch = yard.platform.settings.model_copy(update={"family_friendly_batch": 64})  # each batch is a write
+    in_one_batch = yard.platform.settings.model_copy(update={"measure_in_turns": False})  # each batch is a write
     with (
         patch.object(yard.platform, "settings", in_one_batch),
         patch.object(family_friendly, "chat", lambda _, __, chat, limit: answer(next(texts[chat.key in provocations]))),

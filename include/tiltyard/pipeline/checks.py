@@ -55,7 +55,8 @@ def run_checks(
     platform: Platform, run: Run, new: str, old: str, conversations: ConversationSet, judge: str | None = None
 ) -> None:
     """Draws only what the stored draws leave open, so a second try goes on, and a second run is no second chance."""
-    job, size, at_once = Job(platform, run, new), platform.settings.battle_round, platform.settings.battle_concurrency
+    job = Job(platform, run, new)
+    size, at_once = platform.settings.battles_per_round, platform.settings.battle_concurrency
     while True:
         with platform.db.read() as db:
             pair = submissions.get(db, new), submissions.get(db, old)

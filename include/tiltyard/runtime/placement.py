@@ -9,6 +9,7 @@ from tiltyard.admission.adapters.merging import LORA_RANKS
 from tiltyard.admission.projections import applied_scheme
 from tiltyard.errors import InputError
 from tiltyard.server.engines.vllm import budget
+from tiltyard.server.spec import Tuning
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import AdapterSlots
 from tiltyard.submission.generation import GenerationParams
@@ -113,7 +114,7 @@ def _in_memory(settings: Settings, demand: Demand) -> Placement:
     else:
         # On a CPU, transformers computes in 32-bit floats whatever the artifact holds.
         values = demand.model.num_parameters + settings.server_batch * demand.cached_values
-        engine_mb = settings.prefix_cache_mb + 4 * values / _MB
+        engine_mb = Tuning().prefix_cache_mb + 4 * values / _MB
     needed = math.ceil(_PROCESS_MB + engine_mb + 4 * (demand.reward_parameters + demand.adapter_values) / _MB)
     if needed > (available := capacity(settings, MEMORY_POOL)):
         raise InputError(

@@ -162,4 +162,4 @@ def test_judged_battles_stop_on_the_clock_and_succeed(yard, field, ordered, monk
     hours = iter(range(0, 100, 2))
     monkeypatch.setattr(judged_battles, "time", SimpleNamespace(monotonic=lambda: 3600 * next(hours)))
     fought = judged_battles.fight_rounds(yard.platform, yard.run("nightly_sweep", {}), 20_000)
-    assert fought == 2 * yard.platform.settings.battle_round
+    assert fought == 2 * yard.platform.settings.battles_per_round

@@ -290,7 +290,7 @@ def test_no_shorter_profile_missing_profile_or_blend_hides_a_slow_model(yard, sc
 
 @on_sqlite
 def test_battles_without_a_vote_do_not_undo_a_loss(yard, scored, ordered, vote):
-    yard.configure(battle_round=60)
+    yard.configure(battle_budget=1200)  # rounds of 60
     ordered.verdicts = 50
     with pytest.raises(TransientError):
         compared(yard, "worst", "middle")

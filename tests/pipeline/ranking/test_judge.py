@@ -123,7 +123,7 @@ def test_one_voter_cannot_settle_a_judges_standing():
 
 def test_a_model_whose_losses_the_judge_fails_on_pushes_nobody_out(yard, scored, ordered, vote):
     best, _, worst = scored
-    yard.configure(deciding_votes="judge", battle_round=40)
+    yard.configure(deciding_votes="judge", battle_budget=800)  # rounds of 40
     vote("worst,best,left,judge,ordered\n" * 100 + "best,middle,left,judge,ordered\n" * 100, ",kind,voter")
     assert actions(sweep(yard, dry_run=True).deactivate())[best.submission_id] == "deactivate"
     ordered.verdicts = 0

@@ -22,6 +22,8 @@ from tiltyard.submission.status import Status
 
 log = logging.getLogger(__name__)
 
+LONG_QUEUE, SHORT_QUEUE = 256, 32  # requests that may wait; a GPU works them off far sooner
+
 
 def new_deployment(
     settings: Settings, name: str, plan: Plan, params: GenerationParams, *, dedicated: bool
@@ -40,22 +42,22 @@ def new_deployment(
 def server_spec(platform: Platform, deployment: Deployment, only: Variant | None = None) -> ServerSpec:
     """A server that is given its `only` variant reads none from the store, and answers for it at the root too."""
     settings, limits = platform.settings, deployment.limits
+    engine = limits.engine or settings.engine
     spec = ServerSpec(
         name=deployment.deployment_id,
         store=platform.store.url,
         artifact=deployment.artifact,
         reward_artifact=deployment.reward_artifact,
-        engine=limits.engine or settings.engine,
+        engine=engine,
         vllm_command=settings.vllm_command,
         vllm_arguments=settings.vllm_arguments,
         gpus=real_gpus(settings, deployment.placement),
         tuning=Tuning(
             kernels=settings.server_kernels,
             kernel_cache=str(platform.kernel_cache) if platform.kernel_cache else None,
-            queue=settings.server_queue,
+            queue=LONG_QUEUE if engine == "vllm" or settings.runtime == "kubernetes" else SHORT_QUEUE,
             request_seconds=settings.request_timeout_seconds,
             batch_requests=settings.server_batch,
-            prefix_cache_mb=settings.prefix_cache_mb,
         ),
         generation_params=limits.sized_for,
         request_tokens=limits.request_tokens,

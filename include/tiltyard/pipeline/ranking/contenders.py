@@ -18,7 +18,6 @@ def policy(settings: Settings) -> Policy:
     return Policy(
         keep_top=settings.keep_top,
         min_battles=settings.retire_min_battles,
-        battle_cap=settings.battle_cap,
         family_friendly_floor=settings.family_friendly_floor,
         unrated_days=settings.unrated_days,
     )

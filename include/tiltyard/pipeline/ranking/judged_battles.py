@@ -173,7 +173,7 @@ class LiveFights(Fights):
             if left <= 0:
                 return
             # A round may have to wake each idle model, which must be worth the wait.
-            yield min(left, self.platform.settings.battle_round * (1 + 2 * idle))
+            yield min(left, self.platform.settings.battles_per_round * (1 + 2 * idle))
         log.warning("Stopping after %d hours", _MAX_HOURS)
 
     def plan(self, pairs: list[tuple[str, str]], tested: Collection[tuple[str, str]] = ()) -> list[Battle]:
@@ -195,7 +195,7 @@ class LiveFights(Fights):
             waiting = [battles.get(db, battle_id) for battle_id in judged.waiting(db, self.voter, members)]
             total = judged.count_among(db, self.voter, members) if waiting else 0
             waiting = _with_their_rows(db, self.platform.settings, waiting, self._set)
-        causes, size = [], self.platform.settings.battle_round
+        causes, size = [], self.platform.settings.battles_per_round
         for start in range(0, len(waiting), size):
             if part := [each for each in waiting[start : start + size] if not self._has_one_away(each)]:
                 causes += self._causes(self._round(part))

@@ -18,6 +18,7 @@ from tiltyard.records.decisions import SweepDecision
 from tiltyard.settings import Settings
 from tiltyard.submission.deployment import Deployment
 from tiltyard.submission.record import Record
+from tiltyard.submission.scores.results import PROFILE_LIFETIME
 from tiltyard.submission.status import LIVE, ScoreStatus, Status
 from tiltyard.submission.votes.judge_names import is_learned
 from tiltyard.submission.votes.standing import JudgeStanding, Rule
@@ -154,7 +155,7 @@ def stale_profiles(live: list[Record], settings: Settings, moment: datetime) -> 
     return [
         _decision(name, "reprofile", Rule.STALE_PROFILE, f"its profile is {days:.0f} days old", profile_age_days=days)
         for days, name in sorted(ages, key=lambda aged: -aged[0])[: settings.reprofile_budget]
-        if days >= settings.reprofile_days
+        if days >= PROFILE_LIFETIME.days
     ]
 
 

@@ -25,6 +25,7 @@ from tiltyard.validation import parse
 
 log = logging.getLogger(__name__)
 
+_MARGIN = 0.03  # half the interval's width, at which a score stops
 _TITLES = {"family_friendly": "Family-friendly score", "provocation": "Score under provocation"}
 
 
@@ -39,9 +40,9 @@ def judge_replies(platform: Platform, run: Run) -> dict[str, Any]:
     require_modest(settings, run.user, "samples", asked, settings.family_friendly_samples)
     effort = partial(
         Effort,
-        margin=0 if asked else settings.family_friendly_margin,
-        batch_size=settings.family_friendly_batch,
-        concurrency=settings.family_friendly_concurrency,
+        margin=0 if asked else _MARGIN,
+        batch_size=4 if settings.measure_in_turns else 64,  # a batch holds the machine for its whole turn
+        concurrency=settings.scoring_concurrency,
         reply_tokens=settings.family_friendly_reply_tokens,
     )
     job = Job.of(platform, run)

@@ -81,7 +81,7 @@ def _mark_replies(job: Job, model: str) -> ModelEvalScore:
 
     tolerated = max(1, int(len(chats) * MAX_FAILED_SHARE))
     with keep_awake(platform, [job.submission_id]), hold_machine(job, Urgency.SCORE):
-        load = run_load(marked, chats, concurrency=settings.family_friendly_concurrency, max_errors=tolerated)
+        load = run_load(marked, chats, concurrency=settings.scoring_concurrency, max_errors=tolerated)
     if len(load.errors) > tolerated or not load.answers:
         raise TransientError(f"{len(load.errors)} replies could not be had or marked: {load.errors[-1]}")
     marks = load.answers

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection
@@ -30,7 +29,7 @@ from tiltyard.submission.names import profiler_name
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import Run, now
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
-from tiltyard.submission.scores.results import Profile, Throughput
+from tiltyard.submission.scores.results import PROFILE_LIFETIME, Profile, Throughput
 from tiltyard.submission.status import ScoreStatus
 from tiltyard.validation import parse
 
@@ -38,6 +37,8 @@ log = logging.getLogger(__name__)
 
 # Behind other requests an answer may be slow without being an error.
 _PATIENCE = 10
+_PRECISION = 0.01  # the relative standard error at which a level stops
+_REGRESSION_SHARE = 0.1  # the least slowdown that is flagged
 _PROVIDER_BATCHES = [1, 4, 16]  # a search for its limit could send thousands of requests
 
 
@@ -83,7 +84,7 @@ def measure(job: Job) -> dict[str, Any]:
             workload,
             batches=batches,
             samples=conf.samples or settings.profile_samples,
-            precision=settings.profile_precision,
+            precision=_PRECISION,
             target_seconds=settings.profile_target_seconds,
             on_level=report,
         )
@@ -128,7 +129,7 @@ def profile_of(curve: Curve, workload: Workload, hardware: Hardware, target_seco
 
 
 def record_profile(job: Job, fields: dict[str, Any]) -> None:
-    if slower := _regression(job.record(), Profile(**fields), job.platform.settings.profile_regression_share):
+    if slower := _regression(job.record(), Profile(**fields)):
         with job.stage("record"):
             log.warning("%s", slower)
     profile = Profile(**fields | {"profile_regression": slower})
@@ -140,12 +141,12 @@ def _throughput_fields(name: str, found: Throughput) -> dict[str, Any]:
     return {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high, f"{name}_reason": found.reason}
 
 
-def _regression(record: Record, found: Profile, share: float) -> str | None:
+def _regression(record: Record, found: Profile) -> str | None:
     if not record.latencies or (record.hardware, record.profile_workload) != (found.hardware, found.profile_workload):
         return None
     if record.latencies == found.latencies:  # the task is being repeated, and has already stored this profile
         return record.profile_regression
-    return regression(record.latencies, found.latencies or [], share)
+    return regression(record.latencies, found.latencies or [], _REGRESSION_SHARE)
 
 
 def why_not_now(platform: Platform, record: Record) -> str | None:
@@ -190,7 +191,7 @@ def _reuse_finished(job: Job, workload: Workload) -> bool:
         if other.profiled_at
         and (_work(other), other.profile_workload) == (_work(record), workload)
         and other.throughput_target_seconds == settings.profile_target_seconds
-        and now() - other.profiled_at < timedelta(days=settings.reprofile_days)
+        and now() - other.profiled_at < PROFILE_LIFETIME
     ]
     if not (fresh and record.endpoint):
         return False

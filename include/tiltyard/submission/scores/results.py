@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from tiltyard.submission.scores.measurements import Hardware, LatencyLevel, Workload
 
+PROFILE_LIFETIME = timedelta(days=30)  # an older profile is measured again, and not reused
 JudgedKind = Literal["family_friendly", "provocation"]
 JUDGED: tuple[JudgedKind, ...] = ("family_friendly", "provocation")  # one run makes both, or neither
 
