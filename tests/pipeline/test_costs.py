@@ -165,7 +165,11 @@ def test_on_one_machine_a_server_pays_for_its_share_of_the_memory(yard, clock):
 
 @pytest.mark.parametrize(
     ("prices", "cause"),
-    [("{input = 1}", "output: is required"), ("{input = -1, output = 1}", "input: should be at least 0"), ("3", "should")],
+    [
+        ("{input = 1}", "output: is required"),
+        ("{input = -1, output = 1}", "input: should be at least 0"),
+        ("3", "should"),
+    ],
 )
 def test_a_bad_price_is_refused(tmp_path, monkeypatch, prices, cause):
     monkeypatch.setenv("TILTYARD_HOME", str(tmp_path))
