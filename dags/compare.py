@@ -18,10 +18,12 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, chain, task
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_run, fail_if_stopped, is_paused
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.orchestration.voting import AwaitVotes
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.scores import like_scores
@@ -60,7 +62,7 @@ def withdraw_queue() -> None:
         fail_if_stopped(run)
 
 
-@task(trigger_rule="none_failed", multiple_outputs=False)
+@task(trigger_rule="none_failed", multiple_outputs=False, **publishes(assets.COMPARED))
 def report() -> dict[str, Any]:
     with current_run() as (platform, run):
         return compare.report(platform, run).model_dump(mode="json")

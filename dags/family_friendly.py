@@ -14,10 +14,12 @@ from typing import Any
 
 from airflow.sdk import DAG, task
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.pipeline.scores import family_friendly, scoring
 from tiltyard.pipeline.scores.model_eval import model_eval as mark_replies
 from tiltyard.submission.confs import FamilyFriendlyConf
@@ -41,7 +43,7 @@ def model_eval(submission_id: str) -> None:
         mark_replies(job)
 
 
-@task(retries=5)
+@task(retries=5, **publishes(assets.SCORED))
 def settle() -> None:
     end_run(partial(scoring.settle, kind="family_friendly"))
 

@@ -9,14 +9,16 @@ While this DAG is paused, what runs keeps serving, but only `tiltyard_reconcile`
 
 from airflow.sdk import DAG, task
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import dag_defaults
 from tiltyard.orchestration.fleet import FLEET_NEEDS_WORK, deployments_asked_for
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.pipeline.reconcile import tend_fleet
 
 
 # Someone's chat may be waiting, so it goes before all other tasks.
-@task(priority_weight=1000)
+@task(priority_weight=1000, **publishes(assets.DEACTIVATED))
 def tend() -> None:
     with current_run() as (platform, _):
         tend_fleet(platform, deployments_asked_for())

@@ -22,9 +22,11 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, chain, task
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import lifecycle_form
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.orchestration.rollout import rollout
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.rollout import going_live
@@ -37,7 +39,7 @@ def act() -> bool:
         return lifecycle.act(platform, run)
 
 
-@task(retries=5)
+@task(retries=5, **publishes(assets.PROMOTED, assets.DEACTIVATED))
 def settle() -> None:
     end_run(going_live.settle)
 

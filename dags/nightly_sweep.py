@@ -18,10 +18,12 @@ from airflow.sdk import DAG, chain, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 from pydantic_core import to_jsonable_python
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_run
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
 from tiltyard.orchestration.forms import form_of
 from tiltyard.orchestration.pools import SCORING_POOL
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.settings import load_settings
 from tiltyard.submission.confs import SweepConf
@@ -59,7 +61,7 @@ def rate() -> None:
     carry_out(Sweep.rate)
 
 
-@task(trigger_rule="all_done")
+@task(trigger_rule="all_done", **publishes(assets.DEACTIVATED))
 def deactivate() -> list[Any]:
     return carry_out(Sweep.deactivate)
 

@@ -14,9 +14,11 @@ from typing import Any
 
 from airflow.sdk import DAG, chain, task
 
+from tiltyard import assets
 from tiltyard.orchestration.context import current_job, current_run, end_run
 from tiltyard.orchestration.defaults import CONF_SUBMISSION_ID, dag_defaults
 from tiltyard.orchestration.forms import form_of
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.orchestration.rollout import WaitInLine
 from tiltyard.orchestration.steps import step_operator
 from tiltyard.pipeline.deployments.deploy import DeployProfiler
@@ -42,7 +44,7 @@ def record(submission_id: str, profile: Any) -> None:
         profiling.record_profile(job, profile)
 
 
-@task(retries=5)
+@task(retries=5, **publishes(assets.SCORED))
 def remove_profiler() -> None:
     end_run(partial(scoring.settle, kind="profiling"))
 

@@ -6,7 +6,7 @@
 - Starts a score that never arrived again, three times at most.
 - Rates the models again if there are new votes, and ends the A/B tests and protections that are due.
 - Erases people's texts after `gateway_text_days`, and rolls old traffic up into daily totals.
-- Sends the notices that are waiting.
+- Sends the notices and the asset events that are waiting.
 """
 
 from datetime import timedelta
@@ -15,9 +15,11 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, task
 
+from tiltyard import assets
 from tiltyard.errors import TiltyardError
 from tiltyard.orchestration.context import current_run, is_unfinished, send_notices
 from tiltyard.orchestration.defaults import TRIGGER_ONCE, dag_defaults
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.pipeline.ranking import rating
 from tiltyard.pipeline.reconcile import Reconciler
 from tiltyard.settings import load_settings
@@ -37,6 +39,11 @@ def notify() -> None:
             raise TiltyardError(f"the notifier {platform.settings.notifier} failed; its notices are kept")
 
 
+@task(trigger_rule="all_done", **publishes(*assets.ALL))
+def publish() -> None:
+    """All of its work is in the arguments above."""
+
+
 @task
 def rate() -> None:
     with current_run() as (platform, _):
@@ -52,7 +59,7 @@ def find_missing_scores() -> list[dict[str, Any]]:
 interval = timedelta(minutes=load_settings().reconcile_minutes) or None
 
 with DAG(**dag_defaults("reconcile", __doc__, announces_failures=True, schedule=interval, max_active_runs=1)) as dag:
-    repair()
+    repair() >> publish()
     notify()
     rate()
     TriggerDagRunOperator.partial(task_id="restart_score", **TRIGGER_ONCE).expand_kwargs(find_missing_scores())

@@ -105,6 +105,12 @@ class Client:
     def rollback(self, alias: str = DEFAULT_ALIAS) -> AliasReport:
         return self._move(Action.ROLLBACK, alias)
 
+    def deactivate(self, submission: str | PublicRecord) -> PublicRecord:
+        """Takes it off its server, and keeps its artifact for a redeploy."""
+        conf = parse_lifecycle({"action": Action.DEACTIVATE, "submission_id": _id(submission)})
+        self._api.await_success(run := self._api.start("lifecycle", conf))
+        return self.record(str(run.submission_id))
+
     def add_dataset(
         self,
         name: str,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
-_OWN_FOLDERS = {"airflow", "artifacts", "cache", "logs", "scratch", "servers"}
+_OWN_FOLDERS = {"airflow", "artifacts", "cache", "dags", "logs", "scratch", "servers"}
 
 
 def close_to_others(*paths: Path) -> None:

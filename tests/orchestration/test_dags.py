@@ -91,7 +91,7 @@ EDGES = {
     ],
     "tune": ["check > search > remove_variants,winner_to_submit", "check > winner_to_submit > submit_winner > report"],
     "train_judge": ["train > report,remove_texts"],
-    "reconcile": ["find_missing_scores > restart_score"],
+    "reconcile": ["find_missing_scores > restart_score", "repair > publish"],
 }
 
 

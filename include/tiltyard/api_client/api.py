@@ -84,11 +84,17 @@ class Api:
     def how_to_follow(self, run: RunRef) -> str:
         return f"Follow it, or mark it failed to stop it, at {self.run_page(run)}"
 
+    def console_page(self, path: str) -> str:
+        return f"{self.in_airflow().url}/tiltyard/{path}"
+
+    def run_state(self, run: RunRef) -> RunStatus:
+        path = f"dag-runs/{run.dag_id}/{quote(run.run_id, safe='')}"
+        return RunStatus(**self.in_airflow().get(path, timeout=_QUICK_SECONDS))
+
     def run_status(self, run: RunRef) -> RunStatus:
         """Raises if the run cannot go on."""
         self.require_running()
-        path = f"dag-runs/{run.dag_id}/{quote(run.run_id, safe='')}"
-        if (status := RunStatus(**self.in_airflow().get(path, timeout=_QUICK_SECONDS))).is_paused:
+        if (status := self.run_state(run)).is_paused:
             raise TiltyardError(f"the run is waiting, as {paused_in_words(run)}. It then goes on without this command")
         return status
 
@@ -165,7 +171,7 @@ class Api:
         return [QueueProgress(**each) for each in self._session.get("queue", timeout=_QUICK_SECONDS)]
 
     def vote_page(self) -> str:
-        return f"{self.in_airflow().url}/tiltyard/vote"
+        return self.console_page("vote")
 
     def ab_tests(self) -> list[AbTest]:
         return [AbTest(**test) for test in self._session.get("ab-tests")]

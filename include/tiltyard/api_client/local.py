@@ -1,22 +1,19 @@
 """This machine's platform. Its console runs in this process, so all but runs works while Airflow is down."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
-
-import httpx
-from a2wsgi import ASGIMiddleware
 
 from tiltyard.api_client import StartPlatform
 from tiltyard.api_client.api import Api
+from tiltyard.api_client.in_process import InProcessTransport
 from tiltyard.api_client.own_login import OwnLogin
 from tiltyard.api_client.session import Session
-from tiltyard.console.in_process import InProcessConsole
+from tiltyard.console.in_process import NoAirflow
 from tiltyard.errors import TransientError
-from tiltyard.local.airflow_api import RESTART, AirflowApi
+from tiltyard.local.airflow_api import RESTART
 from tiltyard.local.airflow_home import ADMIN
 from tiltyard.local.launcher import Launcher
 from tiltyard.pipeline.platform import Platform
@@ -26,34 +23,18 @@ from tiltyard.submission.names import is_hub_repo
 from tiltyard.submission.request import SubmissionRequest
 from tiltyard.submission.votes.battle import MAX_IMPORT_BYTES
 
-_ERROR = "tiltyard.error"
-
 
 class LocalApi(Api):
     def __init__(self, settings: Settings, start_platform: StartPlatform) -> None:
         self._platform, self._start_platform = Platform(settings, OwnLogin()), start_platform
         self._migrate = cache(self._platform.db.migrate)
         self._launcher = Launcher(self._platform)
-        self._console = InProcessConsole(self._platform, ADMIN)
-        # httpx's own ASGI transport is asynchronous, and would hold a whole export in memory.
-        self._as_wsgi = ASGIMiddleware(self._run_console)
-        transport = httpx.WSGITransport(self._answer)
-        super().__init__(Session(self._launcher.url(), "no-token-is-needed", transport=transport))
+        transport = InProcessTransport(self._platform, NoAirflow(ADMIN), self._migrate_for)
+        super().__init__(Session.in_process(self._launcher.url(), transport))
 
-    def _answer(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        if not environ["PATH_INFO"].endswith("/api/check"):  # which needs no records, and so leaves them as they are
+    def _migrate_for(self, path: str) -> None:
+        if not path.endswith("/api/check"):  # which needs no records, and so leaves them as they are
             self._migrate()
-        yield from self._as_wsgi(environ, start_response)
-        # a2wsgi drops an error that comes before this thread is ready for it, and a list cut short would look whole.
-        if _ERROR in environ:
-            raise environ[_ERROR]
-
-    async def _run_console(self, scope: Any, receive: Any, send: Any) -> None:
-        try:
-            await self._console(scope, receive, send)
-        except Exception as error:
-            scope["wsgi_environ"][_ERROR] = error
-            raise
 
     def in_airflow(self) -> Session:
         return self._started
@@ -63,10 +44,7 @@ class LocalApi(Api):
         self._migrate()
         airflow = self._start_platform(self._platform)
 
-        def log_in() -> str:
-            return str(AirflowApi(airflow.url).log_in(ADMIN, self._launcher.airflow.password()).token)
-
-        return Session(airflow.url, str(airflow.token), RESTART, log_in=log_in)
+        return Session(airflow.url, str(airflow.token), RESTART, login=(ADMIN, self._launcher.airflow.password()))
 
     def is_down(self) -> bool:
         # Records that an existing Airflow works on have no launcher to ask.

@@ -1,4 +1,4 @@
-"""The API inside a command's own process. No socket leads to it, so its caller owns the machine."""
+"""The API inside the process of a command or of a team's task. No socket leads to it."""
 
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -8,7 +8,7 @@ from starlette.routing import Match
 from starlette.types import Receive, Scope, Send
 
 from tiltyard.console import PREFIX
-from tiltyard.console.access import Caller
+from tiltyard.console.access import Airflow, Caller
 from tiltyard.console.api.app import add_routes, api_routers, guarded_app
 from tiltyard.errors import TiltyardError
 from tiltyard.pipeline.platform import Platform
@@ -18,8 +18,8 @@ from tiltyard.submission.runs import RunRef
 class InProcessConsole:
     """Routes are added as they are needed, since some import SciPy and the hub's client, which takes a second."""
 
-    def __init__(self, platform: Platform, owner: str) -> None:
-        self._app, self._routers = guarded_app(platform, _NoAirflow(owner)), api_routers()
+    def __init__(self, platform: Platform, airflow: Airflow) -> None:
+        self._app, self._routers = guarded_app(platform, airflow), api_routers()
         self._app.add_exception_handler(Exception, _raise_in_the_caller)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -33,7 +33,9 @@ class InProcessConsole:
 
 
 @dataclass(frozen=True)
-class _NoAirflow:
+class NoAirflow:
+    """For a command, whose user owns the machine."""
+
     owner: str
 
     async def identify(self, token: str) -> Caller:

@@ -20,6 +20,7 @@ from tiltyard.settings import Settings
 from tiltyard.whole_file import write_whole
 
 ADMIN = "admin"
+OWN_BUNDLE, USERS_BUNDLE = "dags-folder", "home"  # the first is Airflow's default, which stored runs name
 SETUP_MARK = "existing-airflow"  # in a home whose records an Airflow other than its own works on
 # Variables that configure the user's own Airflow must not point this one at that one's database.
 _FOREIGN = ("AIRFLOW__", "AIRFLOW_CONFIG")
@@ -68,6 +69,7 @@ class AirflowHome:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.folder = settings.home / "airflow"
+        self.users_dags = settings.home / "dags"
         self.passwords_file = self.folder / "passwords.json"
         self._logins = [f"{ADMIN}:admin", *settings.extra_logins]
 
@@ -85,7 +87,8 @@ class AirflowHome:
 
     def prepare(self) -> None:
         """Make the logins. Migrate and create the pools, unless that was done for this version and these settings."""
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        for folder in (self.folder, self.users_dags):
+            folder.mkdir(mode=0o700, exist_ok=True)
         _keep_secrets(self.passwords_file, [login.partition(":")[0] for login in self._logins], size=12)
         stamp = self.folder / "prepared.json"
         wanted = json.dumps([version("apache-airflow"), pool_definitions(self.settings)])
@@ -116,6 +119,7 @@ class AirflowHome:
             "CORE__DAGBAG_IMPORT_TIMEOUT": "120",
             "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder / 'airflow.db'}?timeout=30",
             "DATABASE__CHECK_MIGRATIONS": "False",  # `prepare` has migrated, and the check is slow
+            "DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(self._dag_bundles()),
             "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "150",
             "DAG_PROCESSOR__PARSING_PROCESSES": "1",
             "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
@@ -130,6 +134,12 @@ class AirflowHome:
             "AIRFLOW_HOME": str(self.folder),
             "TILTYARD_HOME": str(settings.home),
         }
+
+    def _dag_bundles(self) -> list[dict[str, object]]:
+        """The platform's own DAGs, and the user's, where a new file should show within seconds."""
+        folders = {OWN_BUNDLE: {}, USERS_BUNDLE: {"path": str(self.users_dags), "refresh_interval": 5}}
+        kind = "airflow.dag_processing.bundles.local.LocalDagBundle"
+        return [{"name": name, "classpath": kind, "kwargs": options} for name, options in folders.items()]
 
     def _follow_a_move(self) -> None:
         """Airflow writes its home's path into airflow.cfg, and would make its log folders at the old place."""

@@ -17,7 +17,7 @@ from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.gateway import judge
 from tiltyard.gateway.port import JUDGE_LOG, JUDGE_URL_FILE, gateway_port, uses_own_judge
 from tiltyard.local.airflow_api import AirflowApi
-from tiltyard.local.airflow_home import ADMIN, AirflowHome, dags_folder
+from tiltyard.local.airflow_home import ADMIN, OWN_BUNDLE, AirflowHome, dags_folder
 from tiltyard.pipeline.platform import Platform
 from tiltyard.polling import has_ended, poll
 from tiltyard.records import deployments, gateway_role
@@ -178,17 +178,18 @@ class Launcher:
     def _await_ready(self, launch: _Launch) -> AirflowApi:
         api = AirflowApi(launch.url)
         expected = {dag_id(path.stem) for path in dags_folder().glob("*.py")}
+        own = {"bundle_name": OWN_BUNDLE}  # a mistake in a user's DAG must not keep the platform down
         deadline = time.monotonic() + _START_SECONDS
         while launch.supervisor.is_alive() and time.monotonic() < deadline:
             with suppress(TransientError):
                 health = api.call("GET", "/api/v2/monitor/health")
                 if not api.token:
                     api.log_in(ADMIN, self.airflow.password())
-                parsed = {dag["dag_id"] for dag in api.call("GET", "/api/v2/dags")["dags"]}
+                parsed = {dag["dag_id"] for dag in api.call("GET", "/api/v2/dags", params=own)["dags"]}
                 is_healthy = all(part["status"] == "healthy" for part in health.values())
                 if expected <= parsed and is_healthy and _gateway_is_ready(launch):
                     return api
-                for error in api.call("GET", "/api/v2/importErrors")["import_errors"]:
+                for error in api.call("GET", "/api/v2/importErrors", params=own)["import_errors"]:
                     raise TiltyardError(f"Airflow cannot load {error['filename']}:\n{error['stack_trace']}")
             time.sleep(0.5)
         raise TiltyardError(f"Airflow or the gateway did not become ready; their logs are in {self.logs}")

@@ -20,11 +20,11 @@ class ConnectionCredentials(Credentials):
     """The providers take seconds to import, so each waits until it is needed."""
 
     def hub_token(self) -> str | None:
-        connection = _optional(HUB_CONNECTION)
+        connection = optional_connection(HUB_CONNECTION)
         return (connection and connection.password) or None
 
     def endpoint(self, role: JudgeRole, model: str) -> Endpoint | None:
-        if (connection := _optional(f"tiltyard_{role}")) is None:
+        if (connection := optional_connection(f"tiltyard_{role}")) is None:
             return None
         if not (connection.host or "").startswith(("http://", "https://")):
             raise TiltyardError(f"the host of the Connection tiltyard_{role} must be a URL such as https://HOST/v1")
@@ -62,7 +62,7 @@ class ConnectionCredentials(Credentials):
         return S3Hook(aws_conn_id=S3_CONNECTION)
 
 
-def _optional(connection_id: str) -> Connection | None:
+def optional_connection(connection_id: str) -> Connection | None:
     try:
         return Connection.get(connection_id)
     except AirflowNotFoundException:
@@ -70,6 +70,6 @@ def _optional(connection_id: str) -> Connection | None:
 
 
 def _required(connection_id: str, kind: str) -> Connection:
-    if (connection := _optional(connection_id)) is None:
+    if (connection := optional_connection(connection_id)) is None:
         raise TiltyardError(f"the Airflow Connection {connection_id}, of type {kind}, does not exist")
     return connection

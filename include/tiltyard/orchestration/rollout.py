@@ -10,8 +10,10 @@ from typing import Any, get_args
 from airflow.sdk import BaseOperator, Context, chain, task, task_group
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from tiltyard import assets
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.orchestration.context import current_job, running
+from tiltyard.orchestration.publishing import publishes
 from tiltyard.orchestration.steps import step_operator
 from tiltyard.pipeline.deployments.deploy import Deploy
 from tiltyard.pipeline.job import Job
@@ -53,7 +55,7 @@ def stress_check(submission_id: str) -> None:
         going_live.stress_check(job)
 
 
-@task
+@task(**publishes(assets.DEPLOYED))
 def go_live(submission_id: str) -> str:
     with current_job(submission_id) as job:
         return going_live.go_live(job)

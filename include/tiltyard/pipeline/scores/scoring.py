@@ -14,11 +14,11 @@ from tiltyard.pipeline.cleanup import clean_up_after
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import announce
 from tiltyard.pipeline.rights import is_operator, require_owner
-from tiltyard.records import history, submissions
+from tiltyard.records import history, notices, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, Assignment, dag_id, score_run_id
 from tiltyard.submission.scores.results import JUDGED
-from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.status import UNFINISHED, ScoreStatus
 
 MAX_RETRIES = 3
 
@@ -51,7 +51,20 @@ def begin(job: Job, kind: str, status: ScoreStatus = ScoreStatus.RUNNING, cause:
     if not (record := job.record()).is_scored_by(job.run):
         require_owner(job.platform.settings, job.run.user, record)
     run = Assignment.to(job.run)
-    job.update(lambda record: record.with_scores(_made_with(kind), status=status, cause=cause, run=run))
+    with job.platform.db.write() as db:
+        record = job.require_active(submissions.get(db, job.submission_id))
+        save(db, record, record.with_scores(_made_with(kind), status=status, cause=cause, run=run))
+
+
+def save(db: Connection, before: Record, after: Record) -> None:
+    """For a change that may end a score. The model is scored once each has been measured or skipped."""
+    submissions.save(db, after)
+    if after.is_live and _is_scored(after) and not _is_scored(before):
+        notices.add_event(db, "scored", after.submission_id, family_friendly_score=after.family_friendly_score)
+
+
+def _is_scored(record: Record) -> bool:
+    return not any(record.score_status(kind) in (*UNFINISHED, ScoreStatus.FAILED) for kind in SCORES)
 
 
 def measure(job: Job, kind: str, method: Callable[[Job], BaseModel]) -> None:
@@ -73,13 +86,13 @@ def store_together(job: Job, results: Mapping[Kind, Result], workload: Callable[
     """
     has_options = any(value not in (None, "", []) for name, value in job.run.conf.items() if name != "submission_id")
     with job.platform.db.write() as db:
-        record = submissions.get(db, job.submission_id)
+        record = before = submissions.get(db, job.submission_id)
         for kind, result in results.items():
             earlier = record.scores[kind].result
             is_repeat = earlier is not None and workload(kind, result.model_validate(earlier)) == workload(kind, result)
             is_impartial = is_operator(job.platform.settings, job.run.user) or not (has_options or is_repeat)
             record = record.with_result(kind, result, is_impartial=is_impartial)
-        submissions.save(db, record)
+        save(db, before, record)
 
 
 def settle(job: Job, kind: str) -> None:

@@ -1,0 +1,97 @@
+"""What the operators share: starting work once, waiting for it without a worker, and the link to the console."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.sdk.types import TaskInstanceKey
+
+from tiltyard.api_client.api import Api
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard.hooks import DEFAULT_CONNECTION, Access
+from tiltyard.operators.waits import WAIT, TiltyardTrigger, Wait
+
+_KEY = "tiltyard_idempotency_key"
+
+
+class ConsoleLink(BaseOperatorLink):
+    name = "Tiltyard"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        return operator.console_link if isinstance(operator, TiltyardOperator) else ""
+
+
+class TiltyardOperator(BaseOperator):
+    operator_extra_links = (ConsoleLink(),)
+
+    def __init__(self, *, tiltyard_conn_id: str = DEFAULT_CONNECTION, deferrable: bool = True, **options: Any) -> None:
+        super().__init__(**options)
+        self.tiltyard_conn_id, self.deferrable = tiltyard_conn_id, deferrable
+        self.console_link = ""
+
+    def start(self, api: Api) -> Wait:
+        raise NotImplementedError
+
+    def finish(self, api: Api, wait: Any, context: Context) -> Any:
+        """Returns the task's result, or what to wait for next."""
+        raise NotImplementedError
+
+    def execute(self, context: Context, wait: dict[str, Any] | None = None, event: object = None) -> Any:
+        with _in_airflows_terms():
+            access = Access.of(self.tiltyard_conn_id, context)
+            api = access.api(_idempotency_key(context))
+            step = WAIT.validate_python(wait) if wait else self.start(api)
+            while isinstance(step, Wait):
+                self._await(access, api, step)
+                with _ending_the_attempt(context):
+                    step = self.finish(api, step, context)
+        context["task_state_store"].delete(_KEY)
+        return step
+
+    def reject(self, context: Context, result: dict[str, Any], cause: str, *, is_failure: bool) -> NoReturn:
+        """Airflow then skips or fails what follows, by each task's trigger rule."""
+        context["ti"].xcom_push("return_value", result)
+        raise (AirflowFailException if is_failure else AirflowSkipException)(cause)
+
+    def _await(self, access: Access, api: Api, wait: Wait) -> None:
+        self.console_link = api.console_page(wait.page)
+        while not wait.is_over(api):
+            if self.deferrable:
+                self.log.info("Waiting. Follow it at %s", self.console_link)
+                stored = wait.model_dump(mode="json")
+                trigger = TiltyardTrigger(access.model_dump(), stored)
+                self.defer(trigger=trigger, method_name="execute", kwargs={"wait": stored})
+            time.sleep(wait.poll_seconds)
+
+
+def _idempotency_key(context: Context) -> str:
+    """It outlives a retry, which so goes on waiting for the same work."""
+    store = context["task_state_store"]
+    if (key := store.get(_KEY)) is None:
+        store.set(_KEY, key := uuid.uuid4().hex)
+    return str(key)
+
+
+@contextmanager
+def _ending_the_attempt(context: Context) -> Iterator[None]:
+    """Once the outcome is known, clearing the task starts the work afresh, as its input may have changed."""
+    try:
+        yield
+    except TransientError:
+        raise
+    except (TiltyardError, AirflowFailException, AirflowSkipException):
+        context["task_state_store"].delete(_KEY)
+        raise
+
+
+@contextmanager
+def _in_airflows_terms() -> Iterator[None]:
+    """Only an outage is worth a retry."""
+    try:
+        yield
+    except TiltyardError as error:
+        raise (AirflowException if isinstance(error, TransientError) else AirflowFailException)(str(error)) from None
