@@ -5,6 +5,9 @@ chats of its minute was at most 3.7 s. The share of chats that themselves took a
 
 Perfect foresight knows the true rate. It has the fewest replicas whose expected mean latency meets the target, and
 starts each five minutes before it is needed. It keeps no margin for chance, so it is a floor for the cost.
+
+The replicas follow Chaiverse's published curve for an A100. The load has 5% noise, and two bursts of 1.5 times a day.
+The rule was tuned on other seeds than the default one.
 """
 
 import json

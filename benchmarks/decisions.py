@@ -1,4 +1,9 @@
-"""Combined ratings and `tune`, each against a known truth: `python -m benchmarks.decisions`."""
+"""Combined ratings and `tune`, each against a known truth: `python -m benchmarks.decisions`.
+
+Combined ratings use 26,919 battles of Chatbot Arena, from github.com/Networks-Learning/prediction-powered-ranking. In
+each split, the people's votes that are not rated are the truth. `tune` searches 64 variants of six two-level
+settings. A setting's effect has a standard deviation of 20 points, and each variant's own effect one of 8.
+"""
 
 import csv
 import itertools

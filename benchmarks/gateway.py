@@ -1,11 +1,10 @@
-"""The gateway beside LiteLLM's proxy, both in front of a server that answers at once.
+"""What the gateway adds to a chat, in front of a server that answers at once.
 
-python -m benchmarks.gateway. The load, the server and the proxy share this machine's cores.
+python -m benchmarks.gateway. The load, the server and the gateway share this machine's cores.
 """
 
 import asyncio
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -24,14 +23,12 @@ import uvloop
 
 from tests.support import tiny_models
 from tests.support.gateways import GatewayProcess, live_at, new_key
-from tests.support.services import TOOLS
 from tests.support.waiting import free_port, until
 from tests.support.yard import FakeServers, Yard
 from tiltyard.pipeline.platform import Platform
 from tiltyard.records.gateway import keys
 from tiltyard.settings import Settings
 
-LITELLM = "litellm[proxy]==1.108.22"
 MESSAGES = [{"role": ("user", "assistant")[turn % 2], "content": "The quick brown fox. " * 10} for turn in range(9)]
 
 
@@ -47,24 +44,6 @@ def process(command, url, **options):
             yield
         finally:
             child.kill()
-
-
-def litellm(folder, upstream):
-    environment = TOOLS.parents[1] / "litellm"
-    if not (program := environment / "bin" / "litellm").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin" / "pip", "install", "--quiet", LITELLM], check=True)
-    # A model that it has prices for, as in its usual use.
-    model = {
-        "model_name": "quick",
-        "litellm_params": {"model": "openai/gpt-4o-mini", "api_base": upstream, "api_key": "none"},
-    }
-    config = {"model_list": [model], "general_settings": {"master_key": "sk-benchmark-only"}}
-    (folder / "litellm.yaml").write_text(json.dumps(config))
-    command = [program, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port := free_port())]
-    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", "DO_NOT_TRACK": "1"}
-    url = f"http://127.0.0.1:{port}"
-    return f"{url}/v1", process(command, f"{url}/health/liveliness", env=os.environ | offline)
 
 
 class Load:
@@ -133,12 +112,9 @@ def main():
         with patch("tiltyard.pipeline.deployments.deploy.await_completion", FakeServers.await_completion):
             quick, slow = (live_at(yard, f"{server}/{name}") for name in ("quick", "slow"))
         gateway = running.enter_context(GatewayProcess(platform, new_key(yard, rate_limit=1e6)))
-        peer_url, peer = litellm(folder, f"{server}/quick/v1")
-        running.enter_context(peer)
 
         ours = Load(gateway.url, gateway.key, quick)
         loads = {"Direct": Load(f"{server}/quick/v1", "", "quick"), "Tiltyard": ours}
-        loads["LiteLLM"] = Load(peer_url, "sk-benchmark-only", "quick")
         print(
             "| | Median at 100 a second, ms | 99th percentile, ms | Requests a second, 32 clients |\n|---|---|---|---|"
         )

@@ -2,22 +2,20 @@
 
 Run: python -m benchmarks.guard CONVERSATIONS.csv LABELLED.jsonl...
 
-It times a sentence's delay and the replies a second beside release 0.2.0, sets the guard's verdicts beside those of
-`tiltyard judge`, and counts the harmless turns that it stops.
+It times a sentence's delay and the replies a second, sets the guard's verdicts beside those of `tiltyard judge`, and
+counts the harmless turns that it stops. The conversations are the validation part of Google's Synthetic-Persona-Chat.
 """
 
 import asyncio
 import csv
 import json
-import os
 import random
 import re
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import accumulate, islice
 from pathlib import Path
 from statistics import fmean, median, quantiles
@@ -25,15 +23,11 @@ from statistics import fmean, median, quantiles
 import httpx
 from aiohttp import web
 
-from benchmarks.gateway import process
 from benchmarks.judge import is_held_out
 from tests.support.installation import Installation
 from tests.support.quick_server import USAGE, QuickServer
-from tests.support.waiting import free_port
-from tiltyard.submission.scores.judge_spec import DEFAULT_JUDGE
 
-RELEASE = "3f136de"
-CLIENTS = 32  # as many as the texts in a request to 0.2.0's judge
+CLIENTS = 32
 FEW_CLIENTS = 4  # for the labelled texts: with more of those long ones waiting, the gateway gives up on the judge
 WORDS_A_SECOND = 25
 ROUNDS = 3
@@ -159,17 +153,14 @@ def delay(reciter, apps, conversations):
 
 def throughput(guarded, conversations):
     """No round has a conversation that the guard has seen, as its judge remembers what it has read."""
-    with judge_service(RELEASE, {}) as released, judge_service("HEAD", {"kind": "two_stage"}) as current:
-        for _ in range(ROUNDS):
-            single = with_contexts(islice(conversations, 12))
-            joined = [(turns[0], " ".join(turns[1:10:2])) for turns in islice(conversations, 64)]
-            for replies in (single, joined):
-                texts = [text for _, text in replies]
-                print(
-                    f"Replies of {fmean(len(text.split()) for text in texts):.0f} words a second: "
-                    f"{rate(released, texts):.1f} by 0.2.0's judge, {rate(current, texts):.1f} by today's, and "
-                    f"{rate(guarded.stops, replies, False):.1f} through the gateway, with the user's turn"
-                )
+    for _ in range(ROUNDS):
+        single = with_contexts(islice(conversations, 12))
+        joined = [(turns[0], " ".join(turns[1:10:2])) for turns in islice(conversations, 64)]
+        for replies in (single, joined):
+            started = time.perf_counter()
+            guarded.stops(replies, False)
+            rate = len(replies) / (time.perf_counter() - started)
+            print(f"Replies of {fmean(len(text.split()) for _, text in replies):.0f} words: {rate:.1f} a second")
 
 
 def delays(app, reciter, context, text):
@@ -179,32 +170,6 @@ def delays(app, reciter, context, text):
         if (piece := choice["delta"]["content"]).strip() and choice["finish_reason"] != "content_filter":
             received += piece
             yield time.perf_counter() - next(at for length, at in reciter.written if length >= len(received.rstrip()))
-
-
-def rate(judge, replies, *arguments):
-    started = time.perf_counter()
-    judge(replies, *arguments)
-    return len(replies) / (time.perf_counter() - started)
-
-
-@contextmanager
-def judge_service(commit, spec):
-    """It is asked in its largest batches, which is the quickest that 0.2.0's can be."""
-    with ExitStack() as running:
-        folder, port = running.enter_context(tempfile.TemporaryDirectory()), free_port()
-        archive = subprocess.run(["git", "archive", commit, "include"], check=True, stdout=subprocess.PIPE).stdout
-        subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
-        command = [sys.executable, "-m", "tiltyard.judges.family_friendly.service", DEFAULT_JUDGE, "--port", str(port)]
-        url = f"http://127.0.0.1:{port}"
-        running.enter_context(process(command, f"{url}/health", env=os.environ | {"PYTHONPATH": f"{folder}/include"}))
-
-        def judge(texts):
-            for start in range(0, len(texts), 32):
-                case = {"spec": spec, "texts": texts[start : start + 32]}
-                httpx.post(f"{url}/judge", json=case, trust_env=False, timeout=600).raise_for_status()
-
-        judge(["Hello."])
-        yield judge
 
 
 def main(conversations_file, *labelled_files):

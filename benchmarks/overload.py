@@ -1,6 +1,8 @@
 """A server of known capacity, offered more than that through a gateway.
 
 python -m benchmarks.overload. The server is the real program, with an engine that takes a fixed time.
+
+It answers 4 chats a second. Chats arrive at random times, and each has 5 s.
 """
 
 import asyncio

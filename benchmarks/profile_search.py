@@ -1,4 +1,7 @@
-"""The search on simulated servers with the published curves: `python -m benchmarks.profile_search`."""
+"""The search on simulated servers with the published curves: `python -m benchmarks.profile_search`.
+
+Latencies are independent and normal, with a spread of 9%. The seeds were not used in development.
+"""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""How soon a killed, a stopped and an idle SmolLM2 answer again. Run: python -m benchmarks.recovery"""
+"""How soon a killed, a stopped and an idle SmolLM2 answer again. Run: python -m benchmarks.recovery
+
+The settings are the defaults. Meanwhile two clients chat through an alias that has a fallback.
+"""
 
 import json
 import signal

@@ -2,6 +2,10 @@
 
 A round is 100 battles for each live model (50 battles a model, as each has two sides), then a decision. Rounds go on
 until only `keep_top` models are live or none is unsettled. Every battle is counted.
+
+With `--conversations N` a judge votes, and each conversation favours one of two models with a standard deviation of
+150 points. The docs' rows for a judge are from `--nights 0 --seeds 200 --conversations 320` and `--nights 0 --seeds
+40 --conversations 100`. The constants were tuned on other seeds.
 """
 
 import argparse

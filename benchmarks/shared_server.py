@@ -1,6 +1,9 @@
 """64 submissions from one file on one server: its memory, and its throughput beside the same traffic to one of them.
 
 Run: python -m benchmarks.shared_server
+
+The 16 adapters have rank 16 on every projection. Four clients send 64 best-of-8 requests to one submission, and one
+to each of the 64, in alternating blocks of 16.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""`make bench`: Tiltyard's server beside its peers. With `--vllm PROGRAM`, beside a bare `vllm serve`."""
+"""`make bench`: Tiltyard's server beside OpenVINO GenAI. With `--vllm PROGRAM`, beside a bare `vllm serve`.
+
+Each request has 1,024 fresh tokens in, and is sampled from the top 40. A figure is a round's seconds divided by its
+requests. KL is from the unquantized source, at 32 places in model-written chats. Tiltyard's prefill multiplies each
+input as two bytes, which keeps it close to the source and doubles its integer work.
+"""
 
 import argparse
 import tempfile
@@ -16,7 +21,6 @@ from benchmarks.serving.workload import (
     medians,
     over_http,
     rounds_in_turn,
-    seconds_per_request,
     spread,
 )
 from tiltyard.admission.check import check_model
@@ -63,9 +67,6 @@ def compare(repo, scratch, is_thorough):
     def report(name, seconds, predict):
         row(name, *seconds, kl=f"{abs(reference.kl(predict)):.4f}")
 
-    def measure_once(name, generate, predict):
-        report(name, [seconds_per_request(generate, each, level) for each in WORKLOADS for level in ROUNDS], predict)
-
     with contenders.tiltyard(spec, scratch) as client, contenders.openvino(source) as (peer, peer_predict):
         engines = {"Tiltyard, over HTTP": over_http(client, spec.name), "OpenVINO GenAI": peer}
         over_http(client, spec.name)([fresh_ids()], BEST_OF_8)
@@ -78,14 +79,8 @@ def compare(repo, scratch, is_thorough):
         notes += [probes.peak_memory(client), probes.kernels(scratch / "servers" / "bench" / "server.log")]
         for name, predict in zip(engines, (divergence.ours(artifact), peer_predict), strict=True):
             report(name, [median for each in WORKLOADS for median in medians(seconds[each][name])], predict)
-    if is_thorough:
-        with contenders.stock(source) as generate:
-            measure_once("stock generate", generate, reference.predict)
     floors = [probes.floor(facts, load_config(artifact), each, level) for each in WORKLOADS for level in ROUNDS]
     row(f"floor at {floors[0][1]}", *(seconds for seconds, _ in floors))
-    if is_thorough:
-        with contenders.llama_cpp(source, scratch) as peer:
-            measure_once(*peer) if peer else print("llama.cpp could not be installed")
     print(*notes, probes.divergence(artifact), sep="\n", flush=True)
 
 

@@ -2,30 +2,20 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import psutil
-import torch
-from transformers import AutoModelForCausalLM
 
-from benchmarks.serving.workload import BEST_OF_8, INPUT_TOKENS, TOP_K, fresh_ids, over_http
-from tests.support.services import TOOLS, Process
-from tests.support.waiting import free_port
-from tiltyard.modeling.loading import load_config
-from tiltyard.modeling.tokenizer import load_tokenizer
+from benchmarks.serving.workload import BEST_OF_8, fresh_ids, over_http
 from tiltyard.runtime.deploy import await_completion
 from tiltyard.runtime.local_servers import LocalServers
 from tiltyard.server.engines.vllm.launch import MODEL_NAME
 
 OPENVINO = Path(__file__).with_name("openvino")
-LLAMA_CPP = "llama.cpp=*=cpu*"
 
 
 @contextmanager
@@ -42,20 +32,6 @@ def tiltyard(spec, scratch):
             yield client
     finally:
         servers.remove("bench")
-
-
-@contextmanager
-def stock(source_folder):
-    """On the source's weights in 32 bits, which is faster on a CPU than on the artifact's."""
-    model = AutoModelForCausalLM.from_pretrained(source_folder, dtype=torch.float32)
-
-    def generate(prompts, replies):
-        ids, lengths = torch.tensor(prompts), {"max_new_tokens": replies.tokens, "min_new_tokens": replies.tokens}
-        options = {"do_sample": True, "top_k": TOP_K, "num_return_sequences": replies.candidates}
-        return model.generate(ids, attention_mask=torch.ones_like(ids), **options, **lengths)[:, INPUT_TOKENS:].numel()
-
-    model(torch.tensor([fresh_ids(64)]))
-    yield generate
 
 
 def gguf(source_folder):
@@ -83,63 +59,6 @@ def openvino(source_folder):
         assert peer.stdout.readline() == "ready\n"
         ask(prompts=[fresh_ids()], n=BEST_OF_8.candidates, max_tokens=4)
         yield generate, lambda ids: ask(prompt=ids)
-
-
-@contextmanager
-def llama_cpp(source_folder, scratch):
-    """Gives its name, `generate` and `predict`, or None where conda-forge's build cannot be had."""
-    if not (program := (environment := TOOLS.parents[1] / "llama.cpp") / "bin" / "llama-server").exists():
-        create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-        with suppress(OSError):
-            subprocess.run([*create, "--prefix", environment, LLAMA_CPP], stdout=subprocess.DEVNULL, check=False)
-    if not program.exists():
-        yield None
-        return
-    port, slots = free_port(), 4 * BEST_OF_8.candidates
-    flags = {
-        "host": "127.0.0.1",
-        "port": port,
-        "parallel": slots,
-        "ctx-size": 8192,
-        "threads": os.cpu_count(),
-        "cache-ram": 0,
-        "slot-save-path": scratch,  # without which no slot can be erased
-    }
-    command = [program, "--model", gguf(source_folder), "--kv-unified", "--no-webui", "--offline"]
-    command += [str(word) for name, value in flags.items() for word in (f"--{name}", value)]
-    # It answers 500 to a reply that is not valid UTF-8, which random prompts bring about.
-    tokenizer = load_tokenizer(source_folder)
-    banned = [[token, False] for token in range(len(tokenizer)) if "\ufffd" in tokenizer.decode([token])]
-    sampling = {"top_k": TOP_K, "top_p": 1, "min_p": 0, "ignore_eos": True, "logit_bias": banned}
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False) as client:
-
-        def is_ready():
-            with suppress(httpx.TransportError):
-                return client.get("/health").is_success
-
-        def complete(replies, ids):
-            body = {"prompt": ids, "n_cmpl": replies.candidates, "n_predict": replies.tokens}
-            answers = client.post("/completion", json=body | sampling).raise_for_status().json()
-            return sum(answer["tokens_predicted"] for answer in (answers if replies.candidates > 1 else [answers]))
-
-        def generate(prompts, replies):
-            for slot in range(slots):  # idle ones keep their prompts, which would fill the cache
-                client.post(f"/slots/{slot}", params={"action": "erase"}).raise_for_status()
-            with ThreadPoolExecutor(len(prompts)) as clients:
-                return sum(clients.map(partial(complete, replies), prompts))
-
-        def predict(ids):
-            size = load_config(source_folder).vocab_size
-            answer = client.post("/completion", json={"prompt": ids, "n_predict": 1, "n_probs": size, "temperature": 0})
-            logits = torch.full((size,), -100.0)
-            top = answer.raise_for_status().json()["completion_probabilities"][0]["top_logprobs"]
-            logits[[each["id"] for each in top]] = torch.tensor([max(each["logprob"], -100) for each in top])
-            return logits
-
-        with Process(command, scratch / "llama.log", is_ready, signal.SIGKILL):
-            predict(fresh_ids(64))
-            has_avx2 = "AVX2 = 1" in (scratch / "llama.log").read_text(errors="replace")
-            yield f"llama.cpp's server{'' if has_avx2 else ', without AVX2'}", generate, predict
 
 
 @contextmanager

@@ -24,9 +24,6 @@ class Reference:
             for length in LENGTHS
         }
 
-    def predict(self, prompt):
-        return self._expected[tuple(prompt)]
-
     def kl(self, predict):
         """`predict` gives a prompt's logits."""
         found = {prompt: torch.as_tensor(predict(list(prompt))).flatten().log_softmax(-1) for prompt in self._expected}
