@@ -76,8 +76,8 @@ class Context:
         return run
 
     def refresh_ratings(self) -> None:
-        if not self.caller.owns_machine:  # a command would end before a fit in the background
-            self.request.app.state.refitter.catch_up()
+        if refitter := self.request.app.state.refitter:
+            refitter.catch_up()
 
     def record(self, submission_id: str) -> Record:
         with self.platform.db.read() as db:

@@ -44,6 +44,7 @@ def guarded_app(platform: Platform, airflow: Airflow) -> FastAPI:
         title="Tiltyard", version=version("tiltyard"), openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
     )
     app.state.platform, app.state.airflow, app.state.model_threads = platform, airflow, CapacityLimiter(MODEL_THREADS)
+    app.state.refitter = None  # only a server has one, as a command or a task would end before a fit in the background
     app.add_middleware(Guard, airflow=airflow)
     for kind in EXPLAINED:
         app.add_exception_handler(kind, refuse)

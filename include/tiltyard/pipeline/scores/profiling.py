@@ -248,6 +248,6 @@ def _work(record: Record) -> Hashable:
 def _give(db: Connection, owner: Record, record: Record) -> None:
     origin = owner.profile_reused_from or owner.submission_id
     profile = Profile(**dict(owner) | {"profile_reused_from": origin, "profile_regression": None})
-    submissions.save(db, record.with_result("profiling", profile))
+    scoring.save(db, record, record.with_result("profiling", profile))
     entry = f"Reusing the profile of {origin}, which has the same engine, hardware and workload"
     history.add_log(db, record.submission_id, "INFO", entry, stage="record")
