@@ -17,10 +17,12 @@ with DAG(
     doc_md=__doc__,
     is_paused_upon_creation=False,
     max_active_runs=1,  # an alias has one canary
+    render_template_as_native_obj=True,  # so that an empty param stays None
     default_args={"retries": 2, "retry_delay": timedelta(minutes=1)},
     params={
         "checkpoint": Param(type="string", description="A Hugging Face repo, an absolute folder or an s3:// prefix."),
-        "dataset": Param(type="string", description="As `tiltyard datasets list` names it."),
+        "dataset": Param(None, type=["null", "string"], description="A data set's name. Empty: the default set."),
+        "judge": Param(None, type=["null", "string"], description="`people` or a judge's name. Empty: the default."),
         "battles": Param(200, type="integer", minimum=1),
         "margin": Param(25, type="number", description="Rating points by which it may be worse than production."),
         "canary_minutes": Param(60, type="number", minimum=0),
@@ -34,6 +36,7 @@ with DAG(
         new=submit.output,
         old="production",
         dataset="{{ params.dataset }}",
+        judge="{{ params.judge }}",
         battles="{{ params.battles }}",
         margin="{{ params.margin }}",
     )
@@ -59,7 +62,8 @@ with DAG(
 
     @task(trigger_rule="all_skipped")
     def deactivate() -> None:
-        """`promote` is skipped when the verdict, the person or the canary's users say no."""
+        """`canary` is skipped when the verdict, the person or the canary's users say no."""
         TiltyardHook().get_conn().deactivate(get_current_context()["ti"].xcom_pull("submit"))
 
-    chain(submit, compare, approve, canary, promote, deactivate())
+    # `promote` must be a last task, as Airflow takes the run's state from those.
+    chain(submit, compare, approve, canary, [promote, deactivate()])

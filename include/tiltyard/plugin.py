@@ -1,6 +1,7 @@
 """The Airflow plugin. Every Airflow process loads it, so it imports little."""
 
 import asyncio
+import os
 from urllib.parse import urlsplit
 
 from airflow.configuration import conf
@@ -9,9 +10,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiltyard.console import PREFIX
 from tiltyard.console.mount import LazyConsole, RememberAirflowApp
+from tiltyard.settings import home_folder
 
 _ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
 _ON_SQLITE = conf.get("database", "sql_alchemy_conn", fallback="").startswith("sqlite")
+_NAVIGATION = {"name": "Tiltyard", "href": f"{_ROOT}{PREFIX}/", "destination": "nav", "url_route": "tiltyard"}
+# An Airflow that has the package only for its operators has no console to show.
+_HAS_RECORDS = "TILTYARD_DATABASE_URL" in os.environ or home_folder().exists()
 _AIRFLOW_PATHS = ("/api/v2/", "/execution/", "/ui/")
 
 
@@ -41,4 +46,4 @@ class TiltyardPlugin(AirflowPlugin):
         {"name": "Remember Airflow's app", "middleware": RememberAirflowApp},
         *([{"name": "One write at a time", "middleware": OneWriteAtATime}] if _ON_SQLITE else []),
     ]
-    external_views = [{"name": "Tiltyard", "href": f"{_ROOT}{PREFIX}/", "destination": "nav", "url_route": "tiltyard"}]
+    external_views = [_NAVIGATION] if _HAS_RECORDS else []

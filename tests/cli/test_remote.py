@@ -2,17 +2,15 @@
 
 import itertools
 import json
-import socket
-import threading
 from types import SimpleNamespace
 
 import pytest
-import uvicorn
 
 from tests.support.installation import Installation
 from tests.support.login import StandInAirflow, mounted
+from tests.support.serving import served
 from tests.support.vote_queue import fill_queue, votes
-from tests.support.waiting import free_port, until
+from tests.support.waiting import free_port
 from tiltyard import polling
 from tiltyard.api_client.api import Api
 from tiltyard.api_client.local import LocalApi
@@ -41,14 +39,8 @@ def airflow():
 
 @pytest.fixture
 def url(yard, airflow):
-    server = uvicorn.Server(uvicorn.Config(mounted(create_app(yard.platform, airflow)), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        until(lambda: server.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join(30)
+    with served(mounted(create_app(yard.platform, airflow))) as url:
+        yield url
 
 
 @pytest.fixture

@@ -213,6 +213,8 @@ def test_the_example_runs_from_a_second_airflow(tiltyard, release, tmp_path):
         assert "Add the Connection tiltyard_default" in unconnected.logs()
         assert "tiltyard" in {each["package_name"] for each in api.get("/api/v2/providers").json()["providers"]}
 
+        assert [plugin["external_views"] for plugin in api.get("/api/v2/plugins").json()["plugins"]] == [[]]
+
         login = {"host": tiltyard.url, "login": "admin", "password": tiltyard.password()}
         connection = {"connection_id": "tiltyard_default", "conn_type": "tiltyard"} | login
         api.post("/api/v2/connections", json=connection).raise_for_status()

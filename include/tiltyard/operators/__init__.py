@@ -100,7 +100,7 @@ class TiltyardCompareOperator(TiltyardOperator):
 
 
 class _Watch(Strict):
-    watch_minutes: float | None = Field(ge=0, le=100_000)
+    watch_minutes: float | None = Field(None, ge=0, le=100_000)
 
 
 class TiltyardPromoteOperator(TiltyardOperator):
