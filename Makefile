@@ -42,7 +42,7 @@ test-cluster-all: install  ## The same, with the slower faults and `doctor --gpu
 test-vllm: install  ## Run the main job and each scheme on a real vLLM, on the CPU
 	tests/vllm/run
 
-bench: install  ## Time the server beside its peers. Beside a bare vLLM: make bench VLLM=PROGRAM
+bench: install  ## Time the server beside OpenVINO GenAI. Beside a bare vLLM: make bench VLLM=PROGRAM
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.serving $(if $(VLLM),--vllm $(VLLM))
 
 lint: install  ## Check style, types and the direction of imports
