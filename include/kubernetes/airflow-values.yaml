@@ -2,7 +2,7 @@
 # Copy this file and replace what is marked. docs/kubernetes.md creates the Secrets that it names.
 airflowVersion: "3.3.2"
 defaultAirflowRepository: registry.example.com/tiltyard-airflow  # replace
-defaultAirflowTag: "0.2.0"
+defaultAirflowTag: "0.3.0"
 
 # The heavy work is in pods of its own, so the tasks can run beside the scheduler.
 executor: LocalExecutor
@@ -56,9 +56,9 @@ env:
   - name: TILTYARD_ARTIFACT_STORE
     value: s3://example-bucket/tiltyard  # replace
   - name: TILTYARD_QUANTIZER_IMAGE
-    value: registry.example.com/tiltyard-quantizer:0.2.0  # replace
+    value: registry.example.com/tiltyard-quantizer:0.3.0  # replace
   - name: TILTYARD_SERVER_IMAGE
-    value: registry.example.com/tiltyard-server:0.2.0  # replace
+    value: registry.example.com/tiltyard-server:0.3.0  # replace
   - name: TILTYARD_GPU_POOLS  # replace, unless the cluster is that of eks/cluster.yaml
     value: |
       {

@@ -17,7 +17,7 @@ resources:
 images:
   - name: tiltyard-server
     newName: registry.example.com/tiltyard-server  # replace; the same as the setting server_image
-    newTag: 0.2.0
+    newTag: 0.3.0
   - name: tiltyard-gateway
     newName: registry.example.com/tiltyard-gateway  # replace
-    newTag: 0.2.0
+    newTag: 0.3.0
