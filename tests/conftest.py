@@ -10,8 +10,9 @@ from tests.support import services, tiny_models
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
-# No test may find the developer's own platform, cloud account or cluster.
-for name in [name for name in os.environ if name.startswith(("TILTYARD_", "AIRFLOW")) and "_TEST_" not in name]:
+# No test may find the developer's own platform, cloud account, cluster or collector.
+_FOREIGN = ("TILTYARD_", "AIRFLOW", "OTEL_")
+for name in [name for name in os.environ if name.startswith(_FOREIGN) and "_TEST_" not in name]:
     del os.environ[name]
 os.environ.pop("KUBECONFIG", None)
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")

@@ -70,9 +70,14 @@ def request_span(method: str, route: str, headers: Mapping[str, str]) -> Abstrac
 
 def span(name: str, attributes: Attributes | None = None, *, is_call: bool = False) -> AbstractContextManager[None]:
     """A step of a request, or its call to another service. Work outside a request, such as a probe, has no span."""
-    if not (_tracer and trace.get_current_span().is_recording()):
+    if not (_tracer and is_recording()):
         return nullcontext()
     return _span(_tracer, name, attributes or {}, SpanKind.CLIENT if is_call else SpanKind.INTERNAL)
+
+
+def is_recording() -> bool:
+    """Whether traces are on, and this is a request that the sampler chose."""
+    return _tracer is not None and trace.get_current_span().is_recording()
 
 
 def note(attributes: Attributes) -> None:

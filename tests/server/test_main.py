@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from tests.support.services import KEPT_KERNELS
+from tests.support.waiting import free_port
 
 SERVER = [sys.executable, "-m", "tiltyard.server"]
 
@@ -29,11 +30,16 @@ def test_serves_on_an_inherited_socket_and_drains_when_stopped(make_spec, tmp_pa
     (tmp_path / "spec.json").write_text(make_spec(tuning=KEPT_KERNELS).model_dump_json())
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        process = subprocess.Popen([*SERVER, tmp_path / "spec.json", "--fd", str(fd)], pass_fds=[fd])
+        options = ["--fd", str(fd), "--metrics-port", str(metrics_port := free_port())]
+        process = subprocess.Popen([*SERVER, tmp_path / "spec.json", *options], pass_fds=[fd])
     with httpx.Client(base_url=url, timeout=120, trust_env=False) as client, ThreadPoolExecutor(8) as pool:
         try:
             wait_for(lambda: client.get("/ready").status_code == 200, process)
             assert client.post("/chat", json={}).json()["model_name"] == "tiny_v1"
+            # The metrics' port runs no chat, whatever it is asked.
+            assert "model_name" not in client.post(f"http://127.0.0.1:{metrics_port}/chat", json={}).text
+            counted = client.get(f"http://127.0.0.1:{metrics_port}/metrics").text
+            assert 'tiltyard_requests_total{route="/chat",status="200"} 1.0' in counted
             body = {"prompt": "a", "n": 8, "max_tokens": 60, "ignore_eos": True}
             requests = [pool.submit(client.post, "/v1/completions", json=body) for _ in range(8)]
 

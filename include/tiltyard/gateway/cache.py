@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -33,6 +34,13 @@ _LIVE_SCORES = (
     .join_from(tables.scores, tables.submissions)
     .where(tables.scores.c.kind.in_(JUDGED), tables.submissions.c.status.in_(LIVE))
 )
+_LIVE_DEPLOYMENTS = sa.select(
+    tables.deployments.c["deployment_id", "endpoint", "serving", "wanted_replicas", "replicas", "ready_replicas"]
+).where(
+    tables.deployments.c.deployment_id.in_(
+        sa.select(tables.submissions.c.deployment_id).where(tables.submissions.c.status.in_(LIVE))
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Snapshot:
     table: RoutingTable
     pairing: Pairing
     keys: dict[str, Key]  # by the hash of the secret
+    deployments: Sequence[sa.Row[Any]]  # those with a live model, for the metrics
 
 
 class ArenaField:
@@ -120,4 +129,4 @@ class Cache:
         with self._database.read() as db:
             table = RoutingTable.load(db, self._settings.read().providers)
             pairing = Pairing.load(db, self._arena.within(db, table))
-            return Snapshot(installation, table, pairing, keys.valid_by_hash(db))
+            return Snapshot(installation, table, pairing, keys.valid_by_hash(db), db.execute(_LIVE_DEPLOYMENTS).all())

@@ -12,6 +12,7 @@ from tiltyard.router.answer import TEXT_PARTS, Answer, Document
 from tiltyard.router.router import Ask, Attempt, total_usage
 from tiltyard.submission.guard import StoppedReply
 from tiltyard.submission.messages import paragraphs
+from tiltyard.tracing import Interruption
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Guard:
         return {"index": index, "delta": {"content": gap + self.safe_text}, "finish_reason": "content_filter"}
 
 
-class _NothingLeft(Exception):
+class _NothingLeft(Interruption):
     """Raised by a stream's listener, so that the model stops writing."""
 
 

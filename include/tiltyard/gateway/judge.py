@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 import aiohttp
 from pydantic import ValidationError
 
+from tiltyard import tracing
 from tiltyard.errors import InputError, RequestFailed, TiltyardError, TransientError, cause_in_words
 from tiltyard.gateway.cache import REFRESH_SECONDS, Cache
 from tiltyard.gateway.port import JUDGE_LOG, judge_url, uses_own_judge
@@ -126,7 +127,8 @@ class GatewayJudge:
     async def _post(self, url: str, case: Case, *, is_retry: bool = False) -> bytes:
         """Leaving early closes the connection, and the service drops its work."""
         try:
-            async with self._session.post(url, data=case.model_dump_json(), allow_redirects=False) as response:
+            data, headers = case.model_dump_json(), tracing.headers()
+            async with self._session.post(url, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status != 200:
                     raise RequestFailed.of(response.status, await response.read())
                 return await response.read()

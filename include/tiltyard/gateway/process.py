@@ -13,6 +13,7 @@ from typing import NoReturn
 import uvloop
 from aiohttp import web
 
+from tiltyard import tracing
 from tiltyard.errors import TiltyardError
 from tiltyard.gateway.http.app import create_app, create_metrics_app
 from tiltyard.gateway.http.room import PLACES
@@ -33,7 +34,9 @@ def run(settings: Settings, host: str, port: int) -> NoReturn:
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 32 * PLACES)), hard))
     sys.setswitchinterval(0.0005)  # how long a thread that writes a batch may keep a chat waiting
+    tracing.start("tiltyard-gateway")
     uvloop.run(_serve(settings, host, port))
+    tracing.flush()
     os._exit(0)  # a thread may still wait for a database that is gone
 
 

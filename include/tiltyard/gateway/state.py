@@ -7,12 +7,13 @@ from time import monotonic
 
 from aiohttp import web
 
+from tiltyard import tracing
 from tiltyard.errors import TransientError
 from tiltyard.gateway.cache import Cache
-from tiltyard.gateway.errors import JudgeAway
+from tiltyard.gateway.errors import JudgeAway, Refusal
 from tiltyard.gateway.guard import Guard
 from tiltyard.gateway.judge import GatewayJudge
-from tiltyard.gateway.metrics import Metrics
+from tiltyard.gateway.metrics import FleetMetrics, Metrics
 from tiltyard.gateway.writer import Writer
 from tiltyard.judges.family_friendly.assessment import Assessment
 from tiltyard.records.database import Database
@@ -39,6 +40,7 @@ class Gateway:
         self.in_flight = 0
         self.metrics.in_flight.set_function(lambda: self.in_flight)
         self.metrics.table_age.set_function(lambda: monotonic() - self.cache.read_at)
+        self.metrics.registry.register(FleetMetrics(self.cache))
         self._is_judge_away = False
 
     def guard(self, user_turn: str) -> Guard:
@@ -48,7 +50,10 @@ class Gateway:
     async def assess(self, texts: Sequence[str], contexts: Sequence[str] = ()) -> list[Assessment]:
         """The cause of an outage goes to the log, once. It may name an address, which is not for apps."""
         try:
-            verdicts = await self.judge.assess(texts, contexts)
+            with tracing.span("guard", {"tiltyard.guard.texts": len(texts)}, is_call=True):
+                with self.metrics.judge_seconds.time():
+                    verdicts = await self.judge.assess(texts, contexts)
+                tracing.note({"tiltyard.guard.flagged": sum(not each.family_friendly for each in verdicts)})
         except TransientError as error:
             if not self._is_judge_away:
                 log.warning("guarded keys and moderations get 503: %s", error)
@@ -60,3 +65,5 @@ class Gateway:
 
 GATEWAY = web.AppKey("gateway", Gateway)
 KEY = web.RequestKey("key", Key)
+REFUSAL = web.RequestKey("refusal", Refusal)  # also of a stream, whose status is 200 by then
+ARRIVED_AT = web.RequestKey("arrived_at", float)  # a monotonic time

@@ -1,4 +1,4 @@
-"""Stores completions in batches, and keeps them in memory while the database is away.
+"""Stores completions and the keys' refusals in batches, and keeps them in memory while the database is away.
 
 With each batch, and every few seconds without one, it reports how far it has got. From those reports any replica can
 tell a completion that is lost from one that is still to come.
@@ -18,7 +18,7 @@ import sqlalchemy as sa
 
 from tiltyard.gateway.metrics import Metrics
 from tiltyard.records.database import Database
-from tiltyard.records.gateway import completions, replicas
+from tiltyard.records.gateway import completions, keys, replicas
 from tiltyard.records.gateway.completions import THIS_REPLICA, Completion, Origin
 from tiltyard.submission.runs import now
 
@@ -40,6 +40,9 @@ class Writer:
         self._open: dict[object, datetime] = {}  # when each open request began, oldest first
         self._stored_until = now()
         self._reported_at = self._reporting_since = monotonic()
+        self._uses: dict[str, keys.Use] = {}  # by key, since the last tally
+        self._tally: dict[str, keys.Use] = {}  # it is sent unchanged, under one number, until it is stored
+        self._tally_number, self._is_draining = 0, False
         metrics.unwritten.set_function(lambda: len(self._waiting))
 
     @contextmanager
@@ -62,18 +65,28 @@ class Writer:
         self._waiting.append((completion, text_bytes))
         self._text_bytes += text_bytes
 
+    def note_request(self, key_name: str, refusal_code: str | None) -> None:
+        """These go with the next batch or report, so a flood of refusals is no flood of writes."""
+        use = self._uses.get(key_name) or self._uses.setdefault(key_name, keys.Use(now()))
+        use.used_at = now()
+        if refusal_code:
+            use.refusals[refusal_code] += 1
+
     async def follow(self) -> None:
         thread = ThreadPoolExecutor(1, "writer")
         while True:
             if len(self._waiting) < _BATCH or self._is_failing:
                 await asyncio.sleep(PAUSE_SECONDS)
             batch = [completion for completion, _ in islice(self._waiting, _BATCH)]
-            if not batch and monotonic() < self._reported_at + REPORT_SECONDS:
+            if not (batch or self._is_draining) and monotonic() < self._reported_at + REPORT_SECONDS:
                 continue
+            if not self._tally:
+                self._tally, self._uses, self._tally_number = self._uses, {}, self._tally_number + 1
             is_all = len(batch) == len(self._waiting)
             stored_until = next(iter(self._open.values()), now()) if is_all else self._stored_until
             try:
                 await asyncio.wrap_future(thread.submit(self._store, batch, stored_until))
+                self._tally = {}
             except (sa.exc.IntegrityError, sa.exc.DataError) as error:  # it would refuse them for ever
                 log.error("the database refused %d completions: %s", len(batch), type(error.orig).__name__)
                 self._metrics.lost.inc(len(batch))
@@ -99,14 +112,21 @@ class Writer:
         return self._is_failing or monotonic() > self._reported_at + 3 * REPORT_SECONDS
 
     async def drain(self, seconds: float) -> None:
+        self._is_draining = True
         for _ in range(round(seconds / PAUSE_SECONDS)):
-            if not self._waiting:
+            # Counts alone are not worth a wait for a database that is away.
+            if not self._waiting and (self._has_lost_touch() or not (self._uses or self._tally)):
                 return
             await asyncio.sleep(PAUSE_SECONDS)
         log.error("%d completions were not stored", len(self._waiting))
 
     def _store(self, batch: list[Completion], stored_until: datetime) -> None:
         with self._database.append() as db:
+            # All at once and in one order, or two replicas could wait for each other.
+            keys.lock(db, list({*self._tally, *(each.key_name for each in batch)}))
             if batch:
                 completions.add(db, batch)
             replicas.report(db, THIS_REPLICA, stored_until)
+            if self._tally and replicas.advance_tally(db, THIS_REPLICA, self._tally_number):
+                for name, use in self._tally.items():
+                    keys.add_usage(db, name, use)

@@ -7,14 +7,15 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 
+from tiltyard import tracing
 from tiltyard.errors import InputError, Overloaded, TiltyardError, TransientError
 from tiltyard.judges.batching import Batcher
 from tiltyard.judges.battle import BattleJudge, learned_judge
@@ -77,6 +78,12 @@ class HeldClassifier:
             raise HTTPException(503 if isinstance(error, TransientError) else 422, str(error)) from None
 
 
+@asynccontextmanager
+async def _flushing_traces(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    tracing.flush()
+
+
 def create_app(classifier: HeldClassifier) -> FastAPI:
     def rule(case: Case) -> Ruling:
         with classifier.using(case.spec.model, ReplyClassifier) as model:
@@ -84,7 +91,7 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
             verdicts = chosen.judge(case.texts, case.contexts)
             return Ruling(name=chosen.name, categories=chosen.categories, verdicts=verdicts)
 
-    app, batcher = FastAPI(openapi_url=None), Batcher(rule)
+    app, batcher = FastAPI(openapi_url=None, lifespan=_flushing_traces), Batcher(rule)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -94,6 +101,16 @@ def create_app(classifier: HeldClassifier) -> FastAPI:
 
     @app.post("/judge")
     async def judge(case: Case, request: Request) -> Ruling:
+        with tracing.request_span("POST", "/judge", request.headers):
+            try:
+                ruling = await judge_unless_client_leaves(case, request)
+                tracing.note_status(200)
+                return ruling
+            except HTTPException as error:
+                tracing.note_status((refusal := error).status_code)
+        raise refusal  # outside the span, which a 4xx does not fail
+
+    async def judge_unless_client_leaves(case: Case, request: Request) -> Ruling:
         # Once the body is read, the only message left to receive is the disconnection.
         judging, leaving = asyncio.create_task(batcher.judge(case)), asyncio.ensure_future(request.receive())
         leaving.add_done_callback(lambda _: judging.cancel())
@@ -131,6 +148,7 @@ def main(load: Callable[[JudgeFiles], Any]) -> None:
     parser.add_argument("--fd", type=int, help="an inherited socket, in place of the host and the port")
     parser.add_argument("--kernel-cache", type=Path, help="a folder that keeps compiled kernels for the next start")
     options = parser.parse_args()
+    tracing.start("tiltyard-judge")
     keep_freed_memory()
     cpu_kernels.keep_in(options.kernel_cache)
     try:

@@ -239,6 +239,7 @@ battles = sa.Table(
     sa.Column("taught", sa.Integer),  # the id of the first accepted version of the learned judge that trained on it
     *(sa.Column(name, sa.Float) for name in STYLE),
     _partial_index("ix_battles_unvoted", "id", where="winner IS NULL"),
+    sa.Index("ix_battles_timestamp", "timestamp", "id"),
     # Rating reads these indexes alone, and never the texts.
     sa.Index("ix_battles_tally", "kind", *_VOTE, "taught"),
     _partial_index("ix_battles_style", "kind", "id", *_VOTE, *STYLE, where="style_length IS NOT NULL"),
@@ -471,6 +472,7 @@ gateway_keys = sa.Table(
     sa.Column("created_at", UtcTime, nullable=False),
     *(sa.Column(name, UtcTime) for name in ("revoked_at", "last_used_at")),
     *_usage(),
+    sa.Column("refusals", sa.JSON, nullable=False, server_default="{}"),  # counts, by the error's code
 )
 
 # How far each gateway process has stored its completions.
@@ -480,6 +482,7 @@ gateway_replicas = sa.Table(
     sa.Column("replica_id", sa.Text, primary_key=True),
     sa.Column("seen_at", UtcTime, nullable=False),  # by the database's clock
     sa.Column("stored_until", UtcTime, nullable=False),  # by its own, which also dates its completions
+    sa.Column("last_tally", sa.BigInteger, nullable=False, server_default="0"),  # of its keys' requests
 )
 
 aliases = sa.Table(

@@ -1,6 +1,7 @@
 """A completion, as it is put together from a server's or a provider's chunks."""
 
 import json
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ class Answer:
     listener: Callable[[Document], Awaitable[None]] | None = None
     fields: Document = field(default_factory=dict)  # such as `usage` and `dropped_turns`
     choices: dict[int, Document] = field(default_factory=dict)  # by index, each with its `message` so far
+    begun_at: float | None = field(default=None, compare=False)  # the monotonic time of its first choice
 
     @property
     def completion(self) -> Document:
@@ -38,6 +40,7 @@ class Answer:
         """A chunk, or a whole completion."""
         self.fields |= event
         for choice in event["choices"]:
+            self.begun_at = self.begun_at or time.monotonic()
             earlier = self.choices.get(choice["index"], {})
             message = choice.get("message") or earlier.get("message", {"content": ""})
             if "message" in choice:

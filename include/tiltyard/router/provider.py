@@ -50,6 +50,7 @@ class HostedModel:
     endpoint: Endpoint
     system_prompt: str = ""
     options: Document = field(default_factory=dict)
+    provider: str | None = None  # its name in the settings
 
 
 class _SilentProvider(Silent, Unavailable):

@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
+from tiltyard import tracing
 from tiltyard.concurrency import gather
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable
 from tiltyard.records.metering import Work
 from tiltyard.router.answer import Answer, Document
 from tiltyard.router.demand import Demand, Waking
+from tiltyard.router.model_span import model_span
 from tiltyard.router.route import Route
 from tiltyard.router.table import Pairing, RoutingTable
 from tiltyard.router.upstream import Upstream
@@ -117,13 +119,15 @@ class Router:
         """`waits` is whether a model that is idle is waited for. It is woken either way."""
         self.attempts.append(attempt)
         started, ask = time.perf_counter(), partial(self._ask_servers, attempt.submission_id, waits)
-        try:
-            await (self._screen(attempt, ask, body) if self._screen else ask(body, attempt.answer))
-        except RequestFailed as error:
-            attempt.error = error
-            raise
-        finally:
-            attempt.seconds = time.perf_counter() - started
+        with tracing.span("attempt", {"tiltyard.submission": attempt.submission_id, "tiltyard.side": attempt.side}):
+            try:
+                await (self._screen(attempt, ask, body) if self._screen else ask(body, attempt.answer))
+            except RequestFailed as error:
+                attempt.error = error
+                raise
+            finally:
+                attempt.seconds = time.perf_counter() - started
+                tracing.note({"tiltyard.guard.outcome": attempt.guard})
         attempt.is_whole = True
         return attempt.answer
 
@@ -157,12 +161,14 @@ class Router:
                     if not waits:
                         raise Waking("it is waking") if route.needs_waking else error from None
                 # Also for one that was running a moment ago, as it may just have gone to sleep.
-                route = await self._demand.await_running(route, self._wake_deadline)
+                with tracing.span("wake", {"tiltyard.deployment": route.deployment_id}):
+                    route = await self._demand.await_running(route, self._wake_deadline)
 
     async def _send(self, route: Route, body: Document, answer: Answer) -> None:
         if not (route.endpoint or route.hosted):
             raise Unavailable(route.why_away or "its server is not running")
-        await self._upstream.ask(route, body, answer)
+        with model_span(route, body, answer):
+            await self._upstream.ask(route, body, answer)
 
 
 def _best_of(answers: list[Answer], count: int) -> Document:

@@ -31,9 +31,8 @@ def route_of(record: Record, providers: Mapping[str, Provider]) -> Route:
                 endpoint = Endpoint.of(providers, hosted)
             except InputError as error:
                 return replace(route, why_away=str(error))
-            return replace(
-                route, hosted=HostedModel(endpoint, record.system_prompt or "", record.provider_options or {})
-            )
+            model = HostedModel(endpoint, record.system_prompt or "", record.provider_options or {}, hosted.provider)
+            return replace(route, hosted=model)
     return route
 
 

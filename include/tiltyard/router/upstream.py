@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 from pydantic_core import from_json, to_json
 
+from tiltyard import tracing
 from tiltyard.errors import Overloaded, RequestFailed, Unanswerable, Unavailable, cause_in_words
 from tiltyard.router.answer import Answer, Document, Silent
 from tiltyard.router.provider import ProviderRequest
@@ -105,6 +106,7 @@ class Upstream:
 
     async def _ask_server(self, route: Route, body: Document, answer: Answer) -> None:
         headers = {TIMEOUT_HEADER: str(self._timeout_seconds), HEARTBEAT_HEADER: str(self._heartbeat_seconds)}
+        headers |= tracing.headers()  # a provider gets none, as its spans would not reach our collector
         request = _ServerRequest(route, body, headers | ({PATIENT_HEADER: "1"} if self._is_patient else {}))
         deadline = time.monotonic() + _MOST_WAITS * self._timeout_seconds
         while True:

@@ -15,12 +15,15 @@ from pathlib import Path
 from typing import NoReturn
 
 import uvicorn
+from fastapi import FastAPI
+from prometheus_client import CollectorRegistry, start_http_server
 from pydantic import ValidationError
 
+from tiltyard import tracing
 from tiltyard.errors import InputError, TiltyardError
 from tiltyard.modeling.heap import keep_freed_memory
 from tiltyard.server import ending
-from tiltyard.server.http.app import create_app, set_roster
+from tiltyard.server.http.app import AllVariants, create_app, set_roster
 from tiltyard.server.metrics import Metrics
 from tiltyard.server.roster import Roster
 from tiltyard.server.spec import ServerSpec
@@ -42,6 +45,8 @@ def main() -> NoReturn:
     keep_freed_memory()
     options = _parse_arguments()
     ending.outcome_file = options.outcome
+    tracing.start("tiltyard-server")
+    ending.before_exit(tracing.flush)
     try:
         asyncio.run(_serve(_read_spec(options.spec), _listen(options), options))
     except Exception as error:
@@ -54,6 +59,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("spec", type=Path, help="a JSON file that holds a ServerSpec")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--metrics-port", type=int, help="a second port, which serves the metrics and no model")
     parser.add_argument("--fd", type=int, help="a listening socket inherited from the parent, instead of host and port")
     parser.add_argument(
         "--listen-when-ready", action="store_true", help="for a replica whose inherited socket shares its port"
@@ -86,9 +92,19 @@ def _listen(options: argparse.Namespace) -> socket.socket:
         raise TiltyardError(f"cannot listen on {place}: {error}") from None
 
 
+def _serve_metrics(app: FastAPI, host: str, port: int) -> None:
+    (registry := CollectorRegistry()).register(AllVariants(app))
+    try:
+        start_http_server(port, host, registry)
+    except (OSError, OverflowError) as error:
+        raise TiltyardError(f"cannot listen on {host}:{port}: {error}") from None
+
+
 async def _serve(spec: ServerSpec, listener: socket.socket, options: argparse.Namespace) -> None:
     metrics = Metrics()
     app = create_app(metrics)
+    if options.metrics_port:
+        _serve_metrics(app, options.host, options.metrics_port)
     config = uvicorn.Config(
         app,
         log_level="warning",

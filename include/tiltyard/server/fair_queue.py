@@ -47,7 +47,11 @@ class FairQueue:
         self._waiting: dict[Line, deque[_Waiter]] = {}  # the line that was served longest ago first
 
     def present(self, variant: str) -> int:
-        return sum(count for line, count in self._present.items() if line.variant == variant)
+        """This and `waiting` read a copy, as the metrics' thread asks too."""
+        return sum(count for line, count in dict(self._present).items() if line.variant == variant)
+
+    def waiting(self, variant: str) -> int:
+        return sum(len(waiters) for line, waiters in dict(self._waiting).items() if line.variant == variant)
 
     @contextmanager
     def admitted(self, variant: str, terms: Terms) -> Iterator[None]:

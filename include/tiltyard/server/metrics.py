@@ -20,11 +20,15 @@ class Metrics:
             "tiltyard_request_seconds", "Time to answer, waiting too.", ["route"], buckets=SECONDS, registry=registry
         )
         self.in_flight = Gauge("tiltyard_requests_in_flight", "Requests running or waiting.", registry=registry)
+        self.waiting = Gauge("tiltyard_requests_waiting", "Requests that wait for the engine.", registry=registry)
         self.input_tokens = Counter("tiltyard_input_tokens", "Tokens of prompts.", registry=registry)
         self.output_tokens = Counter("tiltyard_output_tokens", "Tokens of all candidates.", registry=registry)
         self.reused_tokens = Gauge("tiltyard_reused_tokens", "Prompt tokens from the prefix cache.", registry=registry)
         self.queue_seconds = Histogram(
             "tiltyard_queue_seconds", "Time before the engine took a request.", buckets=SECONDS, registry=registry
+        )
+        self.first_token_seconds = Histogram(
+            "tiltyard_first_token_seconds", "The engine's time to begin a stream.", buckets=SECONDS, registry=registry
         )
         self.engine_seconds = Histogram(
             "tiltyard_engine_seconds", "Time that the engine took.", buckets=SECONDS, registry=registry

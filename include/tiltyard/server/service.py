@@ -4,12 +4,13 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tiltyard import tracing
 from tiltyard.errors import ContextExceeded, InputError, TiltyardError
 from tiltyard.modeling.grammar import Grammar, Grammars
 from tiltyard.modeling.prompt import Prompt, PromptBuilder
@@ -74,6 +75,7 @@ class ModelService:
         self._has_answered = False
         self._vocabulary, self._prompter, self._grammars = vocabulary, prompter, grammars
         metrics.in_flight.set_function(lambda: queue.present(spec.name))
+        metrics.waiting.set_function(lambda: queue.waiting(spec.name))
 
     async def prove(self) -> None:
         """Answer a short chat through every part, or raise why not."""
@@ -103,7 +105,8 @@ class ModelService:
             elif prepared.structure.has_strict_tool:
                 candidates = [await self._with_strict_calls(prepared, each) for each in candidates]
             read = [replace(each, text=each.text_and_calls) for each in candidates]
-            scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, read))
+            with tracing.span("rank", {"tiltyard.candidates": len(read)}):
+                scores = await self.engine.run(lambda: self.ranker.score(prepared.chat, prepared.reward_input, read))
         # A reward may like an empty text, but thoughts that came to no answer never win. Nor does unfinished JSON.
         is_unanswered = [
             bool((each.reasoning and not each.text) or (sampling.grammar and each.finish_reason == "length"))
@@ -220,16 +223,23 @@ class ModelService:
     async def _generate(
         self, prompt_ids: Sequence[int], sampling: Sampling, listener: Listener | None
     ) -> list[Candidate]:
-        with self.metrics.traffic.engine_seconds.time():
-            candidates = await self.engine.generate(prompt_ids, sampling, listener, self.spec.adapter)
-        self.metrics.traffic.input_tokens.inc(len(prompt_ids))
-        self.metrics.traffic.output_tokens.inc(sum(len(candidate.token_ids) for candidate in candidates))
+        metrics, spec = self.metrics.traffic, self.spec
+        listener = listener and _timed(listener, metrics.first_token_seconds.observe)
+        asked = {"gen_ai.request.model": spec.name, "tiltyard.engine": spec.engine, "tiltyard.candidates": sampling.n}
+        with tracing.span("generate", asked), metrics.engine_seconds.time():
+            candidates = await self.engine.generate(prompt_ids, sampling, listener, spec.adapter)
+            output_tokens = sum(len(candidate.token_ids) for candidate in candidates)
+            tracing.note({"gen_ai.usage.input_tokens": len(prompt_ids), "gen_ai.usage.output_tokens": output_tokens})
+        metrics.input_tokens.inc(len(prompt_ids))
+        metrics.output_tokens.inc(output_tokens)
         return candidates
 
     @asynccontextmanager
     async def _slot(self, prompt_ids: Sequence[int], sampling: Sampling) -> AsyncIterator[None]:
-        arrived = time.perf_counter()
-        async with self.queue.slot(self.spec.name, len(prompt_ids) + sampling.n * sampling.max_tokens):
+        arrived, tokens = time.perf_counter(), len(prompt_ids) + sampling.n * sampling.max_tokens
+        async with AsyncExitStack() as held:
+            with tracing.span("queue"):
+                await held.enter_async_context(self.queue.slot(self.spec.name, tokens))
             self.metrics.traffic.queue_seconds.observe(time.perf_counter() - arrived)
             try:
                 yield
@@ -269,6 +279,20 @@ class ModelService:
             raise InputError(
                 f"{sampling.n} candidates of {sampling.max_tokens} tokens exceed {MAX_GENERATED_TOKENS} a request"
             )
+
+
+def _timed(listener: Listener, observe: Callable[[float], None]) -> Listener:
+    """`observe` gets the seconds until the first token."""
+    started, has_begun = time.perf_counter(), False
+
+    def listen(number: int, text: str, reasoning: str = "") -> None:
+        nonlocal has_begun
+        if not has_begun:
+            has_begun = True
+            observe(time.perf_counter() - started)
+        listener(number, text, reasoning)
+
+    return listen
 
 
 def _after(earlier: int, listener: Listener, number: int, text: str, reasoning: str = "") -> None:

@@ -94,9 +94,10 @@ def list_keys(as_json: JsonFlag = False) -> None:
     table = tables.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
     # More columns would not fit in 80.
     access = (output.plain(_in_words(key)) for key in found if not key.revoked_at)
+    refused = (output.plain(f"Refusals of {key.name}: {key.refusals_in_words}.") for key in found if key.refusals)
     costs = {key.name: key.cost for key in found if key.cost}
     empty = "No keys yet. Try: tiltyard keys create my-app"
-    shown = Group(table, "", *access, "", tables.costs("Key", costs)) if found else empty
+    shown = Group(table, "", *refused, *access, "", tables.costs("Key", costs)) if found else empty
     output.result([key.model_dump(mode="json") for key in found], shown)
 
 

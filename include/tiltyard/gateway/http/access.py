@@ -11,9 +11,10 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from tiltyard import tracing
 from tiltyard.gateway.errors import Refusal, past_the_context
 from tiltyard.gateway.http.room import Room
-from tiltyard.gateway.state import GATEWAY, KEY, Gateway
+from tiltyard.gateway.state import ARRIVED_AT, GATEWAY, KEY, REFUSAL, Gateway
 from tiltyard.records.gateway.keys import Key, hash_of
 from tiltyard.server.spec import DROPPED_TURNS_HEADER
 from tiltyard.submission.messages import MAX_TEXT
@@ -64,15 +65,31 @@ async def check_access(request: web.Request, handler: Handler) -> web.StreamResp
         return await handler(request)
     if request.method == "OPTIONS" and _listed_origin(request):
         return _preflight(request)
-    gateway.in_flight += 1
-    try:
-        response = await _answer(gateway, request, handler)
-        status = response.status
-        return response
-    finally:
-        gateway.in_flight -= 1
-        route, key = request.match_info.route.resource, request.get(KEY)
-        gateway.metrics.requests.labels(route.canonical if route else "", status, key.name if key else "").inc()
+    route = resource.canonical if (resource := request.match_info.route.resource) else ""
+    request[ARRIVED_AT] = time.monotonic()
+    with tracing.request_span(request.method, route, request.headers):
+        gateway.in_flight += 1
+        try:
+            response = await _answer(gateway, request, handler)
+            status = response.status
+            return response
+        finally:
+            gateway.in_flight -= 1
+            _count(gateway, request, route, status)
+
+
+def _count(gateway: Gateway, request: web.Request, route: str, status: int) -> None:
+    key_name, refusal = request[KEY].name if KEY in request else "", request.get(REFUSAL)
+    code = refusal.code if refusal else None
+    gateway.metrics.requests.labels(route, status, key_name).inc()
+    tracing.note_status(status)
+    tracing.note({"tiltyard.key": key_name or None, "tiltyard.refusal": code})
+    if refusal:
+        gateway.metrics.refusals.labels(refusal.code, refusal.status, key_name).inc()
+        if refusal.status >= 500:
+            tracing.note_failure(refusal.code)
+    if key_name:
+        gateway.writer.note_request(key_name, code)
 
 
 async def _answer(gateway: Gateway, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -98,6 +115,7 @@ async def _answer(gateway: Gateway, request: web.Request, handler: Handler) -> w
     except Exception:
         log.exception("a request failed")
         refusal = Refusal(500, "internal_error", "the gateway failed; its log has the details")
+    request[REFUSAL] = refusal.with_traceback(None)  # its frames hold the request
     return web.json_response(refusal.body.model_dump(), status=refusal.status, headers=refusal.headers)
 
 

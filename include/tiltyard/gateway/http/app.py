@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -47,12 +48,19 @@ def create_metrics_app(gateway: Gateway) -> web.Application:
     """For a port of its own, which is not published."""
 
     async def metrics(request: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(gateway.metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        body = generate_latest(gateway.metrics.registry)
+        if snapshot := gateway.cache.snapshot:
+            gateway.metrics.drop_departed(set(snapshot.table.routes))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def servers(request: web.Request) -> web.Response:
+        """Prometheus's HTTP service discovery. Replicas share an address, at which their counts would get mixed up."""
+        found = snapshot.deployments if (snapshot := gateway.cache.snapshot) else ()
+        single = (each for each in found if each.endpoint and each.replicas == 1)
+        return web.json_response([{"targets": [urlsplit(each.endpoint).netloc]} for each in single])
 
     app = web.Application()
-    app.router.add_get("/metrics", metrics)
+    app.add_routes([web.get("/metrics", metrics), web.get("/servers", servers)])
     return app
 
 

@@ -1,18 +1,20 @@
 """POST /v1/chat/completions and /v1/completions: what an app gets back, and what is stored."""
 
 import math
+import time
 from contextlib import suppress
 from functools import cached_property
 
 from aiohttp import web
 from pydantic_core import to_json
 
+from tiltyard import tracing
 from tiltyard.errors import InputError, Overloaded, RequestFailed, Unanswerable
 from tiltyard.gateway.cache import Snapshot
 from tiltyard.gateway.errors import JudgeAway, Refusal, past_the_context, unknown_model
 from tiltyard.gateway.http.access import NOTE_HEADERS, read_body
 from tiltyard.gateway.http.bodies import AppBody, GatewayChat, GatewayCompletion
-from tiltyard.gateway.state import GATEWAY, KEY
+from tiltyard.gateway.state import ARRIVED_AT, GATEWAY, KEY, REFUSAL
 from tiltyard.records.gateway import erasure
 from tiltyard.records.gateway.completions import Completion, Tried, new_id, origin_of
 from tiltyard.router.answer import TEXT_PARTS, Answer, Document, said_in
@@ -46,11 +48,13 @@ async def _complete(request: web.Request, kind: type[AppBody]) -> web.StreamResp
         snapshot = await gateway.cache.current(lambda known: body.model in known.table)
         if body.model not in snapshot.table:
             raise unknown_model(body.model)
+    tracing.note({"gen_ai.request.model": body.model})  # by now a name of ours, and not any text
     chat = _Chat(request, body, snapshot)
     try:
         return await chat.respond()
     finally:
         chat.store(len(data))
+        chat.report()
 
 
 class _Chat:
@@ -118,12 +122,21 @@ class _Chat:
         self._completion.outcome = "failed"
         if not self._answer:
             raise refusal
+        self._request[REFUSAL] = refusal
         await self._send(refusal.body)
         return self._stream
 
     def _note_answered(self) -> None:
         shown = self._router.attempts[-2 if self._body.model == ARENA else -1 :]
         self._completion.outcome = "filtered" if any(each.guard == "filtered" for each in shown) else "answered"
+
+    def report(self) -> None:
+        """The tokens are all that were spent, as on a second draft or by a blend's other members."""
+        tracing.note({f"gen_ai.response.{name}": self._head.get(name) for name in ("id", "model")})
+        for work in self._router.spent:
+            for kind, field in (("input", "prompt_tokens"), ("output", "completion_tokens")):
+                tokens = self._gateway.metrics.tokens.labels(work.submission_id, self._completion.key_name, kind)
+                tokens.inc((work.usage or {}).get(field, 0))
 
     def store(self, text_bytes: int) -> None:
         completion, metrics = self._completion, self._gateway.metrics
@@ -224,6 +237,8 @@ class _Chat:
         """A chunk, or a whole answer in one piece."""
         if not self._answer:
             self._stream.headers.update(self._begin(answer))
+            waited = time.monotonic() - self._request[ARRIVED_AT]
+            self._gateway.metrics.first_token.labels(self._head["model"]).observe(waited)
             await self._stream.prepare(self._request)
         for served in event["choices"]:
             new = _parts(said_in(served))

@@ -140,7 +140,7 @@ def add(db: sa.Connection, batch: Sequence[Completion]) -> None:
         keys.add_usage(
             db,
             name,
-            used_at=max(each.timestamp for each in own),
+            keys.Use(max(each.timestamp for each in own)),
             requests=len(own),
             errors=sum(each.outcome == "failed" for each in own),
             prompt_tokens=sum(each.prompt_tokens for each in own),

@@ -2,6 +2,8 @@
 
 import hashlib
 import secrets
+from collections import Counter
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -83,7 +85,22 @@ class Key(BaseModel, frozen=True):
     errors: int
     prompt_tokens: int
     completion_tokens: int
+    refusals: dict[str, int] = Field({}, description="How many of its requests got each error, by the error's code.")
     cost: Cost | None = None  # only where the keys are listed
+
+    @property
+    def refusals_in_words(self) -> str:
+        """The most frequent first."""
+        counts = Counter(self.refusals).most_common()
+        return ", ".join(f"{code.replace('_', ' ')} ({count:,})" for code, count in counts)
+
+
+@dataclass
+class Use:
+    """A key's recent requests on any route, whether or not a chat was stored."""
+
+    used_at: datetime
+    refusals: Counter[str] = field(default_factory=Counter)
 
 
 def hash_of(secret: str) -> str:
@@ -164,6 +181,10 @@ def lock(db: sa.Connection, names: list[str]) -> None:
         db.execute(gateway_keys.update().filter_by(name=name).values(rate_limit=gateway_keys.c.rate_limit))
 
 
-def add_usage(db: sa.Connection, name: str, used_at: datetime, **counts: int) -> None:
-    sums = {column: gateway_keys.c[column] + count for column, count in counts.items()}
-    db.execute(gateway_keys.update().filter_by(name=name).values(last_used_at=used_at, **sums))
+def add_usage(db: sa.Connection, name: str, use: Use, **counts: int) -> None:
+    """After `lock`."""
+    if stored := db.execute(gateway_keys.select().filter_by(name=name)).first():
+        changes = {column: getattr(stored, column) + count for column, count in counts.items()}
+        changes["refusals"] = dict(Counter(stored.refusals) + use.refusals)
+        changes["last_used_at"] = max(use.used_at, stored.last_used_at or use.used_at)
+        db.execute(gateway_keys.update().filter_by(name=name).values(changes))

@@ -17,6 +17,12 @@ def report(db: sa.Connection, replica_id: str, stored_until: datetime) -> None:
     db.execute(upsert(db, gateway_replicas, row))
 
 
+def advance_tally(db: sa.Connection, replica_id: str, number: int) -> bool:
+    """After `report`. False if that tally is stored already, as when the answer to a commit was lost."""
+    earlier = gateway_replicas.update().filter_by(replica_id=replica_id).where(gateway_replicas.c.last_tally < number)
+    return bool(db.execute(earlier.values(last_tally=number)).rowcount)
+
+
 def stored_until(db: sa.Connection, replica_id: str, seen_within: float) -> datetime | None:
     """None unless it has reported within so many seconds."""
     query = sa.select(gateway_replicas, sa.func.now(type_=UtcTime).label("now")).filter_by(replica_id=replica_id)

@@ -17,7 +17,9 @@ from tiltyard.submission.plan import Placement
 CONTAINER = "base"  # the one that KubernetesPodOperator follows
 HUB_SECRET = "tiltyard-huggingface"
 S3_SECRET = "tiltyard-s3"
+TRACING_SECRET = "tiltyard-otel"
 PORT = 8000
+METRICS_PORT = 9090  # so that Prometheus need not be let near the model
 _SCRATCH = "/scratch"
 _PROBE_SECONDS = 2
 _UNLISTING_SECONDS = 5  # in which every node learns that a pod is to get no new connection
@@ -75,9 +77,10 @@ def deployment(target: ClusterTarget, name: str, spec: ServerSpec, placement: Pl
     container = {
         "name": CONTAINER,
         "image": target.server_image,
-        "command": ["python", "-m", "tiltyard.server", "/etc/tiltyard/spec.json"],
+        "command": ["python", "-m", "tiltyard.server", "/etc/tiltyard/spec.json", "--metrics-port", str(METRICS_PORT)],
         "args": ["--host", "0.0.0.0", "--port", str(PORT), "--scratch", _SCRATCH, "--outcome", "/dev/termination-log"],
-        "ports": [{"name": "http", "containerPort": PORT}],
+        "ports": [{"name": "http", "containerPort": PORT}, {"name": "metrics", "containerPort": METRICS_PORT}],
+        "envFrom": [{"secretRef": {"name": TRACING_SECRET, "optional": True}}],
         "resources": _resources("2", placement.server_memory_mb, placement.server_disk_mb, placement.gpus),
         "volumeMounts": [{"name": "spec", "mountPath": "/etc/tiltyard"}, {"name": "shm", "mountPath": "/dev/shm"}],
         # The other probes wait for this one, so a model may load for as long as a deploy may take.
@@ -98,8 +101,9 @@ def deployment(target: ClusterTarget, name: str, spec: ServerSpec, placement: Pl
     selector = server_selector(target, name)
     spread = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": selector}}
     apart = [spread | {"topologyKey": key} for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")]
+    scraped = {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT)}
     pod = {
-        "metadata": {"labels": selector, "annotations": {labels.SERVER_SPEC: spec.model_dump_json()}},
+        "metadata": {"labels": selector, "annotations": scraped | {labels.SERVER_SPEC: spec.model_dump_json()}},
         "spec": {"containers": [container], "volumes": volumes, "topologySpreadConstraints": apart},
     }
     return {

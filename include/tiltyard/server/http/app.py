@@ -102,17 +102,17 @@ def _roster(request: Request) -> Roster:
     return roster
 
 
-class _AllVariants(Collector):
-    """The process's metrics, and those of each variant from the store with its name as a label."""
+class AllVariants(Collector):
+    """The process's metrics, and those of each variant from the store with its name as a label. For any thread."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
 
     def collect(self) -> Iterable[Metric]:
-        base = self._roster.base
-        families = {family.name: family for family in base.metrics.registry.collect()}
-        for name, service in self._roster.served.items():
-            for family in () if service is base else service.metrics.registry.collect():
+        own, roster = self._app.state.metrics, self._app.state.roster
+        families = {family.name: family for family in own.registry.collect()}
+        for name, service in dict(roster.served if roster else {}).items():
+            for family in () if service.metrics is own else service.metrics.registry.collect():
                 labelled = (sample._replace(labels=sample.labels | {"variant": name}) for sample in family.samples)
                 families[family.name].samples.extend(labelled)
         return families.values()
@@ -132,8 +132,7 @@ async def ready(request: Request) -> dict[str, str]:
 
 @probes.get("/metrics", response_class=PlainTextResponse)
 async def prometheus_metrics(request: Request) -> Response:
-    roster = None if "variant" in request.scope else request.app.state.roster
-    metrics = _AllVariants(roster) if roster else metrics_in(request.scope).registry
+    metrics = metrics_in(request.scope).registry if "variant" in request.scope else AllVariants(request.app)
     return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -15,6 +15,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from tiltyard import tracing
 from tiltyard.errors import ContextExceeded, InputError, Overloaded, TiltyardError
 from tiltyard.server.fair_queue import Terms
 from tiltyard.server.metrics import Metrics, probing
@@ -129,7 +130,8 @@ def validate(model: type[BodyT], given: Any) -> BodyT:
 
 class ModelRoute(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with probing(PROBE_HEADER in Headers(scope=scope)):
+        is_probe = PROBE_HEADER in (headers := Headers(scope=scope))
+        with probing(is_probe), nullcontext() if is_probe else tracing.request_span("POST", self.path, headers):
             await self._handle(scope, receive, send)
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -150,6 +152,7 @@ class ModelRoute(APIRoute):
             await error_response(429, str(error), retry_after=error.retry_after)(scope, receive, noting_status)
         finally:
             metrics.requests.labels(self.path, status).inc()
+            tracing.note_status(status)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -196,6 +196,7 @@ def test_vllm_gets_its_own_tools_and_no_credentials(make_spec, tmp_path):
     launch = Launch(make_spec(vllm_command=["/opt/vllm/bin/vllm"]), tmp_path, 1, 100, None)
     inherited = {
         "AWS_SECRET_ACCESS_KEY": "x",
+        "OTEL_EXPORTER_OTLP_HEADERS": "x-key=x",
         "VLLM_PORT": "tcp://vllm:80",
         "CUDA_VISIBLE_DEVICES": "3",
         "PATH": "/bin",
@@ -203,6 +204,7 @@ def test_vllm_gets_its_own_tools_and_no_credentials(make_spec, tmp_path):
     environment = launch.environment(inherited | {"VLLM_NO_USAGE_STATS": "0"})
     assert {name: environment.get(name) for name in inherited} == {
         "AWS_SECRET_ACCESS_KEY": None,
+        "OTEL_EXPORTER_OTLP_HEADERS": None,
         "VLLM_PORT": None,
         "CUDA_VISIBLE_DEVICES": "3",
         "PATH": "/opt/vllm/bin:/bin",

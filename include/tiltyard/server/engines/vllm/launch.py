@@ -42,7 +42,7 @@ SETTINGS = {
 # The workers of one machine have no reason to listen on its network.
 LINUX_SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 # vLLM reads a local folder, so it needs no credentials. A Kubernetes Service named vllm sets VLLM_PORT to a URL.
-WITHHELD = ("AWS_", "HF_TOKEN", "VLLM_PORT")
+WITHHELD = ("AWS_", "HF_TOKEN", "OTEL_", "VLLM_PORT")
 SHARED_GPU_REQUESTS = 16
 
 
