@@ -31,7 +31,11 @@ spec:
       containers:
         - name: gateway
           image: tiltyard-gateway
+          ports:
+            - {name: http, containerPort: 8000}
+            - {name: metrics, containerPort: 9090}
           envFrom:
+            - secretRef: {name: tiltyard-otel, optional: true}  # the OTEL_* variables; see docs/monitoring.md
             - secretRef: {name: tiltyard-gateway}  # TILTYARD_DATABASE_URL with its own role, and any other setting
           env:
             - {name: TILTYARD_PRESET, value: cluster}

@@ -30,6 +30,8 @@ spec:
           # The model must be the one that the setting family_friendly_judge names.
           command: [python, -m, tiltyard.judges.family_friendly.service]
           args: [MoritzLaurer/deberta-v3-base-zeroshot-v2.0, --host, 0.0.0.0, --port, "8000"]
+          envFrom:
+            - secretRef: {name: tiltyard-otel, optional: true}  # the OTEL_* variables; see docs/monitoring.md
           env:
             - {name: OMP_NUM_THREADS, value: "4"}
           resources:

@@ -31,3 +31,9 @@ spec:
               app.kubernetes.io/component: gateway
       ports:
         - {protocol: TCP, port: 8000}
+    - from:  # this port has the metrics and no model
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - {protocol: TCP, port: 9090}

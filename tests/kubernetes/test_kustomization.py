@@ -56,7 +56,8 @@ def test_only_servers_take_traffic_and_only_from_airflow_deployers_and_the_gatew
     ]
     assert {"podSelector": {}, "policyTypes": ["Ingress"]} in policies
     (opening,) = [policy for policy in policies if "ingress" in policy]
-    (rule,) = opening["ingress"]
+    rule, scraping = opening["ingress"]
+    assert scraping["ports"] == [{"protocol": "TCP", "port": manifests.METRICS_PORT}]
     airflow, pods, gateway = rule["from"]
     assert gateway == {"podSelector": built["Deployment"]["tiltyard-gateway"]["spec"]["selector"]}
     assert (selected(opening["podSelector"]), selected(pods["podSelector"])) == ({"server"}, {"deployer"})
