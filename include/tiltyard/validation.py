@@ -37,6 +37,7 @@ _PLAIN_WORDS = {
     "greater_than_equal": "should be at least {ge:.15g}",
     "less_than": "should be below {lt:.15g}",
     "less_than_equal": "should be at most {le:.15g}",
+    "string_too_long": "should have at most {max_length} characters",
     "too_long": "should have at most {max_length} items",
 }
 

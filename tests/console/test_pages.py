@@ -258,7 +258,7 @@ def test_resubmitting_fills_the_form_for_a_model_and_for_a_blend(read, yard):
     members = [yard.live(top_k=7, bot_template="a\\n\n").submission_id for _ in range(2)]
     form = read(f"submit?from={members[0]}")
     assert 'name="top_k" value="7"' in form
-    assert r'name="bot_template" value="a\\n\n"' in form
+    assert r">a\\n\n</textarea>" in form
     blend = yard.live(submission_type="blend", submissions=members).submission_id
     assert "\n".join(members) in read(f"submit?from={blend}")
     assert "Members" in read(f"submissions/{blend}")

@@ -45,9 +45,9 @@ def test_the_form_is_pinned_follows_its_fields_and_submits_once(console, yard):
         page.evaluate("fetch('api/me').then((answer) => answer.json())")  # time for the script to read it
         assert "is not a folder" in forecast.text_content()
         top_p.fill("5")
-        expect(preview).to_contain_text("top_p: should be at most 1")
+        expect(top_p).to_have_accessible_description("top_p should be at most 1, not '5'.")
         top_p.fill("0,5")
-        expect(preview).to_contain_text("not '0,5'")
+        expect(top_p).to_have_accessible_description("top_p should be a number, not '0,5'.")
         top_p.fill("0.5")
         repo.fill(str(yard.model))
         expect(revision).to_have_value(first.revision)

@@ -22,4 +22,4 @@ async def read_upload(ctx: Context, read: Callable[[Path], ResultT]) -> ResultT:
         try:
             return await ctx.run_in_model_pool(read, Path(upload.name))
         except InputError as error:
-            raise type(error)(str(error).replace(upload.name, "the file")) from None
+            raise type(error)(str(error).replace(upload.name, "the file"), error.problems[0].field) from None

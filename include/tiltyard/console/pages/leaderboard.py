@@ -75,6 +75,7 @@ def leaderboard(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
 
 @router.get("/leaderboard.csv")
 def download(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
+    ctx.refresh_ratings()
     sheet = io.StringIO()
     writer = csv.writer(sheet, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*_CSV_COLUMNS, *(f"style_controlled_{name}" for name in _STYLE_COLUMNS)])
@@ -82,7 +83,7 @@ def download(ctx: Ctx, query: Annotated[listing.Query, Query()]) -> Response:
         for record in listing.everything(db, query):
             styled = (getattr(record.style_controlled, name) for name in _STYLE_COLUMNS)
             writer.writerow([*(_cell(getattr(record, column)) for column in _CSV_COLUMNS), *styled])
-    attachment = {"Content-Disposition": 'attachment; filename="leaderboard.csv"'}
+    attachment = {"Content-Disposition": 'attachment; filename="leaderboard.csv"', "Cache-Control": "no-store"}
     # The byte order mark tells Excel that this is UTF-8.
     return Response(sheet.getvalue().encode("utf-8-sig", "replace"), media_type="text/csv", headers=attachment)
 

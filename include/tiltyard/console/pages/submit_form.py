@@ -13,6 +13,7 @@ from tiltyard.submission.ranges import default_in_words, range_in_words
 from tiltyard.submission.record import Record
 from tiltyard.submission.request import OWN_SERVER_PARAMS, Quantization, SubmissionRequest
 from tiltyard.submission.templates import PRESETS
+from tiltyard.submission.typed_text import write_stop_words
 
 router = APIRouter()
 
@@ -38,6 +39,7 @@ def submit_form(
     unset = {name: "the provider's" if is_hosted else default_in_words(name) for name in sampling}
     if is_hosted:
         unset["max_output_tokens"] = str(GenerationParams().max_output_tokens)
+    stop_words = given.conf().get("generation_params", {}).get("stopping_words")
     return render(
         ctx,
         "submit.html",
@@ -54,6 +56,7 @@ def submit_form(
         sampling=sampling,
         ranges={name: range_in_words(GenerationParams, name) for name in _SAMPLING},
         presets=PRESETS,
+        stop_words="" if stop_words is None else write_stop_words(stop_words),
     )
 
 

@@ -1,6 +1,9 @@
 import { api } from "./api.js";
 import { find } from "./dom.js";
-import { carryOut, isConfirmed, keepFresh, refresh, report } from "./live_page.js";
+import { markSent } from "./drafts.js";
+import { onSubmit } from "./form.js";
+import { carryOut, isConfirmed, keepFresh, refresh, report, reportFailure } from "./live_page.js";
+import { clearProblems } from "./problems.js";
 
 const POLL_MS = 5000;
 
@@ -9,7 +12,7 @@ let isMoving = false;
 
 const current = async (name) => (await api("aliases")).find((each) => each.alias === name);
 
-/** `ask` gives the question, its consequence, and how many moves the alias had had by then. */
+/** `ask` gives the question, its consequence, and how many moves the alias had had by then. True if it moved. */
 async function move(label, conf, ask) {
   if (isMoving) return report("Another move is under way. Wait for it to end.", "warning");
   isMoving = true;
@@ -24,6 +27,7 @@ async function move(label, conf, ask) {
     await carryOut("lifecycle", conf);
     await refresh();
     report(`${label}: done.`, "good");
+    return true;
   } catch (error) {
     await refresh();
     report(`${label}: ${error.message}`, "bad");
@@ -35,8 +39,7 @@ async function move(label, conf, ask) {
 function aboutPromotion(alias, name, id, percent) {
   const other = alias?.canary && alias.canary.submission_id !== id;
   const ending = other ? ` This ends the canary ${alias.canary.submission_id}.` : "";
-  if (percent < 100) {
-    if (!alias) throw new Error(`a canary needs a model beside it, and ${name} has none. Promote one with a share of 100 first.`);
+  if (alias && percent < 100) {
     return [`Give ${percent}% of the users of ${name} to ${id}?`, `They get it within 5 seconds. The rest stay on ${alias.submission_id}.${ending}`];
   }
   if (!alias) return [`Create the alias ${name}?`, `Apps that ask for ${name} get ${id}, which the sweep then leaves alone.`];
@@ -44,17 +47,20 @@ function aboutPromotion(alias, name, id, percent) {
   return [`Point ${name} at ${id}?`, `All of its users get ${id} within 5 seconds. ${kept}${ending}`];
 }
 
-form?.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const fields = form.elements;
-  const [alias, id, percent] = [fields.alias.value.trim(), fields.submission_id.value, fields.share.valueAsNumber];
+async function promote(fields) {
+  const [alias, id, percent] = [fields.alias.value.trim(), fields.submission_id.value, Number(fields.share.value)];
   const share = percent < 100 ? Number((percent / 100).toPrecision(12)) : null;
   const conf = { action: "promote", alias, submission_id: id, share, if_compared: fields.if_compared.checked };
-  move(`Promote (${alias})`, conf, async () => {
+  report("");
+  await api("lifecycle/check", conf); // so that nobody confirms what would be refused
+  const hasMoved = await move(`Promote (${alias})`, conf, async () => {
     const found = await current(alias); // the page may be some seconds behind
     return [...aboutPromotion(found, alias, id, percent), found?.history.length];
   });
-});
+  if (hasMoved) markSent();
+}
+
+if (form) onSubmit(form, promote, reportFailure("Promote"));
 
 document.addEventListener("click", ({ target }) => {
   const { action, alias, submission, question, consequence, moves, reshare, share } = target.dataset;
@@ -64,6 +70,7 @@ document.addEventListener("click", ({ target }) => {
   } else if (reshare) {
     const fields = form.elements;
     [fields.alias.value, fields.submission_id.value, fields.share.value] = [reshare, submission, share];
+    clearProblems(form);
     fields.share.focus();
     fields.share.select();
   }

@@ -5,10 +5,11 @@ export const submissionUrl = (id) => `${base}submissions/${encodeURIComponent(id
 const UNREACHABLE =
   "Tiltyard cannot be reached. Check your connection and that the platform is running (on a laptop: tiltyard up), then try again.";
 const BROKEN = "The connection to Tiltyard broke before its answer was whole. Check that the platform is running, then try again.";
-const EXPIRED = "Your login has expired. Reload the page to log in again.";
+const EXPIRED = "Your login has expired. Reload the page to log in again. What you have typed will be kept.";
+const LATE = "Tiltyard did not answer in time.";
 
 /** `status` is 0 when Tiltyard itself gave no answer. The request may then have been carried out all the same. */
-const failure = (message, status = 0) => Object.assign(new Error(message), { status });
+const failure = (message, status = 0, problems = null) => Object.assign(new Error(message), { status, problems });
 
 function fail(message) {
   throw failure(message);
@@ -20,10 +21,15 @@ async function reach(url, options) {
   const answer = await fetch(url, { redirect: "manual", ...options }).catch(() => fail(UNREACHABLE));
   if (answer.ok) return answer;
   if (answer.status === 401 || answer.type === "opaqueredirect") throw failure(EXPIRED, 401);
-  const { error } = (await answer.json().catch(() => null)) ?? {};
-  if (typeof error === "string") throw failure(error, answer.status);
+  const { error, problems } = (await answer.json().catch(() => null)) ?? {};
+  if (typeof error === "string") throw failure(error, answer.status, problems);
   const cause = answer.status > 500 ? "is down or restarting" : "could not answer";
   fail(`Tiltyard ${cause} (status ${answer.status}). Try again in a minute; if it lasts, ask an operator to run tiltyard doctor.`);
+}
+
+/** For an answer that may never come, and whose loss would stop the page. */
+export function inTime(answer, milliseconds = 15000) {
+  return Promise.race([answer, new Promise((_, reject) => setTimeout(reject, milliseconds, failure(LATE)))]);
 }
 
 /** A page, or a part of one. The server has escaped every text in it. */

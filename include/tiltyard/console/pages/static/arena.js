@@ -1,4 +1,4 @@
-import { api, eventsOf } from "./api.js";
+import { api, eventsOf, inTime } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { find, named, tell } from "./dom.js";
 
@@ -9,27 +9,31 @@ const OUTCOMES = {
   right: "You chose B.",
   tie: "A tie. The chat goes on from A's reply.",
 };
-const ANSWER_WAIT_MS = 15000;
 
 const copyOf = (template) => find(template).content.firstElementChild.cloneNode(true);
 
-const conversation = new Conversation(find("#chat"), async (request) => {
+const conversation = new Conversation(find("#chat"), async (request, exchange) => {
   for (;;) {
     message.disabled = false; // the next message can be typed meanwhile
     message.focus();
-    const battle = await fought(request);
+    const battle = (exchange.battle ??= await fought(request));
     const view = conversation.show(withReplies(copyOf("#battle"), battle));
     conversation.noteCuts(battle);
     const vote = await decision(battle, view);
     tell(conversation.notice);
     if (vote) {
-      reveal(view, vote);
+      reveal(view, (exchange.vote = vote));
       return vote.winner === "right" ? battle.right_reply : battle.left_reply;
     }
     view.remove();
+    exchange.battle = null;
   }
 });
 const { message, restart, send } = conversation.fields;
+conversation.resume(
+  ({ battle, vote }) => reveal(conversation.show(withReplies(copyOf("#battle"), battle)), vote),
+  ({ battle }) => battle,
+);
 
 function withReplies(view, battle) {
   for (const side of view.querySelectorAll("[data-side]")) {
@@ -81,11 +85,6 @@ async function cast(battle, winner) {
   return { ...vote, isEarlier: vote.winner !== winner };
 }
 
-function inTime(answer) {
-  const late = new Error("The server did not answer in time.");
-  return Promise.race([answer, new Promise((_, reject) => setTimeout(reject, ANSWER_WAIT_MS, late))]);
-}
-
 function reveal(view, vote) {
   for (const side of view.querySelectorAll("[data-side]")) {
     side.querySelector("h3").append(": ", ...named(vote[side.dataset.side], vote[`${side.dataset.side}_name`]));
@@ -106,7 +105,7 @@ document.addEventListener("keydown", (event) => {
   if (event.key in ARROWS && (isInBox ? !message.value : open.contains(event.target))) {
     event.preventDefault();
     open.querySelector(`[data-winner="${ARROWS[event.key]}"]`).focus();
-  } else if (isInBox && event.key === "Enter" && send.disabled) {
+  } else if (isInBox && event.key === "Enter" && !event.shiftKey && send.disabled) {
     tell(conversation.notice, "Vote or skip first. Your message stays in the box.", "warning");
   } else if (event.key.length === 1 && event.key !== " ") {
     message.focus(); // or the next space would press the button that has the focus

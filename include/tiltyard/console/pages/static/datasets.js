@@ -1,35 +1,28 @@
 import { api } from "./api.js";
 import { find } from "./dom.js";
-import { isConfirmed, keepFresh, refresh, report } from "./live_page.js";
+import { mistakeAt, onSubmit } from "./form.js";
+import { isConfirmed, keepFresh, refresh, report, reportFailure } from "./live_page.js";
 
 const POLL_MS = 30000;
 
 function addsWith(form, send) {
-  let isSending = false;
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (isSending) return;
-    isSending = true;
-    try {
-      const added = await send(form.elements.name.value.trim(), form.elements);
-      form.reset();
-      await refresh();
-      report(`Added ${added.name}. Conversations: ${added.conversations}. Expectations: ${added.expectations}.`, "good");
-    } catch (error) {
-      report(`Nothing was added: ${error.message}`, "bad");
-    }
-    isSending = false;
-  });
+  async function add(fields) {
+    const added = await send({ name: fields.name.value.trim(), replace: fields.replace.checked }, fields);
+    form.reset();
+    await refresh();
+    report(`Added ${added.name}. Conversations: ${added.conversations}. Expectations: ${added.expectations}.`, "good");
+  }
+  if (form.elements.length) onSubmit(form, add, reportFailure("Add a data set"));
 }
 
-addsWith(find("#upload"), (name, fields) => {
+addsWith(find("#upload"), (named, fields) => {
   const [[file], most] = [fields.file.files, Number(find("#upload").dataset.mostBytes)];
-  if (file.size > most) throw new Error(`${file.name} is larger than ${most / 1e6} MB`);
-  return api(`datasets/import?name=${encodeURIComponent(name)}`, file, { "Content-Type": "application/octet-stream" });
+  if (file.size > most) throw mistakeAt("file", `file is larger than ${most / 1e6} MB`);
+  return api(`datasets/import?${new URLSearchParams(named)}`, file, { "Content-Type": "application/octet-stream" });
 });
 
-addsWith(find("#sample"), (name, { alias, days, sample }) =>
-  api("datasets/sample", { name, alias: alias.value, days: days.valueAsNumber, sample: sample.valueAsNumber }),
+addsWith(find("#sample"), (named, { alias, days, sample }) =>
+  api("datasets/sample", { ...named, alias: alias.value, days: Number(days.value), sample: Number(sample.value) }),
 );
 
 document.addEventListener("click", async ({ target }) => {

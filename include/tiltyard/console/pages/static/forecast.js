@@ -26,7 +26,7 @@ function lines(forecast) {
   return [
     notice("good", model_size ? `This model can be served: ${what}, at ${revision.slice(0, 12)}.` : "It can be served, and needs no room."),
     ...server(forecast),
-    why_unranked ? notice("warning", `It will not be ranked: ${why_unranked}.`) : notice("good", `It will be ranked after ${ranked_after} battles.`),
+    why_unranked ? notice("warning", `It will not be ranked: ${why_unranked}.`) : notice("good", `It will be ranked after ${ranked_after} battle${ranked_after === 1 ? "" : "s"}.`),
     ...warnings.map((warning) => notice("warning", warning)),
   ];
 }

@@ -1,5 +1,6 @@
 import { api, base } from "./api.js";
 import { find, tell } from "./dom.js";
+import { onSubmit } from "./form.js";
 import { isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 10000;
@@ -8,7 +9,7 @@ const COSTS_POLL_MS = 60000;
 const [creation, secretDialog, editor] = ["#create", "#secret", "#editor"].map(find);
 const { secret, copy } = secretDialog.querySelector("form").elements;
 const editorForm = editor.querySelector("form");
-let isCreating = false;
+let edited; // the key in the editor, as the page showed it
 
 const namesIn = (field) => (field.value.trim() ? field.value.split(",") : null);
 
@@ -26,57 +27,54 @@ async function revoke(name) {
   report(...outcome);
 }
 
-/** Only what was edited is sent, so a page that is out of date cannot undo another operator's change. */
+const listed = ({ models }) => models?.join(", ") ?? "";
+
 function edit(name, shown) {
   const { rate_limit, guard, models } = editorForm.elements;
-  const [problem, listed] = [editor.querySelector(".notice"), shown.models?.join(", ") ?? ""];
+  edited = { ...shown, name };
   editor.querySelector("h2").textContent = `Change the key ${name}`;
-  [rate_limit.value, guard.checked, models.value] = [shown.rate_limit, shown.guard, listed];
-  tell(problem);
-  editorForm.onsubmit = async (event) => {
-    event.preventDefault();
-    const changes = {};
-    if (rate_limit.valueAsNumber !== shown.rate_limit) changes.rate_limit = rate_limit.valueAsNumber;
-    if (guard.checked !== shown.guard) changes.guard = guard.checked;
-    if (models.value !== listed) Object.assign(changes, { models: namesIn(models), any_model: !namesIn(models) });
-    try {
-      const key = await api(`keys/${name}/limit`, changes);
-      editor.close();
-      await refresh();
-      report(`${inWords(key)} It may send ${key.rate_limit} requests a second.`, "good");
-    } catch (error) {
-      if (editor.open) tell(problem, error.message, "bad");
-      else report(`${name}: ${error.message}`, "bad");
-    }
-  };
+  editorForm.reset();
+  [rate_limit.value, guard.checked, models.value] = [shown.rate_limit, shown.guard, listed(shown)];
+  tell(editor.querySelector(".notice"));
   editor.showModal();
 }
 
-creation.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  if (isCreating) return;
-  isCreating = true;
-  const fields = creation.elements;
-  try {
-    const made = await api("keys", {
-      name: fields.name.value.trim(),
-      rate_limit: fields.rate_limit.valueAsNumber,
-      guard: fields.guard.checked || null, // an untouched box must not take a revoked key's guard off
-      models: namesIn(fields.models),
-    });
-    tell(find("#outcome"));
-    creation.reset();
-    secretDialog.querySelector("h2").textContent = `The key ${made.name}`;
-    secret.value = made.key;
-    find("#access").textContent = inWords(made);
-    secretDialog.showModal();
-    secret.select();
-  } catch (error) {
-    const doubt = error.status ? "" : " If the key appears below all the same, its secret is lost: revoke it and create it again.";
-    report(`Create key: ${error.message}${doubt}`, "bad");
-  }
-  isCreating = false;
-  refresh();
+/** Only what was edited is sent, so a page that is out of date cannot undo another operator's change. */
+async function save({ rate_limit, guard, models }) {
+  const changes = {};
+  if (Number(rate_limit.value) !== edited.rate_limit) changes.rate_limit = Number(rate_limit.value);
+  if (guard.checked !== edited.guard) changes.guard = guard.checked;
+  if (models.value !== listed(edited)) Object.assign(changes, { models: namesIn(models), any_model: !namesIn(models) });
+  const key = await api(`keys/${edited.name}/limit`, changes);
+  editor.close();
+  await refresh();
+  report(`${inWords(key)} It may send ${key.rate_limit} requests a second.`, "good");
+}
+
+onSubmit(editorForm, save, (message, error) => {
+  if (editor.open) tell(editor.querySelector(".notice"), message, "bad");
+  else report(`${edited.name}: ${error.message}`, "bad");
+});
+
+async function create(fields) {
+  const made = await api("keys", {
+    name: fields.name.value.trim(),
+    rate_limit: Number(fields.rate_limit.value),
+    guard: fields.guard.checked || null, // an untouched box must not take a revoked key's guard off
+    models: namesIn(fields.models),
+  }).finally(() => void refresh());
+  tell(find("#outcome"));
+  creation.reset();
+  secretDialog.querySelector("h2").textContent = `The key ${made.name}`;
+  secret.value = made.key;
+  find("#access").textContent = inWords(made);
+  secretDialog.showModal();
+  secret.select();
+}
+
+onSubmit(creation, create, (message, { status }) => {
+  const doubt = status === 0 ? " If the key appears below all the same, its secret is lost: revoke it and create it again." : "";
+  report(message && `Create key: ${message}${doubt}`, "bad");
 });
 
 copy.addEventListener("click", async () => {

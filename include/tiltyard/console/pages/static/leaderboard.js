@@ -31,5 +31,4 @@ function show() {
 }
 
 for (const box of boxes) box.addEventListener("change", () => tick(box.value, box.checked));
-window.addEventListener("pageshow", show);
 show();

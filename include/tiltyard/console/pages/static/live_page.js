@@ -1,9 +1,10 @@
 // What the pages that change things share: staying fresh, asking first, and following a run.
-import { api, htmlOf } from "./api.js";
+import { api, htmlOf, inTime } from "./api.js";
 import { find, tell } from "./dom.js";
 
 const RUN_POLL_MS = 1000;
-const RUN_POLL_FAILURES = 10;
+const PAGE_WAIT_MS = 60000;
+const RUN_IS_OUT_OF_SIGHT = [403, 404, 422];
 
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -32,38 +33,42 @@ function swap(shown, fresh) {
   const list = shown.querySelector("[data-follow]");
   const isAtEnd = list && list.scrollTop + list.clientHeight >= list.scrollHeight - 8;
   const position = isAtEnd ? 1e9 : list?.scrollTop;
-  const wasOpen = new Set([...shown.querySelectorAll("details[open]")].map((details) => details.id));
+  const wasOpen = new Map([...shown.querySelectorAll("details")].map((details) => [details.id, details.open]));
   const copy = document.importNode(fresh, true);
   shown.replaceWith(copy);
-  for (const details of copy.querySelectorAll("details")) details.open = wasOpen.has(details.id);
+  for (const details of copy.querySelectorAll("details")) details.open = wasOpen.get(details.id) ?? details.open;
   if (copy.options) copy.value = value;
   if (shown.contains(focused)) counterpart(focused, copy)?.focus({ preventScroll: true });
   copy.querySelector("[data-follow]")?.scrollTo(0, position);
+}
+
+/** The warning stands for as long as the latest poll of any address has failed. */
+function notePoll(url, error) {
+  error ? failures.set(url, error.message) : failures.delete(url);
+  const [cause] = failures.values();
+  tell(find("#stale"), cause && `This page may be out of date. ${cause}`, "warning");
 }
 
 /** Bring the parts that this address serves up to date, or say that they may not be. */
 export async function refresh(url = location.pathname + location.search) {
   const number = ++asked;
   try {
-    const page = await htmlOf(url);
+    const page = await inTime(htmlOf(url), PAGE_WAIT_MS);
     if (number < latestShown.get(url)) return; // a later one has overtaken it
     latestShown.set(url, number);
     const changed = [...page.querySelectorAll("[data-live]")].filter((part) => versions.get(part.id) !== versionOf(part));
     for (const fresh of changed) swap(document.getElementById(fresh.id), fresh);
     remember(page);
-    failures.delete(url);
+    notePoll(url);
   } catch (error) {
-    failures.set(url, error.message);
+    if (!(number < latestShown.get(url))) notePoll(url, error);
   }
-  const [cause] = failures.values();
-  tell(find("#stale"), cause && `This page may be out of date. ${cause}`, "warning");
 }
 
 /** `milliseconds` may be a function, for a page whose pace changes. */
 export async function keepFresh(milliseconds, show = refresh) {
   const update = () => document.hidden || show();
   document.addEventListener("visibilitychange", update);
-  addEventListener("pageshow", (event) => event.persisted && update());
   for (;;) {
     await pause(typeof milliseconds === "function" ? milliseconds() : milliseconds);
     await update();
@@ -85,27 +90,35 @@ export function report(message, tone) {
   find("#outcome").focus();
 }
 
-/** The run's last status. A short outage does not end the wait. `meanwhile` is awaited after each look at it. */
-export async function ended(run, meanwhile) {
-  for (let failed = 0; ; await pause(RUN_POLL_MS)) {
+/** For `onSubmit`. */
+export const reportFailure = (label) => (message) => report(message && `${label}: ${message}`, "bad");
+
+/** The run's last status. An outage does not end the wait. `meanwhile` is awaited after each look at it. */
+async function ended(run, meanwhile) {
+  const path = `dag-runs/${run.dag_id}/${run.run_id}`;
+  for (; ; await pause(RUN_POLL_MS)) {
     try {
-      const status = await api(`dag-runs/${run.dag_id}/${run.run_id}`);
+      const status = await inTime(api(path));
+      notePoll(path);
       await meanwhile?.();
       if (["success", "failed"].includes(status.state)) return status;
       const start = `its run is waiting, as the DAG ${run.dag_id} is paused. An operator can unpause it in Airflow.`;
       if (status.is_paused) return { ...status, state: "failed", failures: { start } };
-      failed = 0;
     } catch (error) {
-      if (error.status === 401 || ++failed === RUN_POLL_FAILURES) {
-        throw new Error(`its run, ${run.run_id}, was started, but how it ended is not known. ${error.message}`);
-      }
+      const isFinal = RUN_IS_OUT_OF_SIGHT.includes(error.status);
+      notePoll(path, isFinal ? null : error);
+      if (isFinal) throw new Error(`its run, ${run.run_id}, was started, but how it ended is not known. ${error.message}`);
     }
   }
 }
 
 /** Start a run and wait for its end. It resolves to the run's report, or throws the cause of a failure. */
 export async function carryOut(path, conf, meanwhile) {
-  const status = await ended(await api(path, conf), meanwhile);
+  const run = await api(path, conf).catch((error) => {
+    if (error.status === 0) error.message += " It may have gone ahead all the same, so look at this page first.";
+    throw error;
+  });
+  const status = await ended(run, meanwhile);
   if (status.state === "failed") throw new Error(Object.values(status.failures)[0] ?? "its run was stopped");
   return status.report;
 }

@@ -32,8 +32,7 @@ async function act(button) {
     await carryOut(`${model}/actions/${action}`, {}, showChanges);
     report(`${label}: done.`, "good");
   } catch (error) {
-    const unknown = error.status === 0 ? " It may have gone ahead all the same; the status above will say." : "";
-    report(`${label}: ${error.message}${unknown}`, "bad");
+    report(`${label}: ${error.message}`, "bad");
   }
   actionsUnderWay.delete(action);
 }
@@ -56,7 +55,10 @@ const conversation = new Conversation(find("#chat"), async (request) => {
   find("#model-input").textContent = answer.model_input;
   return answer.model_output.trim();
 });
-conversation.fields.show_input.addEventListener("change", ({ target }) => (find("#model-input").hidden = !target.checked));
+conversation.resume(({ reply }) => conversation.say("turn", reply));
+const showInput = () => (find("#model-input").hidden = !conversation.fields.show_input.checked);
+conversation.fields.show_input.addEventListener("change", showInput);
+showInput();
 
 find("#least-friendly").addEventListener("toggle", async ({ target }) => {
   const replies = target.open ? await htmlOf(`${submissionUrl(id)}/least-friendly`).then((part) => part.children, (error) => [error.message]) : [];

@@ -1,9 +1,11 @@
 import { api, submissionUrl } from "./api.js";
 import { find, tell } from "./dom.js";
+import { kept, markSent } from "./drafts.js";
 import { showForecast } from "./forecast.js";
+import { isFilledIn, onSubmit } from "./form.js";
+import { followPresets, unescaped } from "./presets.js";
+import { focusFirstProblem, showProblems } from "./problems.js";
 
-const ESCAPES = { "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t" };
-const UNESCAPES = Object.fromEntries(Object.entries(ESCAPES).map((pair) => pair.toReversed()));
 const SAMPLE = {
   bot_name: "Guide",
   memory: "A cheerful mountain guide who loves a good story.",
@@ -15,28 +17,18 @@ const SAMPLE = {
 };
 const PREVIEW_DELAY_MS = 200;
 const CHECK_DELAY_MS = 600;
+const NO_PREVIEW = "There is no preview until the marked fields are corrected.";
 
 const [form, buttons, outcome, forecast, preview] = ["#request", "#buttons", "#outcome", "#forecast", "#preview"].map(find);
 const format = find('[data-formatter=""]');
 const query = form.dataset.source ? `?source=${encodeURIComponent(form.dataset.source)}` : "";
-const maySubmit = !("readOnly" in form.dataset);
 
-const unescaped = (text) => text.replace(/\\[\\nrt]/g, (escape) => UNESCAPES[escape]);
-
-/** A number is sent as it was typed, so that the server keeps it or says why not. */
+/** Numbers and lists are sent as they were typed, so that the server reads them as it reads the trigger form's. */
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
   if (field.dataset.kind === "template") return unescaped(field.value);
-  if (field.dataset.kind === "stops") return stopWords(field.value);
-  if (field.dataset.kind === "prose") return field.value || ("wasEmpty" in field.dataset ? "" : null);
-  if (field.dataset.kind === "members") return field.value.split(/(?<=_v\d+) /); // the server splits at commas and lines
+  if (field.dataset.kind === "verbatim") return field.value || ("wasEmpty" in field.dataset ? "" : null);
   return field.value.trim() || null;
-}
-
-function stopWords(text) {
-  if (text.trim() === "[]") return [];
-  const words = text.split("\n").filter(Boolean).map(unescaped);
-  return words.length ? words : null;
 }
 
 /** The preset, if it is one that has no templates of text. */
@@ -54,23 +46,27 @@ function request() {
 
 // With the same key, the server makes one submission of a request, however often an answer is lost.
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-let key = newKey();
+let unanswered = kept("key", () => unanswered);
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
+async function submit() {
   if (buttons.disabled) return;
   buttons.disabled = true; // and so they stay while the next page loads
   clearTimeout(checkTimer);
   tell(outcome, "Submitting…");
-  try {
-    location.assign(submissionUrl((await api(`models/submit${query}`, request(), { "Idempotency-Key": key })).submission_id));
-  } catch (error) {
-    if (error.status) key = newKey();
-    tell(outcome, error.status ? error.message : `${error.message} Sending it again cannot make a second submission.`, "bad");
-    buttons.disabled = false;
-    buttons.querySelector("button").focus();
-  }
-});
+  const started = await api(`models/submit${query}`, request(), { "Idempotency-Key": (unanswered ??= newKey()) });
+  unanswered = null;
+  markSent();
+  location.assign(submissionUrl(started.submission_id));
+}
+
+function sayWhyNot(message, { status }) {
+  if (status) unanswered = null;
+  const cause = message || "Nothing was submitted. Correct the marked fields.";
+  tell(outcome, status === 0 ? `${cause} Sending it again cannot make a second submission.` : cause, "bad");
+  if (!buttons.disabled || status === undefined) return;
+  buttons.disabled = false;
+  buttons.querySelector("button").focus();
+}
 
 let checkTimer;
 let checked = null; // the request that the forecast shows or is waiting for
@@ -80,8 +76,10 @@ async function check() {
   const fields = request();
   const asked = (checked = { text: JSON.stringify(fields) });
   showForecast(forecast, { note: "Checking…" });
-  const answer = await api(`forecast${query}`, fields).catch((error) => ({ error: error.message }));
-  if (checked === asked) showForecast(forecast, answer);
+  const answer = await api(`forecast${query}`, fields).catch((failure) => ({ failure }));
+  if (checked !== asked) return;
+  const error = showProblems(form, answer.failure);
+  showForecast(forecast, !answer.failure ? answer : error ? { error } : { note: forecast.dataset.unchecked });
 }
 
 // Not while a field is typed in, or the hub would be asked about every half of a name.
@@ -90,29 +88,23 @@ function checkSoon() {
   checkTimer = setTimeout(() => !checked && !buttons.disabled && form.checkValidity() && check(), CHECK_DELAY_MS);
 }
 
-find("#check").addEventListener("click", () => form.reportValidity() && check());
+find("#check").addEventListener("click", async () => {
+  if (!isFilledIn(form)) return;
+  await check();
+  if (buttons.contains(document.activeElement)) focusFirstProblem(form);
+});
 
 let previewTimer;
 async function showPreview() {
   const askedAt = previewTimer;
-  const shown = await api(`preview${query}`, { request: request(), chat: SAMPLE }).catch((error) => ({ error: error.message }));
+  const shown = await api(`preview${query}`, { request: request(), chat: SAMPLE }).catch((failure) => ({ failure }));
   if (askedAt !== previewTimer) return; // the form has changed since
-  preview.textContent = shown.error ?? shown.model_input;
-  preview.classList.toggle("error", "error" in shown);
+  const error = showProblems(form, shown.failure);
+  preview.textContent = shown.model_input ?? (error || NO_PREVIEW);
+  preview.classList.toggle("error", Boolean(error));
   preview.ariaBusy = "false";
   find("#reward-preview").textContent = shown.reward_input ?? "";
   tell(find("#preview-warnings"), shown.warnings?.join("\n"), "warning");
-}
-
-function applyPreset(group, target) {
-  const presets = group.querySelector("[data-presets]");
-  if (target !== presets) presets.value = ""; // "custom", which has no fields
-  for (const [name, value] of Object.entries(JSON.parse(presets.selectedOptions[0].dataset.fields ?? "{}"))) {
-    const field = form.elements[group.dataset.formatter + name];
-    if (!field) continue;
-    if (field.type === "checkbox") field.checked = value;
-    else field.value = value.replace(/[\\\n\r\t]/g, (character) => ESCAPES[character]);
-  }
 }
 
 /** A revision belongs to its repo, so it goes when another repo is typed, and comes back with the first. */
@@ -143,22 +135,12 @@ function follow() {
   }
 }
 
+for (const group of form.querySelectorAll("[data-formatter]")) followPresets(group);
+onSubmit(form, submit, sayWhyNot);
 form.addEventListener("input", ({ target }) => {
-  const group = target.closest("[data-formatter]");
-  if (group) applyPreset(group, target);
   followPins(target);
   follow();
 });
 form.addEventListener("change", checkSoon);
-
-// After Back, the browser fills the fields in again without an event, some time after this script has run.
-addEventListener("pageshow", () =>
-  setTimeout(() => {
-    key = newKey();
-    checked = null;
-    buttons.disabled = !maySubmit;
-    follow();
-    checkSoon();
-  }),
-);
 follow();
+checkSoon();

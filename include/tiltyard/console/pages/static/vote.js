@@ -1,5 +1,6 @@
-import { api } from "./api.js";
+import { api, inTime } from "./api.js";
 import { element, find, tell } from "./dom.js";
+import { kept } from "./drafts.js";
 
 const KEYS = {
   arrowleft: "[data-winner=left]",
@@ -13,7 +14,7 @@ const GONE = [403, 404, 409];
 const [ballot, notice] = [find("#ballot"), find("#notice")];
 const buttons = ballot.querySelectorAll("button");
 let battle = null;
-let votes = 0;
+let votes = kept("votes", () => votes) ?? 0;
 
 const hold = (disabled) => buttons.forEach((each) => (each.disabled = disabled));
 
@@ -38,7 +39,7 @@ function show({ conversation: { memory, prompt, chat_history }, left_reply, righ
 
 async function next() {
   try {
-    const found = await api("queue/next", {});
+    const found = await inTime(api("queue/next", {}));
     battle = found.battle;
     ballot.hidden = !battle;
     find("#coming").hidden = Boolean(battle) || !found.comparisons;
@@ -57,7 +58,7 @@ async function next() {
 async function decide({ winner }) {
   hold(true);
   try {
-    await (winner ? api(`battles/${battle.battle_id}/vote`, { winner }) : api(`queue/${battle.battle_id}/skip`, {}));
+    await inTime(winner ? api(`battles/${battle.battle_id}/vote`, { winner }) : api(`queue/${battle.battle_id}/skip`, {}));
     if (winner) votes += 1;
     tell(notice);
   } catch (error) {
