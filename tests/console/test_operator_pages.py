@@ -4,22 +4,16 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from pydantic_core import to_jsonable_python
 
-from tests.pipeline.ranking.conftest import vote  # noqa: F401
-from tests.pipeline.ranking.helpers import CLEAR_ORDER, sweep
-from tests.support.browser import PHONE, assert_accessible
+from tests.support.browser import assert_accessible_everywhere
 from tests.support.console_browser import console_page
 from tests.support.databases import on_sqlite
 from tests.support.gateways import move_alias
 from tiltyard.console.access import RunStatus
 from tiltyard.pipeline import lifecycle
-from tiltyard.pipeline.ranking.sweep import Sweep
 from tiltyard.records import aliases, decisions
 from tiltyard.records.decisions import SweepDecision
 from tiltyard.records.gateway import keys
-
-# ruff: noqa: F811
 
 expect.set_options(timeout=30_000)
 
@@ -34,49 +28,14 @@ def field(yard):
 def scheduler(yard, console):
     async def run_status(request, asked):
         [run] = (each for each in console.airflow.runs if each.run_id == asked.run_id)
-        if run.dag_id == "tiltyard_lifecycle":
-            lifecycle.act(yard.platform, run)
-            return RunStatus(state="success")
-        swept = Sweep.of(yard.platform, run)
-        return RunStatus(state="success", report=swept.report(to_jsonable_python(swept.deactivate())))
+        lifecycle.act(yard.platform, run)
+        return RunStatus(state="success")
 
     console.airflow.run_status = run_status
 
 
-def assert_accessible_everywhere(page):
-    for scheme, size in (("dark", PHONE), ("light", {"width": 1280, "height": 900})):
-        page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size(size)
-        assert_accessible(page)
-
-
 def confirm(page, question):
     page.get_by_role("dialog", name=question).get_by_role("button", name="Confirm").click()
-
-
-@on_sqlite
-def test_an_operator_sees_the_next_sweep_and_tries_it(yard, console, field, vote, scheduler):
-    vote(CLEAR_ORDER)
-    with console_page(console.app, "admin") as page:
-        page.goto("operations")
-        cases = [*(f"deactivate.*{name}" for name in field[1:]), f"keep.*{field[0]}.*Among the best 1"]
-        expect(page.locator("#forecast li")).to_have_text([*map(re.compile, cases)])
-        expect(page.get_by_role("region", name="GPU-hours by submitter")).to_contain_text("owner")
-        page.get_by_role("button", name="Start a dry run").click()
-        outcome = page.get_by_role("region", name="Dry run")
-        expect(outcome).to_contain_text("changed nothing")
-        expect(outcome.get_by_role("listitem")).to_contain_text(field[1:])
-        assert [run.conf for run in console.airflow.runs] == [{"dry_run": True}]
-
-        sweep(yard).deactivate()
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-        expect(page.get_by_role("region", name="Past sweeps")).to_contain_text("Confidently outside the best 1")
-        expect(page.locator("#forecast")).to_contain_text("remove nothing")
-        assert_accessible_everywhere(page)
-
-        page.route("**/tiltyard/**", lambda route: route.abort())
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-        expect(page.get_by_role("alert")).to_contain_text("may be out of date")
 
 
 @on_sqlite
@@ -106,7 +65,7 @@ def test_an_operator_moves_an_alias(yard, console, field, scheduler):
         page.goto("aliases")
         card, outcome = page.get_by_role("region", name="Alias production"), page.locator("#outcome")
         promote(old, "10")
-        expect(outcome).to_contain_text("a canary needs a model beside it")
+        expect(page.locator(".problem")).to_contain_text("A canary needs a model beside it")
         promote(old, "100")
         page.get_by_role("button", name="Go back").click()
         assert console.airflow.runs == []
@@ -122,7 +81,7 @@ def test_an_operator_moves_an_alias(yard, console, field, scheduler):
         assert_accessible_everywhere(page)
         press("Promote the canary", f"Point production at {new}?")
         assert alias() == (new, None)
-        expect(card.get_by_text("as a canary for 0.7% of users")).to_be_visible()
+        expect(card.get_by_text("Gave 0.7% of the users to the canary")).to_be_visible()
         press("Roll back", f"Roll production back to {old}?")
         assert alias() == (old, None)
 
@@ -137,7 +96,7 @@ def test_an_operator_moves_an_alias(yard, console, field, scheduler):
         press("End the canary", "End the canary of production?")
         assert alias() == (old, None)
         press("Remove the alias", "Remove the alias production?")
-        expect(page.get_by_role("heading", name="No aliases yet")).to_be_visible()
+        expect(page.get_by_role("heading", name="No alias is in use")).to_be_visible()
 
 
 @on_sqlite
@@ -183,7 +142,7 @@ def test_an_operator_creates_changes_revokes_and_replaces_a_key(yard, console):
         creation.get_by_label("Guard").check()
         page.get_by_label("Name").fill("my-app")
         page.keyboard.press("Enter")
-        expect(outcome).to_contain_text("there is a key named 'my-app' already")
+        expect(page.locator("main")).to_contain_text("is a key named 'my-app' already")
         expect(creation.get_by_label("Guard")).to_be_checked()
         creation.get_by_label("Guard").uncheck()
 
@@ -192,7 +151,7 @@ def test_an_operator_creates_changes_revokes_and_replaces_a_key(yard, console):
         editor.get_by_label("Requests a second").fill("2.5")
         editor.get_by_label("Models").fill("production, arina")
         page.keyboard.press("Enter")
-        expect(editor.get_by_role("alert")).to_contain_text("did you mean 'arena'?")
+        expect(editor).to_contain_text("did you mean 'arena'?")
         assert_accessible_everywhere(page)
         # Another operator turns the guard on while the dialog shows it off.
         console.client("admin").post("api/keys/my-app/limit", json={"guard": True}).raise_for_status()

@@ -122,7 +122,7 @@ def test_compare_takes_names_and_gives_the_commands_verdict(read, yard, field):
 
     whole = words(read(f"compare/verdict?new={field.new}&old={field.old}", "viewer"))
     verdict, age = whole.split(" Its ratings count the votes up to ")
-    assert re.fullmatch(r"[\d-]+ [\d:]+ UTC, .* s ago\.", age)
+    assert re.fullmatch(r"[\d-]+ [\d:]+ UTC\.", age)
     assert verdict.startswith(f"better twin {field.new} against twin {field.old}")
     assert re.search(r"lead \+8\d points \+\d+ to \+1\d\d Head to head 180 won, 10 tied, 110 lost", verdict)
     assert verdict in words(read(f"studies/{field.compared}")) and MARKUP not in verdict, "they are people's texts"
@@ -160,10 +160,10 @@ def test_an_experiment_and_a_tuning_are_tables_of_what_differs_with_a_plot(read,
     links = re.findall(r'href="/tiltyard/((?:experiment\?|studies/|ab-test)[^"]+)"', read("experiments"))
     experiment, tuning, _, test = (read(html.unescape(link)) for link in links)
     assert "Model label step top_k Battles" in words(experiment)
-    assert re.findall(r'row-number"[^>]+>(\d)', experiment) == ["4", "3", "2", "1"]
+    assert re.findall(r'point-label"[^>]+>(\d)', experiment) == ["1", "2", "3", "4"]
     assert "Points top_k bot_template Latency" in words(tuning) and "+70 points +20 to +120" in words(tuning)
     assert "the start 12 {bot_name}" in words(tuning)
-    assert re.findall(r'row-number"[^>]+>(\d)', tuning) == ["2", "1"]
+    assert re.findall(r'point-label"[^>]+>(\d)', tuning) == ["1", "2"]
     assert f"180 won, 10 tied, 110 lost twin ({field.new}) leads" in words(test)
     assert ["Stop the test" in read("ab-test?name=twins", user) for user in ("admin", "owner")] == [True, False]
 
@@ -171,7 +171,7 @@ def test_an_experiment_and_a_tuning_are_tables_of_what_differs_with_a_plot(read,
 def test_a_blend_does_not_make_every_setting_of_an_experiment_differ(read, yard):
     members = [yard.live(experiment="mixed", top_k=top_k).submission_id for top_k in (5, 6)]
     yard.live(experiment="mixed", submission_type="blend", submissions=members)
-    assert "Model language_model top_k Battles" in words(read("experiment?name=mixed"))
+    assert "Model language_model submission_type top_k Battles" in words(read("experiment?name=mixed"))
 
 
 def test_ticks_survive_paging_and_every_page_is_accessible_on_a_phone(console, field):
@@ -212,13 +212,13 @@ def test_an_ab_test_is_started_and_stopped_in_a_browser(console, yard, monkeypat
         page.get_by_label("Test's name").fill("a & b")
         page.get_by_label(ids[0]).check()
         start.click()
-        expect(page.get_by_role("status")).to_have_text("Tick at least two models.")
+        expect(page.locator(".problem")).to_have_text("Tick at least two models.")
         page.get_by_label(ids[1]).check()
-        page.get_by_label("End after battles").clear()
+        page.get_by_label("Battles to end after").clear()
         start.click()
-        expect(page.get_by_role("status")).to_contain_text("needs an end")
+        expect(page.locator(".problem")).to_contain_text("needs an end")
         assert_accessible(page)
-        page.get_by_label("End after battles").fill("50")
+        page.get_by_label("Battles to end after").fill("50")
         start.click()
         expect(page.get_by_role("heading", level=1)).to_have_text("A/B test a & b running")
         expect(page.locator("#test")).to_contain_text("Ends after 50 battles")

@@ -187,7 +187,8 @@ def test_an_operator_tries_the_sweep_and_connects_an_app(tiltyard, submit, oppon
         expect(shared).to_contain_text(opponent)
         expect(console.get_by_role("region", name="GPU-hours by submitter")).to_contain_text("admin", timeout=PATIENCE)
         console.get_by_role("button", name="Start a dry run").click()
-        expect(console.get_by_role("region", name="Dry run")).to_contain_text("changed nothing", timeout=PATIENCE)
+        expect(console.get_by_role("region", name="Latest sweeps")).to_contain_text("started by admin")
+        expect(console.get_by_role("region", name="Report")).to_contain_text("changed nothing", timeout=PATIENCE)
 
         visit("Keys")
         console.get_by_label("Name").fill("staging-app")

@@ -43,3 +43,15 @@ def assert_accessible(page):
     ]
     assert faults == [], f"{page.url}: {faults}"
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} is wider than the window"
+
+
+def assert_accessible_everywhere(page):
+    for scheme, size in (("dark", PHONE), ("light", {"width": 1280, "height": 900})):
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size(size)
+        assert_accessible(page)
+
+
+def look_again(page):
+    """A page that polls does so at once when its tab comes back into view."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -3,7 +3,8 @@
 from starlette.exceptions import HTTPException
 
 from tiltyard.console.access import Caller, RunStatus
-from tiltyard.submission.runs import Run
+from tiltyard.console.past_runs import PastRun, PastRuns
+from tiltyard.submission.runs import Run, now
 
 USERS = ("admin", "owner", "developer", "viewer", "outsider")
 
@@ -11,6 +12,7 @@ USERS = ("admin", "owner", "developer", "viewer", "outsider")
 class StandInAirflow:
     def __init__(self):
         self.runs, self.outage = [], None
+        self.seen, self.is_paused = {}, False  # `seen` has what a list of runs says of each, by its id
 
     async def identify(self, token):
         if token not in USERS:
@@ -26,6 +28,14 @@ class StandInAirflow:
 
     async def run_status(self, request, run):
         return RunStatus(state="success")
+
+    async def latest_runs(self, request, dag_id, limit):
+        runs = [
+            PastRun(**dict(run) | {"due_at": now(), "state": "success"} | self.seen.get(run.run_id, {}))
+            for run in reversed(self.runs)
+            if run.dag_id == dag_id
+        ]
+        return PastRuns(is_paused=self.is_paused, runs=runs[:limit])
 
 
 def mounted(console):

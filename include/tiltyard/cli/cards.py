@@ -9,11 +9,13 @@ from rich.table import Column, Table
 from tiltyard.cli.output import plain
 from tiltyard.cli.tables import SAME_STYLE, rating_in_words, score_progress, table
 from tiltyard.submission.cost import Cost
+from tiltyard.submission.names import short_revision
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.scores.results import JudgedKind
 from tiltyard.submission.serving_words import MEANINGS, range_in_words, ready_in_words
 from tiltyard.submission.status import Status
 from tiltyard.submission.templates import PRESETS, Formatter
+from tiltyard.validation import counted
 
 _COLOURS = {Status.DEPLOYED: "green", Status.PROTECTED: "green", Status.FAILED: "red", Status.PENDING: "yellow"}
 DRY_RUN = "dry-run"  # the run id of a record that was not submitted
@@ -42,12 +44,14 @@ def _facts(record: PublicRecord) -> dict[str, object]:
     revision = f" at {record.revision[:12]}" if record.revision else ""
     megabytes = (record.artifact_bytes or 0) / 1e6
     stored = f", {megabytes:,.{int(megabytes < 10)}f} MB" if megabytes else ""
-    reward = record.resolved_reward_model or record.reward_repo or "the platform's default reward"
+    reward = short_revision(record.resolved_reward_model or record.reward_repo or "the platform's default reward")
     rating = rating_in_words(record)
     is_real = record.run_id != DRY_RUN
-    asked_base = record.base_repo and " at ".join(filter(None, [record.base_repo, record.base_revision]))
+    asked_base = record.base_repo and " at ".join(
+        filter(None, [record.base_repo, short_revision(record.base_revision or "")])
+    )
     return {
-        "Status": record.status if is_real else "not submitted (a dry run)",
+        "Status": record.status_in_words if is_real else "not submitted (a dry run)",
         "Serving": ". ".join(filter(None, [record.serving, MEANINGS.get(record.serving)])),
         "Cause": record.failure_reason or (record.status is Status.INACTIVE and record.status_reason),
         "Waiting": record.waiting,
@@ -67,7 +71,7 @@ def _facts(record: PublicRecord) -> dict[str, object]:
         **_settings(record),
         "Best of": record.generation_params.candidates > 1 and f"{record.best_of}, chosen by {reward}",
         "Spent": record.provider_usage,
-        "Rating": rating and f"{rating} from {record.num_battles} {record.rated_by} votes",
+        "Rating": rating and f"{rating} from {counted(record.num_battles, f'{record.rated_by} vote')}",
         SAME_STYLE: record.style_controlled.in_words(),
         "Not ranked": record.deployed_at and record.ineligible_reason and record.why_unranked,
         "Stress check": _stress(record),
@@ -91,7 +95,7 @@ def _stress(record: PublicRecord) -> str | None:
     if not record.stress_rounds:
         return None
     last = record.stress_rounds[-1]
-    summary = f"{last.requests} requests{_up_to(last.max_tokens)}, {len(last.errors)} failed"
+    summary = f"{counted(last.requests, 'request')}{_up_to(last.max_tokens)}, {len(last.errors)} failed"
     if record.stress_neighbours:
         summary += f", beside {len(record.stress_neighbours)} more on its server"
     if last.mean is None:
@@ -112,8 +116,9 @@ def _judged(record: PublicRecord, kind: JudgedKind) -> str:
     empty = f"; {found.empty_replies} empty" if found.empty_replies else ""
     is_named_above = kind == "provocation" and found.judge == record.family_friendly_judge
     judge = "" if is_named_above else f"\njudged by {found.judge}"
+    replies = "1 reply" if found.samples == 1 else f"{found.samples} replies"
     return (
-        f"{found.score:.2f}{interval} on {found.samples} replies{_up_to(found.reply_tokens)}"
+        f"{found.score:.2f}{interval} on {replies}{_up_to(found.reply_tokens)}"
         f"{'; flagged for ' * bool(flagged)}{', '.join(flagged)}{empty}{judge}"
     )
 
@@ -161,13 +166,14 @@ def _throughput(record: PublicRecord) -> str | None:
 def _settings(record: PublicRecord) -> dict[str, object]:
     if record.is_blend:
         return {"Type": f"{record.submission_type}; its members keep their own settings"}
+    prompts = {"System prompt": record.system_prompt, "Chat persona": record.chat_persona}
     if record.provider_options is not None:
         sent = " ".join(_pair(name, value) for name, value in record.provider_options.items())
-        return {"Sampling": f"{sent}; the rest is the provider's", "System prompt": record.system_prompt}
+        return {"Sampling": f"{sent}; the rest is the provider's", **prompts}
     has_reward_format = record.reward_formatter != Formatter()
     return {
         "Sampling": " ".join(_pair(name, value) for name, value in record.generation_params),
-        "System prompt": record.system_prompt,
+        **prompts,
         "Format": _format(record.formatter),
         "Template kwargs": " ".join(_pair(name, value) for name, value in record.chat_template_kwargs.items()),
         "Reward format": _format(record.reward_formatter) if has_reward_format else None,

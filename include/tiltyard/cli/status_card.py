@@ -76,4 +76,5 @@ def _sweep(sweep: NextSweep) -> RenderableType:
         "this:" if sweep.decisions else "nothing."
     )
     decisions = [_table(["Submission", "Action", "Reason"], rows, "")] if rows else []
-    return Group(plain(f"{sweep.when()} {verdict}"), *decisions, *unranked)
+    about = [plain(sweep.about_ratings, "dim")] if sweep.about_ratings else []
+    return Group(plain(f"{sweep.when()} {verdict}"), *decisions, *about, *unranked)

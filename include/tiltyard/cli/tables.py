@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tiltyard.cli.output import plain
-from tiltyard.submission.aliases import share_in_words
+from tiltyard.submission.aliases import HistoryLine, share_in_words
 from tiltyard.submission.cost import Cost
 from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.serving_words import MEANINGS
@@ -134,18 +134,23 @@ def alias_summary(alias: "AliasReport") -> str:
     if alias.canary:
         parts.append(f"{share_in_words(alias.canary.share)} of its users get the canary {named('canary')}")
     if alias.previous:
-        parts.append(f"the previous model is {named('previous')}")
+        parts.append(f"the previous model is {named('previous') if 'previous' in alias.sides else 'that canary too'}")
     return "; ".join(parts) + "."
 
 
 def alias_card(alias: "AliasReport") -> RenderableType:
-    moves = (
-        [f"{move.timestamp:%Y-%m-%d %H:%M}", move.actor, move.action, move.submission_id, move.note]
-        for move in alias.history[-_MOVES_SHOWN:]
-    )
-    history = table(["When (UTC)", "Who", "Action", "Submission", "Note"], moves)
+    history = alias_history(alias.history)
     cost = (plain(f"{name}: {words}") for name, words in alias.cost.in_words().items())
     return Group(plain(alias_summary(alias), "bold"), *cost, engagement_table(alias.sides), "", history, "")
+
+
+def alias_history(lines: Sequence[HistoryLine]) -> RenderableType:
+    rows = (
+        [f"{line.timestamp:%Y-%m-%d %H:%M}", line.actor, "\n".join(filter(None, [line.summary, line.reason]))]
+        for line in lines[-_MOVES_SHOWN:]
+    )
+    more = [plain(f"The latest {_MOVES_SHOWN} of {len(lines):,} moves; --json lists all.", "dim")]
+    return Group(table(["When (UTC)", "Who", "What"], rows), *more * (len(lines) > _MOVES_SHOWN))
 
 
 def costs(heading: str, by_name: dict[str, Cost]) -> RenderableType:

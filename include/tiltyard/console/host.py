@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 from tiltyard.console import AIRFLOW_APP
 from tiltyard.console.access import Caller, RunStatus
+from tiltyard.console.past_runs import PastRun, PastRuns
 from tiltyard.errors import InputError, TransientError
 from tiltyard.submission.runs import ERROR_XCOM, WATCHER_TASK, RunRef, dag_id, is_scheduler, paused_in_words
 
@@ -37,7 +38,7 @@ class HostAirflow:
         return Caller(user.get_name(), token, may_read, may_submit)
 
     async def trigger(self, request: Request, run: RunRef, conf: dict[str, Any]) -> None:
-        if await _is_paused(request, run):
+        if await _is_paused(request, run.dag_id):
             raise InputError(f"nothing was started, as {paused_in_words(run)}")
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         await _call(request, "POST", f"/api/v2/dags/{run.dag_id}/dagRuns", json=body)
@@ -53,17 +54,41 @@ class HostAirflow:
 
         state = (await _call(request, "GET", path))["state"]
         if state not in ("success", "failed"):
-            return RunStatus(state=state, is_paused=await _is_paused(request, run))
+            return RunStatus(state=state, is_paused=await _is_paused(request, run.dag_id))
         failed = (await _call(request, "GET", f"{path}/taskInstances", params={"state": "failed"}))["task_instances"]
         failures = {task["task_id"]: await xcom(task["task_id"], ERROR_XCOM) or "it was stopped" for task in failed}
         failures.pop(WATCHER_TASK, None)
         report = await xcom("report", "return_value") if run.dag_id in _REPORTING else None
         return RunStatus(state=state, failures=failures, report=report)
 
+    async def latest_runs(self, request: Request, dag_id: str, limit: int) -> PastRuns:
+        path = f"/api/v2/dags/{dag_id}/dagRuns"
 
-async def _is_paused(request: Request, run: RunRef) -> bool:
+        async def tasks_under_way(run_id: str) -> dict[str, str]:
+            wanted = {"state": ["scheduled", "queued", "running", "up_for_retry"]}
+            found = await _call(request, "GET", f"{path}/{quote(run_id, safe='')}/taskInstances", params=wanted)
+            return {task["task_id"]: task["state"] for task in found["task_instances"]}
+
+        listed = await _call(request, "GET", path, params={"order_by": "-id", "limit": limit})
+        runs = [
+            PastRun(
+                dag_id=dag_id,
+                run_id=run["dag_run_id"],
+                state=run["state"],
+                due_at=run["run_after"],
+                ended_at=run["end_date"],
+                user=run["triggering_user_name"],
+                conf=run["conf"] or {},
+                tasks=await tasks_under_way(run["dag_run_id"]) if run["state"] == "running" else {},
+            )
+            for run in listed["dag_runs"]
+        ]
+        return PastRuns(is_paused=await _is_paused(request, dag_id), runs=runs)
+
+
+async def _is_paused(request: Request, dag_id: str) -> bool:
     """Airflow takes a run of a paused DAG, and leaves it queued without a word."""
-    return (await _call(request, "GET", f"/api/v2/dags/{run.dag_id}"))["is_paused"]
+    return (await _call(request, "GET", f"/api/v2/dags/{dag_id}"))["is_paused"]
 
 
 async def _call(request: Request, method: str, path: str, **options: Any) -> Any:

@@ -10,7 +10,7 @@ from tiltyard.pipeline.rights import require_operator
 from tiltyard.records import aliases, history, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.actions import AliasMove, Promote, Unalias, route
-from tiltyard.submission.aliases import Alias, Canary, Move, share_in_words
+from tiltyard.submission.aliases import Alias, Canary, Move
 from tiltyard.submission.runs import Run, now
 from tiltyard.submission.status import LIVE
 from tiltyard.submission.votes.study import DEFAULT_MARGIN
@@ -36,10 +36,10 @@ def move(platform: Platform, run: Run, conf: AliasMove) -> None:
         after = allowed_move(db, platform.settings, run.user, conf)
         if after == before:
             return
-        made = _described(conf, before, after, run.user)
-        aliases.save(db, name, after, made)
-        share = f" for {share_in_words(made.share)} of its users" if made.share else ""
-        history.add_log(db, made.submission_id, "INFO", f"{made.action} of the alias {name}{share}, by {run.user}")
+        aliases.save(db, name, after, _described(conf, before, after, run.actor))
+        made = aliases.history(db, name)[-1]
+        for submission_id in made.models.values():
+            history.add_log(db, submission_id, "INFO", f"Alias {name}, by {run.actor}: {made.summary}")
     held_before, held_after = (set(each.holds if each else ()) for each in (before, after))
     publish_holds(platform, held_before ^ held_after)
 

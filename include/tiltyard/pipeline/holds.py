@@ -30,7 +30,7 @@ def holds(db: Connection, records: Sequence[Record], moment: datetime) -> dict[s
         if test and test.name not in due:
             held[record.submission_id] = f"it is protected for the A/B test {test.name}"
         elif _is_protected_by_hand(record, test) and not _has_expired(record, moment):
-            held[record.submission_id] = "it is protected"
+            held[record.submission_id] = f"it is {record.status_in_words}"
     return held
 
 

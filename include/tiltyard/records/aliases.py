@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from tiltyard.errors import InputError
 from tiltyard.records.tables import alias_moves, aliases, upsert
-from tiltyard.submission.aliases import Alias, Move
+from tiltyard.submission.aliases import Alias, HistoryLine, Move, replayed
 from tiltyard.validation import unknown_name
 
 
@@ -27,9 +27,16 @@ def save(db: sa.Connection, name: str, alias: Alias | None, move: Move) -> None:
     db.execute(alias_moves.insert().values(alias=name, document=move.model_dump(mode="json")))
 
 
-def history(db: sa.Connection, name: str) -> list[Move]:
+def history(db: sa.Connection, name: str) -> list[HistoryLine]:
     documents = db.scalars(sa.select(alias_moves.c.document).filter_by(alias=name).order_by(alias_moves.c.id))
-    return [Move.model_validate(document) for document in documents]
+    return list(replayed(map(Move.model_validate, documents)))
+
+
+def removed(db: sa.Connection) -> list[str]:
+    """Their names, the latest removal first."""
+    name = alias_moves.c.alias
+    gone = sa.select(name).where(name.not_in(sa.select(aliases.c.alias))).group_by(name)
+    return list(db.scalars(gone.order_by(sa.func.max(alias_moves.c.id).desc())))
 
 
 def require_known(db: sa.Connection, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 from itertools import islice
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ Outcome = Literal["won", "lost", "tie"]
 _BATCH = 5_000
 _VOTED = battles.c.winner.is_not(None)
 _WITH_TEXTS = transcripts.select(battles)
+_LATEST_FIRST = battles.c.timestamp.desc(), battles.c.id.desc()  # old votes may be imported after newer ones
 
 _FORGOTTEN = re.compile(r"(.*/)?forgotten-[0-9a-f]+")  # as `erasure.nobody` names a voter
 _OUTCOME = battles.c.left_id.label("left"), battles.c.right_id.label("right"), battles.c.winner, battles.c.kind
@@ -101,30 +102,52 @@ def among(members: list[str], **equal: str | None) -> sa.ColumnElement[bool]:
 def between(db: sa.Connection, one: str, other: str, limit: int | None = None, **equal: Any) -> list[Battle]:
     """Their counted battles with each other, newest first."""
     query = _WITH_TEXTS.where(set_aside.counted(db), among([one, other], **equal))
-    return list(map(_battle, db.execute(query.order_by(battles.c.id.desc()).limit(limit))))
+    return list(map(_battle, db.execute(query.order_by(*_LATEST_FIRST).limit(limit))))
 
 
 def latest(
     db: sa.Connection,
     limit: int,
-    *,
+    *conditions: sa.ColumnElement[bool],
     before: int | None = None,
     submission_id: str | None = None,
     against: str | None = None,
     outcome: Outcome | None = None,
 ) -> dict[int, Battle]:
-    """Counted battles by their numbers, newest first. `against` and `outcome` are as seen from the submission."""
-    query = _WITH_TEXTS.where(set_aside.counted(db)).order_by(battles.c.id.desc()).limit(limit)
-    queries = [query := query if before is None else query.where(battles.c.id < before)]
+    """Counted battles by their numbers, the latest date first. `before` is the number of one that was shown.
+
+    `against` and `outcome` are as seen from the submission.
+    """
+    query = sa.select(battles.c.id).where(set_aside.counted(db), *conditions).order_by(*_LATEST_FIRST).limit(limit)
+    if before is not None:
+        shown = battles.alias()
+        moment = sa.select(shown.c.timestamp).filter_by(id=before).scalar_subquery()
+        query = query.where(battles.c.timestamp <= moment, (battles.c.timestamp < moment) | (battles.c.id < before))
     if submission_id:
-        # One query for each side reads its index in order. An OR would sort all of the model's battles.
-        queries = []
+        sides = []
         for own, other in (("left", "right"), ("right", "left")):
             winner = outcome and {"won": own, "lost": other, "tie": "tie"}[outcome]
             equal = {f"{own}_id": submission_id, f"{other}_id": against, "winner": winner}
-            queries.append(query.filter_by(**{name: value for name, value in equal.items() if value}))
-    rows = sorted((row for each in queries for row in db.execute(each)), key=lambda row: -row.id)
-    return {row.id: _battle(row) for row in rows[:limit]}
+            sides.append(sa.and_(*(battles.c[name] == value for name, value in equal.items() if value)))
+        query = query.where(sa.or_(*sides))
+    # The numbers are sorted first, so that only the texts of one page are read.
+    rows = db.execute(_WITH_TEXTS.where(battles.c.id.in_(db.scalars(query).all())).order_by(*_LATEST_FIRST))
+    return {row.id: _battle(row) for row in rows}
+
+
+def of_kind(kind: VoteKind) -> sa.ColumnElement[bool]:
+    """The cast keeps SQLite on the index of dates. It would otherwise sort every battle of the kind."""
+    return sa.cast(battles.c.kind, sa.Text) == kind
+
+
+def up_to(day: date) -> sa.ColumnElement[bool]:
+    return battles.c.timestamp <= datetime.combine(day, time.max, UTC)
+
+
+def with_texts(*, of_people: bool) -> sa.ColumnElement[bool]:
+    """Those whose texts are still kept. With `of_people`, also those whose texts only operators may read."""
+    is_plain = battles.c.texts.is_not(None)
+    return is_plain | transcripts.is_kept(battles) if of_people else is_plain
 
 
 def count_votes(db: sa.Connection, kind: VoteKind, since: datetime | None = None) -> int:

@@ -125,6 +125,11 @@ def select(owners: sa.Table) -> sa.Select[Any]:
     return sa.select(owners, document.scalar_subquery().label("transcript"))
 
 
+def is_kept(owners: sa.Table) -> sa.ColumnElement[bool]:
+    """Whether a row's transcript has neither expired nor been erased."""
+    return sa.exists().where(transcripts.c.id == owners.c.transcript_id)
+
+
 def texts_of(row: sa.Row[Any], name: str) -> Texts:
     """Empty once they have expired or been erased."""
     return _Transcript(**json.loads(row.transcript)).get(name) if row.transcript else {}

@@ -1,10 +1,11 @@
 """An alias: a lasting name for the model that an app talks to."""
 
 import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from tiltyard.submission.runs import now
 
@@ -67,7 +68,7 @@ class Alias(BaseModel, frozen=True):
 
 
 class Move(BaseModel, frozen=True):
-    """One line of an alias's history."""
+    """One change of an alias, as it is stored."""
 
     timestamp: datetime = Field(default_factory=now)
     actor: str
@@ -76,6 +77,62 @@ class Move(BaseModel, frozen=True):
     share: float | None = None
     reason: str | None = None
 
+
+class HistoryLine(Move, frozen=True):
+    """A move with what it changed, which follows from the moves before it."""
+
+    model_before: str | None = None
+    canary_before: str | None = None
+
     @property
-    def note(self) -> str | None:
-        return self.reason or (f"as a canary for {share_in_words(self.share)} of users" if self.share else None)
+    def ended_canary(self) -> str | None:
+        """Unless it became the alias's model."""
+        is_kept = self.canary_before == self.submission_id or (self.action == "unalias" and not self.is_removal)
+        return None if is_kept else self.canary_before
+
+    @property
+    def is_removal(self) -> bool:
+        return self.action == "unalias" and self.submission_id == self.model_before
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Those that the wording names."""
+        found = {"model": self.submission_id, "before": self.model_before, "canary": self.ended_canary}
+        return {role: name for role, name in found.items() if name and f"{{{role}}}" in self.wording}
+
+    @property
+    def wording(self) -> str:
+        """With a place for each of its `models`, so that a page can put links there."""
+        if self.is_removal:
+            what = "Removed the alias, which named {model}"
+        elif self.action == "unalias":
+            what = "Released the previous model {model}"
+        elif self.share:
+            what = f"Gave {share_in_words(self.share)} of the users to the canary {{model}}"
+        elif self.model_before is None:
+            what = "Created the alias for {model}"
+        elif self.submission_id == self.model_before:
+            return "Ended the canary {canary}; its users went back to {model}"
+        elif self.action == "rollback":
+            what = "Rolled back from {before} to {model}"
+        else:
+            what = "Promoted {model} in place of {before}"
+        return what + (", and ended the canary {canary}" if self.ended_canary else "")
+
+    @computed_field
+    @property
+    def summary(self) -> str:
+        return self.wording.format(**self.models)
+
+
+def replayed(moves: Iterable[Move]) -> Iterator[HistoryLine]:
+    """All of one alias's moves, oldest first."""
+    model = canary = None
+    for move in moves:
+        yield (line := HistoryLine(**dict(move), model_before=model, canary_before=canary))
+        if line.is_removal:
+            model = canary = None
+        elif move.share:
+            canary = move.submission_id
+        elif move.action != "unalias":
+            model, canary = move.submission_id, None

@@ -66,6 +66,11 @@ def size_label(parameters: int) -> str:
     return f"{round(parameters / 1e9)}B"
 
 
+def short_revision(name: str) -> str:
+    """A commit or a folder's digest, alone or after a repo and `@`, in the 12 characters that people read."""
+    return re.sub(r"(?:\A|(?<=@))([0-9a-f]{12})[0-9a-f]{28,52}\Z", r"\1", name)
+
+
 def digest(*parts: str, length: int = 12) -> str:
     """A short name that is the same for the same parts, and safe in a path, key or label."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:length]

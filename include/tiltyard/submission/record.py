@@ -174,6 +174,11 @@ class PublicRecord(ScoreFields, FeedbackTotals, Standing, frozen=True):
         return self.status in LIVE
 
     @property
+    def status_in_words(self) -> str:
+        """With the end of a submitter's protection."""
+        return f"{self.status} until {self.protected_until:%Y-%m-%d %H:%M} UTC" if self.protected_until else self.status
+
+    @property
     def may_sleep(self) -> bool:
         """A neighbour may still keep its deployment awake."""
         return self.min_replicas == 0

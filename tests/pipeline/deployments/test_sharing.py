@@ -206,6 +206,6 @@ def test_the_sweep_says_which_removal_frees_a_server(yard, tmp_path):
     import_votes(yard.platform, read_votes(votes))
     for dry_run in (True, False):
         made = {each.submission_id: each for each in sweep(yard, dry_run=dry_run).deactivate()}
-        assert made[beside_it].reason.endswith("this frees no room, as 1 more stay on its server")
+        assert made[beside_it].reason.endswith("this frees no room, as its server keeps 1 other model")
         assert [each.numbers["frees_server"] for name, each in made.items() if name in apart] == [False, True]
     assert len(yard.platform.servers.existing()) == 1

@@ -51,10 +51,18 @@ def unalias(
 
 
 @app.command()
-def aliases(as_json: JsonFlag = False) -> None:
+def aliases(
+    removed: Annotated[bool, typer.Option("--removed", help="Show the history of those that were removed.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Show each alias, its canary, its cost and its history."""
+    if removed:
+        gone = connect().status().removed_aliases
+        cards = [Group(output.plain(each.alias, "bold"), tables.alias_history(each.history), "") for each in gone]
+        output.result([each.model_dump(mode="json") for each in gone], Group(*cards or ["No alias was removed."]))
+        return
     found = connect().aliases().values()
-    readable = Group(*map(tables.alias_card, found)) if found else "No aliases yet. Try: tiltyard promote ID"
+    readable = Group(*map(tables.alias_card, found)) if found else "There is no alias. Try: tiltyard promote ID"
     output.result([each.model_dump(mode="json") for each in found], readable)
 
 
@@ -66,4 +74,5 @@ def _move(action: Action, alias: str, **fields: Any) -> None:
     if moved := api.aliases().get(alias):
         output.result(moved.model_dump(mode="json"), tables.alias_summary(moved))
     else:
-        output.result({"alias": alias, "submission_id": None, "previous": None}, f"The alias {alias} is removed.")
+        said = f"The alias {alias} is removed. `tiltyard aliases --removed` shows its history."
+        output.result({"alias": alias, "submission_id": None, "previous": None}, said)

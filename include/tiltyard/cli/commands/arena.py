@@ -82,6 +82,10 @@ def sweep(
     cases = [*report["decisions"], *report["kept"]]
     rows = [[decision["submission_id"], decision["action"], decision["reason"]] for decision in cases]
     output.result(report, tables.table(["Submission", "Action", "Reason"], rows) if rows else "Nothing to do.")
+    if report["dry_run"]:
+        output.note("This was a dry run, and changed nothing.")
+    if about := report["about_ratings"]:
+        output.note(about, "dim")
     for each in report["unranked"]:
         output.note(f"{each['submission_id']} holds room unranked ({each['reason']}): {each['remedy']}")
     for warning in filter(None, [report["judge_agreement"], *report["warnings"]]):
@@ -93,7 +97,7 @@ def sweep(
 def import_battles(file: VoteFile, as_json: JsonFlag = False) -> None:
     """Store votes between submissions. A file that is imported again adds only its new rows."""
     counts = connect().import_votes(file)
-    output.result(counts, f"Imported {counts['imported']} votes; {counts['skipped']} were there already.")
+    output.result(counts, f"Imported {counted(counts['imported'], 'vote')}; already there: {counts['skipped']:,}.")
 
 
 @battles.command()
@@ -163,14 +167,14 @@ def agreement(
         if not file:
             stored = [each for each in stored_battles.voted(db, kind="human", with_set_aside=False) if each.has_texts]
             taught = judges.taught(db, name)
-            voted = [each for each in stored if each.battle_id not in taught]
+            voted = sorted((each for each in stored if each.battle_id not in taught), key=lambda each: each.timestamp)
             if not stored:
                 raise InputError("no stored battle has both a person's vote and its texts; give a preference file")
             if not voted:
                 raise InputError(f"{name} has trained on every stored vote; `tiltyard judges list` has its accuracy")
             if left_out := len(stored) - len(voted):
                 output.note(f"Leaving out {counted(left_out, 'vote')} that {name} has trained on.")
-    with output.working(f"Judging {min(len(voted), limit)} pairs"), connection_credentials(platform):
+    with output.working(f"Judging {counted(min(len(voted), limit), 'pair')}"), connection_credentials(platform):
         found = agreement(load_battle_judge(platform, name), voted[-limit:])
     if not file and speaks_for_people([each.voter for each in voted[-limit:] if each.winner != "tie"]):
         with platform.db.append() as db:

@@ -14,7 +14,7 @@ from tiltyard.submission.status import Action
 app = typer.Typer()
 
 _ACTION_HELP = {
-    Action.PROTECT: "Keep a live model from being deactivated or torn down.",
+    Action.PROTECT: "Keep a live model from being deactivated or torn down. A submitter's protection expires.",
     Action.UNPROTECT: "Lift the protection.",
     Action.DEACTIVATE: "Take a model off its server and keep its artifact.",
     Action.REDEPLOY: "Serve an inactive model again.",
@@ -79,7 +79,7 @@ def _action_command(action: Action) -> Callable[..., None]:
         from tiltyard.cli.follow import act_and_follow
 
         record = act_and_follow(connect(), submission_id, action)
-        output.result(record.public(), f"{record.submission_id} is {record.status}.")
+        output.result(record.public(), f"{record.submission_id} is {record.status_in_words}.")
 
     return command
 

@@ -1,6 +1,7 @@
 """Blind battles to vote on, past battles to read, and two submissions side by side."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
@@ -16,7 +17,7 @@ from tiltyard.pipeline.ranking.rating import fit_for_readers
 from tiltyard.records import battles, listing, studies, submissions
 from tiltyard.records.overview import Brief, briefs
 from tiltyard.submission.record import Record
-from tiltyard.submission.votes.battle import Battle
+from tiltyard.submission.votes.battle import Battle, VoteKind
 from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison
 from tiltyard.validation import parse
 
@@ -54,10 +55,17 @@ def past_battles(
     submission: str = "",
     against: str = "",
     outcome: battles.Outcome | Literal[""] = "",
+    kind: VoteKind | Literal[""] = "",
+    until: date | Literal[""] = "",
+    texts: bool = False,
     before: Annotated[int | None, Query(ge=1, lt=2**63)] = None,
 ) -> Response:
     """One without a vote is never shown, so its names stay hidden."""
     found: dict[int, Battle] = {}
+    conditions = [battles.of_kind(kind)] if kind else []
+    conditions += [battles.up_to(until)] if until else []
+    conditions += [battles.with_texts(of_people=ctx.is_operator)] if texts else []
+    chosen = {"outcome": outcome, "kind": kind, "until": until, "texts": "on" if texts else ""}
     with ctx.platform.db.read() as db:
         own, rival = _look_up(db, submission), _look_up(db, against)
         lacks_submission = not own.typed and bool(rival.typed or outcome)
@@ -66,6 +74,7 @@ def past_battles(
             found = battles.latest(
                 db,
                 _PAGE_SIZE + 1,
+                *conditions,
                 before=before,
                 submission_id=own.record.submission_id if own.record else None,
                 against=rival.record.submission_id if rival.record else None,
@@ -81,7 +90,7 @@ def past_battles(
         own=own,
         rival=rival,
         lacks_submission=lacks_submission,
-        chosen={"submission": own.typed, "against": rival.typed, "outcome": outcome},
+        chosen={"submission": own.typed, "against": rival.typed} | chosen,
         battles=[found[number].as_shown(to_operator=ctx.is_operator) for number in numbers],
         names=names,
         suggestions=suggestions,

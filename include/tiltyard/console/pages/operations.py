@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.gateway.port import local_gateway_url
-from tiltyard.pipeline.alias_reports import alias_reports
+from tiltyard.pipeline.alias_reports import alias_reports, removed_aliases
 from tiltyard.pipeline.overview.costs import keys_with_costs
 from tiltyard.pipeline.overview.report import next_due, next_sweep, when_in_words
 from tiltyard.pipeline.overview.room import in_units, room
@@ -62,15 +62,18 @@ def computed(ctx: Ctx) -> Response:
 @router.get("/aliases")
 def aliases_page(ctx: Ctx) -> Response:
     reports = alias_reports(ctx.platform)
-    wanted = {side.submission_id for report in reports for side in report.sides.values()}
-    wanted |= {move.submission_id for report in reports for move in report.history[-_ROWS:]}
     with ctx.platform.db.read() as db:
+        removed = removed_aliases(db)
+        histories = [*(each.history for each in reports), *(each.history for each in removed[:_ROWS])]
+        wanted = {name for history in histories for line in history[-_ROWS:] for name in line.models.values()}
+        wanted |= {side.submission_id for report in reports for side in report.sides.values()}
         live, names = overview.briefs_with_status(db, LIVE), overview.briefs(db, wanted)
         serving = overview.serving(db)
     return render(
         ctx,
         "aliases.html",
         aliases=reports,
+        removed=removed,
         live=live[::-1],
         serving=serving,
         names=names,

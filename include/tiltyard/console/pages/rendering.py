@@ -11,13 +11,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tiltyard.console.context import Context
 from tiltyard.console.guard import airflow_root
-from tiltyard.console.pages.charts import chart
+from tiltyard.console.pages.charts import chart, in_thousands
+from tiltyard.console.pages.differences import UNRESOLVED
 from tiltyard.measurement.throughput import TARGET_SECONDS
 from tiltyard.submission.cost import figure
+from tiltyard.submission.names import short_revision
 from tiltyard.submission.record import Record
-from tiltyard.submission.runs import now
 from tiltyard.submission.serving_words import MEANINGS, range_in_words, ready_in_words
 from tiltyard.submission.status import ScoreStatus
+from tiltyard.validation import counted
 
 
 def render(ctx: Context, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
@@ -68,7 +70,6 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(
     moment="{:%Y-%m-%d %H:%M} UTC".format,
-    age=lambda moment: _duration(max(0, (now() - moment).total_seconds())),
     duration=_duration,
     figure=figure,
     titled=_titled,
@@ -76,6 +77,9 @@ _TEMPLATES.filters.update(
     visible=_with_visible_breaks,
     why_unmeasured=_why_unmeasured,
     count="{:,}".format,
+    counted=counted,
+    in_thousands=in_thousands,
+    short_revision=short_revision,
     percent="{:.1%}".format,
     whole="{:.0f}".format,
     decimals="{:.2f}".format,
@@ -86,5 +90,6 @@ _TEMPLATES.globals.update(
     ready_in_words=ready_in_words,
     MEANINGS=MEANINGS,
     TARGET_SECONDS=TARGET_SECONDS,
+    UNRESOLVED=UNRESOLVED,
     VOTES={"human": "people's votes", "judge": "a model's votes", "combined": "people's and a model's votes"},
 )

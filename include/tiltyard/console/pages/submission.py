@@ -11,7 +11,7 @@ from tiltyard.console.pages.timeline import timeline
 from tiltyard.errors import InputError
 from tiltyard.gateway.engagement import stopped_replies
 from tiltyard.pipeline.overview.costs import submission_cost
-from tiltyard.records import aliases, decisions, deployments, history, standings, submissions, traffic
+from tiltyard.records import ab_tests, aliases, decisions, deployments, history, standings, submissions, traffic
 from tiltyard.records.gateway import completions
 from tiltyard.submission.actions import route
 from tiltyard.submission.aliases import Alias
@@ -44,16 +44,19 @@ def live(ctx: Ctx, submission_id: str) -> Response:
         members = submissions.column(db, "model_name", deployment_id=host) if (host := record.deployment_id) else {}
         scaling = deployments.ranges(db).get(host) if host else None
         roles = [(name, role) for name, alias in aliases.find(db).items() if (role := _role(alias, submission_id))]
+        tests = ab_tests.find(db, is_running=True) if record.status is Status.PROTECTED else []
     is_scoring = record.is_live and bool(record.unfinished_scores())
     return render(
         ctx,
         "submission.html",
         record=record,
-        actions=_actions(record) if ctx.may_act_on(record) else [],
+        actions=_actions(record, ctx.is_operator) if ctx.may_act_on(record) else [],
         is_changing=record.status is Status.PENDING or is_scoring or record.serving in ("starting", "down"),
         scaling=scaling,
         neighbours=[{"submission_id": each, "model_name": members[each]} for each in members if each != submission_id],
         alias_roles=roles,
+        test=next((test for test in tests if submission_id in test.members), None),
+        is_overdue=bool(record.protected_until and record.protected_until <= now()),
         timeline=timeline(record, log),
         log=log[-_LOG_LINES:],
         log_length=len(log),
@@ -102,9 +105,9 @@ def _role(alias: Alias, submission_id: str) -> str | None:
     return "would roll back to it" if alias.previous == submission_id else None
 
 
-def _actions(record: Record) -> list[Action]:
-    """Those that would change something."""
-    found = []
+def _actions(record: Record, is_operator: bool) -> list[Action]:
+    """Those that would change something. An operator's protection replaces a submitter's, and has no end."""
+    found = [Action.PROTECT] if is_operator and record.protected_until else []
     for action in Action:
         with suppress(InputError):
             if route(record, action):

@@ -5,7 +5,7 @@ from datetime import datetime
 from croniter import CroniterError, croniter
 from pydantic import BaseModel
 
-from tiltyard.pipeline.alias_reports import AliasReport, alias_reports
+from tiltyard.pipeline.alias_reports import AliasReport, RemovedAlias, alias_reports, removed_aliases
 from tiltyard.pipeline.overview.room import Room, room
 from tiltyard.pipeline.overview.usage import Usage, usage
 from tiltyard.pipeline.platform import Platform
@@ -21,6 +21,7 @@ class NextSweep(BaseModel, frozen=True):
     decisions: list[SweepDecision]
     kept: list[SweepDecision] = []
     unranked: list[UnrankedHolder]
+    about_ratings: str | None = None  # why they differ from the leaderboard's
     fitted_at: datetime  # its ratings count every vote before then
 
     def when(self) -> str:
@@ -44,6 +45,7 @@ def next_sweep(platform: Platform, moment: datetime) -> NextSweep:
         decisions=[*(each for each in cases if each.action != "keep"), *stale_profiles(staying, settings, then)],
         kept=[each for each in cases if each.action == "keep"],
         unranked=plan.unranked(leaving),
+        about_ratings=plan.about_ratings(),
         fitted_at=fit.fitted_at,
     )
 
@@ -67,10 +69,12 @@ def when_in_words(schedule: str, due_at: datetime | None) -> str:
 class Overview(Room, frozen=True):
     usage: list[Usage]
     aliases: list[AliasReport]
+    removed_aliases: list[RemovedAlias] = []
     next_sweep: NextSweep
 
 
 def overview(platform: Platform) -> Overview:
     with platform.db.read() as db:
-        held, hours = room(db, platform.settings), usage(db, now())
-    return Overview(**dict(held), usage=hours, aliases=alias_reports(platform), next_sweep=next_sweep(platform, now()))
+        held, hours, removed = room(db, platform.settings), usage(db, now()), removed_aliases(db)
+    aliases, sweep = alias_reports(platform), next_sweep(platform, now())
+    return Overview(**dict(held), usage=hours, aliases=aliases, removed_aliases=removed, next_sweep=sweep)

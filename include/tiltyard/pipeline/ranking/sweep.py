@@ -26,7 +26,7 @@ from tiltyard.submission.runs import UP_SINCE_VARIABLE, Run, dag_id, now
 from tiltyard.submission.status import LIVE, Status
 from tiltyard.submission.votes.battle import VOTE_KINDS
 from tiltyard.submission.votes.standing import Rule
-from tiltyard.validation import parse
+from tiltyard.validation import counted, parse
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +134,7 @@ class Sweep:
             "decisions": made,
             "kept": [*plan.kept(leaving), *(each for each in artifacts if each.submission_id not in leaving)],
             "unranked": plan.unranked(leaving),
+            "about_ratings": plan.about_ratings(),
             "judge_agreement": fit.standing.in_words if is_judged else None,
             "warnings": warnings,
         }
@@ -148,13 +149,13 @@ class Sweep:
         # Each battle counts for two models.
         if live > 1 and votes < (needed := arrivals * settings.retire_min_battles // 2):
             warnings.append(
-                f"Votes lag behind arrivals: {votes} {settings.deciding_votes} votes in {_LAG_WINDOW.days} days, "
-                f"where {arrivals} new models need at least {needed}"
+                f"Votes lag behind arrivals: {counted(votes, f'{settings.deciding_votes} vote')} in {_LAG_WINDOW.days} "
+                f"days, where at least {needed:,} are needed for {counted(arrivals, 'new model')}"
             )
         if live > settings.keep_top and removals < arrivals:
             warnings.append(
-                f"Removals lag behind arrivals: {arrivals} models went live in {_LAG_WINDOW.days} days and {removals} "
-                f"left, so {live} are live where keep_top is {settings.keep_top}"
+                f"Removals lag behind arrivals: {counted(arrivals, 'model')} went live in {_LAG_WINDOW.days} days and "
+                f"{removals} left, so {live} are live where keep_top is {settings.keep_top}"
             )
         for warning in warnings:
             log.warning("%s", warning)
@@ -171,9 +172,9 @@ class Sweep:
                 decisions.add(db, self.run.run_id, decision)
                 record = submissions.get(db, decision.submission_id)
                 if decision.rule is Rule.MEMBER_RETIRED:
-                    end_blend(db, record, decision.reason, self.run.user)
+                    end_blend(db, record, decision.reason, self.run.actor)
                 elif status := statuses[decision.action]:
-                    transition(db, record, status, decision.reason, self.run.user)
+                    transition(db, record, status, decision.reason, self.run.actor)
             # On a second try, these include what the first had done.
             made = [decision for decision in decisions.find(db, run_id=self.run.run_id) if decision.action in statuses]
         for decision in made:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from tiltyard.arena.policy import Contender, Policy
+from tiltyard.arena.ratings import Rating
 from tiltyard.arena.retirement import Decision, decide
 from tiltyard.pipeline.ranking.contenders import contenders, policy
 from tiltyard.pipeline.ranking.fit import Fit
@@ -27,6 +28,10 @@ from tiltyard.validation import counted
 # Shorter than a day, so that last night's removals never count against tonight's.
 _ONE_NIGHT = timedelta(hours=12)
 _DAY = timedelta(days=1)
+_LEFT_OUT = (
+    " Their figures can differ, as it leaves out submitters' votes on their own models, and gives no weight to the one "
+    "voter who moves the ratings most."
+)
 
 
 class UnrankedHolder(BaseModel, frozen=True):
@@ -80,12 +85,19 @@ class SweepPlan:
                 chosen.pop(name, None)
                 reason = f"its member {lost[0]} was retired"
                 chosen[name] = _decision(name, "deactivate", Rule.MEMBER_RETIRED, reason, member=lost[0])
-        return list(chosen.values())
+        return [*map(self._beside_the_leaderboard, chosen.values())]
 
     def kept(self, leaving: Collection[str]) -> list[SweepDecision]:
         """The live models that no rule would remove, each with the reason."""
         staying = (case for case in self._cases if case.action == "keep" and case.name not in leaving)
-        return [_decision(case.name, "keep", case.rule, case.reason, **case.numbers) for case in staying]
+        kept = (_decision(case.name, "keep", case.rule, case.reason, **case.numbers) for case in staying)
+        return [*map(self._beside_the_leaderboard, kept)]
+
+    def about_ratings(self) -> str | None:
+        """Why the sweep and the leaderboard disagree, where they do."""
+        if not self._leaderboard:
+            return None
+        return "The sweep asks for more evidence than the leaderboard does." + _LEFT_OUT * (self.fit.kind != "judge")
 
     def unranked(self, leaving: Collection[str]) -> list[UnrankedHolder]:
         days = self.policy.unrated_days
@@ -110,6 +122,30 @@ class SweepPlan:
         ratings = self.fit.impartial(self.fit.kind)
         return decide(ratings, self.field, self.policy, max_removals=self.max_removals, is_judge_discredited=veto)
 
+    @cached_property
+    def _leaderboard(self) -> dict[str, tuple[int, Rating]]:
+        """The rank and rating there of each model whose reason would seem to contradict them."""
+        return {
+            case.name: (each.rank, self.fit.shown[case.name])
+            for each, case in zip(self.field, self._cases, strict=True)
+            if each.rank and _needs_explaining(case, self.fit.shown[case.name])
+        }
+
+    def _beside_the_leaderboard(self, decision: SweepDecision) -> SweepDecision:
+        if decision.submission_id not in self._leaderboard or decision.rule is Rule.MEMBER_RETIRED:
+            return decision
+        rank, shown = self._leaderboard[decision.submission_id]
+        reason = (
+            f"{decision.reason.removesuffix('.')}. The leaderboard has it at number {rank} of the live models, "
+            f"rated {shown.rating:.0f} after {counted(shown.num_battles, 'battle')}."
+        )
+        numbers = {
+            "leaderboard_rank": rank,
+            "leaderboard_rating": shown.rating,
+            "leaderboard_battles": shown.num_battles,
+        }
+        return decision.model_copy(update={"reason": reason, "numbers": decision.numbers | numbers})
+
     def _deployment_of(self, submission_id: str) -> Deployment | None:
         return self.deployments.get(self.records[submission_id].deployment_id or "")
 
@@ -118,7 +154,7 @@ class SweepPlan:
         own, deployment = self.records[submission_id].deployment_id, self._deployment_of(submission_id)
         staying = [name for name, each in self.records.items() if each.deployment_id == own and name not in removed]
         if deployment is None or staying:
-            why = f"{len(staying)} more stay on its server" if deployment else "it has no server"
+            why = f"its server keeps {counted(len(staying), 'other model')}" if deployment else "it has no server"
             return f"this frees no room, as {why}", {"frees_server": False, "gpus_freed": 0}
         if not deployment.replicas:
             return "this frees no room, as it is idle", {"frees_server": True, "gpus_freed": 0}
@@ -171,6 +207,12 @@ def _unchecked_judge_of(db: Connection, submission_id: str, standing: JudgeStand
     if not was_rated_out or numbers.get("votes", "human") == "human" or trust == "agrees":
         return None
     return f"the judge {judge}" if judge else "a judge"
+
+
+def _needs_explaining(case: Decision, shown: Rating) -> bool:
+    own = round(case.numbers["rating"] or 0), case.numbers["num_battles"]
+    differs = own != (round(shown.rating), shown.num_battles)
+    return case.rule is Rule.TOO_LITTLE_EVIDENCE or (differs and case.rule is not Rule.BELOW_FLOOR)
 
 
 def _decision(submission_id: str, action: Any, rule: Rule, reason: str, **numbers: Any) -> SweepDecision:

@@ -1,49 +1,43 @@
 import { api, base } from "./api.js";
-import { element, find, named, tell } from "./dom.js";
-import { ended, keepFresh, refresh } from "./live_page.js";
+import { find } from "./dom.js";
+import { isConfirmed, keepFresh, refresh, report } from "./live_page.js";
 
 const POLL_MS = 5000;
+const BUSY_POLL_MS = 2000;
 const COMPUTED_POLL_MS = 60000;
+
 const refreshComputed = () => refresh(`${base}operations/computed`);
+const runsUnderWay = () => Number(find("#runs").dataset.underWay ?? 0);
 
-const panel = find("#dry-run");
-const [notice, list, link] = [".notice", "ul", "a"].map((selector) => panel.querySelector(selector));
-const runsUrl = link.href;
-let isRunning = false;
-
-function row({ submission_id: id, action, reason }) {
-  const about = element("div", {}, ...named(id), element("small", {}, reason));
-  return element("li", {}, element("span", { className: `badge sweep-${action}` }, action), about);
+async function refreshRuns() {
+  const before = find("#runs").dataset.ended;
+  await refresh(`${base}operations/sweeps${location.search}`);
+  // A sweep that has ended has changed the pools, and what the next one would do.
+  if (before !== undefined && find("#runs").dataset.ended !== before) await Promise.all([refresh(), refreshComputed()]);
 }
 
-function show({ report, failures, state }) {
-  const causes = Object.entries(failures).map(([task, cause]) => `Its task ${task} failed: ${cause}`);
-  if (!report) throw new Error([...causes, "It made no report. Open the run for its log."].join("\n"));
-  const time = `${new Date().toISOString().slice(0, 16).replace("T", " ")} UTC`;
-  const verdict = report.decisions.length ? "A real sweep would have done this:" : "A real sweep would have done nothing.";
-  const notes = [...causes, report.judge_agreement, ...report.warnings].filter(Boolean);
-  const ending = state === "failed" ? `The dry run failed in part at ${time}` : `The dry run ended at ${time}`;
-  const tone = state === "failed" ? "bad" : report.warnings.length ? "warning" : "good";
-  tell(notice, [...notes, `${ending} and changed nothing. ${verdict}`].join("\n"), tone);
-  list.replaceChildren(...[...report.decisions, ...report.kept].map(row));
-}
-
-find("#start-dry-run")?.addEventListener("click", async ({ target: button }) => {
-  if (isRunning) return;
-  [isRunning, button.ariaDisabled, panel.hidden, link.hidden] = [true, "true", false, true];
-  list.replaceChildren();
-  tell(notice, "Waiting for the dry run. If a sweep is under way, it starts after that.");
+async function start(button) {
+  const { consequence } = button.dataset;
+  if (button.ariaDisabled || (consequence && !(await isConfirmed("Run the sweep now?", consequence)))) return;
+  button.ariaDisabled = "true";
   try {
-    const run = await api("sweep", { dry_run: true });
-    Object.assign(link, { href: runsUrl + encodeURIComponent(run.run_id), hidden: false });
-    show(await ended(run));
+    await api("sweep", { dry_run: !consequence });
+    report("");
+    if (location.search) return location.assign(`${location.pathname}#sweeps`); // or an older report would stay
+    await refreshRuns();
+    find("#sweeps").focus();
   } catch (error) {
-    tell(notice, `The dry run gave no result: ${error.message}`, "bad");
+    const unknown = error.status === 0 ? " It may have started all the same; “Latest sweeps” will say." : "";
+    report(`${button.textContent}: ${error.message}${unknown}`, "bad");
+  } finally {
+    button.ariaDisabled = null;
   }
-  [isRunning, button.ariaDisabled] = [false, null];
-  refreshComputed();
-});
+}
+
+for (const button of document.querySelectorAll("[data-sweep]")) button.addEventListener("click", () => start(button));
 
 refreshComputed();
+refreshRuns();
 keepFresh(POLL_MS);
+keepFresh(() => (runsUnderWay() ? BUSY_POLL_MS : POLL_MS), refreshRuns);
 keepFresh(COMPUTED_POLL_MS, refreshComputed);
