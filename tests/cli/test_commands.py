@@ -132,7 +132,7 @@ def test_a_list_of_requests_takes_the_repo_from_the_command_line(tmp_path):
         ([], "at least one"),
         ({"variants": {"top_k": 1}}, "must be a list"),
         ([{}, "warm"], "variant 2: expected an object"),
-        ([{}, {}, {"best_of": 99}], "variant 3: generation_params.best_of"),
+        ([{}, {}, {"best_of": 99}], "variant 3: best_of"),
         ([{}] * (MAX_VARIANTS + 1), f"the limit is {MAX_VARIANTS}"),
     ],
 )
