@@ -25,3 +25,19 @@ def test_an_error_has_a_code_beside_its_message(console, monkeypatch, user, meth
     answer = console.client(user).request(method, f"api/{route}", json=body)
     assert (answer.status_code, answer.json()["code"]) == (status, code)
     assert answer.json()["error"]
+
+
+@on_sqlite
+def test_a_refusal_names_the_field_of_each_mistake(console):
+    answer = (
+        console.client("owner").post("api/models/submit", json={"model_repo": "a/b", "labels": "x", "top_p": 5}).json()
+    )
+    assert [problem["field"] for problem in answer["problems"]] == ["labels", "top_p"]
+    assert answer["error"] == "; ".join(problem["message"] for problem in answer["problems"])
+
+
+@pytest.mark.parametrize(("route", "sent"), [("check", {"data": {"model_repo": "a/b"}}), ("sweep", {})])
+@on_sqlite
+def test_a_body_that_is_absent_or_not_sent_as_json_is_told_how(console, route, sent):
+    answer = console.client("admin").post(f"api/{route}", **sent)
+    assert answer.status_code == 422 and "Content-Type: application/json" in answer.json()["error"]

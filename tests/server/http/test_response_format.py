@@ -137,7 +137,7 @@ _CHAIN = {f"a{number}": {"$ref": f"#/$defs/a{number + 1}"} for number in range(2
         ({"type": "array", "minItems": 10**9}, "too complex"),
         ({"type": "integer", "multipleOf": 100_000_007}, "too complex"),
         ({"$defs": _CHAIN, "$ref": "#/$defs/a0"}, "too complex"),
-        ("a text", "valid dictionary"),
+        ("a text", "an object of named fields"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused(client, schema, cause):

@@ -67,6 +67,11 @@ async def refuse(request: Request, error: Exception) -> Response:
 
 
 def _as_input_error(error: RequestValidationError) -> InputError:
+    # FastAPI leaves a body of another type as bytes, and blames its fields.
+    if isinstance(error.body, bytes) or any(
+        item["loc"] == ("body",) and item["type"] == "missing" for item in error.errors()
+    ):
+        return InputError("this route needs a JSON body, with the header Content-Type: application/json")
     return refusal_of([{**item, "loc": item["loc"][1:]} for item in error.errors()])
 
 
