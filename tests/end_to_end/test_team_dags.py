@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 import uuid
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from tests.support import tiny_models
 from tests.support.second_airflow import second_airflow
 from tests.support.waiting import until
+from tiltyard.operators.waits import FIRST_LOOK_SECONDS
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "release_dag.py"
 ASSETS = [f"tiltyard_{name}" for name in ("deployed", "scored", "compared", "promoted", "deactivated")]
@@ -71,6 +73,7 @@ class DagRun:
 
     def answer(self, option):
         self.await_task("approve", "awaiting_input")
+        time.sleep(FIRST_LOOK_SECONDS)  # as a person would, since a quicker answer meets the same race in Airflow
         asked = self.get("/taskInstances/approve/-1/hitlDetails")
         answer = {"chosen_options": [option], "params_input": {}}
         self.api.patch(f"{self.path}/taskInstances/approve/-1/hitlDetails", json=answer).raise_for_status()

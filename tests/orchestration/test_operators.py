@@ -37,6 +37,7 @@ def team(yard, monkeypatch):
         connection = Connection(conn_id="tiltyard_default", conn_type="tiltyard", host=url, password="admin")
         monkeypatch.setattr(Connection, "get", lambda conn_id: connection)
         monkeypatch.setattr(hooks, "optional_connection", lambda conn_id: conn_id == connection.conn_id)
+        monkeypatch.setattr("tiltyard.operators.waits.FIRST_LOOK_SECONDS", 0)
         context = {
             "dag_run": SimpleNamespace(dag_id="tränen", triggering_user_name=None),
             "task_state_store": Store(),

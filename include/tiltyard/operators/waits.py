@@ -17,6 +17,8 @@ from tiltyard.polling import has_ended
 from tiltyard.submission.runs import RunRef, now
 
 _OUTAGE_SECONDS = 1800  # long enough for the platform's upgrade
+# Airflow fails a task that resumes before its scheduler has heard that the worker let it go, which can take 5 s.
+FIRST_LOOK_SECONDS = 10
 
 
 class _Wait(BaseModel, frozen=True, extra="forbid"):
@@ -68,6 +70,7 @@ class TiltyardTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         wait, api = WAIT.validate_python(self.wait), cache(Access(**self.access).api)
+        await asyncio.sleep(FIRST_LOOK_SECONDS)
         answered_at = time.monotonic()
         while time.monotonic() - answered_at < _OUTAGE_SECONDS:
             try:
