@@ -165,6 +165,7 @@ def test_every_query_of_the_dashboard_has_data_and_no_alert_names_a_missing_metr
     config = config.replace('["127.0.0.1:9464"]', json.dumps([each.metrics_address for each in gateways]))
     (tmp_path / "prometheus.yaml").write_text(config.replace("127.0.0.1:9464", lenient.metrics_address))
     flags = {"config.file": "prometheus.yaml", "web.listen-address": url.removeprefix("http://")}
+    flags["storage.tsdb.path"] = "data"  # Debian's default is a folder of the system
     command = [prometheus, *(f"--{flag}={value}" for flag, value in flags.items())]
 
     def values(query):

@@ -35,7 +35,7 @@ _LIVE_SCORES = (
     .where(tables.scores.c.kind.in_(JUDGED), tables.submissions.c.status.in_(LIVE))
 )
 _LIVE_DEPLOYMENTS = sa.select(
-    tables.deployments.c["deployment_id", "endpoint", "serving", "wanted_replicas", "replicas", "ready_replicas"]
+    *tables.deployments.c["deployment_id", "endpoint", "serving", "wanted_replicas", "replicas", "ready_replicas"]
 ).where(
     tables.deployments.c.deployment_id.in_(
         sa.select(tables.submissions.c.deployment_id).where(tables.submissions.c.status.in_(LIVE))

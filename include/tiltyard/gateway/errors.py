@@ -39,6 +39,7 @@ def past_the_context(limit: str, cause: str) -> Refusal:
 
 def unknown_model(name: str) -> Refusal:
     message = f"there is no live submission or alias {brief(name)}; GET /v1/models lists them"
+    message += ". Use an id or an alias, not a model's name"
     return Refusal(404, "model_not_found", message, "model")
 
 

@@ -20,7 +20,7 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         own: dict[str, Any] = {"namespace": "tiltyard_gateway", "registry": self.registry}
-        timed = own | {"buckets": _SECONDS}
+        timed: dict[str, Any] = own | {"buckets": _SECONDS}
         self.requests = Counter("requests", "Requests that ended.", ["route", "status", "key"], **own)
         self.refusals = Counter("refusals", "Requests that ended with an error.", ["code", "status", "key"], **own)
         self.in_flight = Gauge("in_flight", "Requests being answered.", **own)

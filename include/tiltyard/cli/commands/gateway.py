@@ -91,7 +91,7 @@ def list_keys(as_json: JsonFlag = False) -> None:
         ]
         for key in found
     )
-    table = tables.table(["Key", "Limit", "Chats", "Errors", "Tokens in", "Tokens out", "Last used"], rows)
+    table = tables.table(["Key", "Limit", "Chats", "Failed", "Tokens in", "Tokens out", "Last used"], rows)
     # More columns would not fit in 80.
     access = (output.plain(_in_words(key)) for key in found if not key.revoked_at)
     refused = (output.plain(f"Refusals of {key.name}: {key.refusals_in_words}.") for key in found if key.refusals)

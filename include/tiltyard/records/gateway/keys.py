@@ -118,7 +118,8 @@ def create(db: sa.Connection, request: KeyRequest, user: str) -> NewKey:
         index_elements=["name"], set_=row | {"revoked_at": None}, where=gateway_keys.c.revoked_at.is_not(None)
     )
     if not db.scalar(unless_in_use.returning(gateway_keys.c.name)):
-        raise InputError(f"there is a key named {request.name!r} already; revoke it first, or choose another name")
+        cause = f"there is a key named {request.name!r} already; revoke it first, or choose another name"
+        raise InputError(cause, "name")
     made = get(db, request.name)
     return NewKey(name=made.name, key=secret, guard=made.guard, models=made.models)
 
@@ -149,10 +150,12 @@ def _require_askable(db: sa.Connection, models: list[str]) -> None:
         if name not in statuses:
             ids = {model_name: each for each, model_name in submissions.column(db, "model_name").items()}
             if name in ids:
-                raise InputError(f"an app cannot ask for the model name {brief(name)}; use an id, such as {ids[name]}")
-            raise InputError(unknown_name("alias or submission", name, [*lasting, *statuses], only_if_alike=True))
+                cause = f"an app cannot ask for the model name {brief(name)}; use an id, such as {ids[name]}"
+                raise InputError(cause, "models")
+            cause = unknown_name("alias or submission", name, [*lasting, *statuses], only_if_alike=True)
+            raise InputError(cause, "models")
         if not MOVES[statuses[name]]:
-            raise InputError(f"{name} has the status {statuses[name]}, so it will never answer")
+            raise InputError(f"{name} has the status {statuses[name]}, so it will never answer", "models")
 
 
 def get(db: sa.Connection, name: str) -> Key:
