@@ -1,5 +1,7 @@
 """axe-core on the pages of data sets, judges, voting, stopped replies, states and costs, wide and narrow."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -51,6 +53,15 @@ def test_with_nothing_to_show(yard, visit):
     )
 
 
+def test_a_data_set_whose_conversations_are_all_gone(yard, console, visit):
+    move_alias(yard, "promote", model := yard.live().submission_id)
+    new_key(yard)
+    store(yard, [chat(yard, model, "ann", asked="Hello")])
+    add_traffic(yard)
+    console.client("admin").post("api/forget", json={"user": "ann"}).raise_for_status()
+    visit({"datasets/live": "expired"})
+
+
 def test_with_much_to_show(yard, console, visit, add):
     yard.configure(machine_price_per_hour=1)
     fill_queue(yard, 2)
@@ -67,7 +78,7 @@ def test_with_much_to_show(yard, console, visit, add):
     visit(
         {
             "datasets": "From the traffic of production",
-            "datasets/support": "Expects",
+            "datasets/support": re.compile("^contains.*unbroken"),
             "judges": "Too few votes.",
             "vote": "Model A",
             f"{model}/stopped": "Stopped for swearing",

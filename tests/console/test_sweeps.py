@@ -71,9 +71,9 @@ def test_an_operator_tries_runs_watches_and_reads_the_sweep(yard, console, vote,
         assert [run.conf for run in console.airflow.runs] == [{"dry_run": True}, {"dry_run": False}]
         page.reload()
         expect(sweeps).to_contain_text("It is rating the models")
-        finish(battles="the judge is <down>")
+        finish(battles="the judge is <down>", rate="the judge is <down>")
         expect(report).to_contain_text(
-            re.compile("Its task battles failed: the judge is <down>.*, and did\\s+this", re.S)
+            re.compile("Its tasks battles, rate failed: the judge is <down>.*, and did\\s+this", re.S)
         )
         expect(sweeps.locator(".badge").first).to_have_text("failed")
         expect(page.get_by_role("region", name="Past decisions")).to_contain_text("Confidently outside the best 1")
@@ -99,7 +99,7 @@ def test_a_viewer_reads_who_started_each_sweep_and_what_airflow_kept_of_it(conso
     console.airflow.runs = [Run(dag_id=dag_id("nightly_sweep"), run_id=name) for name in names]
     console.airflow.seen, console.airflow.run_status = {name: {"user": None} for name in names}, run_status
     latest, first = (console.client("viewer").get(f"operations/sweeps?run={name}").text for name in ("", names[0]))
-    assert latest.index("started by dag:team") < latest.index("It made no report") < latest.index("on schedule")
+    assert latest.index("started by dag:team") < latest.index("It left no report") < latest.index("on schedule")
     assert "gone_v1<small>It lost." in first
 
 
@@ -129,6 +129,15 @@ def test_with_one_voter_every_door_says_why_each_model_stays_beside_its_rank(yar
     (screen := Console(record=True, width=400)).print(status_card(overview(yard.platform)))
     printed = screen.export_text()
     assert all(reason in printed for reason in [*shown, "leaves out submitters' votes"])
+
+
+def test_an_unranked_model_has_both_counts_of_its_battles(yard, vote):
+    for name in ("fox", "dog"):
+        yard.live(model_name=name)
+    vote("fox,dog,left,owner\n" * 2 + "fox,dog,left,ann\n", ",voter")
+    report = sweep(yard, dry_run=True).report([])
+    counts = {(each.numbers["num_battles"], each.numbers["leaderboard_battles"]) for each in report["kept"]}
+    assert counts == {(1, 3)} and "it has 3" in report["kept"][0].reason
 
 
 def test_a_retirement_gives_the_leaderboards_figures_only_where_they_differ(yard, vote):

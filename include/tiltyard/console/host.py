@@ -69,19 +69,23 @@ class HostAirflow:
             found = await _call(request, "GET", f"{path}/{quote(run_id, safe='')}/taskInstances", params=wanted)
             return {task["task_id"]: task["state"] for task in found["task_instances"]}
 
-        listed = await _call(request, "GET", path, params={"order_by": "-id", "limit": limit})
+        listed = (await _call(request, "GET", path, params={"order_by": "-id", "limit": limit}))["dag_runs"]
+        # A run that skips its work succeeds, and only its `report` says otherwise.
+        wanted = {"task_id": "report", "state": "skipped", "order_by": "-run_after", "limit": limit}
+        reports = await _call(request, "GET", f"{path}/~/taskInstances", params=wanted)
+        skipped = {task["dag_run_id"] for task in reports["task_instances"]}
         runs = [
             PastRun(
                 dag_id=dag_id,
                 run_id=run["dag_run_id"],
-                state=run["state"],
+                state="skipped" if run["state"] == "success" and run["dag_run_id"] in skipped else run["state"],
                 due_at=run["run_after"],
                 ended_at=run["end_date"],
                 user=run["triggering_user_name"],
                 conf=run["conf"] or {},
                 tasks=await tasks_under_way(run["dag_run_id"]) if run["state"] == "running" else {},
             )
-            for run in listed["dag_runs"]
+            for run in listed
         ]
         return PastRuns(is_paused=await _is_paused(request, dag_id), runs=runs)
 

@@ -11,7 +11,7 @@ from tiltyard.submission.runs import RunRef, credited, starting_dag
 
 
 class PastRun(RunRef, frozen=True):
-    state: str  # queued, running, success or failed
+    state: str  # queued, running, success, failed or skipped
     due_at: datetime
     ended_at: datetime | None = None
     user: str | None = None  # null unless a person triggered it

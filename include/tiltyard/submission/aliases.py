@@ -111,7 +111,7 @@ class HistoryLine(Move, frozen=True):
             what = f"Gave {share_in_words(self.share)} of the users to the canary {{model}}"
         elif self.model_before is None:
             what = "Created the alias for {model}"
-        elif self.submission_id == self.model_before:
+        elif self.submission_id == self.model_before and self.ended_canary:
             return "Ended the canary {canary}; its users went back to {model}"
         elif self.action == "rollback":
             what = "Rolled back from {before} to {model}"

@@ -19,6 +19,7 @@ from tiltyard.submission.names import short_revision
 from tiltyard.submission.record import Record
 from tiltyard.submission.serving_words import MEANINGS, range_in_words, ready_in_words
 from tiltyard.submission.status import ScoreStatus
+from tiltyard.submission.typed_text import escaped
 from tiltyard.validation import counted
 
 
@@ -60,11 +61,6 @@ def _titled(record: Record) -> str:
     return name if name == submission_id else f"{name} ({submission_id})"
 
 
-def _with_visible_breaks(text: str) -> str:
-    """A template on one line. submit.js reads it back."""
-    return text.translate({ord("\\"): r"\\", ord("\n"): r"\n", ord("\r"): r"\r", ord("\t"): r"\t"})
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
@@ -74,7 +70,7 @@ _TEMPLATES.filters.update(
     figure=figure,
     titled=_titled,
     json=partial(json.dumps, ensure_ascii=False),  # to be read: `tojson` writes < and é as escapes
-    visible=_with_visible_breaks,
+    visible=escaped,
     why_unmeasured=_why_unmeasured,
     count="{:,}".format,
     counted=counted,

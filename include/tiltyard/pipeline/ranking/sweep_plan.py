@@ -95,7 +95,7 @@ class SweepPlan:
 
     def about_ratings(self) -> str | None:
         """Why the sweep and the leaderboard disagree, where they do."""
-        if not self._leaderboard:
+        if not self._at_odds:
             return None
         return "The sweep asks for more evidence than the leaderboard does." + _LEFT_OUT * (self.fit.kind != "judge")
 
@@ -123,25 +123,28 @@ class SweepPlan:
         return decide(ratings, self.field, self.policy, max_removals=self.max_removals, is_judge_discredited=veto)
 
     @cached_property
-    def _leaderboard(self) -> dict[str, tuple[int, Rating]]:
-        """The rank and rating there of each model whose reason would seem to contradict them."""
-        return {
-            case.name: (each.rank, self.fit.shown[case.name])
-            for each, case in zip(self.field, self._cases, strict=True)
-            if each.rank and _needs_explaining(case, self.fit.shown[case.name])
-        }
+    def _ranks(self) -> dict[str, int]:
+        return {each.name: each.rank for each in self.field if each.rank}
+
+    @cached_property
+    def _at_odds(self) -> set[str]:
+        """The ranked models whose reasons would seem to contradict the leaderboard."""
+        ranked = (case for case in self._cases if case.name in self._ranks)
+        return {case.name for case in ranked if _needs_explaining(case, self.fit.shown[case.name])}
 
     def _beside_the_leaderboard(self, decision: SweepDecision) -> SweepDecision:
-        if decision.submission_id not in self._leaderboard or decision.rule is Rule.MEMBER_RETIRED:
+        name, reason = decision.submission_id, decision.reason
+        if (shown := self.fit.shown.get(name)) is None or decision.rule is Rule.MEMBER_RETIRED:
             return decision
-        rank, shown = self._leaderboard[decision.submission_id]
-        reason = (
-            f"{decision.reason.removesuffix('.')}. The leaderboard has it at number {rank} of the live models, "
-            f"rated {shown.rating:.0f} after {counted(shown.num_battles, 'battle')}."
-        )
+        rank = self._ranks.get(name)
+        if name in self._at_odds:
+            reason = (
+                f"{reason.removesuffix('.')}. The leaderboard has it at number {rank} of the live models, "
+                f"rated {shown.rating:.0f} after {counted(shown.num_battles, 'battle')}."
+            )
         numbers = {
             "leaderboard_rank": rank,
-            "leaderboard_rating": shown.rating,
+            "leaderboard_rating": shown.rating if rank else None,
             "leaderboard_battles": shown.num_battles,
         }
         return decision.model_copy(update={"reason": reason, "numbers": decision.numbers | numbers})
