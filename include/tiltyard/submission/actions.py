@@ -27,6 +27,7 @@ from tiltyard.validation import (
     FieldError,
     Strict,
     brief,
+    counted,
     problem_of,
     refuse_unknown_keys,
     require_storable,
@@ -73,7 +74,8 @@ class Scale(Strict):
         return {"min_replicas": least, "max_replicas": most} | self._range
 
     def in_words(self) -> str:
-        return ", ".join(f"{name} {value:g}" for name, value in self._range.items()) or f"{self.replicas} replicas"
+        asked = ", ".join(f"{name} {value:g}" for name, value in self._range.items())
+        return asked or counted(self.replicas or 0, "replica")
 
 
 class StartTest(Strict):

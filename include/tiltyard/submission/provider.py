@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, NonNegativeFloat, field_validato
 from tiltyard.errors import InputError
 from tiltyard.submission.aliases import lasting_name
 from tiltyard.submission.kinds import Hosted
-from tiltyard.validation import Strict, brief
+from tiltyard.validation import Strict, brief, counted
 
 ProviderName = Annotated[str, AfterValidator(lasting_name)]
 
@@ -114,5 +114,5 @@ class ProviderUsage(BaseModel, frozen=True):
         uncounted = f", of which {self.uncounted_requests:,} gave no count" if self.uncounted_requests else ""
         return (
             f"{self.prompt_tokens:,} tokens in and {self.completion_tokens:,} out, "
-            f"in {self.requests:,} requests{uncounted}"
+            f"in {counted(self.requests, 'request')}{uncounted}"
         )

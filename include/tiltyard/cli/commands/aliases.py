@@ -59,7 +59,7 @@ def aliases(
     if removed:
         gone = connect().status().removed_aliases
         cards = [Group(output.plain(each.alias, "bold"), tables.alias_history(each.history), "") for each in gone]
-        output.result([each.model_dump(mode="json") for each in gone], Group(*cards or ["No alias was removed."]))
+        output.result([each.model_dump(mode="json") for each in gone], Group(*cards) if gone else "None was removed.")
         return
     found = connect().aliases().values()
     readable = Group(*map(tables.alias_card, found)) if found else "There is no alias. Try: tiltyard promote ID"

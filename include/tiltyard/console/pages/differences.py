@@ -46,7 +46,7 @@ def settings_of(records: Sequence[Record]) -> Settings:
 def _settings(record: Record) -> dict[str, Any]:
     """Those that its kind has. A blend's members keep their own, and a provider gets only what was set."""
     request, members = record.internal.request, ",".join(sorted(record.submissions))
-    found = {"language_model": members or record.language_model}
+    found: dict[str, Any] = {"language_model": members or record.language_model}
     for name in _PLAIN_FIELDS:
         if record.model_repo or name in _OF_EVERY_KIND or (record.provider and name in HOSTED_FIELDS):
             value = getattr(record if name in Record.model_fields else request, name)

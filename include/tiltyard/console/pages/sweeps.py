@@ -1,5 +1,7 @@
 """The sweep's latest runs, with the report of one. The Operations page polls this part."""
 
+from typing import Any
+
 from anyio import to_thread
 from fastapi import APIRouter, Response
 
@@ -28,7 +30,7 @@ async def sweeps(ctx: Ctx, run: str = "") -> Response:
         cases = [*report["decisions"], *report["kept"], *report["unranked"]] if report else []
         with ctx.platform.db.read() as db:
             names = overview.briefs(db, {case["submission_id"] for case in cases})
-        values = {"latest": latest, "shown": shown, "status": status, "report": report}
+        values: dict[str, Any] = {"latest": latest, "shown": shown, "status": status, "report": report}
         return render(ctx, "operations/sweeps.html", **values, names=names, most_rows=len(cases))
 
     return await to_thread.run_sync(rendered)
