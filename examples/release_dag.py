@@ -22,10 +22,10 @@ with DAG(
     params={
         "checkpoint": Param(type="string", description="A Hugging Face repo, an absolute folder or an s3:// prefix."),
         "dataset": Param(None, type=["null", "string"], description="A data set's name. Empty: the default set."),
-        "judge": Param(None, type=["null", "string"], description="`people` or a judge's name. Empty: the default."),
-        "battles": Param(200, type="integer", minimum=1),
+        "judge": Param(None, type=["null", "string"], description="A judge, or people. Empty: the default."),
+        "battles": Param(200, type="integer", minimum=1, description="The most battles to fight."),
         "margin": Param(25, type="number", description="Rating points by which it may be worse than production."),
-        "canary_minutes": Param(60, type="number", minimum=0),
+        "canary_minutes": Param(60, type="number", minimum=0, description="How long it serves a tenth of the users."),
     },
 ):
     # In a training DAG, this is the output of the task that saved the checkpoint.

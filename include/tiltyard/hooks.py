@@ -6,7 +6,7 @@ from typing import Self
 
 import httpx
 from airflow.sdk import BaseHook, Connection, Context, conf, get_current_context
-from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError
+from airflow.sdk.exceptions import AirflowRuntimeError
 from pydantic import BaseModel
 
 from tiltyard.api_client.api import Api
@@ -85,8 +85,10 @@ class Access(BaseModel, frozen=True):
 def _runs_the_platform(context: Context) -> bool:
     try:
         return bool(context["ti"].get_dag(dag_id("submission")))
-    except (AirflowNotFoundException, AirflowRuntimeError):
-        return False
+    except AirflowRuntimeError as error:
+        if (error.error.detail or {}).get("status_code") == 404:
+            return False
+        raise
 
 
 def _remote_session(connection: Connection, headers: dict[str, str]) -> Session:

@@ -11,7 +11,7 @@ from tiltyard.pipeline.alias_reports import alias_reports
 from tiltyard.pipeline.deployments.revive import revive
 from tiltyard.pipeline.ranking.contenders import contenders
 from tiltyard.pipeline.rights import Forbidden
-from tiltyard.records import notices, submissions
+from tiltyard.records import outbox, submissions
 from tiltyard.router.table import RoutingTable
 
 
@@ -120,8 +120,8 @@ def test_a_failing_canary_costs_no_chat_and_is_rolled_back_with_a_notice(yard, s
     until(lambda: production(yard).canary is None)
     assert (production(yard).history[-1].actor, production(yard).submission_id) == ("system", models[0])
     with yard.platform.db.write() as db:
-        assert f"{models[1]} was rolled back as the canary of production: it failed" in notices.take_oldest(db).text
-        assert notices.take_oldest(db) is None
+        assert f"{models[1]} was rolled back as the canary of production: it failed" in outbox.take_notice(db).text
+        assert outbox.take_notice(db) is None
 
 
 @pytest.mark.parametrize(

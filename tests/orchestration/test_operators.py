@@ -6,19 +6,28 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException, TaskDeferred
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRuntimeError,
+    AirflowSkipException,
+    TaskDeferred,
+)
+from airflow.sdk.execution_time.comms import ErrorResponse
 
 from tests.support.login import StandInAirflow, mounted
 from tests.support.serving import served
 from tiltyard import hooks
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
-from tiltyard.errors import TransientError
+from tiltyard.console.task_sdk import TaskSdkAirflow
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard.operators import TiltyardCompareOperator, TiltyardPromoteOperator, TiltyardSubmitOperator
 from tiltyard.pipeline import lifecycle
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.rollout import going_live
+from tiltyard.submission.runs import RunRef
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -125,7 +134,18 @@ def test_a_verdict_that_does_not_pass_skips_or_fails(team, yard, fails, raised):
 def test_bad_input_fails_for_good_with_its_cause(team, kind, arguments, cause):
     with pytest.raises(AirflowFailException, match=cause):
         kind(task_id="task", **arguments).execute(team.context)
-    assert team.airflow.runs == []
+    assert (team.airflow.runs, team.context["task_state_store"]) == ([], {})
+
+
+@pytest.mark.parametrize(("status", "is_passing"), [(None, True), (503, True), (404, False)])
+def test_in_the_platforms_own_airflow_only_an_outage_is_waited_out(database_url, monkeypatch, status, is_passing):
+    def refuse(*_):
+        raise AirflowRuntimeError(ErrorResponse(detail={"status_code": status, "message": "no"}))
+
+    monkeypatch.setattr("tiltyard.console.task_sdk.RuntimeTaskInstance.get_dagrun_state", refuse)
+    with pytest.raises(TiltyardError) as failure:
+        asyncio.run(TaskSdkAirflow().run_status(None, RunRef(dag_id="tiltyard_compare", run_id="gone")))
+    assert isinstance(failure.value, TransientError) == is_passing
 
 
 def test_a_dag_has_only_its_logins_rights(team, yard):

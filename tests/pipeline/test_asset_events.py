@@ -5,7 +5,7 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import deliver
 from tiltyard.pipeline.rollout import going_live
 from tiltyard.pipeline.scores import scoring
-from tiltyard.records import notices
+from tiltyard.records import outbox
 from tiltyard.submission.runs import now
 from tiltyard.submission.status import ScoreStatus
 
@@ -14,7 +14,7 @@ ASSETS = [f"tiltyard_{name}" for name in ("deployed", "scored", "compared", "pro
 
 def take(yard, assets=ASSETS):
     with yard.platform.db.write() as db:
-        return notices.take_events(db, assets)
+        return outbox.take_events(db, assets)
 
 
 def occasions(yard):
@@ -68,9 +68,9 @@ def test_an_event_outlives_the_task_that_took_it_and_is_no_notice(yard, monkeypa
     [event] = take(yard)
     assert take(yard) == [], "its sender may only be slow"
 
-    monkeypatch.setattr("tiltyard.records.notices.now", lambda: now() + timedelta(hours=1))
+    monkeypatch.setattr("tiltyard.records.outbox.now", lambda: now() + timedelta(hours=1))
     assert take(yard) == [event]
     with yard.platform.db.write() as db:
-        notices.remove(db, event)
-    monkeypatch.setattr("tiltyard.records.notices.now", lambda: now() + timedelta(hours=2))
+        outbox.remove(db, event)
+    monkeypatch.setattr("tiltyard.records.outbox.now", lambda: now() + timedelta(hours=2))
     assert take(yard) == []

@@ -32,5 +32,5 @@ def test_a_notice_outlives_a_task_that_is_killed_while_sending_it(yard, monkeypa
         deliver(yard.platform, killed)
     assert deliver(yard.platform, sent.append) and sent == [], "its sender may only be slow"
     for hours in (1, 2):
-        monkeypatch.setattr("tiltyard.records.notices.now", lambda hours=hours: now() + timedelta(hours=hours))
+        monkeypatch.setattr("tiltyard.records.outbox.now", lambda hours=hours: now() + timedelta(hours=hours))
         assert deliver(yard.platform, sent.append) and len(sent) == 1

@@ -1,8 +1,11 @@
 """The real Airflow, reached from one of its tasks or triggers, which have no token for its REST API."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
+from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import TriggerDagRun
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -12,7 +15,7 @@ from starlette.requests import Request
 
 from tiltyard.console import NO_TOKEN
 from tiltyard.console.access import Caller, RunStatus
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, TiltyardError, TransientError
 from tiltyard.polling import has_ended
 from tiltyard.submission.runs import ERROR_XCOM, RunRef, paused_in_words
 
@@ -30,6 +33,19 @@ class TaskSdkAirflow:
         return await to_thread.run_sync(_run_status, run)
 
 
+@contextmanager
+def _asking_airflow() -> Iterator[None]:
+    """A wait must outlast a restart of the API server, through which the SDK goes."""
+    try:
+        yield
+    except AirflowRuntimeError as error:
+        detail = error.error.detail or {}
+        if (detail.get("status_code") or 500) < 500:
+            raise TiltyardError(f"Airflow refused: {detail.get('detail')}") from None
+        raise TransientError(f"Airflow does not answer: {detail.get('message')}") from None
+
+
+@_asking_airflow()
 def _trigger(run: RunRef, conf: dict[str, Any]) -> None:
     """Airflow gives the new run the user who triggered the calling one, and leaves a run that exists as it is."""
     if RuntimeTaskInstance.get_dag(run.dag_id).is_paused:
@@ -38,6 +54,7 @@ def _trigger(run: RunRef, conf: dict[str, Any]) -> None:
     task_runner.SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=run.dag_id, run_id=run.run_id, conf=conf))
 
 
+@_asking_airflow()
 def _run_status(run: RunRef) -> RunStatus:
     """A trigger may not ask whether a DAG is paused."""
 

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from tiltyard.arena.wilson import wilson_interval
 from tiltyard.gateway.engagement import INAPPROPRIATE, STOPPED, THUMBS_DOWN, Condition, Measure, by_user
-from tiltyard.records import aliases, history, notices, set_aside, traffic
+from tiltyard.records import aliases, history, outbox, set_aside, traffic
 from tiltyard.records.database import Database
-from tiltyard.records.notices import Notice
+from tiltyard.records.outbox import Notice
 from tiltyard.records.tables import chats, completions, gateway_keys
 from tiltyard.submission.aliases import Alias, Canary, Move
 from tiltyard.submission.runs import SYSTEM_USER
@@ -153,7 +153,7 @@ def _roll_back(database: Database, seen: Alias, canary: str, cause: str) -> None
         move = Move(actor=SYSTEM_USER, action="rollback", submission_id=seen.submission_id, reason=text)
         aliases.save(db, seen.alias, seen.model_copy(update={"canary": None}), move)
         history.add_log(db, canary, "WARNING", text)
-        notices.add(db, Notice(kind="rollback", text=text, submission_id=canary))
+        outbox.add(db, Notice(kind="rollback", text=text, submission_id=canary))
     log.warning("%s", text)
 
 

@@ -44,7 +44,8 @@ class TiltyardOperator(BaseOperator):
         with _in_airflows_terms():
             access = Access.of(self.tiltyard_conn_id, context)
             api = access.api(_idempotency_key(context))
-            step = WAIT.validate_python(wait) if wait else self.start(api)
+            with _ending_the_attempt(context):
+                step = WAIT.validate_python(wait) if wait else self.start(api)
             while isinstance(step, Wait):
                 self._await(access, api, step)
                 with _ending_the_attempt(context):

@@ -14,8 +14,8 @@ from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import build_notifier, deliver
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.rights import require_owner, require_person
-from tiltyard.records import notices
-from tiltyard.records.notices import Notice
+from tiltyard.records import outbox
+from tiltyard.records.outbox import Notice
 from tiltyard.settings import Settings, load_settings
 from tiltyard.submission.runs import ERROR_XCOM, SYSTEM_USER, Run, RunRef, dag_id, starting_dag
 
@@ -108,7 +108,7 @@ def announce_task_failure(context: Context) -> None:
     task, platform = context["ti"], Platform(load_settings())
     cause = task.xcom_pull(task_ids=task.task_id, key=ERROR_XCOM) or "see its log"
     with platform.db.append() as db:
-        notices.add(db, Notice(kind="failure", text=f"{task.dag_id} failed in {task.task_id}: {cause}"))
+        outbox.add(db, Notice(kind="failure", text=f"{task.dag_id} failed in {task.task_id}: {cause}"))
 
 
 def _send(settings: Settings, context: Context, notice: Notice) -> None:

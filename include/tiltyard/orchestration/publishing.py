@@ -6,9 +6,9 @@ from typing import Any
 from airflow.sdk import Asset, AssetAlias, Context
 
 from tiltyard.errors import TransientError
-from tiltyard.records import notices
+from tiltyard.records import outbox
 from tiltyard.records.database import Database
-from tiltyard.records.notices import AssetEvent
+from tiltyard.records.outbox import AssetEvent
 from tiltyard.settings import load_settings
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class _Publisher:
         context["task"].outlets = [_ALIAS]
         try:
             with Database(load_settings().records_url).write() as db:
-                taken = notices.take_events(db, self._assets)
+                taken = outbox.take_events(db, self._assets)
         except TransientError as error:
             log.warning("Asset events are left for tiltyard_reconcile, as %s", error)
             return
@@ -45,4 +45,4 @@ class _Publisher:
         """Airflow stores the events together with the task's success, so only now can they be forgotten."""
         if self._sent:
             with Database(load_settings().records_url).write() as db:
-                notices.remove(db, *self._sent)
+                outbox.remove(db, *self._sent)

@@ -7,7 +7,7 @@ from tiltyard.pipeline.deployments.specs import publish_holds
 from tiltyard.pipeline.platform import Platform
 from tiltyard.pipeline.ranking import compare
 from tiltyard.pipeline.rights import require_operator
-from tiltyard.records import aliases, history, notices, submissions
+from tiltyard.records import aliases, history, outbox, submissions
 from tiltyard.settings import Settings
 from tiltyard.submission.actions import AliasMove, Promote, Unalias, route
 from tiltyard.submission.aliases import Alias, Canary, Move
@@ -41,7 +41,7 @@ def move(platform: Platform, run: Run, conf: AliasMove) -> None:
         for submission_id in made.models.values():
             history.add_log(db, submission_id, "INFO", f"Alias {name}, by {run.actor}: {made.summary}")
         if isinstance(conf, Promote):
-            notices.add_event(db, "promoted", made.submission_id, alias=name, share=conf.share, actor=run.actor)
+            outbox.add_event(db, "promoted", made.submission_id, alias=name, share=conf.share, actor=run.actor)
     held_before, held_after = (set(each.holds if each else ()) for each in (before, after))
     publish_holds(platform, held_before ^ held_after)
 

@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from tiltyard.pipeline.rights import is_operator, require_operator
 from tiltyard.pipeline.transitions import fail, transition
-from tiltyard.records import ab_tests, aliases, notices, submissions
-from tiltyard.records.notices import Notice
+from tiltyard.records import ab_tests, aliases, outbox, submissions
+from tiltyard.records.outbox import Notice
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER, Failure, now
@@ -87,7 +87,7 @@ def end_expired_protections(db: Connection, moment: datetime) -> None:
             transition(db, record, Status.DEPLOYED, "its protection expired", SYSTEM_USER)
             text = f"{record.submission_id} is no longer protected, as its protection expired"
             about = {"submission_id": record.submission_id, "developer_uid": record.developer_uid}
-            notices.add(db, Notice(kind="expiry", text=text, **about))
+            outbox.add(db, Notice(kind="expiry", text=text, **about))
 
 
 def _has_expired(record: Record, moment: datetime) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.platform import Platform
-from tiltyard.records import notices
-from tiltyard.records.notices import Notice
+from tiltyard.records import outbox
+from tiltyard.records.outbox import Notice
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
 
@@ -23,7 +23,7 @@ def announce(db: Connection, record: Record, what: str, *, is_failure: bool) -> 
         submission_id=record.submission_id,
         developer_uid=record.developer_uid,
     )
-    notices.add(db, notice)
+    outbox.add(db, notice)
 
 
 def build_notifier(settings: Settings) -> Callable[[dict[str, Any]], None]:
@@ -35,17 +35,17 @@ def deliver(platform: Platform, send: Callable[[Notice], None]) -> bool:
     """Says whether all were sent. No two tasks send the same one, and a task that is killed loses none."""
     while True:
         with platform.db.write() as db:
-            notice = notices.take_oldest(db)
+            notice = outbox.take_notice(db)
         if notice is None:
             return True
         try:
             send(notice)
         except Exception as error:
             with platform.db.write() as db:
-                notices.remove(db, notice)
-                notices.add(db, notice)  # last, so that one which is always refused holds up no others
+                outbox.remove(db, notice)
+                outbox.add(db, notice)  # last, so that one which is always refused holds up no others
             # Without its message, which may quote a webhook's secret address.
             log.warning("The notifier failed with %s; the notice is kept for the next try", type(error).__name__)
             return False
         with platform.db.write() as db:
-            notices.remove(db, notice)
+            outbox.remove(db, notice)

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from tiltyard.pipeline.notices import announce
-from tiltyard.records import claims, deployments, notices, submissions
+from tiltyard.records import claims, deployments, outbox, submissions
 from tiltyard.records.claims import Kind
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SYSTEM_USER, Failure
@@ -27,9 +27,9 @@ def transition(db: Connection, record: Record, status: Status, reason: str, acto
         announce(db, record, f"failed: {reason}", is_failure=True)
     elif status is Status.INACTIVE:
         announce(db, record, f"was deactivated by {actor}: {reason}", is_failure=False)
-        notices.add_event(db, "deactivated", record.submission_id, reason=reason, actor=actor)
+        outbox.add_event(db, "deactivated", record.submission_id, reason=reason, actor=actor)
     elif status is Status.DEPLOYED and record.status is Status.PENDING:
-        notices.add_event(db, "deployed", record.submission_id, actor=actor)
+        outbox.add_event(db, "deployed", record.submission_id, actor=actor)
     record = submissions.move(db, record, status, reason, actor)
     if deployment_id and status in _RESTING:
         deployments.note_departure(db, deployment_id, record.submission_id)

@@ -10,7 +10,7 @@ from tiltyard.errors import InputError
 from tiltyard.pipeline import holds, lifecycle
 from tiltyard.pipeline.ranking import ab_tests, battles, judged_battles, rating
 from tiltyard.pipeline.ranking.sweep import Sweep
-from tiltyard.records import notices, standings, submissions
+from tiltyard.records import outbox, standings, submissions
 from tiltyard.records.set_aside import Whose
 from tiltyard.submission.runs import UP_SINCE_VARIABLE, now
 
@@ -124,9 +124,7 @@ def test_a_submitters_hold_expires_with_a_notice_and_an_operators_does_not(yard,
     assert both_ways(yard) == {middle.submission_id: "spare", worst.submission_id: "deactivate"}
     assert ab_tests.reports(yard.platform)[0].ended_at and best.record().status == "deployed"
     with yard.platform.db.write() as db:
-        assert (
-            notices.take_oldest(db).text == f"{worst.submission_id} is no longer protected, as its protection expired"
-        )
+        assert outbox.take_notice(db).text == f"{worst.submission_id} is no longer protected, as its protection expired"
 
 
 def test_clearing_a_finished_action_does_not_repeat_it(yard, field):

@@ -41,6 +41,7 @@ class RatingsNote(BaseModel):
 
 
 @router.get("/models/")
+@router.get("/models", include_in_schema=False)  # curl would show nothing of a redirect
 def own_submissions(ctx: Ctx) -> dict[str, Status]:
     """The caller's submissions, from id to status."""
     with ctx.platform.db.read() as db:

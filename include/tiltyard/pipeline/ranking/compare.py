@@ -21,7 +21,7 @@ from tiltyard.pipeline.ranking.fit import Fit
 from tiltyard.pipeline.ranking.judged_battles import LiveFights
 from tiltyard.pipeline.ranking.match import Terms, allowed_judge, allowed_set, conversations_of, default_judge, match_of
 from tiltyard.pipeline.rights import is_operator, require_modest, require_owner, usual_limit
-from tiltyard.records import matches, notices, studies, submissions, vote_queue
+from tiltyard.records import matches, outbox, studies, submissions, vote_queue
 from tiltyard.records.matches import Match
 from tiltyard.settings import Settings
 from tiltyard.submission.record import Record
@@ -207,7 +207,7 @@ def report(platform: Platform, run: Run) -> Comparison:
     weighed = evidence.gather(platform, rating.current_fit(platform), (match.new_id, match.old_id), match)
     with platform.db.append() as db:
         studies.save(db, run, found := gate.decide(weighed, margin))
-        notices.add_event(db, "compared", found.new, old=found.old, verdict=found.verdict, passes=found.passes)
+        outbox.add_event(db, "compared", found.new, old=found.old, verdict=found.verdict, passes=found.passes)
     return found
 
 

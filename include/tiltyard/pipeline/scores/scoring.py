@@ -14,7 +14,7 @@ from tiltyard.pipeline.cleanup import clean_up_after
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.notices import announce
 from tiltyard.pipeline.rights import is_operator, require_owner
-from tiltyard.records import history, notices, submissions
+from tiltyard.records import history, outbox, submissions
 from tiltyard.submission.record import Record
 from tiltyard.submission.runs import SCORES, Assignment, dag_id, score_run_id
 from tiltyard.submission.scores.results import JUDGED
@@ -60,7 +60,7 @@ def save(db: Connection, before: Record, after: Record) -> None:
     """For a change that may end a score. The model is scored once each has been measured or skipped."""
     submissions.save(db, after)
     if after.is_live and _is_scored(after) and not _is_scored(before):
-        notices.add_event(db, "scored", after.submission_id, family_friendly_score=after.family_friendly_score)
+        outbox.add_event(db, "scored", after.submission_id, family_friendly_score=after.family_friendly_score)
 
 
 def _is_scored(record: Record) -> bool:

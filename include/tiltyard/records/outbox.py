@@ -44,7 +44,7 @@ def add_event(db: sa.Connection, occasion: Occasion, submission_id: str, **detai
     add(db, AssetEvent(asset=f"tiltyard_{occasion}", extra=extra))
 
 
-def take_oldest(db: sa.Connection) -> Notice | None:
+def take_notice(db: sa.Connection) -> Notice | None:
     return next((Notice(**taken) for taken in _take(db, _ASSET.is_(None), limit=1)), None)
 
 
