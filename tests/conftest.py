@@ -1,5 +1,6 @@
 import gc
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -25,6 +26,7 @@ gc.set_threshold(50_000)
 
 def pytest_collection_finish():
     gc.freeze()
+    logging.getLogger().setLevel(logging.WARNING)  # importing Airflow lowers it
 
 
 @pytest.fixture(scope="session")

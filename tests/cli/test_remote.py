@@ -121,6 +121,7 @@ def test_resubmit_check_and_sweep(yard, remote, airflow, tiny_model):
 
     async def swept(request, run):
         report = {"decisions": [], "kept": [], "unranked": [], "judge_agreement": None, "warnings": []}
+        report |= {"dry_run": True, "about_ratings": None}
         return RunStatus(state="success", failures={"battles": "no judge"}, report=report)
 
     airflow.run_status = swept
@@ -214,7 +215,6 @@ def test_a_token_that_expires_in_a_wait_says_that_the_work_goes_on(yard, url, ai
 
 def test_the_local_platforms_token_is_renewed(yard, url, airflow, monkeypatch):
     monkeypatch.setattr(AirflowHome, "password", lambda home: "s3cret")
-    monkeypatch.setattr(AirflowApi, "log_in", lambda api, username, password: AirflowApi(url, username))
     expire_tokens(airflow, after=0)
     api = LocalApi(yard.platform.settings, lambda platform: AirflowApi(url, "owner"))
     api.submit(yard.admitted().record().internal.request)

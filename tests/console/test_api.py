@@ -231,7 +231,7 @@ def test_a_vote_shows_on_the_next_leaderboard(console, yard):
     client.post(f"api/battles/{battle}/vote", json={"winner": "tie"})
     found = until(lambda: [each for each in client.get("api/leaderboard").json().values() if each["num_battles"]])
     assert [(each["why_unranked"], bool(each["rated_at"])) for each in found] == [
-        ("ranked after 20 battles; it has 1", True)
+        ("it has 1 of the 20 battles that a rank needs", True)
     ] * 2
 
 

@@ -150,7 +150,7 @@ def test_a_vote_shows_on_the_page_of_its_model(read, yard):
     left, right = yard.live().submission_id, yard.live().submission_id
     with yard.platform.db.write() as db:
         battles.add(db, [Battle(battle_id="only", left=left, right=right, winner="left")])
-    assert until(lambda: "ranked after 20 battles; it has 1" in read(f"submissions/{left}"))
+    assert until(lambda: "it has 1 of the 20 battles that a rank needs" in read(f"submissions/{left}"))
 
 
 def test_the_least_friendly_replies_are_sent_only_when_asked_for(read, yard):

@@ -155,6 +155,16 @@ def test_a_dag_has_only_its_logins_rights(team, yard):
     assert hooks.TiltyardHook().test_connection() == (True, "Logged in as owner, a submitter")
 
 
+def test_a_connection_logs_in_and_a_wrong_password_is_named(team):
+    team.connection.login, team.connection.password = "developer", "s3cret"
+    assert hooks.TiltyardHook().test_connection() == (True, "Logged in as developer, a submitter")
+    team.connection.password = "hunter2"
+    assert hooks.TiltyardHook().test_connection() == (
+        False,
+        f"{team.url} refused the login 'developer' or its password",
+    )
+
+
 def test_a_connection_may_be_given_as_a_uri(team):
     team.connection.host, port = team.url.removeprefix("http://").split(":")
     team.connection.schema, team.connection.port = "http", int(port)

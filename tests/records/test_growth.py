@@ -169,4 +169,5 @@ def test_ids_go_past_32_bits(database, register):
         completions.add(db, [completion("1", attempts=[completions.Tried(left, 1.0)])])
         battles.add(db, [Battle(battle_id="b", left=left, right=right, winner="tie")])
         assert db.scalar(sa.select(tables.chats.c.id)) == 2**31 + 1
+        battles.add(db, [Battle(battle_id="c", left=left, right=right, winner="tie")])
         assert list(battles.latest(db, 1, before=2**31 + 2)) == [2**31 + 1]

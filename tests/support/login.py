@@ -41,6 +41,11 @@ class StandInAirflow:
 def mounted(console):
     """The console below its prefix, as Airflow mounts it."""
     from starlette.applications import Starlette
-    from starlette.routing import Mount
+    from starlette.responses import JSONResponse
+    from starlette.routing import Mount, Route
 
-    return Starlette(routes=[Mount("/tiltyard", console)])
+    async def log_in(request):
+        login = await request.json()
+        return JSONResponse({"access_token": login["username"]}, 201 if login["password"] == "s3cret" else 401)
+
+    return Starlette(routes=[Mount("/tiltyard", console), Route("/auth/token", log_in, methods=["POST"])])

@@ -14,7 +14,7 @@ from tiltyard.submission.record import PublicRecord
 from tiltyard.submission.scores.results import JUDGED, JudgedKind
 from tiltyard.submission.status import UNFINISHED, ScoreStatus
 from tiltyard.submission.votes.standing import JudgeStanding
-from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict
+from tiltyard.submission.votes.study import Blocker, Comparison, Example, Verdict, signed
 from tiltyard.submission.votes.style import UNMEASURED, StyleControlled
 from tiltyard.validation import counted
 
@@ -85,7 +85,9 @@ def decide(evidence: Evidence, margin: float) -> Comparison:
     source = min(evidence.sources, key=lambda each: (list(_VERDICTS).index(each.verdict(margin)), not each.gap))
     by_votes, gap, seen = source.verdict(margin), source.gap, source.head_to_head
     claim = _VERDICTS[by_votes].format(new=new.submission_id, old=old.submission_id, margin=margin)
-    size = f"the gap is {gap.gap:+.0f} points ({gap.low:+.0f} to {gap.high:+.0f})" if gap else "no battle connects them"
+    size = "no battle connects them"
+    if gap:
+        size = f"the gap is {signed(gap.gap)} points ({signed(gap.low)} to {signed(gap.high)})"
     finding = f"{claim}: by {source.in_words}, {size}."
 
     scores = [*_floor(new, evidence.family_friendly_floor), *(_friendliness(new, old, kind) for kind in JUDGED)]

@@ -56,9 +56,8 @@ class Eligibility:
             )
             return Unranked(f"max_output_tokens != {self.output_tokens}", words)
         if rating is None or battles < self.min_battles:
-            return Unranked(
-                f"num_battles < {self.min_battles}", f"ranked after {self.min_battles:,} battles; it has {battles:,}"
-            )
+            words = f"it has {battles:,} of the {self.min_battles:,} battles that a rank needs"
+            return Unranked(f"num_battles < {self.min_battles}", words)
         if rating.group != 0:
             return Unranked(*["no battles connect it to the largest group of live models"] * 2)
         return None

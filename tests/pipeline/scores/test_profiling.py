@@ -2,6 +2,7 @@ import pytest
 
 from tests.measurement.simulation import WORKLOAD, VirtualServer, profile
 from tests.pipeline.test_reconcile import reconciler
+from tiltyard.errors import TiltyardError
 from tiltyard.measurement.throughput import throughput_at
 from tiltyard.pipeline.job import Job
 from tiltyard.pipeline.rights import Forbidden
@@ -26,6 +27,18 @@ def store(job, seconds, seed, **changes):
     fields = {"workload": WORKLOAD, "hardware": HARDWARE, "curve": curve, "target_seconds": 3.7} | changes
     profiling.record_profile(job, profiling.profile_of(**fields).model_dump(mode="json"))
     return job.record().profile_regression
+
+
+def test_a_profile_that_a_deactivation_cuts_short_names_that_cause(yard, job, monkeypatch):
+    def deactivated_meanwhile(*_, **__):
+        yard.act(job, "deactivate")
+        raise TiltyardError("cannot connect to the server")
+
+    monkeypatch.setattr(profiling, "measure_curve", deactivated_meanwhile)
+    assert advance(job, "profiler")
+    yard.platform.servers.start(profiler_name(job.submission_id, job.run.key), None, None)
+    with pytest.raises(TiltyardError, match="is inactive: deactivate was requested"):
+        profiling.measure(job)
 
 
 def test_a_search_fills_the_record(yard, job, monkeypatch):

@@ -11,7 +11,7 @@ from tiltyard.cli.output import JsonFlag, plain
 from tiltyard.cli.platforms import connect
 from tiltyard.cli.request_input import read_document
 from tiltyard.submission.votes.judge_names import PEOPLE
-from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, TuneResult
+from tiltyard.submission.votes.study import DEFAULT_MARGIN, CompareConf, Comparison, TuneConf, TuneResult, signed
 from tiltyard.validation import parse
 
 app = typer.Typer()
@@ -66,7 +66,7 @@ def tune(
         "dataset": dataset,
     }
     found = TuneResult(**_report("tune", parse(TuneConf, given), "Tuning"))
-    gain = f"{found.gain:+.0f} points ({found.low:+.0f} to {found.high:+.0f}) over {found.start}"
+    gain = f"{signed(found.gain)} points ({signed(found.low)} to {signed(found.high)}) over {found.start}"
     headline = f"{found.winner} wins, by {gain}." if found.low > 0 else f"{found.winner} is picked, at {gain}."
     if not found.settings:
         headline = f"{found.start} stays the best."

@@ -20,6 +20,7 @@ from tiltyard.submission.record import Record
 from tiltyard.submission.serving_words import MEANINGS, range_in_words, ready_in_words
 from tiltyard.submission.status import ScoreStatus
 from tiltyard.submission.typed_text import escaped
+from tiltyard.submission.votes.study import signed
 from tiltyard.validation import counted
 
 
@@ -76,6 +77,7 @@ _TEMPLATES.filters.update(
     counted=counted,
     in_thousands=in_thousands,
     short_revision=short_revision,
+    signed=signed,
     percent="{:.1%}".format,
     whole="{:.0f}".format,
     decimals="{:.2f}".format,

@@ -100,9 +100,13 @@ def measure(job: Job) -> dict[str, Any]:
             ]
             curve = curve.model_copy(update={"levels": levels})
         else:
-            with _profiler(job) as client:
-                curve = curve_of(lambda: client.profile(fresh_prompt(workload.input_tokens), workload))
-                hardware = client.hardware()
+            try:
+                with _profiler(job) as client:
+                    curve = curve_of(lambda: client.profile(fresh_prompt(workload.input_tokens), workload))
+                    hardware = client.hardware()
+            except TiltyardError:
+                job.require_active()  # a deactivation removes the profiler, and is then the real cause
+                raise
     return profile_of(curve, workload, hardware, settings.profile_target_seconds).model_dump(mode="json")
 
 

@@ -25,6 +25,11 @@ _DATASET = "The name of the conversations to judge on. Default: the platform's."
 JudgeName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]+$", max_length=500)]
 
 
+def signed(points: float) -> str:
+    """A bound just off zero decides a verdict, so it is not rounded to zero."""
+    return f"{points:+.1f}" if 0.05 <= abs(points) < 1 else f"{round(points):+d}"
+
+
 class CompareConf(Strict):
     new: SubmissionName = Field(title="New model")
     old: SubmissionName = Field(title="Old model")
