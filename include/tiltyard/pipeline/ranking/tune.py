@@ -132,6 +132,8 @@ def _search(job: Job) -> None:
         gain = duel.fixed_gap()
         sample = f"{counted(duel.battles, 'battle')} on {counted(duel.conversations, 'fresh conversation')}"
         notes = [f"The gain is from {sample}{'' if gain.low > 0 else ', which do not show it to be above 0'}."]
+        if gain.gap < 0 <= gain.high:
+            notes.append("The pick trailed the start there, though not clearly. Compare the two before you promote it.")
         if gain.high < 0 and not found.left[job.submission_id].is_fault:
             notes = [f"The search's pick lost to the start by {-gain.gap:.0f} points, in {sample}."]
             found.left[found.best], found.best, gain = Outcome("lost_final"), job.submission_id, Gap(0, 0, 0)
