@@ -19,7 +19,7 @@ from tiltyard.submission.status import LIVE
 RELEASES = Path(__file__).with_name("releases")
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def release(request):
     return RELEASES / request.param
 
@@ -30,6 +30,8 @@ def expected(release):
     for record in expected["stored"]["records"]:
         if "books" in record:
             record |= moved(record.pop("books"))
+        for observed in ("serving", "ready_replicas"):  # a backup has no running servers
+            record.pop(observed, None)
     return expected
 
 

@@ -27,7 +27,7 @@ LOST = [
 ]
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_nothing_of_a_release_is_lost(release, tmp_path):
     released = (HERE / "releases" / release / "surface.txt").read_text().splitlines()
     (tmp_path / "surface.txt").write_text("\n".join(released + LOST))

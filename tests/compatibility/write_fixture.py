@@ -76,6 +76,8 @@ def rename_folder(platform, artifact, old, new):
             db.execute(
                 sa.text(f"UPDATE {table} SET {column} = replace({column}, :old, :new)"), {"old": old, "new": new}
             )
+        for record in submissions.find(db):  # its projection has fields that are cut from the path
+            submissions.save(db, record)
     key = f"{artifact}/{MANIFEST}"
     platform.store.write(key, platform.store.read(key).replace(old.encode(), new.encode()))
 
