@@ -18,6 +18,7 @@ from airflow.sdk.execution_time.comms import ErrorResponse
 from tests.support.login import StandInAirflow, mounted
 from tests.support.serving import served
 from tiltyard import hooks
+from tiltyard.api_client import from_task
 from tiltyard.console.access import RunStatus
 from tiltyard.console.app import create_app
 from tiltyard.console.task_sdk import TaskSdkAirflow
@@ -45,7 +46,7 @@ def team(yard, monkeypatch):
     with served(mounted(create_app(yard.platform, airflow))) as url:
         connection = Connection(conn_id="tiltyard_default", conn_type="tiltyard", host=url, password="admin")
         monkeypatch.setattr(Connection, "get", lambda conn_id: connection)
-        monkeypatch.setattr(hooks, "optional_connection", lambda conn_id: conn_id == connection.conn_id)
+        monkeypatch.setattr(from_task, "optional_connection", lambda conn_id: conn_id == connection.conn_id)
         monkeypatch.setattr("tiltyard.operators.waits.FIRST_LOOK_SECONDS", 0)
         context = {
             "dag_run": SimpleNamespace(dag_id="tränen", triggering_user_name=None),

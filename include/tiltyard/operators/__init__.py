@@ -22,7 +22,7 @@ from tiltyard.validation import Strict, parse
 
 __all__ = ["TiltyardCompareOperator", "TiltyardPromoteOperator", "TiltyardSubmitOperator"]
 
-Text = str | XComArg  # as it is, as a template, or another task's output
+_Text = str | XComArg  # as it is, as a template, or another task's output
 
 
 class TiltyardSubmitOperator(TiltyardOperator):
@@ -34,7 +34,7 @@ class TiltyardSubmitOperator(TiltyardOperator):
     def __init__(
         self,
         *,
-        model_repo: Text | None = None,
+        model_repo: _Text | None = None,
         request: Mapping[str, Any] | XComArg | None = None,
         until: Literal["deployed", "scored"] = "scored",
         **options: Any,
@@ -44,7 +44,7 @@ class TiltyardSubmitOperator(TiltyardOperator):
             raise InputError(f"until must be 'deployed' or 'scored', not {until!r}")
         self.model_repo, self.request, self.until = model_repo, request, until
 
-    def start(self, api: Api) -> Wait:
+    def _start(self, api: Api) -> Wait:
         fields = {} if self.request is None else self.request
         if not isinstance(fields, Mapping):
             raise InputError("request must be a dict. A template gives one only with render_template_as_native_obj")
@@ -53,7 +53,7 @@ class TiltyardSubmitOperator(TiltyardOperator):
         new = api.submit(parse_request({"model_repo": self.model_repo, **fields})).submission_id
         return ForSubmission(submission_id=new, with_scores=self.until == "scored", page=f"submissions/{new}")
 
-    def finish(self, api: Api, wait: ForSubmission, context: Context) -> str:
+    def _finish(self, api: Api, wait: ForSubmission, context: Context) -> str:
         if not (record := api.record(wait.submission_id)).is_live:
             raise TiltyardError(f"{record.submission_id} is {record.status}: {record.status_reason}")
         return record.submission_id
@@ -67,12 +67,12 @@ class TiltyardCompareOperator(TiltyardOperator):
     def __init__(
         self,
         *,
-        new: Text,
-        old: Text = DEFAULT_ALIAS,
-        battles: int | Text | None = None,
-        margin: float | Text = DEFAULT_MARGIN,
-        judge: Text | None = None,
-        dataset: Text | None = None,
+        new: _Text,
+        old: _Text = DEFAULT_ALIAS,
+        battles: int | _Text | None = None,
+        margin: float | _Text = DEFAULT_MARGIN,
+        judge: _Text | None = None,
+        dataset: _Text | None = None,
         fail_on_reject: bool = False,
         **options: Any,
     ) -> None:
@@ -80,21 +80,21 @@ class TiltyardCompareOperator(TiltyardOperator):
         self.new, self.old, self.battles, self.margin = new, old, battles, margin
         self.judge, self.dataset, self.fail_on_reject = judge, dataset, fail_on_reject
 
-    def start(self, api: Api) -> Wait:
+    def _start(self, api: Api) -> Wait:
         conf = parse(CompareConf, {name: getattr(self, name) for name in CompareConf.model_fields})
         if (run := api.start("compare", conf)).note:
             self.log.warning("%s", run.note)
         sides = urlencode({"id": [conf.new, conf.old]}, doseq=True)
         return ForRun(run=run, page="vote" if conf.judge == PEOPLE else f"compare?{sides}")
 
-    def finish(self, api: Api, wait: ForRun, context: Context) -> dict[str, Any]:
+    def _finish(self, api: Api, wait: ForRun, context: Context) -> dict[str, Any]:
         found = Comparison(**api.await_success(wait.run))
         self.console_link = api.console_page(f"studies/{wait.run.key}")
         # The texts stay in the console, where they expire.
         result = found.model_dump(mode="json", exclude={"examples", "regressions"}) | {"passes": found.passes}
         verdict = f"The verdict is {found.headline}. {' '.join(found.reasons)}"
         if not found.passes:
-            self.reject(context, result, verdict, is_failure=self.fail_on_reject)
+            self._reject(context, result, verdict, is_failure=self.fail_on_reject)
         self.log.info("%s", verdict)
         return result
 
@@ -114,12 +114,12 @@ class TiltyardPromoteOperator(TiltyardOperator):
     def __init__(
         self,
         *,
-        submission_id: Text,
-        alias: Text = DEFAULT_ALIAS,
-        share: float | Text = 1,
+        submission_id: _Text,
+        alias: _Text = DEFAULT_ALIAS,
+        share: float | _Text = 1,
         if_compared: bool = False,
-        margin: float | Text | None = None,
-        watch_minutes: float | Text | None = None,
+        margin: float | _Text | None = None,
+        watch_minutes: float | _Text | None = None,
         fail_on_reject: bool = False,
         **options: Any,
     ) -> None:
@@ -128,14 +128,14 @@ class TiltyardPromoteOperator(TiltyardOperator):
         self.if_compared, self.margin = if_compared, margin
         self.watch_minutes, self.fail_on_reject = watch_minutes, fail_on_reject
 
-    def start(self, api: Api) -> Wait:
+    def _start(self, api: Api) -> Wait:
         conf = self._conf()
         if self._watch_time() and conf.share == 1:
             raise InputError("watch_minutes is for a canary, so it needs a share below 1")
         run = api.start("lifecycle", conf)
         return ForRun(run=run, submission_id=run.submission_id, page="aliases")
 
-    def finish(self, api: Api, wait: ForRun | ForCanary, context: Context) -> dict[str, Any] | Wait:
+    def _finish(self, api: Api, wait: ForRun | ForCanary, context: Context) -> dict[str, Any] | Wait:
         conf, promoted = self._conf(), str(wait.submission_id)
         if isinstance(wait, ForRun):
             api.await_success(wait.run)
@@ -143,7 +143,7 @@ class TiltyardPromoteOperator(TiltyardOperator):
                 return ForCanary(submission_id=promoted, alias=conf.alias, until=now() + watch_time, page=wait.page)
         result = {"submission_id": promoted, "alias": conf.alias, "share": conf.share}
         if isinstance(wait, ForCanary) and (cause := _why_gone(api, wait)):
-            self.reject(context, result, cause, is_failure=self.fail_on_reject)
+            self._reject(context, result, cause, is_failure=self.fail_on_reject)
         return result
 
     def _conf(self) -> Promote:

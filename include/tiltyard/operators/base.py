@@ -11,8 +11,8 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 from airflow.sdk.types import TaskInstanceKey
 
 from tiltyard.api_client.api import Api
+from tiltyard.api_client.from_task import DEFAULT_CONNECTION, Access
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.hooks import DEFAULT_CONNECTION, Access
 from tiltyard.operators.waits import WAIT, TiltyardTrigger, Wait
 
 _KEY = "tiltyard_idempotency_key"
@@ -33,10 +33,10 @@ class TiltyardOperator(BaseOperator):
         self.tiltyard_conn_id, self.deferrable = tiltyard_conn_id, deferrable
         self.console_link = ""
 
-    def start(self, api: Api) -> Wait:
+    def _start(self, api: Api) -> Wait:
         raise NotImplementedError
 
-    def finish(self, api: Api, wait: Any, context: Context) -> Any:
+    def _finish(self, api: Api, wait: Any, context: Context) -> Any:
         """Returns the task's result, or what to wait for next."""
         raise NotImplementedError
 
@@ -45,15 +45,15 @@ class TiltyardOperator(BaseOperator):
             access = Access.of(self.tiltyard_conn_id, context)
             api = access.api(_idempotency_key(context))
             with _ending_the_attempt(context):
-                step = WAIT.validate_python(wait) if wait else self.start(api)
+                step = WAIT.validate_python(wait) if wait else self._start(api)
             while isinstance(step, Wait):
                 self._await(access, api, step)
                 with _ending_the_attempt(context):
-                    step = self.finish(api, step, context)
+                    step = self._finish(api, step, context)
         context["task_state_store"].delete(_KEY)
         return step
 
-    def reject(self, context: Context, result: dict[str, Any], cause: str, *, is_failure: bool) -> NoReturn:
+    def _reject(self, context: Context, result: dict[str, Any], cause: str, *, is_failure: bool) -> NoReturn:
         """Airflow then skips or fails what follows, by each task's trigger rule."""
         context["ti"].xcom_push("return_value", result)
         raise (AirflowFailException if is_failure else AirflowSkipException)(cause)

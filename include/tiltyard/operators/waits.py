@@ -11,8 +11,8 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from pydantic import BaseModel, TypeAdapter
 
 from tiltyard.api_client.api import Api, is_settled
+from tiltyard.api_client.from_task import Access
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard.hooks import Access
 from tiltyard.polling import has_ended
 from tiltyard.submission.runs import RunRef, now
 
