@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import time
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -184,6 +186,9 @@ def test_the_example_deactivates_a_checkpoint_that_does_not_pass(tiltyard, relea
     assert [each["passes"] for each in sent["tiltyard_compared"]] == [False]
     assert [each["actor"] for each in sent["tiltyard_deactivated"]] == ["dag:release_checkpoint for admin"]
     [heard] = until(lambda: runs_of(tiltyard.api, "listener"), 120, pause=1)
+    with closing(sqlite3.connect(tiltyard.home / "records.db", timeout=60)) as db:
+        unsent = "SELECT 1 FROM notices WHERE document ->> 'asset' IS NOT NULL AND document LIKE ?"
+        until(lambda: not db.execute(unsent, [f'%"{loser}"%']).fetchall())  # or reconcile would send them again
     assert (heard.outcome()[0], heard.result("hear")) == ("success", [loser])
 
 

@@ -60,6 +60,13 @@ def test_a_platform_of_another_release_is_neither_used_nor_stopped_unasked(runni
     assert not any(process.is_alive() for process in running)
 
 
+def test_a_dags_folder_of_another_user_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "dags").mkdir()
+    monkeypatch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
+    with pytest.raises(TiltyardError, match="dags belongs to another user"):
+        AirflowHome(Settings(home=tmp_path)).prepare()
+
+
 def test_airflows_folders_follow_a_moved_home(tmp_path):
     def config(home):
         return (

@@ -46,7 +46,7 @@ def team(yard, monkeypatch):
     with served(mounted(create_app(yard.platform, airflow))) as url:
         connection = Connection(conn_id="tiltyard_default", conn_type="tiltyard", host=url, password="admin")
         monkeypatch.setattr(Connection, "get", lambda conn_id: connection)
-        monkeypatch.setattr(from_task, "optional_connection", lambda conn_id: conn_id == connection.conn_id)
+        monkeypatch.setattr(from_task, "optional_connection", {connection.conn_id: connection}.get)
         monkeypatch.setattr("tiltyard.operators.waits.FIRST_LOOK_SECONDS", 0)
         context = {
             "dag_run": SimpleNamespace(dag_id="tränen", triggering_user_name=None),
@@ -71,7 +71,7 @@ def test_a_retry_waits_for_the_same_submission_and_a_cleared_task_makes_a_new_on
     submit = TiltyardSubmitOperator(task_id="submit", model_repo=str(yard.model))
     first, retried = deferred(submit, team), deferred(submit, team)
     [run] = team.airflow.runs
-    name = first.kwargs["wait"]["submission_id"]
+    name = first.kwargs["deferred"]["wait"]["submission_id"]
     assert (first.kwargs, run.actor) == (retried.kwargs, "dag:tr-nen for admin")
     assert submit.console_link == f"{team.url}/tiltyard/submissions/{name}"
     assert "admin" not in json.dumps(first.trigger.serialize()), "the token stays in the Connection"
@@ -80,7 +80,38 @@ def test_a_retry_waits_for_the_same_submission_and_a_cleared_task_makes_a_new_on
     fire(first.trigger)
     with pytest.raises(AirflowFailException, match=f"{name} is failed: start: the run was stopped"):
         submit.execute(team.context, **first.kwargs)
-    assert deferred(submit, team).kwargs["wait"]["submission_id"] != name
+    assert deferred(submit, team).kwargs["deferred"]["wait"]["submission_id"] != name
+
+
+def test_a_submission_that_an_outage_cut_short_is_started_by_the_retry(team, yard):
+    submit = TiltyardSubmitOperator(task_id="submit", model_repo=str(yard.model))
+    team.airflow.outage = TransientError("Airflow answered 502")
+    with pytest.raises(AirflowException, match="502"):
+        submit.execute(team.context)
+    team.airflow.outage = None
+    assert deferred(submit, team).kwargs["deferred"]["wait"]["submission_id"] == "tiny-llama_v1"
+    assert len(team.airflow.runs) == 1
+
+
+def test_a_task_that_loses_its_connection_is_retried_and_never_turns_to_another_platform(team, yard, monkeypatch):
+    submit = TiltyardSubmitOperator(task_id="submit", model_repo=str(yard.model))
+    deferral = deferred(submit, team)
+    monkeypatch.setattr(from_task, "optional_connection", lambda conn_id: None)
+    with pytest.raises(AirflowException, match="cannot find the Connection tiltyard_default") as failure:
+        submit.execute(team.context, **deferral.kwargs)
+    assert not isinstance(failure.value, AirflowFailException)
+
+
+def test_a_retry_keeps_its_comparison_though_the_alias_has_moved(team, yard):
+    async def running(request, run):
+        return RunStatus(state="running")
+
+    team.airflow.run_status = running
+    operator = TiltyardCompareOperator(task_id="compare", new=yard.live().submission_id, battles=0)
+    for _ in range(2):
+        yard.act(yard.live(), "promote", "admin")
+        deferred(operator, team)
+    assert len(team.airflow.runs) == 1
 
 
 def test_an_outage_is_retried_and_waited_out(team, yard):
@@ -125,7 +156,6 @@ def test_a_verdict_that_does_not_pass_skips_or_fails(team, yard, fails, raised):
         (TiltyardSubmitOperator, {"model_repo": "a/b", "request": {"temprature": 1}}, "temprature"),
         (TiltyardSubmitOperator, {"model_repo": "a/b", "request": {"model_repo": "c/d"}}, "give model_repo once"),
         (TiltyardSubmitOperator, {"request": "{'model_repo': 'a/b'}"}, "request must be a dict"),
-        (TiltyardSubmitOperator, {"model_repo": "a/b", "tiltyard_conn_id": "typo"}, "Connection typo"),
         (TiltyardCompareOperator, {"new": "a_v1", "battles": "many"}, "battles"),
         (TiltyardCompareOperator, {"new": "a_v1"}, "there is no submission 'a_v1'"),
         (TiltyardPromoteOperator, {"submission_id": "a_v1", "watch_minutes": 5}, "needs a share below 1"),

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from tiltyard.api_client.api import Api
 from tiltyard.api_client.session import Session, airflow_url
-from tiltyard.errors import InputError
+from tiltyard.errors import InputError, TransientError
 from tiltyard.orchestration.connections import ConnectionCredentials, optional_connection
 from tiltyard.pipeline.rights import require_person
 from tiltyard.settings import load_settings
@@ -36,7 +36,7 @@ class Access(BaseModel, frozen=True):
         if optional_connection(conn_id):
             return cls(conn_id=conn_id, **caller)
         if conn_id != DEFAULT_CONNECTION:
-            raise InputError(f"the Airflow Connection {conn_id}, of type tiltyard, does not exist")
+            raise _not_found(conn_id)
         if not _runs_the_platform(context):
             raise InputError(
                 f"this Airflow does not run Tiltyard's DAGs. Add the Connection {conn_id}, of type tiltyard, "
@@ -47,9 +47,16 @@ class Access(BaseModel, frozen=True):
     def api(self, idempotency_key: str | None = None) -> Api:
         headers = {DAG_HEADER: self.team_dag} | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
         if self.conn_id:
-            return Api(remote_session(Connection.get(self.conn_id), headers))
+            if (connection := optional_connection(self.conn_id)) is None:
+                raise _not_found(self.conn_id)
+            return Api(remote_session(connection, headers))
         url = airflow_url(conf.get("api", "base_url", fallback="") or "http://localhost:8080", "Airflow's base_url")
         return Api(Session.in_process(url, _own_console(), self.user, headers))
+
+
+def _not_found(conn_id: str) -> TransientError:
+    """Worth a retry, as Airflow says the same when its secrets backend is away."""
+    return TransientError(f"Airflow cannot find the Connection {conn_id}, of type tiltyard")
 
 
 def _runs_the_platform(context: Context) -> bool:

@@ -54,11 +54,15 @@ class Context:
         require_operator(self.platform.settings, self.rights_holder, action)
         self.require_submitter()
 
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.request.headers.get("Idempotency-Key")
+
     def new_run(self, name: str, *asked: object) -> RunRef:
         """Requests that ask the same with one `Idempotency-Key` get the same run."""
         if (team_dag := self.request.headers.get(DAG_HEADER)) and not re.fullmatch(DAG_NAME, team_dag):
             raise InputError(f"{DAG_HEADER} must be a DAG's id, of at most 200 letters, digits, dots, - and _")
-        if key := self.request.headers.get("Idempotency-Key"):
+        if key := self.idempotency_key:
             unique = digest(self.caller.name, key, json.dumps(asked, sort_keys=True), length=24)
         else:
             unique = f"{now():%Y%m%dT%H%M%S}_{uuid.uuid4().hex[:8]}"
@@ -72,7 +76,9 @@ class Context:
                 raise
 
     async def start(self, name: str, conf: dict[str, Any]) -> RunRef:
-        await self.trigger(run := self.new_run(name, conf), conf)
+        """A repeat is told by the request as it was sent, since an alias in it may mean another model by then."""
+        body = await self.request.body()
+        await self.trigger(run := self.new_run(name, self.request.url.path, body.hex()), conf)
         return run
 
     def refresh_ratings(self) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from tiltyard.errors import TiltyardError
+from tiltyard.errors import InputError, TiltyardError
 from tiltyard.local import old_examples
 from tiltyard.orchestration.pools import pool_definitions
 from tiltyard.settings import Settings
@@ -89,6 +89,9 @@ class AirflowHome:
         """Make the logins. Migrate and create the pools, unless that was done for this version and these settings."""
         for folder in (self.folder, self.users_dags):
             folder.mkdir(mode=0o700, exist_ok=True)
+        # In a home that is shared, as /tmp is, anyone could have made it.
+        if {self.users_dags.lstat().st_uid, self.users_dags.stat().st_uid} != {os.getuid()}:
+            raise InputError(f"{self.users_dags} belongs to another user, whose DAGs would run as you; move it away")
         _keep_secrets(self.passwords_file, [login.partition(":")[0] for login in self._logins], size=12)
         stamp = self.folder / "prepared.json"
         wanted = json.dumps([version("apache-airflow"), pool_definitions(self.settings)])

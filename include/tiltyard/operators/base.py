@@ -40,12 +40,16 @@ class TiltyardOperator(BaseOperator):
         """Returns the task's result, or what to wait for next."""
         raise NotImplementedError
 
-    def execute(self, context: Context, wait: dict[str, Any] | None = None, event: object = None) -> Any:
+    def execute(self, context: Context, deferred: dict[str, Any] | None = None, event: object = None) -> Any:
+        """`deferred` is what the trigger was given, so a task that resumes stays with its platform."""
         with _in_airflows_terms():
-            access = Access.of(self.tiltyard_conn_id, context)
+            access = Access(**deferred["access"]) if deferred else Access.of(self.tiltyard_conn_id, context)
+            self.log.info(
+                "Using %s", f"the Connection {access.conn_id}" if access.conn_id else "this Airflow's Tiltyard"
+            )
             api = access.api(_idempotency_key(context))
             with _ending_the_attempt(context):
-                step = WAIT.validate_python(wait) if wait else self._start(api)
+                step = WAIT.validate_python(deferred["wait"]) if deferred else self._start(api)
             while isinstance(step, Wait):
                 self._await(access, api, step)
                 with _ending_the_attempt(context):
@@ -63,9 +67,8 @@ class TiltyardOperator(BaseOperator):
         while not wait.is_over(api):
             if self.deferrable:
                 self.log.info("Waiting. Follow it at %s", self.console_link)
-                stored = wait.model_dump(mode="json")
-                trigger = TiltyardTrigger(access.model_dump(), stored)
-                self.defer(trigger=trigger, method_name="execute", kwargs={"wait": stored})
+                deferred = {"access": access.model_dump(), "wait": wait.model_dump(mode="json")}
+                self.defer(trigger=TiltyardTrigger(**deferred), method_name="execute", kwargs={"deferred": deferred})
             time.sleep(wait.poll_seconds)
 
 

@@ -42,7 +42,9 @@ class _Publisher:
         self._sent = taken
 
     def confirm(self, context: Context) -> None:
-        """Airflow stores the events together with the task's success, so only now can they be forgotten."""
-        if self._sent:
+        """Airflow stores the events together with the task's success, but calls this even if it could not."""
+        task = context["ti"]
+        this: dict[str, Any] = {"task_ids": [task.task_id], "run_ids": [task.run_id]}
+        if self._sent and task.get_ti_count(task.dag_id, **this, states=["success"]):
             with Database(load_settings().records_url).write() as db:
                 outbox.remove(db, *self._sent)

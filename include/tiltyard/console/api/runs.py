@@ -10,6 +10,7 @@ from pydantic import BaseModel, PlainValidator
 from tiltyard.console.access import RunStatus, Started
 from tiltyard.console.context import Context, Ctx, Fields, ResultT
 from tiltyard.console.guard import header_token
+from tiltyard.errors import TransientError
 from tiltyard.pipeline.aliases import require_gate
 from tiltyard.pipeline.lifecycle import allowed_action
 from tiltyard.pipeline.ranking.compare import allowed_comparison, too_small_a_set
@@ -172,6 +173,8 @@ async def _submit(ctx: Context, request: SubmissionRequest, defaults: Defaults |
     try:
         await ctx.trigger(run, request.conf())
     except Exception as error:
-        await to_thread.run_sync(give_up, str(error))
+        # With a key, a repeat can still start the run. Reconcile fails the record if none comes.
+        if not (ctx.idempotency_key and isinstance(error, TransientError)):
+            await to_thread.run_sync(give_up, str(error))
         raise
     return started

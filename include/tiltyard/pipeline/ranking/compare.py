@@ -205,9 +205,12 @@ def withdraw_queue(platform: Platform, run: Run) -> None:
 def report(platform: Platform, run: Run) -> Comparison:
     match, margin = _match(platform, run), parse(CompareConf, run.conf).margin
     weighed = evidence.gather(platform, rating.current_fit(platform), (match.new_id, match.old_id), match)
-    with platform.db.append() as db:
-        studies.save(db, run, found := gate.decide(weighed, margin))
-        outbox.add_event(db, "compared", found.new, old=found.old, verdict=found.verdict, passes=found.passes)
+    found = gate.decide(weighed, margin)
+    with platform.db.write() as db:
+        earlier = studies.find(db, Comparison, run_key=run.key).get(run.key)
+        studies.save(db, run, found)
+        if not earlier or earlier.verdict != found.verdict:
+            outbox.add_event(db, "compared", found.new, old=found.old, verdict=found.verdict, passes=found.passes)
     return found
 
 
