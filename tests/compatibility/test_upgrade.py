@@ -27,6 +27,9 @@ def released_code(request, tmp_path_factory):
     if (done := subprocess.run(export, capture_output=True, timeout=60)).returncode:
         pytest.skip(f"this checkout lacks the commit of {request.param}")
     subprocess.run(["tar", "--extract", "--directory", folder], input=done.stdout, check=True, timeout=60)
+    # The old code runs in this environment, where Airflow follows an entry point that came after it.
+    empty = {"package-name": "tiltyard", "name": "Tiltyard", "description": ""}
+    (folder / "include" / "tiltyard" / "provider_info.py").write_text(f"get_provider_info = {empty!r}.copy\n")
     return folder / "include"
 
 

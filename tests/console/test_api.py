@@ -53,6 +53,13 @@ def test_a_request_that_is_sent_again_with_its_key_makes_one_submission(console,
     assert set(console.client("owner").get("api/models/").json().values()) == {"pending"}
 
 
+def test_one_key_starts_each_action_once(console, yard):
+    name, headers = yard.live().submission_id, {"Idempotency-Key": "a"}
+    for action in ("protect", "protect", "deactivate"):
+        assert console.client("owner").post(f"api/models/{name}/actions/{action}", headers=headers).is_success
+    assert [run.conf["action"] for run in console.airflow.runs] == ["protect", "deactivate"]
+
+
 def test_the_quota_holds_at_every_door(console, yard):
     yard.configure(live_quota=1)
     resting = yard.live(dedicated=True)

@@ -103,8 +103,13 @@ def runs_of(api, dag):
 
 def events(tiltyard, submission):
     """Each asset's events about it."""
-    query = {"order_by": "-timestamp", "limit": 100}
-    found = tiltyard.api.get("/api/v2/assets/events", params=query).json()["asset_events"]
+
+    def latest():
+        # Airflow answers 500 while a run that an event has created is still queued.
+        answer = tiltyard.api.get("/api/v2/assets/events", params={"order_by": "-timestamp", "limit": 100})
+        return answer.is_success and answer.json()["asset_events"]
+
+    found = until(latest, 120, pause=1)
     assert all("submission_id" in each["extra"] for each in found if each["name"] in ASSETS)
     about = [each for each in reversed(found) if each["extra"].get("submission_id") == submission]
     return {name: extras for name in ASSETS if (extras := [each["extra"] for each in about if each["name"] == name])}
