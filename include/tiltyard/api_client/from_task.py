@@ -1,6 +1,5 @@
 """How a team's task reaches Tiltyard: through a Connection, or directly in the platform's own Airflow."""
 
-import re
 from functools import cache
 from typing import Self
 
@@ -15,7 +14,7 @@ from tiltyard.errors import InputError, TransientError
 from tiltyard.orchestration.connections import ConnectionCredentials, optional_connection
 from tiltyard.pipeline.rights import require_person
 from tiltyard.settings import load_settings
-from tiltyard.submission.runs import DAG_HEADER, dag_id, dag_user
+from tiltyard.submission.runs import DAG_HEADER, as_dag_name, dag_id, dag_user
 
 DEFAULT_CONNECTION = "tiltyard_default"
 
@@ -30,7 +29,7 @@ class Access(BaseModel, frozen=True):
     @classmethod
     def of(cls, conn_id: str, context: Context) -> Self:
         run = context["dag_run"]
-        team_dag = re.sub(r"[^A-Za-z0-9_.-]", "-", run.dag_id)[:200]
+        team_dag = as_dag_name(run.dag_id)
         require_person(run.triggering_user_name)
         caller = {"team_dag": team_dag, "user": run.triggering_user_name or dag_user(team_dag)}
         if optional_connection(conn_id):

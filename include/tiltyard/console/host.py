@@ -14,6 +14,7 @@ from tiltyard.console import AIRFLOW_APP
 from tiltyard.console.access import Caller, RunStatus
 from tiltyard.console.past_runs import PastRun, PastRuns
 from tiltyard.errors import InputError, TransientError
+from tiltyard.polling import has_ended
 from tiltyard.submission.runs import ERROR_XCOM, WATCHER_TASK, RunRef, dag_id, is_scheduler, paused_in_words
 
 _REPORTING = {dag_id(name) for name in ("nightly_sweep", "compare", "tune", "train_judge")}
@@ -53,7 +54,7 @@ class HostAirflow:
                 return None
 
         state = (await _call(request, "GET", path))["state"]
-        if state not in ("success", "failed"):
+        if not has_ended(state):
             return RunStatus(state=state, is_paused=await _is_paused(request, run.dag_id))
         failed = (await _call(request, "GET", f"{path}/taskInstances", params={"state": "failed"}))["task_instances"]
         failures = {task["task_id"]: await xcom(task["task_id"], ERROR_XCOM) or "it was stopped" for task in failed}

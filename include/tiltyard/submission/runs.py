@@ -11,7 +11,8 @@ from tiltyard.submission.names import digest
 
 SYSTEM_USER = "system"
 DAG_HEADER = "X-Tiltyard-Dag"  # names the team's DAG that makes a request
-DAG_NAME = r"[A-Za-z0-9_.-]{1,200}"  # what fits in a run id
+_NAME_CHARACTERS, _LONGEST_NAME = "A-Za-z0-9_.-", 200  # what fits in a run id
+DAG_NAME = f"[{_NAME_CHARACTERS}]{{1,{_LONGEST_NAME}}}"
 ERROR_XCOM = "error"  # a task that fails leaves its cause under this key
 WATCHER_TASK = "fail_the_run"  # it fails when another has, and has no cause of its own
 UP_SINCE_VARIABLE = "_TILTYARD_UP_SINCE"  # when the local platform was started, in seconds since 1970
@@ -20,6 +21,11 @@ SCORES = ("profiling", "family_friendly")  # the kinds that have a DAG of their 
 
 def dag_id(name: str) -> str:
     return f"tiltyard_{name}"
+
+
+def as_dag_name(team_dag_id: str) -> str:
+    """Airflow allows longer ids than `DAG_NAME` does, and other alphabets."""
+    return re.sub(f"[^{_NAME_CHARACTERS}]", "-", team_dag_id)[:_LONGEST_NAME]
 
 
 def dag_user(name: str) -> str:

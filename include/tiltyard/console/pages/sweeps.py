@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from tiltyard.console.context import Ctx
 from tiltyard.console.pages.rendering import render
 from tiltyard.console.past_runs import AirflowWithRuns
+from tiltyard.polling import has_ended
 from tiltyard.records import overview
 from tiltyard.submission.runs import dag_id
 
@@ -22,7 +23,7 @@ async def sweeps(ctx: Ctx, run: str = "") -> Response:
     airflow: AirflowWithRuns = ctx.request.app.state.airflow
     latest = await airflow.latest_runs(ctx.request, dag_id("nightly_sweep"), _RUNS)
     shown = next((each for each in latest.runs if each.run_id == run), next(iter(latest.runs), None))
-    status = await airflow.run_status(ctx.request, shown) if shown and shown.state in ("success", "failed") else None
+    status = await airflow.run_status(ctx.request, shown) if shown and has_ended(shown.state) else None
     # Airflow also keeps the reports of earlier releases, which have fewer parts.
     report = {"kept": [], "unranked": [], "about_ratings": None, **status.report} if status and status.report else None
 
